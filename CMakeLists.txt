@@ -1,0 +1,34 @@
+cmake_minimum_required(VERSION 3.22)
+project(weft LANGUAGES C CXX)
+
+option(WEFT_BUILD_DEVICE "Build the PyTorch device and its Python module" ON)
+option(WEFT_BUILD_TESTS "Build the core's tests" OFF)
+option(WEFT_WERROR "Treat compiler warnings as errors" OFF)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release)
+endif()
+set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
+
+include(cmake/FastBuilds.cmake)
+add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -fno-semantic-interposition
+                    -fvisibility-inlines-hidden $<$<BOOL:${WEFT_WERROR}>:-Werror>)
+
+include(cmake/Core.cmake)
+if(WEFT_BUILD_DEVICE)
+  include(cmake/Device.cmake)
+endif()
+
+if(WEFT_BUILD_TESTS)
+  find_package(GTest REQUIRED)
+  file(GLOB test_sources CONFIGURE_DEPENDS tests/core/*.cpp)
+  add_executable(weft_core_tests ${test_sources})
+  target_compile_options(weft_core_tests PRIVATE -O1)
+  target_link_libraries(weft_core_tests PRIVATE weft_core GTest::gtest_main)
+endif()

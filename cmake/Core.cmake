@@ -1,0 +1,28 @@
+# weft_core: everything that knows nothing of PyTorch, with LLVM inside it.
+
+file(GLOB llvm_hints /usr/lib/llvm-19/lib/cmake/llvm /usr/lib64/llvm19/lib*/cmake/llvm)
+find_package(LLVM 19.1 CONFIG QUIET HINTS ${llvm_hints})
+if(NOT LLVM_FOUND)
+  message(FATAL_ERROR "Weft needs LLVM 19's development files. On Debian or Ubuntu:\n"
+                      "  sudo apt-get install llvm-19-dev libzstd-dev zlib1g-dev\n"
+                      "Elsewhere, set LLVM_DIR to the folder that holds LLVMConfig.cmake.")
+endif()
+llvm_map_components_to_libnames(llvm_libraries x86codegen aarch64codegen runtimedyld)
+find_package(Threads REQUIRED)
+
+file(GLOB llvm_sources CONFIGURE_DEPENDS src/codegen/llvm/*.cpp)
+add_library(weft_llvm OBJECT ${llvm_sources})
+target_include_directories(weft_llvm PRIVATE src)
+target_include_directories(weft_llvm SYSTEM PRIVATE ${LLVM_INCLUDE_DIRS})
+target_precompile_headers(weft_llvm PRIVATE src/codegen/llvm/llvm_pch.h)
+
+file(GLOB core_sources CONFIGURE_DEPENDS
+     src/ir/*.cpp src/passes/*.cpp src/codegen/*.cpp src/runtime/*.cpp)
+add_library(weft_core SHARED ${core_sources})
+target_include_directories(weft_core PUBLIC src)
+target_link_libraries(weft_core PRIVATE weft_llvm ${llvm_libraries} ${CMAKE_DL_LIBS} m
+                                PUBLIC Threads::Threads)
+# Only Weft's own names are exported, so this LLVM cannot clash with another in the process.
+target_link_options(weft_core PRIVATE
+  LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map
+  LINKER:--gc-sections LINKER:--as-needed LINKER:-Bsymbolic-functions)

@@ -1,0 +1,37 @@
+# weft: the PyTorch device, which needs no Python. _C: its Python module.
+
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+
+# PyTorch's own CMake package would ask for a CUDA toolkit if PyTorch is a CUDA build.
+execute_process(
+  COMMAND ${Python_EXECUTABLE} -W ignore -c
+          "import torch; print(torch.__path__[0], torch.__version__, sep=';', end='')"
+  OUTPUT_VARIABLE torch_facts COMMAND_ERROR_IS_FATAL ANY)
+list(GET torch_facts 0 torch_dir)
+list(GET torch_facts 1 torch_version)
+string(REGEX REPLACE "\\+.*" "" WEFT_TORCH_RELEASE "${torch_version}")
+if(WEFT_TORCH_RELEASE VERSION_LESS 2.11)
+  message(FATAL_ERROR "Weft needs PyTorch 2.11 or later, but found ${torch_version}.")
+endif()
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${torch_dir}/version.py)
+
+file(GLOB device_sources CONFIGURE_DEPENDS src/torch/*.cpp src/torch/ops/*.cpp)
+add_library(weft SHARED ${device_sources})
+target_include_directories(weft SYSTEM PUBLIC ${torch_dir}/include)
+# The release is there so that a change of PyTorch rebuilds everything, whatever its files' dates.
+target_compile_definitions(weft PUBLIC AT_PER_OPERATOR_HEADERS WEFT_TORCH_RELEASE="${WEFT_TORCH_RELEASE}")
+target_precompile_headers(weft PRIVATE src/torch/torch_pch.h)
+target_link_libraries(weft PUBLIC weft_core ${torch_dir}/lib/libtorch_cpu.so ${torch_dir}/lib/libc10.so)
+# At run time this is the OpenMP library that PyTorch has loaded.
+target_compile_options(weft PRIVATE -fopenmp)
+target_link_options(weft PRIVATE -fopenmp LINKER:--no-undefined LINKER:-Bsymbolic-functions)
+
+Python_add_library(_C MODULE WITH_SOABI src/bindings/module.cpp)
+target_link_libraries(_C PRIVATE weft)
+set_target_properties(_C PROPERTIES CXX_VISIBILITY_PRESET hidden)
+
+set(build_info ${PROJECT_BINARY_DIR}/_build_info.py)
+file(CONFIGURE OUTPUT ${build_info} CONTENT "TORCH_RELEASE = \"${WEFT_TORCH_RELEASE}\"\n")
+set_target_properties(weft _C PROPERTIES INSTALL_RPATH "$ORIGIN;$ORIGIN/../torch/lib")
+install(TARGETS weft_core weft _C LIBRARY DESTINATION torch_weft)
+install(FILES ${build_info} DESTINATION torch_weft)

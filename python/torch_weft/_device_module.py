@@ -1,0 +1,117 @@
+"""``torch.weft``: what PyTorch expects of a device's module."""
+
+import contextlib
+import secrets
+import struct
+from collections.abc import Iterator
+
+import torch
+
+from . import _C
+from ._sync import sync
+
+_Device = torch.device | str | int | None
+_STATE = struct.Struct("=QQ")
+
+
+def _check(device: _Device) -> None:
+    if device is None or (isinstance(device, int) and device <= 0):
+        return
+    parsed = torch.device("weft", device) if isinstance(device, int) else torch.device(device)
+    if parsed.type != "weft" or parsed.index not in (None, 0):
+        raise ValueError(f"expected the device weft:0, but got {parsed}")
+
+
+def is_available() -> bool:
+    return True
+
+
+def is_initialized() -> bool:
+    return True
+
+
+def device_count() -> int:
+    return 1
+
+
+def current_device() -> int:
+    return 0
+
+
+def set_device(device: _Device) -> None:
+    _check(device)
+
+
+@contextlib.contextmanager
+def device(device: _Device) -> Iterator[None]:
+    _check(device)
+    yield
+
+
+def synchronize(device: _Device = None) -> None:
+    """Returns when all work is done."""
+    _check(device)
+    sync(wait=True)
+
+
+def manual_seed(seed: int) -> None:
+    _C.set_generator_state(int(seed) % 2**64, 0)
+
+
+manual_seed_all = manual_seed
+
+
+def seed() -> None:
+    manual_seed(secrets.randbits(64))
+
+
+def initial_seed() -> int:
+    return _C.generator_state()[0]
+
+
+def get_rng_state(device: _Device = "weft") -> torch.Tensor:
+    """Returns 16 bytes: the seed, then the number of draws so far."""
+    _check(device)
+    return torch.tensor(list(_STATE.pack(*_C.generator_state())), dtype=torch.uint8, device="cpu")
+
+
+def set_rng_state(new_state: torch.Tensor, device: _Device = "weft") -> None:
+    _check(device)
+    generator = torch.Generator("weft").set_state(new_state)
+    _C.set_generator_state(generator.initial_seed(), generator.get_offset())
+
+
+def memory_allocated(device: _Device = None) -> int:
+    """The bytes that hold values now. A pending value has none yet."""
+    _check(device)
+    return torch.accelerator.memory_allocated(0)
+
+
+def max_memory_allocated(device: _Device = None) -> int:
+    _check(device)
+    return torch.accelerator.max_memory_allocated(0)
+
+
+def memory_reserved(device: _Device = None) -> int:
+    """The allocated bytes, and those that are kept for reuse."""
+    _check(device)
+    return torch.accelerator.memory_reserved(0)
+
+
+def reset_peak_memory_stats(device: _Device = None) -> None:
+    _check(device)
+    torch.accelerator.reset_peak_memory_stats(0)
+
+
+def empty_cache() -> None:
+    """Returns the memory that is kept for reuse to the system."""
+    torch.accelerator.empty_cache()
+
+
+def get_amp_supported_dtype() -> list[torch.dtype]:
+    return [torch.bfloat16, torch.float16]
+
+
+def _is_in_bad_fork() -> bool:
+    """Seeding works in any process, which is what PyTorch asks this for."""
+    return False

@@ -1,0 +1,87 @@
+#include "codegen/kernel.h"
+
+#include <algorithm>
+#include <sstream>
+#include <utility>
+
+#include "ir/bytes.h"
+#include "ir/printer.h"
+
+namespace weft {
+namespace {
+
+void print(std::ostream& out, const Access& access) {
+  out << " [arg" << access.base;
+  for (size_t d = 0; d < access.strides.size(); ++d) {
+    if (access.strides[d] == Access::kZero) continue;
+    out << " + i" << d;
+    if (access.strides[d] != Access::kUnit) out << " * arg" << access.strides[d];
+  }
+  out << ']';
+}
+
+void printLoops(std::ostream& out, int first, int end, bool has_lanes) {
+  out << "for";
+  for (int d = first; d < end; ++d) out << (d > first ? ", i" : " i") << d << " < arg" << d;
+  out << (has_lanes ? " (vector):\n" : ":\n");
+}
+
+}  // namespace
+
+int Kernel::count(Op op) const {
+  return static_cast<int>(std::ranges::count(code, op, &Instruction::op));
+}
+
+int Kernel::passCount() const {
+  return (std::ranges::max(code, {}, &Instruction::block).block + 1) / 2;
+}
+
+bool Kernel::canSplitRows() const {
+  // The inner loops of a write that stays in one place, or goes where data says, keep their order.
+  const auto may_collide = [&](const Instruction& store) {
+    if (!store.writesMemory() || store.block % 2 == 0) return false;
+    return store.operands[0] != kNoValue ||
+           accesses[store.address].strides[outer_rank] == Access::kZero;
+  };
+  return passCount() == 1 && std::ranges::none_of(code, may_collide);
+}
+
+std::string Kernel::key() const {
+  std::string key;
+  appendToKey(key, std::array{outer_rank, inner_rank, static_cast<int32_t>(lanes_are_outer)});
+  appendToKey(key, code);
+  // Arguments are numbered in order, so an access's base follows from what precedes it.
+  for (const Access& access : accesses) appendToKey(key, access.strides);
+  return key;
+}
+
+std::string toString(const Kernel& kernel) {
+  std::ostringstream out;
+  printLoops(out, 0, kernel.outer_rank, kernel.lanes_are_outer);
+  int block = 0;
+  for (size_t id = 0; id < kernel.code.size(); ++id) {
+    const Instruction& instruction = kernel.code[id];
+    const bool loops = instruction.block % 2 == 1;
+    if (std::exchange(block, instruction.block) != instruction.block && loops) {
+      printLoops(out << "  ", kernel.outer_rank, kernel.rank(), !kernel.lanes_are_outer);
+    }
+    out << (loops ? "    v" : "  v") << id << " = " << nameOf(instruction.op) << ' '
+        << nameOf(instruction.type);
+    if (instruction.address >= 0) print(out, kernel.accesses[instruction.address]);
+    for (const ValueId operand : instruction.operands) {
+      if (operand != kNoValue) out << " v" << operand;
+    }
+    switch (instruction.op) {
+      case Op::Constant: out << ' ' << numberToString(instruction.type, instruction.immediate); break;
+      case Op::Scalar: out << " arg" << instruction.immediate; break;
+      case Op::Reduce: out << " by " << nameOf(static_cast<Op>(instruction.immediate)); break;
+      case Op::Spill:
+      case Op::Reload: out << " row" << instruction.immediate; break;
+      default: break;
+    }
+    out << '\n';
+  }
+  return out.str();
+}
+
+}  // namespace weft

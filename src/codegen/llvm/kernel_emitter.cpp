@@ -1,0 +1,465 @@
+#include "codegen/llvm/kernel_emitter.h"
+
+#include <numeric>
+
+#include "codegen/cpu_abi.h"
+#include "codegen/llvm/arithmetic.h"
+#include "codegen/llvm/memory.h"
+
+namespace weft::cpu {
+namespace {
+
+/// How deep in the nest something is computed. Inner loop k is at `kItem + 1 + k`.
+constexpr int kPrologue = 0;
+/// A run of items along the last outer loop.
+constexpr int kRun = 1;
+constexpr int kItem = 2;
+
+bool isEffect(Op op) {
+  return op == Op::Store || op == Op::Accumulate || op == Op::Check || op == Op::Spill ||
+         op == Op::Reduce;
+}
+
+Op combinerOf(const Instruction& reduce) { return static_cast<Op>(reduce.immediate); }
+
+/// Float sums run in doubles. That keeps any length accurate, and costs little, since one chain of
+/// additions is bound by latency anyway.
+DType accumulatorType(const Instruction& reduce) {
+  return reduce.type == DType::F32 && combinerOf(reduce) == Op::Add ? DType::F64 : reduce.type;
+}
+
+class KernelEmitter {
+ public:
+  KernelEmitter(const Kernel& kernel, unsigned lanes, llvm::Function& function)
+      : kernel_(kernel),
+        lanes_(lanes),
+        lane_loop_(kernel.lanes_are_outer  ? kernel.outer_rank - 1
+                   : kernel.inner_rank > 0 ? kernel.rank() - 1
+                                           : -1),
+        b_(function),
+        memory_(b_, lanes),
+        arguments_(function.getArg(0)),
+        slice_(function.getArg(1)),
+        states_(kernel.code.size()) {}
+
+  void run() {
+    classify();
+    for (State& state : states_) {
+      if (state.access == nullptr) continue;
+      state.address = argument(state.access->base);
+      if (state.code->op != Op::Index) state.address = b_.CreateIntToPtr(state.address, b_.getPtrTy());
+    }
+    emitLevel(kPrologue, std::nullopt);
+    emitRuns();
+    b_.CreateRetVoid();
+  }
+
+ private:
+  struct State {
+    const Instruction* code = nullptr;
+    const Access* access = nullptr;
+    int level = kPrologue;
+    /// Whether its lanes differ.
+    bool varies = false;
+    Value* value = nullptr;
+    Value* vector = nullptr;
+    /// The access's address, as far as the loops that have been entered determine it.
+    Value* address = nullptr;
+    llvm::AllocaInst* accumulator = nullptr;
+  };
+  using States = std::vector<State*>;
+
+  int levelOfLoop(int loop) const { return std::max(kRun, kItem + loop - (kernel_.outer_rank - 1)); }
+  int innermostLevel() const { return kItem + kernel_.inner_rank; }
+
+  bool valueVaries(ValueId id) const {
+    return kernel_.code[id].op == Op::Reduce ? kernel_.lanes_are_outer : states_[id].varies;
+  }
+
+  void classify() {
+    for (size_t id = 0; id < states_.size(); ++id) {
+      State& state = states_[id];
+      const Instruction& code = *(state.code = &kernel_.code[id]);
+      if (code.address >= 0) state.access = &kernel_.accesses[code.address];
+      for (int loop = 0; state.access != nullptr && loop < kernel_.rank(); ++loop) {
+        if (state.access->strides[loop] == Access::kZero) continue;
+        state.level = levelOfLoop(loop);
+        state.varies |= loop == lane_loop_;
+      }
+      for (const ValueId operand : code.operands) {
+        if (operand == kNoValue) continue;
+        const State& source = states_[operand];
+        state.level = std::max(state.level, source.code->op == Op::Reduce ? kItem : source.level);
+        state.varies |= valueVaries(operand);
+      }
+      if (isEffect(code.op) || code.op == Op::Reload) {
+        state.level = code.block % 2 == 1 ? innermostLevel() : kItem;
+        state.varies = kernel_.lanes_are_outer || code.block % 2 == 1;
+      }
+    }
+  }
+
+  Value* invariant(Type* type, Value* base, size_t offset) {
+    llvm::LoadInst* load = b_.CreateLoad(type, b_.CreateConstGEP1_64(b_.getInt8Ty(), base, offset));
+    load->setMetadata(llvm::LLVMContext::MD_invariant_load, llvm::MDNode::get(b_.getContext(), {}));
+    return load;
+  }
+  Value* argument(int64_t number) {
+    return invariant(b_.getInt64Ty(), arguments_, number * sizeof(int64_t));
+  }
+  Value* field(size_t offset) { return invariant(b_.getInt64Ty(), slice_, offset); }
+  Value* pointerField(size_t offset) { return invariant(b_.getPtrTy(), slice_, offset); }
+  Value* bytesAfter(Value* pointer, Value* count) { return b_.CreateGEP(b_.getInt8Ty(), pointer, count); }
+
+  Value* stride(const State& state, int loop) {
+    const int32_t stride = loop < 0 ? Access::kZero : state.access->strides[loop];
+    return stride >= 0 ? argument(stride) : b_.index(stride == Access::kUnit ? 1 : 0);
+  }
+
+  /// Moves the addresses of a block, or of all blocks, to `position` along a loop.
+  void advance(int loop, Value* position, std::optional<int> block) {
+    for (State& state : states_) {
+      if (state.access == nullptr || state.access->strides[loop] == Access::kZero ||
+          state.code->block != block.value_or(state.code->block)) {
+        continue;
+      }
+      Value* step = position;
+      if (state.access->strides[loop] != Access::kUnit) step = b_.CreateMul(step, stride(state, loop));
+      state.address = state.code->op == Op::Index
+                          ? b_.CreateAdd(state.address, step)
+                          : b_.CreateGEP(b_.memoryType(state.code->type), state.address, step);
+    }
+  }
+
+  /// Cuts the slice's items into runs. The other outer loops count like an odometer, so the only
+  /// divisions are the ones that find the first item.
+  void emitRuns() {
+    Value* first = field(offsetof(Slice, first_item));
+    Value* end = field(offsetof(Slice, end_item));
+    const int last = kernel_.outer_rank - 1;
+    if (last == 0) {
+      emitItems(b_.index(0), first, end);
+      return;
+    }
+    Value* run_length = argument(last);
+    if (kernel_.lanes_are_outer) {
+      run_length = b_.CreateUDiv(b_.CreateAdd(run_length, b_.index(lanes_ - 1)), b_.index(lanes_));
+    }
+    Value* first_run = b_.CreateUDiv(first, run_length);
+    Value* end_run = b_.CreateAdd(b_.CreateUDiv(b_.CreateSub(end, b_.index(1)), run_length), b_.index(1));
+    std::vector<llvm::AllocaInst*> digits(last);
+    Value* rest = first_run;
+    for (int loop = last - 1; loop > 0; --loop) {
+      digits[loop] = b_.variable(b_.CreateURem(rest, argument(loop)));
+      rest = b_.CreateUDiv(rest, argument(loop));
+    }
+    digits[0] = b_.variable(rest);
+
+    b_.loop(first_run, end_run, 1, [&](Value* run) {
+      Value* carry = b_.getTrue();
+      for (int loop = last - 1; loop >= 0; --loop) {
+        Value* digit = b_.read(digits[loop]);
+        advance(loop, digit, std::nullopt);
+        Value* next = b_.CreateAdd(digit, b_.CreateZExt(carry, b_.getInt64Ty()));
+        carry = b_.CreateICmpEQ(next, argument(loop));
+        b_.CreateStore(b_.CreateSelect(carry, b_.index(0), next), digits[loop]);
+      }
+      emitLevel(kRun, std::nullopt);
+      Value* base = b_.CreateMul(run, run_length);
+      emitItems(base,
+                b_.CreateBinaryIntrinsic(llvm::Intrinsic::smax, b_.CreateSub(first, base), b_.index(0)),
+                b_.CreateBinaryIntrinsic(llvm::Intrinsic::smin, b_.CreateSub(end, base), run_length));
+    });
+  }
+
+  /// Emits the items `base + begin` up to `base + end`, which lie in one run.
+  void emitItems(Value* base, Value* begin, Value* end) {
+    const int loop = kernel_.outer_rank - 1;
+    Value* step = b_.index(kernel_.lanes_are_outer ? lanes_ : 1);
+    Value* extent = argument(loop);
+    const auto body = [&](Value* position) {
+      if (kernel_.lanes_are_outer) memory_.setRemaining(b_.CreateSub(extent, position));
+      advance(loop, position, std::nullopt);
+      emitLevel(kItem, 0);
+      if (kernel_.canSplitRows()) {
+        emitSplitRow(b_.CreateAdd(base, b_.CreateUDiv(position, step)));
+        return;
+      }
+      for (int pass = 0; pass < kernel_.passCount(); ++pass) {
+        emitPass((2 * pass) + 1);
+        finishPass((2 * pass) + 1);
+      }
+    };
+    b_.loop(b_.CreateMul(begin, step), b_.CreateMul(end, step), kernel_.lanes_are_outer ? lanes_ : 1, body);
+  }
+
+  States reductionsOf(int block) {
+    States reductions;
+    for (State& state : states_) {
+      if (state.code->op == Op::Reduce && state.code->block == block) reductions.push_back(&state);
+    }
+    return reductions;
+  }
+
+  void emitPass(int block) {
+    emitLevel(kItem, block);
+    for (State* state : reductionsOf(block)) state->accumulator = b_.variable(identity(*state->code));
+    row_position_ = b_.variable(b_.index(0));
+    emitInnerLoop(kernel_.outer_rank, block);
+  }
+
+  void emitInnerLoop(int loop, int block) {
+    const bool is_first = loop == kernel_.outer_rank;
+    Value* begin = is_first ? field(offsetof(Slice, row_begin)) : b_.index(0);
+    Value* end = is_first ? field(offsetof(Slice, row_end)) : argument(loop);
+    b_.loop(begin, end, loop == lane_loop_ ? lanes_ : 1, [&](Value* position) {
+      if (loop == lane_loop_) memory_.setRemaining(b_.CreateSub(end, position));
+      advance(loop, position, block);
+      emitLevel(levelOfLoop(loop), block);
+      if (loop + 1 < kernel_.rank()) {
+        emitInnerLoop(loop + 1, block);
+      } else if (kernel_.count(Op::Spill) > 0) {
+        b_.CreateStore(b_.CreateAdd(b_.read(row_position_), b_.index(1)), row_position_);
+      }
+    });
+  }
+
+  void finishPass(int block) {
+    for (State* state : reductionsOf(block)) {
+      Value* total = b_.read(state->accumulator);
+      if (!kernel_.lanes_are_outer) total = combineLanes(*state->code, total);
+      define(*state, emitCast(b_, total, accumulatorType(*state->code), state->code->type));
+    }
+    emitLevel(kItem, block + 1);
+  }
+
+  void emitSplitRow(Value* item) {
+    emitPass(1);
+    const States reductions = reductionsOf(1);
+    if (reductions.empty()) return;
+    Value* mode = field(offsetof(Slice, row_part));
+    const auto is_not = [&](RowPart part) {
+      return b_.CreateICmpNE(mode, b_.index(static_cast<int64_t>(part)));
+    };
+    const auto slot = [&](Value* part, size_t reduction) {
+      Value* row = b_.CreateAdd(b_.CreateMul(item, field(offsetof(Slice, part_count))), part);
+      Value* number = b_.CreateAdd(b_.CreateMul(row, b_.index(std::ssize(reductions))),
+                                   b_.index(static_cast<int64_t>(reduction)));
+      Value* offset = b_.CreateMul(number, b_.index(lanes_ * kLaneBytes));
+      return Location{accumulatorType(*reductions[reduction]->code),
+                      bytesAfter(pointerField(offsetof(Slice, partials)), offset), b_.index(1)};
+    };
+    const auto combine_part = [&](Value* part) {
+      for (size_t r = 0; r < reductions.size(); ++r) {
+        const Location location = slot(part, r);
+        accumulate(*reductions[r], b_.fromMemory(location.type, memory_.load(location, true)));
+      }
+    };
+    const auto finish = [&] {
+      b_.branch(is_not(RowPart::Combine), nullptr,
+                [&] { b_.loop(b_.index(0), field(offsetof(Slice, part_count)), 1, combine_part); });
+      finishPass(1);
+    };
+    b_.branch(is_not(RowPart::Partial), finish, [&] {
+      for (size_t r = 0; r < reductions.size(); ++r) {
+        memory_.store(slot(field(offsetof(Slice, part)), r), b_.read(reductions[r]->accumulator),
+                      false, true);
+      }
+    });
+  }
+
+  Value* identity(const Instruction& reduce) {
+    return b_.CreateVectorSplat(lanes_, emitIdentity(b_, combinerOf(reduce), accumulatorType(reduce)));
+  }
+
+  Value* combine(const Instruction& reduce, Value* total, Value* term) {
+    return emitPointwise(b_, combinerOf(reduce), accumulatorType(reduce), {total, term});
+  }
+
+  void accumulate(const State& state, Value* term) {
+    b_.CreateStore(combine(*state.code, b_.read(state.accumulator), term), state.accumulator);
+  }
+
+  Value* combineLanes(const Instruction& reduce, Value* vector) {
+    for (int half = static_cast<int>(lanes_) / 2; half > 0; half /= 2) {
+      const auto part = [&](int start) {
+        llvm::SmallVector<int> lanes(half);
+        std::iota(lanes.begin(), lanes.end(), start);
+        return b_.CreateShuffleVector(vector, lanes);
+      };
+      vector = combine(reduce, part(0), part(half));
+    }
+    return b_.CreateExtractElement(vector, uint64_t{0});
+  }
+
+  /// Emits what belongs at one level: scalars, plain vector loads, arithmetic, and effects.
+  void emitLevel(int level, std::optional<int> block) {
+    States loads;
+    States arithmetic;
+    States effects;
+    for (State& state : states_) {
+      if (state.level != level || state.code->block != block.value_or(state.code->block)) continue;
+      if (isEffect(state.code->op)) {
+        effects.push_back(&state);
+      } else if (!state.varies) {
+        define(state, compute(state));
+      } else {
+        (isPlainLoad(state) ? loads : arithmetic).push_back(&state);
+      }
+    }
+    emitLoads(loads);
+    for (State* state : arithmetic) define(*state, compute(*state));
+    if (effects.empty()) return;
+    const auto emit = [&](bool full) {
+      for (const State* state : effects) emitEffect(*state, full);
+    };
+    if (effects[0]->varies) {
+      b_.branch(memory_.isFull(), [&] { emit(true); }, [&] { emit(false); });
+    } else {
+      emit(true);
+    }
+  }
+
+  /// A scalar is broadcast where it is defined, so that no loop repeats that. Unused copies vanish.
+  void define(State& state, Value* value) {
+    state.value = value;
+    state.vector = Builder::isVector(value) ? value : b_.CreateVectorSplat(lanes_, value);
+  }
+
+  Value* operand(const State& state, size_t position) const {
+    const ValueId id = state.code->operands[position];
+    if (id == kNoValue) return nullptr;
+    return state.varies ? states_[id].vector : states_[id].value;
+  }
+
+  /// An operand that is the same in every lane, as a scalar; else null.
+  Value* uniformOperand(const State& state, size_t position) const {
+    const ValueId id = state.code->operands[position];
+    return id == kNoValue || valueVaries(id) ? nullptr : states_[id].value;
+  }
+
+  bool isPlainLoad(const State& state) const {
+    return state.code->op == Op::Load && std::ranges::none_of(state.code->operands, [&](ValueId id) {
+             return id != kNoValue && valueVaries(id);
+           });
+  }
+
+  Location locate(const State& state) {
+    const DType type = state.code->type;
+    Location location{type, state.address, stride(state, state.varies ? lane_loop_ : -1)};
+    if (Value* displacement = uniformOperand(state, 0)) {
+      location.pointer = b_.CreateGEP(b_.memoryType(type), location.pointer, displacement);
+    } else {
+      location.displacement = operand(state, 0);
+    }
+    return location;
+  }
+
+  /// For a load whose guard, if it has one, is the same in every lane.
+  Location locateGuarded(const State& state) {
+    Value* guard = uniformOperand(state, 1);
+    return guard == nullptr ? locate(state) : memory_.guarded(locate(state), guard);
+  }
+
+  Location locateInRow(const Instruction& code) {
+    Value* row = b_.CreateMul(field(offsetof(Slice, row_bytes)), b_.index(code.immediate));
+    Value* offset = b_.CreateMul(b_.read(row_position_), b_.index(lanes_ * byteSize(code.type)));
+    return {code.type, bytesAfter(bytesAfter(pointerField(offsetof(Slice, rows)), row), offset),
+            b_.index(1)};
+  }
+
+  void emitLoads(const States& loads) {
+    if (loads.empty()) return;
+    std::vector<llvm::AllocaInst*> loaded;
+    for (const State* load : loads) loaded.push_back(b_.variable(memory_.vectorType(load->code->type)));
+    const auto emit = [&](bool full) {
+      for (size_t i = 0; i < loads.size(); ++i) {
+        b_.CreateStore(memory_.load(locateGuarded(*loads[i]), full), loaded[i]);
+      }
+    };
+    b_.branch(memory_.isFull(), [&] { emit(true); }, [&] { emit(false); });
+    for (size_t i = 0; i < loads.size(); ++i) {
+      define(*loads[i], b_.fromMemory(loads[i]->code->type, b_.read(loaded[i])));
+    }
+  }
+
+  Value* compute(const State& state) {
+    const Instruction& code = *state.code;
+    switch (code.op) {
+      case Op::Constant: return emitNumber(b_, code.type, b_.index(code.immediate));
+      case Op::Scalar: return emitNumber(b_, code.type, argument(code.immediate));
+      case Op::Index:
+        if (!state.varies) return state.address;
+        return b_.CreateAdd(b_.CreateVectorSplat(lanes_, state.address),
+                            b_.CreateMul(Builder::laneNumbers(b_.getInt64Ty(), lanes_),
+                                         b_.CreateVectorSplat(lanes_, stride(state, lane_loop_))));
+      case Op::Load:
+        return state.varies ? memory_.loadIrregular(locate(state), operand(state, 1))
+                            : memory_.loadScalar(locateGuarded(state));
+      case Op::Reload: return b_.fromMemory(code.type, memory_.load(locateInRow(code), true));
+      default: break;
+    }
+    const DType type = kernel_.code[code.operands[0]].type;
+    if (code.op == Op::Cast) return emitCast(b_, operand(state, 0), type, code.type);
+    llvm::SmallVector<Value*, 3> operands;
+    for (size_t i = 0; i < code.operands.size() && code.operands[i] != kNoValue; ++i) {
+      operands.push_back(operand(state, i));
+    }
+    return emitPointwise(b_, code.op, type, operands);
+  }
+
+  void emitEffect(const State& state, bool full) {
+    const Instruction& code = *state.code;
+    if (code.op == Op::Check) {
+      emitCheck(state, full);
+    } else if (code.op == Op::Spill) {
+      memory_.store(locateInRow(code), operand(state, 0), false, true);
+    } else if (code.op == Op::Reduce) {
+      Value* term = emitCast(b_, operand(state, 0), code.type, accumulatorType(code));
+      // With outer lanes, the idle ones are simply never stored.
+      if (!full && !kernel_.lanes_are_outer) {
+        term = b_.CreateSelect(memory_.activeLanes(), term, identity(code));
+      }
+      accumulate(state, term);
+    } else if (state.varies) {
+      memory_.store(locate(state), operand(state, 1), code.op == Op::Accumulate, full);
+    } else {
+      memory_.storeScalar(locate(state), operand(state, 1), code.op == Op::Accumulate);
+    }
+  }
+
+  void emitCheck(const State& state, bool full) {
+    Value* failed = operand(state, 0);
+    if (!full) failed = b_.CreateAnd(failed, memory_.activeLanes());
+    b_.branch(b_.CreateNot(b_.any(failed)), nullptr, [&] {
+      Value* culprit = operand(state, 1);
+      if (state.varies) {
+        Value* lowest = b_.CreateVectorSplat(lanes_, emitIdentity(b_, Op::Max, DType::I64));
+        culprit = b_.CreateIntMaxReduce(b_.CreateSelect(failed, culprit, lowest), true);
+      }
+      Value* fault = bytesAfter(pointerField(offsetof(Slice, faults)),
+                                b_.index(state.code->immediate * int64_t{sizeof(Fault)}));
+      b_.CreateStore(b_.index(1), bytesAfter(fault, b_.index(offsetof(Fault, failed))));
+      b_.CreateStore(culprit, bytesAfter(fault, b_.index(offsetof(Fault, culprit))));
+    });
+  }
+
+  const Kernel& kernel_;
+  unsigned lanes_;
+  int lane_loop_;
+  Builder b_;
+  MemoryEmitter memory_;
+  Value* arguments_;
+  Value* slice_;
+  std::vector<State> states_;
+  /// How many vectors of the current row have been done.
+  llvm::AllocaInst* row_position_ = nullptr;
+};
+
+}  // namespace
+
+void emitKernel(const Kernel& kernel, unsigned lanes, llvm::Function& function) {
+  KernelEmitter(kernel, lanes, function).run();
+}
+
+}  // namespace weft::cpu

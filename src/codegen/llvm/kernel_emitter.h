@@ -1,0 +1,16 @@
+#pragma once
+
+#include <llvm/IR/Function.h>
+
+#include "codegen/kernel.h"
+
+namespace weft::cpu {
+
+/// Fills `function`, a KernelFunction, with vector IR that needs no optimisation pass: invariant
+/// work is placed outside its loops as it is emitted.
+///
+/// There is no separate loop for tails. Each loop body branches around its loads and around its
+/// stores on whether the vector is full, so the arithmetic is compiled once.
+void emitKernel(const Kernel& kernel, unsigned lanes, llvm::Function& function);
+
+}  // namespace weft::cpu

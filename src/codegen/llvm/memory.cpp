@@ -1,0 +1,157 @@
+#include "codegen/llvm/memory.h"
+
+#include "codegen/cpu_abi.h"
+#include "codegen/llvm/arithmetic.h"
+
+namespace weft::cpu {
+namespace {
+
+bool hasStride(const Location& location, uint64_t stride) {
+  const auto* known = llvm::dyn_cast<llvm::ConstantInt>(location.stride);
+  return known != nullptr && known->equalsInt(stride) && location.displacement == nullptr;
+}
+
+/// Masked moves of narrower elements are missing before AVX-512; LLVM would branch on each lane.
+bool canMask(const Location& location) {
+  return hasStride(location, 1) && byteSize(location.type) >= 4;
+}
+
+llvm::Align alignmentOf(const Location& location) { return llvm::Align(byteSize(location.type)); }
+
+}  // namespace
+
+Value* MemoryEmitter::activeLanes() const {
+  Value* count = b_.CreateBinaryIntrinsic(llvm::Intrinsic::smin, remaining_, b_.index(lanes_));
+  return b_.CreateICmpSLT(Builder::laneNumbers(b_.getInt32Ty(), lanes_),
+                          b_.CreateVectorSplat(lanes_, b_.CreateTrunc(count, b_.getInt32Ty())));
+}
+
+Value* MemoryEmitter::zeros() const {
+  llvm::Module& module = *b_.GetInsertBlock()->getModule();
+  Type* type = llvm::ArrayType::get(b_.getIntNTy(8 * kLaneBytes), lanes_);
+  return module.getOrInsertGlobal("zeros", type, [&] {
+    return new llvm::GlobalVariable(module, type, true, llvm::GlobalValue::PrivateLinkage,
+                                    llvm::Constant::getNullValue(type), "zeros");
+  });
+}
+
+Location MemoryEmitter::guarded(Location location, Value* guard) const {
+  location.pointer = b_.CreateSelect(guard, location.pointer, zeros());
+  if (!llvm::isa<llvm::Constant>(location.stride)) {
+    location.stride = b_.CreateSelect(guard, location.stride, b_.index(0));
+  }
+  return location;
+}
+
+Value* MemoryEmitter::element(const Location& location, Value* lane) const {
+  return b_.CreateGEP(b_.memoryType(location.type), location.pointer,
+                      b_.CreateMul(lane, location.stride));
+}
+
+void MemoryEmitter::forEachLane(bool full, const std::function<void(Value*)>& body) const {
+  b_.loop(b_.index(0), full ? b_.index(lanes_) : remaining_, 1, body);
+}
+
+Value* MemoryEmitter::loadScalar(const Location& location) const {
+  return b_.fromMemory(location.type, b_.CreateLoad(b_.memoryType(location.type), location.pointer));
+}
+
+Value* MemoryEmitter::load(const Location& location, bool full) const {
+  Type* type = vectorType(location.type);
+  Value* result = llvm::Constant::getNullValue(type);
+  if (full && hasStride(location, 1)) {
+    return b_.CreateAlignedLoad(type, location.pointer, alignmentOf(location));
+  }
+  if (canMask(location)) {
+    return b_.CreateMaskedLoad(type, location.pointer, alignmentOf(location), activeLanes(), result);
+  }
+  const auto read = [&](Value* lane) {
+    return b_.CreateLoad(type->getScalarType(), element(location, lane));
+  };
+  if (full) {
+    for (unsigned lane = 0; lane < lanes_; ++lane) {
+      result = b_.CreateInsertElement(result, read(b_.index(lane)), lane);
+    }
+    return result;
+  }
+  llvm::AllocaInst* staged = b_.variable(result);
+  forEachLane(false, [&](Value* lane) { b_.CreateStore(read(lane), b_.lanePointer(staged, lane)); });
+  return b_.read(staged);
+}
+
+Value* MemoryEmitter::gather(const Location& location, Value* mask) const {
+  Value* offsets = b_.CreateMul(Builder::laneNumbers(b_.getInt64Ty(), lanes_),
+                                b_.CreateVectorSplat(lanes_, location.stride));
+  if (location.displacement != nullptr) offsets = b_.CreateAdd(offsets, location.displacement);
+  Value* pointers = b_.CreateGEP(b_.memoryType(location.type), location.pointer, offsets);
+  // Idle lanes read zeros, because a masked gather is a branch for each lane on most processors.
+  pointers = b_.CreateSelect(mask, pointers, b_.CreateVectorSplat(lanes_, zeros()));
+  return b_.CreateMaskedGather(vectorType(location.type), pointers, alignmentOf(location));
+}
+
+Value* MemoryEmitter::loadIrregular(const Location& location, Value* guard) const {
+  Value* mask = guard == nullptr ? activeLanes() : b_.CreateAnd(activeLanes(), guard);
+  if (hasStride(location, 0)) {
+    return b_.CreateVectorSplat(lanes_, loadScalar(guarded(location, b_.any(mask))));
+  }
+  Type* type = vectorType(location.type);
+  if (canMask(location)) {
+    return b_.CreateMaskedLoad(type, location.pointer, alignmentOf(location), mask,
+                               llvm::Constant::getNullValue(type));
+  }
+  if (!hasStride(location, 1)) return b_.fromMemory(location.type, gather(location, mask));
+  // All but the vectors that straddle a guard's edge are wholly in or wholly out.
+  llvm::AllocaInst* result = b_.variable(type);
+  Value* all = b_.CreateAndReduce(mask);
+  b_.branch(
+      b_.CreateICmpEQ(all, b_.any(mask)),
+      [&] { b_.CreateStore(load(guarded(location, all), true), result); },
+      [&] { b_.CreateStore(gather(location, mask), result); });
+  return b_.fromMemory(location.type, b_.read(result));
+}
+
+Value* MemoryEmitter::sum(DType type, Value* stored, Value* value) const {
+  const DType wide = mathType(type);
+  Value* total = emitPointwise(b_, Op::Add, wide,
+                               {emitCast(b_, stored, type, wide), emitCast(b_, value, type, wide)});
+  return emitCast(b_, total, wide, type);
+}
+
+void MemoryEmitter::storeScalar(const Location& location, Value* value, bool adds) const {
+  if (adds) value = sum(location.type, loadScalar(location), value);
+  b_.CreateStore(b_.toMemory(location.type, value), location.pointer);
+}
+
+void MemoryEmitter::store(const Location& location, Value* value, bool adds, bool full) const {
+  const DType type = location.type;
+  if (full ? hasStride(location, 1) : canMask(location)) {
+    if (adds) value = sum(type, b_.fromMemory(type, load(location, full)), value);
+    value = b_.toMemory(type, value);
+    if (full) {
+      b_.CreateAlignedStore(value, location.pointer, alignmentOf(location));
+    } else {
+      b_.CreateMaskedStore(value, location.pointer, alignmentOf(location), activeLanes());
+    }
+    return;
+  }
+  value = b_.toMemory(type, value);
+  if (full && !adds && location.displacement == nullptr) {
+    for (unsigned lane = 0; lane < lanes_; ++lane) {
+      b_.CreateStore(b_.CreateExtractElement(value, lane), element(location, b_.index(lane)));
+    }
+    return;
+  }
+  // Lanes may collide, so they go one by one, in order.
+  llvm::AllocaInst* values = b_.variable(value);
+  llvm::AllocaInst* offsets =
+      location.displacement == nullptr ? nullptr : b_.variable(location.displacement);
+  forEachLane(full, [&](Value* lane) {
+    Value* pointer = element(location, lane);
+    if (offsets != nullptr) {
+      pointer = b_.CreateGEP(b_.memoryType(type), pointer, b_.readLane(offsets, lane));
+    }
+    storeScalar({type, pointer, nullptr}, b_.fromMemory(type, b_.readLane(values, lane)), adds);
+  });
+}
+
+}  // namespace weft::cpu

@@ -1,0 +1,57 @@
+#pragma once
+
+#include "codegen/llvm/builder.h"
+
+namespace weft::cpu {
+
+/// The elements that one vector access touches.
+struct Location {
+  DType type;
+  /// Lane 0's element.
+  Value* pointer;
+  /// Elements from one lane to the next.
+  Value* stride;
+  /// A vector of further offsets that come from data, or null.
+  Value* displacement = nullptr;
+};
+
+/// Vector loads and stores. They never touch memory for a lane that is past the end of its loop,
+/// or whose guard is false.
+class MemoryEmitter {
+ public:
+  MemoryEmitter(Builder& builder, unsigned lanes) : b_(builder), lanes_(lanes) {}
+
+  /// Starts a vector, of which only the first `remaining` lanes may exist.
+  void setRemaining(Value* remaining) { remaining_ = remaining; }
+  Value* isFull() const { return b_.CreateICmpSGE(remaining_, b_.index(lanes_)); }
+  Value* activeLanes() const;
+
+  /// Redirects the location to zeros unless `guard`, a scalar, holds.
+  Location guarded(Location location, Value* guard) const;
+
+  Value* loadScalar(const Location& location) const;
+  /// For a location with no displacement. The result is in its memory type.
+  Value* load(const Location& location, bool full) const;
+  /// For any location. `guard` is a vector, or null.
+  Value* loadIrregular(const Location& location, Value* guard) const;
+
+  void storeScalar(const Location& location, Value* value, bool adds) const;
+  void store(const Location& location, Value* value, bool adds, bool full) const;
+
+  Type* vectorType(DType type) const {
+    return llvm::FixedVectorType::get(b_.memoryType(type), lanes_);
+  }
+
+ private:
+  Value* element(const Location& location, Value* lane) const;
+  Value* gather(const Location& location, Value* mask) const;
+  Value* zeros() const;
+  Value* sum(DType type, Value* stored, Value* value) const;
+  void forEachLane(bool full, const std::function<void(Value*)>& body) const;
+
+  Builder& b_;
+  unsigned lanes_;
+  Value* remaining_ = nullptr;
+};
+
+}  // namespace weft::cpu

@@ -1,0 +1,210 @@
+#include "codegen/loop_nest.h"
+
+#include <algorithm>
+#include <map>
+#include <numeric>
+
+#include "passes/body_builder.h"
+#include "passes/placement.h"
+
+namespace weft {
+namespace {
+
+/// Lays the members out block by block. A value made in the group reaches its readers in a
+/// register, or through a row of scratch memory if they are in a later loop.
+class Joiner {
+ public:
+  explicit Joiner(const Group& group) : group_(group) {}
+
+  Body run() {
+    for (uint16_t block = 0; block <= 2 * group_.passCount(); ++block) {
+      for (const Member& member : group_.members) {
+        if (member.block == block) addComputation(member);
+        if (member.resultBlock() == block) addEffect(member);
+      }
+    }
+    return body_.finish();
+  }
+
+ private:
+  void addComputation(const Member& member) {
+    const std::vector<Instruction>& code = member.stage.body.code;
+    std::vector<ValueId>& values = values_[member.stage.node];
+    for (size_t i = 0; i + 1 < code.size(); ++i) {
+      const Member* maker = code[i].op == Op::Load ? group_.find(code[i].node()) : nullptr;
+      values.push_back(maker != nullptr ? forward(*maker, member.block)
+                                        : copy(member, code[i], member.block));
+    }
+  }
+
+  void addEffect(const Member& member) {
+    const Instruction& effect = member.stage.effect();
+    if (member.escapes || effect.op == Op::Check) copy(member, effect, member.resultBlock());
+    if (member.resultBlock() % 2 == 0 || !isReadInLaterLoop(member)) return;
+    const auto row = static_cast<int64_t>(rows_.size());
+    rows_[member.stage.node] = row;
+    body_.add({.op = Op::Spill,
+               .type = effect.type,
+               .block = member.block,
+               .operands = {resultOf(member), kNoValue, kNoValue},
+               .immediate = row});
+  }
+
+  bool isReadInLaterLoop(const Member& maker) const {
+    const auto reads = [&](const Instruction& load) {
+      return load.op == Op::Load && load.node() == maker.stage.node;
+    };
+    return std::ranges::any_of(group_.members, [&](const Member& reader) {
+      return reader.block > maker.block && std::ranges::any_of(reader.stage.body.code, reads);
+    });
+  }
+
+  ValueId resultOf(const Member& member) {
+    return values_[member.stage.node][member.stage.effect().operands[1]];
+  }
+
+  ValueId forward(const Member& maker, uint16_t block) {
+    if (maker.resultBlock() % 2 == 0 || maker.block == block) return resultOf(maker);
+    return body_.add({.op = Op::Reload,
+                      .type = maker.stage.effect().type,
+                      .block = block,
+                      .immediate = rows_.at(maker.stage.node)});
+  }
+
+  ValueId copy(const Member& member, Instruction instruction, uint16_t block) {
+    instruction.block = block;
+    for (ValueId& operand : instruction.operands) {
+      if (operand != kNoValue) operand = values_[member.stage.node][operand];
+    }
+    if (instruction.address < 0) return body_.add(instruction);
+    return body_.add(instruction, member.stage.body.addressOf(instruction));
+  }
+
+  const Group& group_;
+  BodyBuilder body_;
+  std::map<NodeId, std::vector<ValueId>> values_;
+  std::map<NodeId, int64_t> rows_;
+};
+
+void reorder(Loops& loops, Body& body, const std::vector<size_t>& order) {
+  const auto permute = [&](auto& list) {
+    const auto original = list;
+    for (size_t d = 0; d < order.size(); ++d) list[d] = original[order[d]];
+  };
+  permute(loops);
+  for (Affine& address : body.addresses) permute(address.strides);
+}
+
+/// How badly the accesses would fare with lanes along a loop.
+int laneCost(const Loops& loops, const Body& body, size_t d) {
+  const bool has_inner = innerCount(loops) > 1;
+  int cost = loops[d].extent <= kTinyExtent ? 1 << 16 : 0;
+  for (const Instruction& instruction : body.code) {
+    if (instruction.address < 0 || instruction.op == Op::Index) continue;
+    const Affine& address = body.addressOf(instruction);
+    bool in_inner_loop = !has_inner;
+    for (size_t i = 0; i < loops.size(); ++i) {
+      in_inner_loop |= loops[i].inner && address.strides[i] != 0;
+    }
+    const int64_t stride = address.strides[d];
+    if (instruction.writesMemory()) {
+      cost += stride != 1 && (in_inner_loop || instruction.block % 2 == 1) ? 3 : 0;
+    } else {
+      cost += stride != 0 && stride != 1 && in_inner_loop ? 2 : 0;
+    }
+  }
+  return cost;
+}
+
+/// Picks the loop that fills the vectors, and puts the outer loops before the inner ones. Returns
+/// whether the chosen loop is an outer one.
+bool arrangeLoops(Loops& loops, Body& body) {
+  if (loops.empty()) return false;
+  const bool has_inner = innerCount(loops) > 1;
+  const bool scatters = std::ranges::any_of(body.code, [](const Instruction& instruction) {
+    return instruction.writesMemory() && instruction.operands[0] != kNoValue;
+  });
+  size_t lanes = loops.size() - 1;
+  int best = laneCost(loops, body, lanes);
+  bool passed_inner = loops[lanes].inner;
+  for (size_t d = lanes; d-- > 0;) {
+    // The last of several writes to one place wins, so a scatter's inner loops keep their order.
+    const bool movable = !(scatters && loops[d].inner && passed_inner);
+    passed_inner |= loops[d].inner;
+    const int cost = laneCost(loops, body, d);
+    if (movable && cost < best) std::tie(lanes, best) = std::pair(d, cost);
+  }
+  // Stepping through a tiny last loop for each vector touches each cache line once.
+  if (!has_inner && lanes + 1 != loops.size() && loops.back().extent <= kTinyExtent) {
+    loops.back().inner = true;
+    for (Instruction& instruction : body.code) instruction.block = 1;
+  }
+
+  const bool lanes_are_outer = !loops[lanes].inner;
+  std::vector<size_t> order(loops.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::sort(order, {}, [&](size_t d) { return std::tuple(loops[d].inner, d == lanes, d); });
+  reorder(loops, body, order);
+  coalesce(loops, body.addresses);
+  return lanes_are_outer;
+}
+
+int32_t addArgument(Arguments& arguments, int64_t value) {
+  arguments.values.push_back(value);
+  return static_cast<int32_t>(arguments.values.size() - 1);
+}
+
+Access accessFor(const Instruction& instruction, const Affine& address, Arguments& arguments) {
+  const bool in_memory = instruction.op != Op::Index;
+  Access access;
+  access.base = addArgument(arguments, address.offset * (in_memory ? byteSize(instruction.type) : 1));
+  if (in_memory) arguments.buffers.push_back({access.base, instruction.node()});
+  for (const int64_t stride : address.strides) {
+    if (stride == 0 || stride == 1) {
+      access.strides.push_back(stride == 0 ? Access::kZero : Access::kUnit);
+    } else {
+      access.strides.push_back(addArgument(arguments, stride));
+    }
+  }
+  return access;
+}
+
+}  // namespace
+
+LoopNest buildLoopNest(const Group& group) {
+  Body body = Joiner(group).run();
+  Loops loops = group.loops;
+  coalesce(loops, body.addresses);
+
+  LoopNest nest;
+  Kernel& kernel = nest.kernel;
+  Arguments& arguments = nest.arguments;
+  kernel.lanes_are_outer = arrangeLoops(loops, body);
+  if (loops.empty() || loops[0].inner) {
+    loops.insert(loops.begin(), Loop());
+    for (Affine& address : body.addresses) address.strides.insert(address.strides.begin(), 0);
+  }
+  kernel.inner_rank = static_cast<int32_t>(std::ranges::count(loops, true, &Loop::inner));
+  kernel.outer_rank = static_cast<int32_t>(loops.size()) - kernel.inner_rank;
+  for (const Loop& loop : loops) addArgument(arguments, loop.extent);
+
+  for (Instruction instruction : body.code) {
+    if (instruction.address >= 0) {
+      kernel.accesses.push_back(accessFor(instruction, body.addressOf(instruction), arguments));
+      instruction.address = static_cast<int32_t>(kernel.accesses.size() - 1);
+      instruction.immediate = instruction.tag = 0;
+    } else if (instruction.op == Op::Scalar) {
+      const int32_t argument = addArgument(arguments, 0);
+      arguments.scalars.push_back({argument, static_cast<uint32_t>(instruction.immediate)});
+      instruction.immediate = argument;
+    } else if (instruction.op == Op::Check) {
+      arguments.checks.push_back(instruction.node());
+      instruction.immediate = std::ssize(arguments.checks) - 1;
+    }
+    kernel.code.push_back(instruction);
+  }
+  kernel.argument_count = static_cast<int32_t>(arguments.values.size());
+  return nest;
+}
+
+}  // namespace weft

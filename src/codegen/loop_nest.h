@@ -1,0 +1,17 @@
+#pragma once
+
+#include "codegen/kernel.h"
+#include "passes/group.h"
+
+namespace weft {
+
+struct LoopNest {
+  Kernel kernel;
+  Arguments arguments;
+};
+
+/// Joins a group's stages into one body, orders its loops, and separates what is compiled from
+/// what is passed at launch.
+LoopNest buildLoopNest(const Group& group);
+
+}  // namespace weft

@@ -1,0 +1,177 @@
+#include "ir/expr.h"
+
+#include <algorithm>
+#include <array>
+#include <bit>
+
+namespace weft {
+namespace {
+
+Ints toInts(IntSpan values) { return {values.begin(), values.end()}; }
+
+/// Size-1 dimensions get stride 0, so that equal selections are equal nodes.
+Ints attributesOf(const Layout& layout, std::span<const Index> indices = {}) {
+  Ints attributes;
+  attributes.reserve(2 + layout.rank() + (2 * indices.size()));
+  attributes.push_back(layout.offset);
+  for (size_t d = 0; d < layout.rank(); ++d) {
+    attributes.push_back(layout.sizes[d] == 1 ? 0 : layout.strides[d]);
+  }
+  for (const Index& index : indices) {
+    attributes.push_back(index.axis.extent);
+    attributes.push_back(index.axis.stride);
+  }
+  return attributes;
+}
+
+void appendIndices(std::vector<NodeId>& operands, std::span<const Index> indices, IntSpan sizes) {
+  for (const Index& index : indices) operands.push_back(index.value.expand(sizes).id());
+}
+
+Ints broadcastSizes(std::initializer_list<Expr> operands) {
+  Ints sizes;
+  for (const Expr& operand : operands) {
+    if (operand.rank() > sizes.size()) sizes.insert(sizes.begin(), operand.rank() - sizes.size(), 1);
+    const size_t added = sizes.size() - operand.rank();
+    for (size_t d = 0; d < operand.rank(); ++d) {
+      if (operand.size(d) != 1) sizes[added + d] = operand.size(d);
+    }
+  }
+  return sizes;
+}
+
+}  // namespace
+
+bool Expr::hasSizes(IntSpan sizes) const {
+  return std::ranges::equal(graph_->shape(id_), sizes, std::equal_to<Dim>());
+}
+
+Expr Expr::constant(double value) const { return weft::constant(*graph_, type(), value); }
+
+Expr Expr::to(DType target) const {
+  if (target == type()) return *this;
+  return {*graph_, graph_->addLike(Op::Cast, target, id_, std::array{id_})};
+}
+
+Expr Expr::source() const {
+  if (op() != Op::View) return *this;
+  const Expr operand(*graph_, graph_->operands(id_)[0]);
+  return operand.type() == type() ? operand : *this;
+}
+
+Layout Expr::layout() const {
+  return source().id() == id_ ? Layout::rowMajor(sizes()) : graph_->layout(id_);
+}
+
+Expr Expr::expand(IntSpan target) const {
+  return hasSizes(target) ? *this : view(source(), layout().expanded(target), type());
+}
+
+Expr Expr::reshape(IntSpan target) const {
+  return hasSizes(target) ? *this : view(*this, Layout::rowMajor(toInts(target)), type());
+}
+
+Expr Expr::permute(IntSpan order) const { return view(source(), layout().permuted(order), type()); }
+
+int64_t encodeNumber(DType type, double value) {
+  if (isFloat(type)) return std::bit_cast<int64_t>(value);
+  return type == DType::Bool ? static_cast<int64_t>(value != 0) : static_cast<int64_t>(value);
+}
+
+Expr integerConstant(Graph& graph, DType type, int64_t value) {
+  return {graph, graph.add(Op::Constant, type, {}, {}, std::array{value})};
+}
+
+Expr constant(Graph& graph, DType type, double value) {
+  return integerConstant(graph, type, encodeNumber(type, value));
+}
+
+Expr empty(Graph& graph, DType type, IntSpan sizes) {
+  return {graph, graph.add(Op::Empty, type, sizes, {})};
+}
+
+Expr iota(Graph& graph, IntSpan sizes) {
+  return {graph, graph.add(Op::Iota, DType::I64, sizes, {})};
+}
+
+Expr coordinate(Graph& graph, IntSpan sizes, size_t dim) {
+  Ints line(sizes.size(), 1);
+  line[dim] = sizes[dim];
+  return iota(graph, line);
+}
+
+Expr view(Expr source, const Layout& layout, DType type) {
+  Graph& graph = source.graph();
+  if (type == source.type() && layout.offset == 0 && source.hasSizes(layout.sizes) &&
+      layout.isContiguous()) {
+    return source;
+  }
+  return {graph,
+          graph.add(Op::View, type, layout.sizes, std::array{source.id()}, attributesOf(layout))};
+}
+
+Expr pad(Expr inside, Expr outside, IntSpan sizes, IntSpan starts) {
+  Graph& graph = inside.graph();
+  if (inside.hasSizes(sizes)) return inside;
+  return {graph,
+          graph.add(Op::Pad, inside.type(), sizes, std::array{inside.id(), outside.id()}, starts)};
+}
+
+Expr reduce(Op combiner, Expr source, DimMask dims) {
+  Graph& graph = source.graph();
+  Ints sizes = source.sizes();
+  DimMask reduced = 0;
+  for (size_t d = 0; d < sizes.size(); ++d) {
+    if ((dims & dimBit(d)) == 0 || sizes[d] == 1) continue;
+    reduced |= dimBit(d);
+    sizes[d] = 1;
+  }
+  if (reduced == 0) return source;
+  const std::array attributes{static_cast<int64_t>(combiner), static_cast<int64_t>(reduced)};
+  return {graph, graph.add(Op::Reduce, source.type(), sizes, std::array{source.id()}, attributes)};
+}
+
+Expr gather(Expr source, const Layout& layout, std::span<const Index> indices) {
+  Graph& graph = source.graph();
+  std::vector<NodeId> operands{source.id()};
+  appendIndices(operands, indices, layout.sizes);
+  return {graph, graph.add(Op::Gather, source.type(), layout.sizes, operands,
+                           attributesOf(layout, indices))};
+}
+
+Expr update(Expr base, const Layout& region, Expr value) {
+  // Following the region's memory order makes the stores contiguous where they can be.
+  const Ints order = region.memoryOrder();
+  return scatter(base, region.permuted(order), {}, value.expand(region.sizes).permute(order), false);
+}
+
+Expr scatter(Expr base, const Layout& region, std::span<const Index> indices, Expr value,
+             bool adds) {
+  Graph& graph = base.graph();
+  std::vector<NodeId> operands{base.id(), value.expand(region.sizes).id()};
+  appendIndices(operands, indices, region.sizes);
+  Ints attributes = attributesOf(region, indices);
+  attributes.push_back(adds ? 1 : 0);
+  const Op op = indices.empty() && !adds ? Op::Update : Op::Scatter;
+  return {graph, graph.add(op, base.type(), base.sizes(), operands, attributes)};
+}
+
+Expr pointwise(Op op, std::initializer_list<Expr> operands) {
+  const Expr* widest = std::ranges::max_element(operands, {}, &Expr::rank);
+  Graph& graph = widest->graph();
+  const bool aligned = std::ranges::all_of(operands, [&](const Expr& operand) {
+    return operand.rank() == 0 ||
+           std::ranges::equal(graph.shape(operand.id()), graph.shape(widest->id()));
+  });
+  const Ints sizes = aligned ? Ints() : broadcastSizes(operands);
+
+  std::array<NodeId, 3> ids{};
+  size_t count = 0;
+  for (const Expr& operand : operands) {
+    ids[count++] = aligned || operand.rank() == 0 ? operand.id() : operand.expand(sizes).id();
+  }
+  const DType type = isComparison(op) ? DType::Bool : std::rbegin(operands)->type();
+  return {graph, graph.addLike(op, type, ids[widest - operands.begin()], {ids.data(), count})};
+}
+
+}  // namespace weft

@@ -1,0 +1,73 @@
+#include "ir/graph.h"
+
+#include "ir/bytes.h"
+
+namespace weft {
+
+NodeId Graph::append(Op op, DType type, size_t rank, size_t shape_at, NodeSpan operands) {
+  nodes_.push_back({op, type, static_cast<uint16_t>(rank), static_cast<uint32_t>(operands.size()),
+                    static_cast<uint32_t>(operands_.size()), static_cast<uint32_t>(shape_at),
+                    static_cast<uint32_t>(attributes_.size())});
+  for (const NodeId operand : operands) operands_.push_back(operand);
+  return size() - 1;
+}
+
+NodeId Graph::add(Op op, DType type, IntSpan sizes, NodeSpan operands, IntSpan attributes) {
+  const NodeId id = append(op, type, sizes.size(), dims_.size(), operands);
+  dims_.insert(dims_.end(), sizes.begin(), sizes.end());
+  attributes_.insert(attributes_.end(), attributes.begin(), attributes.end());
+  return id;
+}
+
+NodeId Graph::addLike(Op op, DType type, NodeId like, NodeSpan operands) {
+  return append(op, type, nodes_[like].rank, nodes_[like].shape_at, operands);
+}
+
+int64_t Graph::elementCount(NodeId id) const {
+  int64_t count = 1;
+  for (const Dim dim : shape(id)) count *= dim.value();
+  return count;
+}
+
+IntSpan Graph::attributes(NodeId id) const {
+  const size_t end = id + 1 < size() ? nodes_[id + 1].attributes_at : attributes_.size();
+  return IntSpan(attributes_).first(end).subspan(nodes_[id].attributes_at);
+}
+
+Layout Graph::layout(NodeId id) const {
+  const NodeId region = regionOf(id);
+  const IntSpan stored = attributes(id);
+  const IntSpan strides = stored.subspan(1, nodes_[region].rank);
+  return {sizes(region), Ints(strides.begin(), strides.end()), stored[0]};
+}
+
+NodeSpan Graph::indices(NodeId id) const {
+  return operands(id).subspan(isPartialWrite(nodes_[id].op) ? 2 : 1);
+}
+
+IndexedAxis Graph::indexedAxis(NodeId id, size_t index) const {
+  const IntSpan axis = attributes(id).subspan(1 + nodes_[regionOf(id)].rank + (2 * index));
+  return {axis[0], axis[1]};
+}
+
+bool Graph::mayFail(NodeId id) const {
+  return nodes_[id].op == Op::Check || (nodes_[id].op == Op::Call && attributes(id)[1] != 0);
+}
+
+void Graph::truncate(NodeId count) {
+  if (count >= size()) return;
+  operands_.resize(nodes_[count].operands_at);
+  attributes_.resize(nodes_[count].attributes_at);
+  nodes_.resize(count);
+}
+
+std::string Graph::key() const {
+  std::string key;
+  appendToKey(key, nodes_);
+  appendToKey(key, operands_);
+  appendToKey(key, dims_);
+  appendToKey(key, attributes_);
+  return key;
+}
+
+}  // namespace weft

@@ -1,0 +1,100 @@
+#pragma once
+
+#include <limits>
+#include <string>
+
+#include "ir/dim.h"
+#include "ir/dtype.h"
+#include "ir/layout.h"
+#include "ir/op.h"
+
+namespace weft {
+
+using NodeId = uint32_t;
+using NodeSpan = std::span<const NodeId>;
+inline constexpr NodeId kNoNode = std::numeric_limits<NodeId>::max();
+
+/// One value or effect. Its lists live in the graph's pools, so recording allocates nothing.
+struct Node {
+  Op op;
+  DType type;
+  uint16_t rank;
+  uint32_t operand_count;
+  uint32_t operands_at;
+  uint32_t shape_at;
+  uint32_t attributes_at;
+};
+
+/// An index operand picks one of `extent` elements that lie `stride` apart.
+struct IndexedAxis {
+  int64_t extent;
+  int64_t stride;
+};
+
+/// A straight-line program, in the order in which it was recorded. Values are immutable, never
+/// empty, and row-major; everything about strides is a View.
+///
+///   Op        Operands              Attributes          Meaning
+///   Input     -                     slot                memory that exists already
+///   Empty     -                     -                   unspecified contents
+///   Constant  -                     bits                a number that is part of the kernel
+///   Scalar    -                     slot                a number that is passed at launch
+///   Iota      -                     -                   each element's own position
+///   View      source                layout              may read the bytes as another type
+///   Gather    source, indices...    layout, axes        a View, displaced by clamped indices
+///   Pad       inside, outside       starts              `inside` laid over `outside`
+///   Reduce    source                combiner, dim mask  keeps reduced dimensions, with size 1
+///   Update    base, value           layout, 0           `base` with a region replaced
+///   Scatter   base, value, indices  layout, axes, adds  an Update, displaced; in element order
+///   Check     failed, culprit       slot                fails the program where `failed` holds
+///   Call      arguments...          slot, may fail      a library call
+///   Result    call                  is preallocated     follows its call, in order of results
+///
+/// A layout is stored as its offset and then its strides.
+class Graph {
+ public:
+  NodeId add(Op op, DType type, IntSpan sizes, NodeSpan operands, IntSpan attributes = {});
+  /// As `add`, with the shape of the node `like`.
+  NodeId addLike(Op op, DType type, NodeId like, NodeSpan operands);
+
+  NodeId size() const { return static_cast<NodeId>(nodes_.size()); }
+  const Node& operator[](NodeId id) const { return nodes_[id]; }
+  NodeSpan operands(NodeId id) const {
+    return {operands_.data() + nodes_[id].operands_at, nodes_[id].operand_count};
+  }
+  Shape shape(NodeId id) const { return {dims_.data() + nodes_[id].shape_at, nodes_[id].rank}; }
+  Ints sizes(NodeId id) const { return valuesOf(shape(id)); }
+  int64_t elementCount(NodeId id) const;
+  int64_t byteCount(NodeId id) const { return elementCount(id) * byteSize(nodes_[id].type); }
+  IntSpan attributes(NodeId id) const;
+
+  /// For View, Gather, Update and Scatter: the elements of the first operand that are meant.
+  Layout layout(NodeId id) const;
+  NodeSpan indices(NodeId id) const;
+  IndexedAxis indexedAxis(NodeId id, size_t index) const;
+  bool scatterAdds(NodeId id) const { return attributes(id).back() != 0; }
+
+  Op combiner(NodeId reduce) const { return static_cast<Op>(attributes(reduce)[0]); }
+  bool reduces(NodeId reduce, size_t dim) const {
+    return ((static_cast<uint64_t>(attributes(reduce)[1]) >> dim) & 1U) != 0;
+  }
+  /// For Input, Scalar, Check and Call: the index of what the recorder keeps beside the graph.
+  size_t slot(NodeId id) const { return static_cast<size_t>(attributes(id)[0]); }
+  bool mayFail(NodeId id) const;
+
+  /// Drops the nodes from `count` on.
+  void truncate(NodeId count);
+  /// Equal for two graphs only if they are the same but for their inputs' and scalars' values.
+  std::string key() const;
+
+ private:
+  NodeId append(Op op, DType type, size_t rank, size_t shape_at, NodeSpan operands);
+  NodeId regionOf(NodeId id) const { return isPartialWrite(nodes_[id].op) ? operands(id)[1] : id; }
+
+  std::vector<Node> nodes_;
+  std::vector<NodeId> operands_;
+  std::vector<Dim> dims_;
+  Ints attributes_;
+};
+
+}  // namespace weft

@@ -1,0 +1,85 @@
+#include "ir/layout.h"
+
+#include <algorithm>
+#include <numeric>
+
+namespace weft {
+
+Ints rowMajorStrides(IntSpan sizes) {
+  Ints strides(sizes.size());
+  int64_t stride = 1;
+  for (size_t d = sizes.size(); d-- > 0;) {
+    strides[d] = stride;
+    stride *= std::max<int64_t>(sizes[d], 1);
+  }
+  return strides;
+}
+
+Layout Layout::rowMajor(Ints sizes) {
+  Ints strides = rowMajorStrides(sizes);
+  return {std::move(sizes), std::move(strides), 0};
+}
+
+bool Layout::broadcasts() const {
+  for (size_t d = 0; d < rank(); ++d) {
+    if (sizes[d] > 1 && strides[d] == 0) return true;
+  }
+  return false;
+}
+
+bool isRowMajor(IntSpan sizes, IntSpan strides) {
+  int64_t expected = 1;
+  for (size_t d = sizes.size(); d-- > 0;) {
+    if (sizes[d] != 1 && strides[d] != expected) return false;
+    expected *= sizes[d];
+  }
+  return true;
+}
+
+bool Layout::isContiguous() const { return isRowMajor(sizes, strides); }
+
+Layout Layout::coalesced() const {
+  Layout result{{}, {}, offset};
+  for (size_t d = 0; d < rank(); ++d) {
+    if (sizes[d] == 1) continue;
+    if (result.rank() > 0 && result.strides.back() == strides[d] * sizes[d]) {
+      result.sizes.back() *= sizes[d];
+      result.strides.back() = strides[d];
+    } else {
+      result.sizes.push_back(sizes[d]);
+      result.strides.push_back(strides[d]);
+    }
+  }
+  return result;
+}
+
+Layout Layout::permuted(IntSpan order) const {
+  Layout result{Ints(order.size()), Ints(order.size()), offset};
+  for (size_t d = 0; d < order.size(); ++d) {
+    result.sizes[d] = sizes[order[d]];
+    result.strides[d] = strides[order[d]];
+  }
+  return result;
+}
+
+Ints Layout::memoryOrder() const {
+  Ints order(rank());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::sort(order, [&](int64_t a, int64_t b) {
+    return strides[a] != strides[b] ? strides[a] > strides[b] : a < b;
+  });
+  return order;
+}
+
+Layout Layout::expanded(IntSpan target) const {
+  ensure(target.size() >= rank(), "cannot broadcast to fewer dimensions");
+  Layout result{Ints(target.begin(), target.end()), Ints(target.size(), 0), offset};
+  const size_t added = target.size() - rank();
+  for (size_t d = 0; d < rank(); ++d) {
+    ensure(sizes[d] == 1 || sizes[d] == target[added + d], "shapes do not broadcast");
+    if (sizes[d] != 1) result.strides[added + d] = strides[d];
+  }
+  return result;
+}
+
+}  // namespace weft

@@ -1,0 +1,34 @@
+#pragma once
+
+#include "ir/dim.h"
+
+namespace weft {
+
+/// A strided selection of a value's elements, which are numbered in row-major order.
+/// A stride may be zero (a broadcast) or negative (a flip).
+struct Layout {
+  Ints sizes;
+  Ints strides;
+  int64_t offset = 0;
+
+  static Layout rowMajor(Ints sizes);
+
+  size_t rank() const { return sizes.size(); }
+  bool broadcasts() const;
+  /// Whether consecutive elements are selected, in order.
+  bool isContiguous() const;
+  /// The same elements in the same order, with as few dimensions as possible.
+  Layout coalesced() const;
+  Layout permuted(IntSpan order) const;
+  /// The dimensions from the largest stride to the smallest.
+  Ints memoryOrder() const;
+  /// Broadcasts to `target`, aligning the last dimensions.
+  Layout expanded(IntSpan target) const;
+
+  friend bool operator==(const Layout&, const Layout&) = default;
+};
+
+Ints rowMajorStrides(IntSpan sizes);
+bool isRowMajor(IntSpan sizes, IntSpan strides);
+
+}  // namespace weft

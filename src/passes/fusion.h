@@ -1,0 +1,26 @@
+#pragma once
+
+#include "passes/group.h"
+#include "passes/placement.h"
+
+namespace weft {
+
+/// A kernel or a library call.
+struct Step {
+  Group group;
+  NodeId call = kNoNode;
+
+  bool isCall() const { return call != kNoNode; }
+};
+
+/// Orders the stages and library calls, merging each stage with the ones that it reads from and
+/// with neighbours that read the same memory. It goes once through the program, so the time is
+/// linear and the order stays close to the program's, whose memory use people have tuned.
+std::vector<Step> fuse(const Graph& graph, NodeSpan outputs,
+                       const std::vector<Placement>& placements, std::vector<Stage> stages);
+
+/// The values in memory that a step reads, each once.
+std::vector<NodeId> readsOf(const Graph& graph, const Step& step);
+bool mayFail(const Graph& graph, const Step& step);
+
+}  // namespace weft

@@ -1,0 +1,389 @@
+#include "passes/inlining.h"
+
+#include <algorithm>
+#include <map>
+
+#include "passes/body_builder.h"
+
+namespace weft {
+namespace {
+
+/// One attempt to express a node over given loops. A value is asked for at a *position*: an affine
+/// expression for its row-major element number. The variables are the loops, then the indices of
+/// gathers and scatters.
+class Inliner {
+ public:
+  Inliner(const Graph& graph, const std::vector<Placement>& placements, NodeId root,
+          const Loops& loops)
+      : graph_(graph), placements_(placements), root_(root), loops_(loops) {
+    for (const Loop& loop : loops) {
+      extents_.push_back(loop.extent);
+      ranges_.push_back({0, loop.extent - 1});
+    }
+    positions_.push_back({0, rowMajorStrides(extents_)});
+    positions_.push_back({0, Ints(loops.size())});
+  }
+
+  /// If this fails, `split()` or else `obstacle()` says what to change before the next attempt.
+  std::optional<Body> run() {
+    emitRoot();
+    if (failed_) return std::nullopt;
+    return body_.finish();
+  }
+
+  const std::optional<Split>& split() const { return split_; }
+  NodeId obstacle() const { return obstacle_; }
+
+ private:
+  static constexpr size_t kEveryElement = 0;
+  static constexpr size_t kOnlyElement = 1;
+
+  /// Where a value is wanted.
+  struct Site {
+    size_t position = kEveryElement;
+    ValueId guard = kNoValue;
+    /// The last value that was entered through an index primitive. Putting it in memory ends any
+    /// trouble with indices further down.
+    NodeId entered = kNoNode;
+  };
+
+  void emitRoot() {
+    const Node& node = graph_[root_];
+    const NodeSpan operands = graph_.operands(root_);
+    if (node.op == Op::Check) {
+      body_.add({.op = Op::Check,
+                 .operands = {valueOf(operands[0], {}), valueOf(operands[1], {}), kNoValue},
+                 .immediate = root_});
+    } else if (isPartialWrite(node.op)) {
+      const ValueId value = valueOf(operands[1], {});
+      store(graph_.scatterAdds(root_) ? Op::Accumulate : Op::Store, value, selected(root_, {}));
+    } else if (innerCount(loops_) > 1) {
+      const ValueId total = body_.add({.op = Op::Reduce,
+                                       .type = node.type,
+                                       .operands = {valueOf(operands[0], {}), kNoValue, kNoValue},
+                                       .immediate = static_cast<int64_t>(graph_.combiner(root_))});
+      store(Op::Store, total, outerPosition());
+    } else {
+      store(Op::Store, compute(root_, {}), Affine(positions_[kEveryElement]));
+    }
+  }
+
+  Affine outerPosition() const {
+    Affine position{0, Ints(loops_.size())};
+    int64_t stride = 1;
+    for (size_t d = loops_.size(); d-- > 0;) {
+      if (loops_[d].inner) continue;
+      position.strides[d] = stride;
+      stride *= loops_[d].extent;
+    }
+    return position;
+  }
+
+  ValueId valueOf(NodeId id, Site site) {
+    if (failed_) return 0;
+    // One element can be read anywhere, and such a load is hoisted out of the loops.
+    if (graph_.elementCount(id) == 1) site = {kOnlyElement, kNoValue, site.entered};
+    const auto key = std::tuple(id, site.position, site.guard);
+    if (const auto known = values_.find(key); known != values_.end()) return known->second;
+    const ValueId value = placements_[id] == Placement::Inline ? compute(id, site)
+                                                               : load(id, graph_[id].type, site);
+    values_.emplace(key, value);
+    return value;
+  }
+
+  ValueId compute(NodeId id, const Site& site) {
+    const Node& node = graph_[id];
+    switch (node.op) {
+      case Op::Empty: return body_.add({.op = Op::Constant, .type = node.type});
+      case Op::Constant:
+      case Op::Scalar:
+        return body_.add({.op = node.op, .type = node.type, .immediate = graph_.attributes(id)[0]});
+      case Op::Iota: return index(id, 0, Affine(positions_[site.position]));
+      case Op::View:
+      case Op::Gather: return computeView(id, site);
+      case Op::Pad: return computePad(id, site);
+      case Op::Reduce: return unrollReduction(id, site);
+      default: break;
+    }
+    Instruction instruction{.op = node.op, .type = node.type};
+    const NodeSpan operands = graph_.operands(id);
+    for (size_t i = 0; i < operands.size(); ++i) instruction.operands[i] = valueOf(operands[i], site);
+    return body_.add(instruction);
+  }
+
+  ValueId computeView(NodeId id, const Site& site) {
+    const NodeId source = graph_.operands(id)[0];
+    const Site inside{intern(selected(id, site)), site.guard, source};
+    if (graph_[source].type != graph_[id].type) return load(source, graph_[id].type, inside);
+    return valueOf(source, inside);
+  }
+
+  /// The position in its first operand that a View, Gather, Update or Scatter stands for.
+  Affine selected(NodeId id, const Site& site) {
+    const Layout layout = graph_.layout(id).coalesced();
+    Affine result{layout.offset, Ints(loops_.size())};
+    if (layout.rank() == 1) {
+      result.addScaled(positions_[site.position], layout.strides[0]);
+    } else {
+      const std::vector<Affine> coordinates = coordinatesAt(site, layout.sizes);
+      for (size_t d = 0; d < coordinates.size(); ++d) {
+        result.addScaled(coordinates[d], layout.strides[d]);
+      }
+    }
+    const NodeSpan indices = graph_.indices(id);
+    for (size_t i = 0; i < indices.size(); ++i) {
+      const IndexedAxis axis = graph_.indexedAxis(id, i);
+      // Clamped, so that a bad index is harmless until its Check reports it.
+      const ValueId last = size(id, static_cast<int32_t>(i), axis.extent - 1);
+      const ValueId zero = body_.add({.op = Op::Constant, .type = DType::I64});
+      const ValueId floored = binary(Op::Max, DType::I64, valueOf(indices[i], site), zero);
+      index_values_.push_back(binary(Op::Min, DType::I64, floored, last));
+      ranges_.push_back({0, axis.extent - 1});
+      result.strides.resize(ranges_.size());
+      result.strides.back() = axis.stride;
+    }
+    return result;
+  }
+
+  ValueId computePad(NodeId id, const Site& site) {
+    const NodeId inside = graph_.operands(id)[0];
+    const NodeId outside = graph_.operands(id)[1];
+    const Layout piece = Layout::rowMajor(graph_.sizes(inside));
+    std::vector<Affine> coordinates = coordinatesAt(site, graph_.sizes(id));
+    const std::vector<Range> whole = ranges_;
+
+    Affine position{0, Ints(loops_.size())};
+    ValueId within = kNoValue;
+    bool reachable = true;
+    for (size_t d = 0; d < coordinates.size() && reachable; ++d) {
+      Affine& coordinate = coordinates[d];
+      coordinate.offset -= graph_.attributes(id)[d];
+      position.addScaled(coordinate, piece.strides[d]);
+      const Range range = coordinate.bounds(ranges_);
+      if (range.low >= 0 && range.high < piece.sizes[d]) continue;
+      reachable = range.high >= 0 && range.low < piece.sizes[d];
+      if (reachable) within = both(within, isBelow(id, d, coordinate, piece.sizes[d]));
+      narrow(coordinate, piece.sizes[d]);
+    }
+    const ValueId value =
+        reachable ? valueOf(inside, {intern(position), both(site.guard, within), inside}) : 0;
+    std::ranges::copy(whole, ranges_.begin());
+
+    if (!reachable) return valueOf(outside, site);
+    if (within == kNoValue || graph_[outside].op == Op::Empty) return value;
+    return body_.add({.op = Op::Select,
+                      .type = graph_[id].type,
+                      .operands = {within, value, valueOf(outside, site)}});
+  }
+
+  /// `0 <= coordinate < limit`, as one unsigned comparison.
+  ValueId isBelow(NodeId id, size_t dim, const Affine& coordinate, int64_t limit) {
+    const auto asUnsigned = [&](ValueId value) {
+      return body_.add({.op = Op::Cast, .type = DType::U64, .operands = {value, kNoValue, kNoValue}});
+    };
+    const auto tag = static_cast<int32_t>(2 * dim);
+    const ValueId at = asUnsigned(index(id, tag, coordinate));
+    return binary(Op::Less, DType::Bool, at, asUnsigned(size(id, tag + 1, limit)));
+  }
+
+  /// Assumes `0 <= coordinate < limit`, if that bounds a single variable.
+  void narrow(const Affine& coordinate, int64_t limit) {
+    const auto& strides = coordinate.strides;
+    const auto unit = std::ranges::find(strides, 1);
+    if (unit == strides.end() || std::ranges::count(strides, 0) + 1 != std::ssize(strides)) return;
+    Range& range = ranges_[unit - strides.begin()];
+    range.low = std::max(range.low, -coordinate.offset);
+    range.high = std::min(range.high, limit - 1 - coordinate.offset);
+  }
+
+  ValueId unrollReduction(NodeId id, const Site& site) {
+    const NodeId source = graph_.operands(id)[0];
+    const int64_t extent = graph_.elementCount(source) / graph_.elementCount(id);
+    Affine position;
+    position.addScaled(positions_[site.position], extent);
+    ValueId total = kNoValue;
+    for (int64_t i = 0; i < extent; ++i, ++position.offset) {
+      const ValueId term = valueOf(source, {intern(position), site.guard, site.entered});
+      total = i == 0 ? term : binary(graph_.combiner(id), graph_[id].type, total, term);
+    }
+    return total;
+  }
+
+  std::vector<Affine> coordinatesAt(const Site& site, IntSpan sizes) {
+    const Affine& position = positions_[site.position];
+    if (auto coordinates = toCoordinates(position, ranges_, sizes)) return std::move(*coordinates);
+    if (!failed_) {
+      failed_ = true;
+      split_ = findSplit(position, extents_, sizes);
+      obstacle_ = site.entered;
+    }
+    return {};
+  }
+
+  size_t intern(const Affine& position) {
+    const auto found = std::ranges::find(positions_, position);
+    if (found != positions_.end()) return found - positions_.begin();
+    positions_.push_back(position);
+    return positions_.size() - 1;
+  }
+
+  ValueId binary(Op op, DType type, ValueId a, ValueId b) {
+    return body_.add({.op = op, .type = type, .operands = {a, b, kNoValue}});
+  }
+
+  ValueId both(ValueId a, ValueId b) {
+    if (a == kNoValue || b == kNoValue) return std::max(a, b);
+    return binary(Op::And, DType::Bool, a, b);
+  }
+
+  /// A number that is passed at launch, because it depends on sizes.
+  ValueId size(NodeId origin, int32_t tag, int64_t value) {
+    return body_.add({.op = Op::Index, .type = DType::I64, .tag = tag, .immediate = origin},
+                     {value, Ints(loops_.size())});
+  }
+
+  ValueId index(NodeId origin, int32_t tag, const Affine& position) {
+    const ValueId value = body_.add(
+        {.op = Op::Index, .type = DType::I64, .tag = tag, .immediate = origin}, loopPart(position));
+    const ValueId moved = displacement(origin, position);
+    return moved == kNoValue ? value : binary(Op::Add, DType::I64, value, moved);
+  }
+
+  Affine loopPart(Affine position) const {
+    position.strides.resize(loops_.size());
+    return position;
+  }
+
+  /// The part of a position that depends on data.
+  ValueId displacement(NodeId origin, const Affine& position) {
+    ValueId total = kNoValue;
+    for (size_t i = 0; i < index_values_.size(); ++i) {
+      const int64_t stride = position.stride(loops_.size() + i);
+      if (stride == 0) continue;
+      ValueId term = index_values_[i];
+      if (stride != 1) {
+        term = binary(Op::Mul, DType::I64, term, size(origin, -1 - static_cast<int32_t>(i), stride));
+      }
+      total = total == kNoValue ? term : binary(Op::Add, DType::I64, total, term);
+    }
+    return total;
+  }
+
+  ValueId load(NodeId id, DType type, const Site& site) {
+    const Affine& position = positions_[site.position];
+    return body_.add({.op = Op::Load,
+                      .type = type,
+                      .operands = {displacement(id, position), site.guard, kNoValue},
+                      .immediate = id},
+                     loopPart(position));
+  }
+
+  void store(Op op, ValueId value, const Affine& position) {
+    if (failed_) return;
+    body_.add({.op = op,
+               .type = body_[value].type,
+               .operands = {displacement(root_, position), value, kNoValue},
+               .immediate = root_},
+              loopPart(position));
+  }
+
+  const Graph& graph_;
+  const std::vector<Placement>& placements_;
+  NodeId root_;
+  const Loops& loops_;
+  Ints extents_;
+  std::vector<Range> ranges_;
+  std::vector<ValueId> index_values_;
+  std::vector<Affine> positions_;
+  std::map<std::tuple<NodeId, size_t, ValueId>, ValueId> values_;
+  BodyBuilder body_;
+  bool failed_ = false;
+  std::optional<Split> split_;
+  NodeId obstacle_ = kNoNode;
+};
+
+Loops initialLoops(const Graph& graph, NodeId id) {
+  const Op op = graph[id].op;
+  NodeId domain = id;
+  if (isPartialWrite(op)) domain = graph.operands(id)[1];
+  if (op == Op::Reduce) domain = graph.operands(id)[0];
+  Loops loops;
+  const Ints sizes = graph.sizes(domain);
+  for (size_t d = 0; d < sizes.size(); ++d) {
+    if (sizes[d] > 1) loops.push_back({sizes[d], op == Op::Reduce && graph.reduces(id, d)});
+  }
+  return loops;
+}
+
+Stage inlineInto(const Graph& graph, std::vector<Placement>& placements, NodeId id) {
+  Loops loops = initialLoops(graph, id);
+  while (true) {
+    Inliner inliner(graph, placements, id, loops);
+    if (std::optional<Body> body = inliner.run()) return {id, std::move(loops), std::move(*body)};
+    if (const std::optional<Split>& split = inliner.split()) {
+      Loop& outer = loops[split->variable];
+      outer.extent /= split->factor;
+      loops.insert(loops.begin() + static_cast<ptrdiff_t>(split->variable) + 1,
+                   {split->factor, outer.inner});
+    } else {
+      const NodeId obstacle = inliner.obstacle();
+      ensure(obstacle != kNoNode && placements[obstacle] == Placement::Inline,
+             "a stage cannot index its own operands");
+      placements[obstacle] = Placement::Stage;
+      loops = initialLoops(graph, id);
+    }
+  }
+}
+
+/// Whether a partial write, done in place, could change an element of its base before reading it.
+bool readsWhatItOverwrites(const Graph& graph, const Stage& stage) {
+  const NodeId base = graph.operands(stage.node)[0];
+  const Instruction& store = stage.effect();
+  const Affine& written = stage.body.addressOf(store);
+  std::vector<Range> ranges;
+  for (const Loop& loop : stage.loops) ranges.push_back({0, loop.extent - 1});
+  return std::ranges::any_of(stage.body.code, [&](const Instruction& load) {
+    if (load.op != Op::Load || load.node() != base) return false;
+    if (graph[stage.node].op == Op::Scatter || load.operands[0] != kNoValue ||
+        load.type != store.type) {
+      return true;
+    }
+    const Affine& read = stage.body.addressOf(load);
+    const Range a = read.bounds(ranges);
+    const Range b = written.bounds(ranges);
+    return read != written && a.low <= b.high && b.low <= a.high;
+  });
+}
+
+Stage buildPartialWrite(const Graph& graph, std::vector<Placement>& placements, NodeId id) {
+  Stage stage = inlineInto(graph, placements, id);
+  const NodeId value = graph.operands(id)[1];
+  // A small region goes through a temporary. For a large one, copying the rest costs less.
+  if (placements[value] == Placement::Inline && 2 * graph.byteCount(value) < graph.byteCount(id) &&
+      readsWhatItOverwrites(graph, stage)) {
+    placements[value] = Placement::Stage;
+    stage = inlineInto(graph, placements, id);
+  }
+  stage.needs_fresh_buffer = readsWhatItOverwrites(graph, stage);
+  const Affine& written = stage.body.addressOf(stage.effect());
+  for (size_t d = 0; d < stage.loops.size(); ++d) stage.loops[d].inner = written.strides[d] == 0;
+  return stage;
+}
+
+}  // namespace
+
+std::vector<Stage> buildStages(const Graph& graph, std::vector<Placement>& placements) {
+  std::vector<Stage> stages;
+  // Readers come first, since they may ask for more stages.
+  for (NodeId id = graph.size(); id-- > 0;) {
+    if (placements[id] != Placement::Stage) continue;
+    Stage stage = isPartialWrite(graph[id].op) ? buildPartialWrite(graph, placements, id)
+                                               : inlineInto(graph, placements, id);
+    coalesce(stage.loops, stage.body.addresses);
+    stages.push_back(std::move(stage));
+  }
+  std::ranges::reverse(stages);
+  return stages;
+}
+
+}  // namespace weft

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <optional>
+
+#include "passes/fusion.h"
+
+namespace weft {
+
+/// The buffer that a step writes one value to.
+struct Destination {
+  NodeId node = kNoNode;
+  int64_t bytes = 0;
+  /// A value that dies in this step, whose buffer may be written over if nothing else holds it.
+  NodeId donor = kNoNode;
+  /// For a partial write: the value whose contents a fresh buffer has to start with.
+  NodeId base = kNoNode;
+  /// Long runs of bytes that the write replaces anyway, and that a copy of `base` can skip.
+  std::optional<Layout> overwritten;
+};
+
+struct StepMemory {
+  std::vector<Destination> destinations;
+  /// The values that are not needed after this step.
+  std::vector<NodeId> releases;
+};
+
+/// Decides for each step where it writes and what it frees. Whether a donor really has one owner is
+/// left to the executor, so that a plan does not depend on who else holds its inputs.
+std::vector<StepMemory> planMemory(const Graph& graph, NodeSpan outputs,
+                                   const std::vector<Step>& steps);
+
+/// The Result nodes of a call.
+std::vector<NodeId> resultsOf(const Graph& graph, NodeId call);
+
+}  // namespace weft

@@ -1,0 +1,23 @@
+#include "passes/pipeline.h"
+
+#include "ir/verifier.h"
+#include "passes/inlining.h"
+#include "passes/placement.h"
+
+namespace weft {
+
+Schedule schedule(const Graph& graph, NodeSpan outputs) {
+  verify(graph);
+  std::vector<Placement> placements = placeValues(graph, outputs);
+  std::vector<Stage> stages = buildStages(graph, placements);
+  std::vector<Step> steps = fuse(graph, outputs, placements, std::move(stages));
+  std::vector<StepMemory> memory = planMemory(graph, outputs, steps);
+
+  std::vector<NodeId> inputs;
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    if (graph[id].op == Op::Input && placements[id] != Placement::Dead) inputs.push_back(id);
+  }
+  return {std::move(inputs), std::move(steps), std::move(memory)};
+}
+
+}  // namespace weft

@@ -1,0 +1,153 @@
+#include "passes/placement.h"
+
+#include <algorithm>
+
+namespace weft {
+namespace {
+
+/// Work that is cheaper to repeat than to store and load.
+constexpr int kRepeatableCost = 6;
+/// Bounds on one expression. They keep compile time and the depth of recursion small.
+constexpr int kMaxCost = 384;
+constexpr int kMaxLoads = 24;
+
+/// How a value is read.
+struct Demand {
+  /// Pointwise readers in one region see the value at the same position, and so share one copy.
+  NodeId region = kNoNode;
+  NodeId last_reader = 0;
+  NodeId overwritten_by = kNoNode;
+  bool live = false;
+  bool in_memory = false;
+  bool shared = false;
+  bool broadcast = false;
+  bool read_by_index = false;
+};
+
+/// What a reader pays to have a value inlined.
+struct Price {
+  int cost = 0;
+  int loads = 0;
+  int full_size_loads = 0;
+  /// The first partial write to memory that the value loads from.
+  NodeId expires = kNoNode;
+};
+
+bool isTinyReduction(const Graph& graph, NodeId id) {
+  const Ints sizes = graph.sizes(graph.operands(id)[0]);
+  size_t last = sizes.size() - 1;
+  while (sizes[last] == 1) --last;
+  return graph.reduces(id, last) && sizes[last] <= kTinyExtent && graph.elementCount(id) > 1 &&
+         graph.elementCount(id) * sizes[last] == product(sizes);
+}
+
+bool isNeverInlined(const Graph& graph, NodeId id) {
+  const Op op = graph[id].op;
+  return isPartialWrite(op) || op == Op::Check || (op == Op::Reduce && !isTinyReduction(graph, id));
+}
+
+/// Whether `reader` visits elements of its operand number `position` more than once.
+bool rereads(const Graph& graph, NodeId reader, size_t position) {
+  const Op op = graph[reader].op;
+  if (position == 0 && op == Op::Gather) return true;
+  if (op == Op::View) return graph.layout(reader).broadcasts();
+  return graph[graph.operands(reader)[position]].rank == 0 && graph.elementCount(reader) > 1;
+}
+
+bool readsMemory(const Graph& graph, NodeId reader, size_t position) {
+  const Node& node = graph[reader];
+  const Node& operand = graph[graph.operands(reader)[position]];
+  if (isPartialWrite(node.op)) return position == 0 && operand.op != Op::Empty;
+  return node.op == Op::Call || (node.op == Op::View && node.type != operand.type);
+}
+
+void addReader(const Graph& graph, NodeId reader, size_t position, std::vector<Demand>& demands) {
+  const Demand& own = demands[reader];
+  const Op op = graph[reader].op;
+  Demand& demand = demands[graph.operands(reader)[position]];
+  const bool starts_region = own.in_memory || own.shared || own.read_by_index;
+  const NodeId region = isPointwise(op) && !starts_region ? own.region : reader;
+
+  demand.shared |= demand.region != kNoNode && demand.region != region;
+  demand.region = region;
+  demand.live = true;
+  demand.last_reader = std::max(demand.last_reader, reader);
+  demand.read_by_index |= !isPointwise(op);
+  demand.in_memory |= readsMemory(graph, reader, position);
+  demand.broadcast |= rereads(graph, reader, position);
+  if (isPartialWrite(op) && position == 0) demand.overwritten_by = reader;
+  // A view is free, so its readers are really its source's.
+  if (op == Op::View && !own.in_memory) {
+    demand.shared |= own.shared;
+    demand.broadcast |= own.broadcast;
+  }
+}
+
+std::vector<Demand> findDemands(const Graph& graph, NodeSpan outputs) {
+  std::vector<Demand> demands(graph.size());
+  for (const NodeId output : outputs) demands[output].live = demands[output].in_memory = true;
+  for (NodeId id = graph.size(); id-- > 0;) {
+    demands[id].live |= graph.mayFail(id);
+    if (!demands[id].live) continue;
+    for (size_t i = 0; i < graph[id].operand_count; ++i) addReader(graph, id, i, demands);
+  }
+  return demands;
+}
+
+Price priceOf(const Graph& graph, NodeId id, const std::vector<Price>& prices) {
+  Price price{.cost = costOf(graph[id].op)};
+  const NodeSpan operands = graph.operands(id);
+  for (size_t i = 0; i < operands.size(); ++i) {
+    if (i > 0 && operands[i] == operands[i - 1]) continue;
+    const Price& operand = prices[operands[i]];
+    price.cost += operand.cost;
+    price.loads += operand.loads;
+    if (graph[id].op == Op::Gather || !rereads(graph, id, i)) {
+      price.full_size_loads += operand.full_size_loads;
+    }
+    price.expires = std::min(price.expires, operand.expires);
+  }
+  if (graph[id].op == Op::Reduce) price.cost *= kTinyExtent;
+  // A view of a view adds no instruction, but it does deepen the recursion.
+  if (graph[id].op == Op::View && graph[operands[0]].op == Op::View) ++price.cost;
+  return price;
+}
+
+bool isWorthAStage(const Graph& graph, NodeId id, const Demand& demand, const Price& price) {
+  if (price.cost > kMaxCost || price.loads > kMaxLoads) return true;
+  // Inlined past a partial write, a small value would force a copy of all that it reads from.
+  if (price.expires != kNoNode && id < price.expires && demand.last_reader > price.expires &&
+      graph.elementCount(id) < graph.elementCount(price.expires)) {
+    return true;
+  }
+  if (graph[id].op == Op::View) return false;
+  const bool costly = price.cost > kRepeatableCost;
+  return (demand.shared && (costly || price.full_size_loads > 1)) || (demand.broadcast && costly);
+}
+
+}  // namespace
+
+std::vector<Placement> placeValues(const Graph& graph, NodeSpan outputs) {
+  const std::vector<Demand> demands = findDemands(graph, outputs);
+  std::vector<Placement> placements(graph.size(), Placement::Dead);
+  std::vector<Price> prices(graph.size());
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    const Demand& demand = demands[id];
+    if (!demand.live) continue;
+    const Op op = graph[id].op;
+    prices[id] = {.loads = 1, .full_size_loads = 1, .expires = demand.overwritten_by};
+    if (op == Op::Input || op == Op::Call || op == Op::Result) {
+      placements[id] = Placement::Given;
+      continue;
+    }
+    placements[id] = Placement::Stage;
+    if (demand.in_memory || isNeverInlined(graph, id)) continue;
+    const Price price = priceOf(graph, id, prices);
+    if (isWorthAStage(graph, id, demand, price)) continue;
+    placements[id] = Placement::Inline;
+    prices[id] = price;
+  }
+  return placements;
+}
+
+}  // namespace weft

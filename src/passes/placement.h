@@ -1,0 +1,23 @@
+#pragma once
+
+#include "ir/graph.h"
+
+namespace weft {
+
+/// An innermost dimension of at most this many elements is a class of its own: it is unrolled or
+/// stepped through, and another dimension fills the vectors.
+inline constexpr int64_t kTinyExtent = 4;
+
+enum class Placement : uint8_t {
+  Dead,    ///< Nothing needs it.
+  Inline,  ///< Computed again inside each reader.
+  Stage,   ///< Computed once, by a loop of its own that fusion may still merge with its readers'.
+  Given,   ///< Comes from outside the generated code: an input, a library call or its result.
+};
+
+/// Decides which values are computed once. These are the ones that must reach memory, and the ones
+/// whose readers would repeat too much work. The decision rests on structure rather than on sizes,
+/// so that a new shape leads to the same kernels.
+std::vector<Placement> placeValues(const Graph& graph, NodeSpan outputs);
+
+}  // namespace weft

@@ -1,0 +1,88 @@
+#pragma once
+
+#include <array>
+
+#include "ir/affine.h"
+#include "ir/graph.h"
+
+namespace weft {
+
+/// The position of an instruction in its list.
+using ValueId = int32_t;
+inline constexpr ValueId kNoValue = -1;
+
+/// The work for one element. Besides the pointwise primitives:
+///
+///   Op          Operands              Immediate  Meaning
+///   Constant    -                     bits
+///   Scalar      -                     slot
+///   Index       -                     origin     the value of `address`, as I64
+///   Load        displacement, guard   node       reads nothing where the guard is false
+///   Store       displacement, value   node
+///   Accumulate  displacement, value   node       adds to memory
+///   Reduce      value                 combiner   combines over the inner loops
+///   Check       failed, culprit       node
+///   Spill       value                 row        keeps a value for a later loop over the same row
+///   Reload      -                     row
+///
+/// A displacement or guard may be absent.
+struct Instruction {
+  Op op = Op::Constant;
+  DType type = DType::Bool;
+  /// In a kernel: even blocks run once for each outer position, odd ones loop over the inner ones.
+  uint16_t block = 0;
+  std::array<ValueId, 3> operands{kNoValue, kNoValue, kNoValue};
+  int32_t address = -1;
+  /// Tells apart instructions of one node that must not merge when their sizes happen to be equal.
+  int32_t tag = 0;
+  int64_t immediate = 0;
+
+  bool writesMemory() const { return op == Op::Store || op == Op::Accumulate; }
+  NodeId node() const { return static_cast<NodeId>(immediate); }
+
+  friend bool operator==(const Instruction&, const Instruction&) = default;
+};
+
+/// One loop of an iteration space. Outer loops may run in parallel. Inner ones run in order for
+/// each outer position: they are what a reduction combines, or where a scatter may collide.
+struct Loop {
+  int64_t extent = 1;
+  bool inner = false;
+
+  friend bool operator==(const Loop&, const Loop&) = default;
+};
+
+using Loops = std::vector<Loop>;
+
+/// Instructions, with the addresses that they refer to. Strides are per loop, in elements.
+struct Body {
+  std::vector<Instruction> code;
+  std::vector<Affine> addresses;
+
+  const Affine& addressOf(const Instruction& instruction) const {
+    return addresses[instruction.address];
+  }
+};
+
+/// The computation of one node, with everything that is inlined into it. Its last instruction is
+/// its effect: a Store, an Accumulate or a Check.
+struct Stage {
+  NodeId node = kNoNode;
+  Loops loops;
+  Body body;
+  /// For a partial write: it reads elements of its base that it also overwrites elsewhere.
+  bool needs_fresh_buffer = false;
+
+  const Instruction& effect() const { return body.code.back(); }
+  bool reduces() const {
+    return body.code.size() > 1 && body.code[body.code.size() - 2].op == Op::Reduce;
+  }
+};
+
+int64_t iterationCount(const Loops& loops);
+int64_t innerCount(const Loops& loops);
+
+/// Merges neighbouring loops of one kind wherever every address allows it.
+void coalesce(Loops& loops, std::vector<Affine>& addresses);
+
+}  // namespace weft

@@ -1,0 +1,168 @@
+#include "runtime/execution.h"
+
+#include <algorithm>
+#include <cstring>
+
+namespace weft {
+namespace {
+
+/// Copies `bytes`, but for the `skipped` runs.
+void copyAround(std::byte* to, const std::byte* from, int64_t bytes, const Layout& skipped) {
+  const size_t last = skipped.rank() - 1;
+  const int64_t runs = product(IntSpan(skipped.sizes).first(last));
+  int64_t done = 0;
+  for (int64_t run = 0; run < runs; ++run) {
+    int64_t start = skipped.offset;
+    int64_t rest = run;
+    for (size_t d = last; d-- > 0; rest /= skipped.sizes[d]) {
+      start += rest % skipped.sizes[d] * skipped.strides[d];
+    }
+    std::memcpy(to + done, from + done, start - done);
+    done = start + skipped.sizes[last];
+  }
+  std::memcpy(to + done, from + done, bytes - done);
+}
+
+struct Failure {
+  NodeId node;
+  std::exception_ptr error;
+};
+
+/// One attempt at running a trace.
+class Run {
+ public:
+  Run(Trace& trace, Host& host, Metrics& metrics)
+      : trace_(trace),
+        host_(host),
+        metrics_(metrics),
+        values_(trace.graph.size()),
+        addresses_(trace.graph.size()) {}
+
+  std::optional<Failure> operator()(Planner& planner) {
+    std::optional<Failure> failure;
+    try {
+      std::vector<NodeId> outputs;
+      for (const Trace::Output& output : trace_.outputs) outputs.push_back(output.node);
+      failure = follow(*planner.planFor(trace_.graph, outputs));
+    } catch (...) {
+      failure = {blamed_, std::current_exception()};
+    }
+    if (!failure || committed_) {
+      for (const Trace::Output& output : trace_.outputs) output.buffer->memory = values_[output.node];
+    }
+    return failure;
+  }
+
+  /// Whether inputs may have been overwritten, so that there is no going back.
+  bool committed() const { return committed_; }
+
+ private:
+  std::optional<Failure> follow(const Plan& plan) {
+    const Stopwatch stopwatch(metrics_, Counter::ExecuteNanoseconds);
+    for (const NodeId input : plan.inputs) {
+      set(input, trace_.inputs[trace_.graph.slot(input)]->contents());
+    }
+    for (size_t s = 0; s < plan.steps.size(); ++s) {
+      const Plan::Step& step = plan.steps[s];
+      if (s >= plan.first_safe_step && !committed_ && takesInput(step)) commit();
+      if (std::optional<Failure> failure = perform(step)) return failure;
+      for (const NodeId dead : step.memory.releases) values_[dead].reset();
+    }
+    return std::nullopt;
+  }
+
+  /// Whether committing would let the step free or overwrite an input.
+  bool takesInput(const Plan::Step& step) const {
+    return std::ranges::any_of(step.memory.releases,
+                               [&](NodeId id) { return trace_.graph[id].op == Op::Input; });
+  }
+
+  /// Lets go of the old values, so that those which nothing else holds can be overwritten.
+  void commit() {
+    committed_ = true;
+    trace_.inputs.clear();
+    for (Trace::Output& output : trace_.outputs) output.previous.reset();
+  }
+
+  void set(NodeId id, Memory memory) {
+    addresses_[id] = memory.get();
+    values_[id] = std::move(memory);
+  }
+
+  Memory memoryFor(const Destination& destination) {
+    if (destination.donor != kNoNode && isSoleOwner(values_[destination.donor])) {
+      return values_[destination.donor];
+    }
+    Memory memory = MemoryPool::instance().allocate(destination.bytes);
+    if (destination.overwritten) {
+      copyAround(memory.get(), addresses_[destination.base], destination.bytes, *destination.overwritten);
+    } else if (destination.base != kNoNode) {
+      std::memcpy(memory.get(), addresses_[destination.base], destination.bytes);
+    }
+    return memory;
+  }
+
+  std::optional<Failure> perform(const Plan::Step& step) {
+    const std::vector<Destination>& destinations = step.memory.destinations;
+    // A value counts as made only once its step is done.
+    made_.clear();
+    for (const Destination& destination : destinations) {
+      blamed_ = step.launch ? destination.node : step.call;
+      made_.push_back(memoryFor(destination));
+      addresses_[destination.node] = made_.back().get();
+    }
+    if (!step.launch) {
+      call(step);
+      return std::nullopt;
+    }
+    metrics_.add(Counter::KernelsLaunched);
+    if (const auto failed = step.launch->run(host_, addresses_, trace_.scalars)) {
+      return Failure{failed->check, trace_.checks[trace_.graph.slot(failed->check)](failed->culprit)};
+    }
+    for (size_t i = 0; i < made_.size(); ++i) set(destinations[i].node, std::move(made_[i]));
+    return std::nullopt;
+  }
+
+  void call(const Plan::Step& step) {
+    blamed_ = step.call;
+    std::vector<Memory> arguments;
+    for (const NodeId operand : trace_.graph.operands(step.call)) arguments.push_back(values_[operand]);
+    const std::vector<NodeId> nodes = resultsOf(trace_.graph, step.call);
+    std::vector<Memory> results(nodes.size());
+    for (size_t i = 0; i < made_.size(); ++i) {
+      results[step.memory.destinations[i].node - nodes[0]] = std::move(made_[i]);
+    }
+    LibraryCall& call = *trace_.calls[trace_.graph.slot(step.call)];
+    metrics_.addLibraryCall(call.name());
+    call.run(arguments, results);
+    for (size_t i = 0; i < nodes.size(); ++i) set(nodes[i], std::move(results[i]));
+  }
+
+  Trace& trace_;
+  Host& host_;
+  Metrics& metrics_;
+  std::vector<Memory> values_;
+  std::vector<std::byte*> addresses_;
+  std::vector<Memory> made_;
+  /// The node that an exception is put down to.
+  NodeId blamed_ = 0;
+  bool committed_ = false;
+};
+
+}  // namespace
+
+std::exception_ptr execute(Trace& trace, Planner& planner, Host& host, Metrics& metrics) {
+  std::exception_ptr error;
+  // Steps are not in program order, so what is left may fail in its turn. The earliest error wins.
+  while (trace.graph.size() > 0) {
+    Run run(trace, host, metrics);
+    const std::optional<Failure> failure = run(planner);
+    if (!failure) break;
+    error = failure->error;
+    if (run.committed()) break;
+    trace.rewindTo(failure->node);
+  }
+  return error;
+}
+
+}  // namespace weft

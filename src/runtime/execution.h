@@ -1,0 +1,15 @@
+#pragma once
+
+#include "runtime/planner.h"
+#include "runtime/trace.h"
+
+namespace weft {
+
+/// Runs a trace and fills its outputs' buffers. Returns its failure, if there is one.
+///
+/// As in eager, the writes before a failing operator take effect and the later ones do not. Inputs
+/// stay untouched until the last step that may fail has run; on a failure, the trace is cut back
+/// and run again.
+std::exception_ptr execute(Trace& trace, Planner& planner, Host& host, Metrics& metrics);
+
+}  // namespace weft

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+
+namespace weft {
+
+/// What the runtime needs from the program that embeds it. The defaults use one thread.
+class Host {
+ public:
+  virtual ~Host() = default;
+
+  /// How many threads the calling, recording thread wants its work to use.
+  virtual int threadCount() const { return 1; }
+  /// Called on the executor thread before work that was recorded with another count.
+  virtual void useThreads(int /*count*/) {}
+  /// Runs `worker` once on each thread of the executor's team, which includes the caller.
+  virtual void runOnTeam(const std::function<void()>& worker) { worker(); }
+  /// Runs `wait`, which may sleep for long. An interpreter lets go of its lock here.
+  virtual void block(const std::function<void()>& wait) { wait(); }
+};
+
+/// Calls `task` for each number below `count`. Threads claim tasks as they come free, because they
+/// share the cores with the recording thread. An exception is passed on once all have stopped.
+void parallelFor(Host& host, int64_t count, const std::function<void(int64_t)>& task);
+
+}  // namespace weft

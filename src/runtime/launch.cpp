@@ -1,0 +1,96 @@
+#include "runtime/launch.h"
+
+#include <algorithm>
+
+namespace weft {
+namespace {
+
+/// Work is counted in vector instructions. Less than this does not repay waking another thread.
+constexpr int64_t kTaskWork = 24'000;
+/// Enough tasks to keep many cores level, and few enough that claiming them costs nothing.
+constexpr int64_t kMaxTasks = 256;
+/// A band of this many rows stays in the cache while its columns are walked.
+constexpr int64_t kBandRows = 64;
+
+}  // namespace
+
+Launch::Launch(LoopNest nest, std::shared_ptr<const cpu::CompiledKernel> code)
+    : code_(std::move(code)), arguments_(std::move(nest.arguments)) {
+  const Kernel& kernel = nest.kernel;
+  const int64_t lanes = code_->lanes();
+  Ints steps(arguments_.values.begin(), arguments_.values.begin() + kernel.rank());
+  int64_t& along_lanes = steps[(kernel.lanes_are_outer ? kernel.outer_rank : kernel.rank()) - 1];
+  along_lanes = ceilDiv(along_lanes, lanes);
+  items_ = product(IntSpan(steps).first(kernel.outer_rank));
+  const int64_t row_steps = product(IntSpan(steps).subspan(kernel.outer_rank));
+
+  int64_t item_work = 0;
+  for (const Instruction& instruction : kernel.code) {
+    item_work += costOf(instruction.op) * (instruction.block % 2 == 1 ? row_steps : 1);
+  }
+  spilled_rows_ = kernel.count(Op::Spill);
+  row_bytes_ = row_steps * lanes * kLaneBytes;
+
+  if (kernel.inner_rank > 0) part_extent_ = row_extent_ = arguments_.values[kernel.outer_rank];
+  if (kernel.canSplitRows()) {
+    const int64_t wanted = kernel.lanes_are_outer
+                               ? std::min(row_steps / kBandRows, kMaxTasks)
+                               : std::min(item_work / kTaskWork, kMaxTasks / items_);
+    const int64_t unit = kernel.inner_rank == 1 && !kernel.lanes_are_outer ? lanes : 1;
+    part_extent_ = ceilDiv(row_extent_, std::max<int64_t>(wanted, 1) * unit) * unit;
+    parts_ = ceilDiv(row_extent_, part_extent_);
+    if (parts_ > 1) partial_bytes_ = items_ * parts_ * kernel.count(Op::Reduce) * lanes * kLaneBytes;
+  }
+  tasks_ = std::clamp<int64_t>(items_ * item_work / kTaskWork, 1, std::min(items_ * parts_, kMaxTasks));
+}
+
+/// A task is a range of (part, item) pairs, with the items running fastest.
+void Launch::runTask(int64_t task, const int64_t* arguments, Slice slice) const {
+  const Memory rows =
+      spilled_rows_ > 0 ? MemoryPool::instance().allocate(spilled_rows_ * row_bytes_) : nullptr;
+  slice.rows = rows.get();
+  const int64_t share = ceilDiv(items_ * parts_, tasks_);
+  const int64_t end = std::min((task + 1) * share, items_ * parts_);
+  for (int64_t at = task * share; at < end; at += slice.end_item - slice.first_item) {
+    slice.part = at / items_;
+    slice.first_item = at % items_;
+    slice.end_item = std::min(items_, slice.first_item + end - at);
+    slice.row_begin = slice.part * part_extent_;
+    slice.row_end = std::min(slice.row_begin + part_extent_, row_extent_);
+    (*code_)(arguments, slice);
+  }
+}
+
+std::optional<FailedCheck> Launch::run(Host& host, std::span<std::byte* const> addresses,
+                                       IntSpan scalars) const {
+  Ints arguments = arguments_.values;
+  for (const auto& [argument, node] : arguments_.buffers) {
+    arguments[argument] += reinterpret_cast<int64_t>(addresses[node]);
+  }
+  for (const auto& [argument, slot] : arguments_.scalars) arguments[argument] = scalars[slot];
+  std::vector<Fault> faults(arguments_.checks.size());
+  const Memory partials =
+      partial_bytes_ > 0 ? MemoryPool::instance().allocate(partial_bytes_) : nullptr;
+
+  Slice slice{.end_item = items_,
+              .row_part = parts_ > 1 ? RowPart::Partial : RowPart::Whole,
+              .part_count = parts_,
+              .partials = partials.get(),
+              .row_bytes = row_bytes_,
+              .faults = faults.data()};
+  parallelFor(host, tasks_, [&](int64_t task) { runTask(task, arguments.data(), slice); });
+  if (partials) {
+    slice.row_part = RowPart::Combine;
+    (*code_)(arguments.data(), slice);
+  }
+
+  std::optional<FailedCheck> earliest;
+  for (size_t i = 0; i < faults.size(); ++i) {
+    if (faults[i].failed != 0 && (!earliest || arguments_.checks[i] < earliest->check)) {
+      earliest = {arguments_.checks[i], faults[i].culprit};
+    }
+  }
+  return earliest;
+}
+
+}  // namespace weft

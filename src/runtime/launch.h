@@ -1,0 +1,42 @@
+#pragma once
+
+#include <optional>
+
+#include "codegen/llvm/compiler.h"
+#include "codegen/loop_nest.h"
+#include "runtime/host.h"
+#include "runtime/memory.h"
+
+namespace weft {
+
+struct FailedCheck {
+  NodeId check;
+  int64_t culprit;
+};
+
+/// A compiled kernel, bound to sizes and cut into tasks. How rows are split depends on the sizes
+/// alone, so a reduction gives the same bits on any number of threads.
+class Launch {
+ public:
+  Launch(LoopNest nest, std::shared_ptr<const cpu::CompiledKernel> code);
+
+  /// `addresses` is indexed by node. Returns the earliest check that failed.
+  std::optional<FailedCheck> run(Host& host, std::span<std::byte* const> addresses,
+                                 IntSpan scalars) const;
+
+ private:
+  void runTask(int64_t task, const int64_t* arguments, Slice slice) const;
+
+  std::shared_ptr<const cpu::CompiledKernel> code_;
+  Arguments arguments_;
+  int64_t items_ = 1;
+  int64_t tasks_ = 1;
+  int64_t row_extent_ = 0;
+  int64_t part_extent_ = 0;
+  int64_t parts_ = 1;
+  int64_t partial_bytes_ = 0;
+  int64_t row_bytes_ = 0;
+  int64_t spilled_rows_ = 0;
+};
+
+}  // namespace weft

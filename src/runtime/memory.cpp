@@ -1,0 +1,146 @@
+#include "runtime/memory.h"
+
+#include <sys/mman.h>
+
+#include <atomic>
+#include <bit>
+#include <cstdlib>
+#include <cstring>
+#include <string>
+
+#include "ir/dim.h"
+
+namespace weft {
+namespace {
+
+constexpr int64_t kAlignment = 64;
+/// From this size on, blocks are mapped directly, so that freeing one returns it to the system.
+constexpr int64_t kMappedSize = int64_t{256} << 10;
+constexpr int64_t kMinCacheLimit = int64_t{64} << 20;
+
+/// Eight sizes to each power of two, so that similar requests share blocks.
+int64_t sizeClass(int64_t bytes) {
+  const auto step = static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(bytes)) / 8);
+  const int64_t unit = std::max(step, kAlignment);
+  return std::max(ceilDiv(bytes, unit) * unit, kAlignment);
+}
+
+std::byte* systemAllocate(int64_t size) {
+  if (size < kMappedSize) return static_cast<std::byte*>(std::aligned_alloc(kAlignment, size));
+  void* block = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (block == MAP_FAILED) return nullptr;
+  madvise(block, size, MADV_HUGEPAGE);
+  return static_cast<std::byte*>(block);
+}
+
+void systemFree(std::byte* block, int64_t size) {
+  if (size < kMappedSize) {
+    std::free(block);
+  } else {
+    munmap(block, size);
+  }
+}
+
+}  // namespace
+
+bool isSoleOwner(const Memory& memory) {
+  if (memory.use_count() != 1) return false;
+  // Orders our writes after the reads of whoever let go last.
+  std::atomic_thread_fence(std::memory_order_acquire);
+  return true;
+}
+
+OutOfMemory::OutOfMemory(int64_t bytes)
+    : std::runtime_error("weft is out of memory: tried to allocate " + std::to_string(bytes) +
+                         " bytes") {}
+
+MemoryPool& MemoryPool::instance() {
+  // Never destroyed, because tensors may outlive static destructors.
+  static auto* pool = new MemoryPool();
+  return *pool;
+}
+
+std::byte* MemoryPool::take(int64_t size) {
+  const std::scoped_lock lock(mutex_);
+  std::byte* block = nullptr;
+  if (std::vector<std::byte*>& blocks = free_[size]; !blocks.empty()) {
+    block = blocks.back();
+    blocks.pop_back();
+    usage_.cached -= size;
+  } else {
+    const int64_t needed = usage_.in_use + size;
+    const int64_t peak = std::max(usage_.peak, needed);
+    shrinkCacheTo(peak + std::max(peak / 2, kMinCacheLimit) - needed);
+    block = systemAllocate(size);
+    if (block == nullptr) {
+      shrinkCacheTo(0);
+      block = systemAllocate(size);
+    }
+    if (block == nullptr) throw OutOfMemory(size);
+    ++usage_.fresh_blocks;
+  }
+  addInUse(size);
+  return block;
+}
+
+void MemoryPool::addInUse(int64_t bytes) {
+  usage_.in_use += bytes;
+  usage_.peak = std::max(usage_.peak, usage_.in_use);
+  usage_.peak_reserved = std::max(usage_.peak_reserved, usage_.in_use + usage_.cached);
+}
+
+Memory MemoryPool::adopt(std::byte* data, int64_t bytes, std::function<void()> release) {
+  const auto count = [this](int64_t change) {
+    const std::scoped_lock lock(mutex_);
+    addInUse(change);
+  };
+  count(bytes);
+  return {data, [count, bytes, release = std::move(release)](std::byte* /*data*/) {
+            release();
+            count(-bytes);
+          }};
+}
+
+Memory MemoryPool::allocate(int64_t bytes) {
+  const int64_t size = sizeClass(bytes);
+  return {take(size), [this, size](std::byte* block) {
+            const std::scoped_lock lock(mutex_);
+            free_[size].push_back(block);
+            usage_.in_use -= size;
+            usage_.cached += size;
+          }};
+}
+
+Memory MemoryPool::allocateZeros(int64_t bytes) {
+  Memory memory = allocate(bytes);
+  std::memset(memory.get(), 0, bytes);
+  return memory;
+}
+
+void MemoryPool::shrinkCacheTo(int64_t bytes) {
+  for (auto entry = free_.rbegin(); entry != free_.rend() && usage_.cached > bytes; ++entry) {
+    auto& [size, blocks] = *entry;
+    for (; !blocks.empty() && usage_.cached > bytes; blocks.pop_back()) {
+      systemFree(blocks.back(), size);
+      usage_.cached -= size;
+    }
+  }
+}
+
+void MemoryPool::emptyCache() {
+  const std::scoped_lock lock(mutex_);
+  shrinkCacheTo(0);
+}
+
+MemoryPool::Usage MemoryPool::usage() const {
+  const std::scoped_lock lock(mutex_);
+  return usage_;
+}
+
+void MemoryPool::resetPeak() {
+  const std::scoped_lock lock(mutex_);
+  usage_.peak = usage_.in_use;
+  usage_.peak_reserved = usage_.in_use + usage_.cached;
+}
+
+}  // namespace weft

@@ -1,0 +1,148 @@
+#include "runtime/recorder.h"
+
+#include <array>
+#include <utility>
+
+namespace weft {
+namespace {
+
+Layout layoutOf(IntSpan sizes, IntSpan strides, int64_t offset) {
+  return {Ints(sizes.begin(), sizes.end()), Ints(strides.begin(), strides.end()), offset};
+}
+
+/// A storage needs its elements in order, and no shape; so copies of one value share a node.
+Expr withoutReshapes(Expr value) {
+  const Graph& graph = value.graph();
+  while (value.source().id() != value.id() &&
+         graph.elementCount(value.id()) == graph.elementCount(value.source().id()) &&
+         value.layout().isContiguous()) {
+    value = value.source();
+  }
+  return value;
+}
+
+}  // namespace
+
+Expr Recorder::scalar(DType type, int64_t bits) {
+  trace_.scalars.push_back(bits);
+  const std::array<int64_t, 1> slot{std::ssize(trace_.scalars) - 1};
+  return {graph(), graph().add(Op::Scalar, type, {}, {}, slot)};
+}
+
+Expr Recorder::input(const std::shared_ptr<Buffer>& buffer, int64_t bytes, DType type,
+                     IntSpan sizes) {
+  if (buffer->trace_number != trace_number_) {
+    if (bytes % byteSize(type) != 0) type = DType::U8;
+    const std::array flat{bytes / byteSize(type)};
+    const std::array<int64_t, 1> slot{std::ssize(trace_.inputs)};
+    buffer->input = graph().add(Op::Input, type, product(sizes) == flat[0] ? sizes : flat, {}, slot);
+    buffer->trace_number = trace_number_;
+    trace_.inputs.push_back(buffer);
+  }
+  return {graph(), buffer->input};
+}
+
+Expr Recorder::contents(Storage& storage, DType type, IntSpan sizes) {
+  if (storage.isPending()) return {graph(), storage.pending_};
+  if (storage.buffer_) return input(storage.buffer_, storage.bytes_, type, sizes);
+  if (storage.bytes_ % byteSize(type) != 0) type = DType::U8;
+  return empty(graph(), type, std::array{storage.bytes_ / byteSize(type)});
+}
+
+Expr Recorder::read(Storage& storage, DType type, IntSpan sizes, IntSpan strides, int64_t offset) {
+  const Expr whole = contents(storage, type, sizes);
+  if (offset == 0 && whole.type() == type && whole.hasSizes(sizes) && isRowMajor(sizes, strides)) {
+    return whole;
+  }
+  return view(whole, layoutOf(sizes, strides, offset), type);
+}
+
+void Recorder::write(Storage& storage, IntSpan sizes, IntSpan strides, int64_t offset, Expr value) {
+  const bool as_large = offset == 0 && product(sizes) * byteSize(value.type()) == storage.bytes_;
+  if (as_large && isRowMajor(sizes, strides)) {
+    assign(storage, value.expand(sizes));
+    return;
+  }
+  const Layout region = layoutOf(sizes, strides, offset);
+  const Ints order = region.memoryOrder();
+  if (as_large && region.permuted(order).isContiguous()) {
+    assign(storage, value.expand(sizes).permute(order));
+  } else {
+    assign(storage, update(contents(storage, value.type()), region, value));
+  }
+}
+
+void Recorder::assign(Storage& storage, Expr value) {
+  value = withoutReshapes(value);
+  ensure(graph().byteCount(value.id()) == storage.bytes_, "a value does not fill its storage");
+  // A new copy of a value that is in memory is ready as it stands.
+  if (!storage.hasValue() && value.op() == Op::Input) {
+    storage.buffer_ = trace_.inputs[graph().slot(value.id())];
+    return;
+  }
+  if (!storage.isPending()) {
+    storage.number_ = static_cast<uint32_t>(written_.size());
+    written_.push_back(&storage);
+  }
+  storage.pending_ = value.id();
+  trace_.writes.push_back({storage.number_, value.id(), graph().size()});
+}
+
+void Recorder::assign(Storage& storage, Memory memory, DType type) {
+  auto buffer = std::make_shared<Buffer>(Buffer{.memory = std::move(memory)});
+  if (!storage.hasValue()) {
+    storage.buffer_ = std::move(buffer);
+    return;
+  }
+  // Through the graph, so that it is undone along with any other write after a failure.
+  retained_bytes_ += storage.bytes_;
+  assign(storage, input(buffer, storage.bytes_, type, {}));
+}
+
+void Recorder::relocate(Storage& storage, Memory memory) {
+  storage.buffer_ = std::make_shared<Buffer>(Buffer{.memory = std::move(memory)});
+}
+
+void Recorder::forget(Storage& storage) {
+  if (storage.isPending()) written_[storage.number_] = nullptr;
+  if (storage.buffer_ && storage.buffer_->trace_number == trace_number_) {
+    retained_bytes_ += storage.bytes_;
+  }
+}
+
+void Recorder::check(Expr failed, Expr culprit, CheckError error) {
+  const std::array<int64_t, 1> slot{std::ssize(trace_.checks)};
+  trace_.checks.push_back(std::move(error));
+  graph().add(Op::Check, DType::Bool, failed.sizes(), std::array{failed.id(), culprit.id()}, slot);
+}
+
+NodeId Recorder::call(std::unique_ptr<LibraryCall> call, NodeSpan arguments, bool may_fail) {
+  const std::array<int64_t, 2> attributes{std::ssize(trace_.calls), may_fail ? 1 : 0};
+  trace_.calls.push_back(std::move(call));
+  return graph().add(Op::Call, DType::Bool, {}, arguments, attributes);
+}
+
+Expr Recorder::result(NodeId call, DType type, IntSpan sizes, bool preallocated) {
+  const std::array<int64_t, 1> attributes{preallocated ? 1 : 0};
+  return {graph(), graph().add(Op::Result, type, sizes, std::array{call}, attributes)};
+}
+
+bool Recorder::endsWithCall() const {
+  return trace_.graph.size() > 0 && trace_.graph[trace_.graph.size() - 1].op == Op::Result;
+}
+
+Trace Recorder::cut(uint64_t ticket) {
+  for (Storage* storage : written_) {
+    if (storage == nullptr) continue;
+    auto buffer = std::make_shared<Buffer>(Buffer{.ticket = ticket});
+    trace_.outputs.push_back({storage->number_, storage->bytes_,
+                              std::exchange(storage->pending_, kNoNode), buffer,
+                              std::exchange(storage->buffer_, buffer)});
+  }
+  written_.clear();
+  retained_bytes_ = 0;
+  ++trace_number_;
+  return std::exchange(trace_, {});
+}
+
+}  // namespace weft

@@ -1,0 +1,211 @@
+#include "runtime/runtime.h"
+
+#include <array>
+#include <cstring>
+#include <new>
+#include <utility>
+
+#include "runtime/debug.h"
+#include "runtime/execution.h"
+
+namespace weft {
+namespace {
+
+/// Past the first length, a trace ends at the next library call, across which little fuses anyway.
+constexpr size_t kSoftTraceLength = 8192;
+constexpr size_t kHardTraceLength = 49152;
+constexpr int64_t kMaxRetainedBytes = int64_t{128} << 20;
+/// One trace running and one ready keeps the executor busy; more would only hold memory.
+constexpr uint64_t kMaxRunAhead = 2;
+
+std::string nameOf(FlushCause cause) {
+  constexpr std::array kNames{"a sync", "a read", "the budget", "an operator that runs at once",
+                              "a failure"};
+  return kNames[static_cast<size_t>(cause)];
+}
+
+template <typename Work>
+class FunctionTask : public Executor::Task {
+ public:
+  explicit FunctionTask(Work work) : work_(std::move(work)) {}
+  void run() noexcept override { work_(); }
+
+ private:
+  Work work_;
+};
+
+}  // namespace
+
+Runtime::Recording::Recording(Runtime& runtime) : runtime_(runtime) {
+  runtime.mutex_.lock();
+  if (runtime.recording_depth_++ == 0) stopwatch_.emplace(runtime.metrics_, Counter::TraceNanoseconds);
+}
+
+Runtime::Recording::~Recording() {
+  const bool cuts = --runtime_.recording_depth_ == 0 && runtime_.isOverBudget() && !runtime_.is_orphan_;
+  if (cuts) runtime_.flushLocked(FlushCause::Budget);
+  stopwatch_.reset();
+  runtime_.mutex_.unlock();
+  if (cuts) runtime_.limitRunAhead();
+}
+
+bool Runtime::isOverBudget() const {
+  return recorder_.length() > (recorder_.endsWithCall() ? kSoftTraceLength : kHardTraceLength) ||
+         recorder_.retainedBytes() > kMaxRetainedBytes;
+}
+
+template <typename Work>
+uint64_t Runtime::submit(Work work) {
+  auto task = [this, threads = host_.threadCount(), work = std::move(work)]() mutable {
+    if (std::exchange(thread_count_, threads) != threads) host_.useThreads(threads);
+    work();
+  };
+  return executor_.submit(std::make_unique<FunctionTask<decltype(task)>>(std::move(task)));
+}
+
+void Runtime::checkNotOrphan() const {
+  if (is_orphan_) {
+    throw std::runtime_error(
+        "weft cannot run work in a process that was forked after its parent had used the device. "
+        "Use the 'spawn' start method, or keep the child's tensors on the CPU.");
+  }
+}
+
+void Runtime::flushLocked(FlushCause cause) {
+  ensure(recording_depth_ == 0, "a flush in the middle of an operator");
+  if (recorder_.length() == 0) return;
+  checkNotOrphan();
+  Trace trace = recorder_.cut(executor_.lastSubmitted() + 1);
+  if (trace.outputs.empty() && trace.checks.empty() && trace.calls.empty()) return;
+  metrics_.add(Counter::Flushes);
+  if (isDebugging(DebugLevel::Flushes)) {
+    debugPrint("flushing " + std::to_string(trace.graph.size()) + " nodes for " + nameOf(cause));
+  }
+  submit([this, trace = std::move(trace)]() mutable { runTrace(trace); });
+}
+
+void Runtime::runTrace(Trace& trace) noexcept {
+  if (has_failed_) {
+    trace.rewindTo(0);
+  } else if (std::exception_ptr error = execute(trace, planner_, host_, metrics_)) {
+    failure_ = std::move(error);
+    has_failed_ = true;
+  }
+}
+
+void Runtime::limitRunAhead() {
+  const uint64_t last = executor_.lastSubmitted();
+  if (last > kMaxRunAhead) waitQuietly(last - kMaxRunAhead);
+}
+
+void Runtime::waitQuietly(uint64_t ticket) {
+  if (executor_.isDone(ticket) || is_orphan_) return;
+  const Stopwatch stopwatch(metrics_, Counter::WaitNanoseconds);
+  host_.block([&] { executor_.wait(ticket); });
+}
+
+void Runtime::wait(uint64_t ticket) {
+  if (!executor_.isDone(ticket)) checkNotOrphan();
+  waitQuietly(ticket);
+  if (!has_failed_ || is_orphan_) return;
+
+  // The executor clears the failure itself, after it has dropped all that was recorded until now.
+  std::exception_ptr error;
+  {
+    const std::scoped_lock lock(mutex_);
+    flushLocked(FlushCause::Failure);
+    ticket = submit([&] {
+      error = std::exchange(failure_, nullptr);
+      has_failed_ = false;
+    });
+  }
+  waitQuietly(ticket);
+  if (error) std::rethrow_exception(error);
+}
+
+void Runtime::flush(FlushCause cause) {
+  {
+    const std::scoped_lock lock(mutex_);
+    flushLocked(cause);
+  }
+  limitRunAhead();
+}
+
+void Runtime::synchronize(FlushCause cause) {
+  flush(cause);
+  wait(executor_.lastSubmitted());
+}
+
+void Runtime::drain() { waitQuietly(executor_.lastSubmitted()); }
+
+bool Runtime::isIdle() { return executor_.isDone(executor_.lastSubmitted()); }
+
+Memory Runtime::fetch(Storage& storage, FlushCause cause) {
+  std::shared_ptr<Buffer> buffer;
+  {
+    const std::scoped_lock lock(mutex_);
+    ensure(recording_depth_ == 0, "a wait in the middle of an operator");
+    if (storage.isPending()) flushLocked(cause);
+    if (!storage.hasValue()) {
+      recorder_.assign(storage, MemoryPool::instance().allocateZeros(storage.bytes()), DType::U8);
+    }
+    buffer = storage.buffer();
+  }
+  wait(buffer->ticket);
+  return buffer->contents();
+}
+
+Memory Runtime::fetchForWriting(Storage& storage) {
+  synchronize(FlushCause::ImmediateOperator);
+  const Memory shared = fetch(storage, FlushCause::ImmediateOperator);
+  const std::scoped_lock lock(mutex_);
+  // The two owners are the storage's buffer and `shared`.
+  if (storage.buffer().use_count() == 1 && shared.use_count() == 2) return shared;
+  Memory own = MemoryPool::instance().allocate(storage.bytes());
+  std::memcpy(own.get(), shared.get(), storage.bytes());
+  Recorder::relocate(storage, own);
+  return own;
+}
+
+void Runtime::runOnExecutor(const std::function<void()>& work) {
+  std::exception_ptr error;
+  uint64_t ticket = 0;
+  {
+    const std::scoped_lock lock(mutex_);
+    checkNotOrphan();
+    ticket = submit([&] {
+      const Stopwatch stopwatch(metrics_, Counter::ExecuteNanoseconds);
+      try {
+        work();
+      } catch (...) {
+        error = std::current_exception();
+      }
+    });
+  }
+  waitQuietly(ticket);
+  if (error) std::rethrow_exception(error);
+}
+
+void Runtime::destroy(Storage* storage) {
+  const std::unique_ptr<Storage> owner(storage);
+  const std::scoped_lock lock(mutex_);
+  recorder_.forget(*storage);
+}
+
+void Runtime::beforeFork() {
+  mutex_.lock();
+  MemoryPool::instance().mutex().lock();
+}
+
+void Runtime::afterFork(bool in_child) {
+  MemoryPool::instance().mutex().unlock();
+  if (!in_child) {
+    mutex_.unlock();
+    return;
+  }
+  // A recursive mutex knows its owner by a thread id, which the child does not inherit.
+  new (&mutex_) std::recursive_mutex();
+  is_orphan_ = executor_.lastSubmitted() > 0;
+}
+
+}  // namespace weft

@@ -1,0 +1,93 @@
+#pragma once
+
+#include <optional>
+
+#include "runtime/executor.h"
+#include "runtime/planner.h"
+#include "runtime/recorder.h"
+
+namespace weft {
+
+enum class FlushCause : uint8_t { Sync, Read, Budget, ImmediateOperator, Failure };
+
+/// The device: a recorder that any thread may use, and the executor that it feeds.
+///
+/// A failure is raised once, by the next wait. Work that was recorded after the failing operator
+/// and before that wait is dropped.
+class Runtime {
+ public:
+  explicit Runtime(Host& host) : host_(host), planner_(host, metrics_) {}
+
+  /// Holds the recorder for the length of one operator, so that no flush falls inside it. It may be
+  /// nested. Nothing may wait while one exists.
+  class Recording {
+   public:
+    explicit Recording(Runtime& runtime);
+    Recording(const Recording&) = delete;
+    Recording& operator=(const Recording&) = delete;
+    ~Recording();
+
+    Recorder& operator*() const { return runtime_.recorder_; }
+    Recorder* operator->() const { return &runtime_.recorder_; }
+
+   private:
+    Runtime& runtime_;
+    std::optional<Stopwatch> stopwatch_;
+  };
+
+  /// For code that runs inside a Recording.
+  Recorder& heldRecorder() { return recorder_; }
+
+  /// Starts the pending work.
+  void flush(FlushCause cause);
+  /// Starts the pending work, and waits until all work is done.
+  void synchronize(FlushCause cause = FlushCause::Sync);
+  /// Waits for the work that has been started, and raises nothing.
+  void drain();
+  bool isIdle();
+
+  /// Waits for a storage's value, which must not be written to.
+  Memory fetch(Storage& storage, FlushCause cause);
+  /// Waits for all work, and returns memory that belongs to this storage alone.
+  Memory fetchForWriting(Storage& storage);
+  /// Runs `work` on the executor thread, with its team of threads, and waits for it.
+  void runOnExecutor(const std::function<void()>& work);
+  void destroy(Storage* storage);
+
+  Metrics& metrics() { return metrics_; }
+
+  /// For `pthread_atfork`. Threads do not survive a fork, so a child can start no work if its
+  /// parent had.
+  void beforeFork();
+  void afterFork(bool in_child);
+
+ private:
+  bool isOverBudget() const;
+  void flushLocked(FlushCause cause);
+  template <typename Work>
+  uint64_t submit(Work work);
+  void checkNotOrphan() const;
+  void limitRunAhead();
+  void waitQuietly(uint64_t ticket);
+  void wait(uint64_t ticket);
+  void runTrace(Trace& trace) noexcept;
+
+  /// Recursive, because a storage may be destroyed in the middle of an operator.
+  std::recursive_mutex mutex_;
+  int recording_depth_ = 0;
+  Host& host_;
+  Metrics metrics_;
+  Recorder recorder_;
+  bool is_orphan_ = false;
+
+  /// Set by the executor, and cleared by the thread that raises it.
+  std::atomic<bool> has_failed_ = false;
+  std::exception_ptr failure_;
+
+  // The executor thread's own.
+  Planner planner_;
+  int thread_count_ = 0;
+  Executor executor_;
+};
+
+}  // namespace weft

@@ -1,0 +1,68 @@
+#pragma once
+
+#include <exception>
+#include <functional>
+
+#include "ir/graph.h"
+#include "runtime/memory.h"
+
+namespace weft {
+
+/// A value that is in memory, or will be once the executor has finished task number `ticket`.
+struct Buffer {
+  /// Null after that only if the value was lost to a failure.
+  Memory memory;
+  uint64_t ticket = 0;
+
+  /// Throws if the value was lost.
+  const Memory& contents() const;
+
+  // The recorder's note of the Input node that stands for this buffer in one trace.
+  uint64_t trace_number = 0;
+  NodeId input = kNoNode;
+};
+
+/// An operator that someone else's code computes. It runs on the executor thread.
+class LibraryCall {
+ public:
+  virtual ~LibraryCall() = default;
+  virtual std::string_view name() const = 0;
+  /// Must not write to `arguments`. Fills the preallocated `results`, and sets the null ones.
+  virtual void run(std::span<const Memory> arguments, std::span<Memory> results) = 0;
+};
+
+/// Makes the exception for a failed Check, from the value that it blames.
+using CheckError = std::function<std::exception_ptr(int64_t culprit)>;
+
+/// The work between two flushes: a graph, and what differs from one run of it to the next.
+struct Trace {
+  /// A storage that was written to, and that the program still holds.
+  struct Output {
+    uint32_t storage;
+    int64_t bytes;
+    NodeId node;
+    std::shared_ptr<Buffer> buffer;
+    /// Its value before the trace, if it had one.
+    std::shared_ptr<Buffer> previous;
+  };
+  /// A storage took the value `node` when the graph had `time` nodes.
+  struct Write {
+    uint32_t storage;
+    NodeId node;
+    NodeId time;
+  };
+
+  Graph graph;
+  Ints scalars;
+  std::vector<std::shared_ptr<Buffer>> inputs;
+  std::vector<std::unique_ptr<LibraryCall>> calls;
+  std::vector<CheckError> checks;
+  std::vector<Write> writes;
+  std::vector<Output> outputs;
+
+  /// Drops the operator that made node `failed`, and all after it. An output that nothing is left
+  /// to write gets its previous value, or zeros.
+  void rewindTo(NodeId failed);
+};
+
+}  // namespace weft

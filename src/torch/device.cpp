@@ -1,0 +1,173 @@
+#include "torch/device.h"
+
+#include <ATen/Parallel.h>
+#include <ATen/detail/PrivateUse1HooksInterface.h>
+#include <c10/core/CPUAllocator.h>
+#include <c10/core/impl/DeviceGuardImplInterface.h>
+#include <omp.h>
+#include <pthread.h>
+
+#include "torch/generator.h"
+#include "torch/operator_table.h"
+#include "torch/storage.h"
+
+namespace weft::aten {
+namespace {
+
+/// Kernels share PyTorch's OpenMP team with the library calls between them.
+class TorchHost final : public Host {
+ public:
+  int threadCount() const override { return at::get_num_threads(); }
+
+  void useThreads(int count) override {
+    at::get_num_threads();  // Or PyTorch's lazy set-up of this thread would come later, and win.
+    at::init_num_threads();
+    omp_set_num_threads(count);
+  }
+
+  void runOnTeam(const std::function<void()>& worker) override {
+#pragma omp parallel
+    worker();
+  }
+
+  void block(const std::function<void()>& wait) override {
+    wait_wrapper == nullptr ? wait() : wait_wrapper(wait);
+  }
+
+  void (*wait_wrapper)(const std::function<void()>&) = nullptr;
+};
+
+TorchHost& host() {
+  static auto* host = new TorchHost();
+  return *host;
+}
+
+/// There is one device, and it runs everything in program order. So every stream is that order, and
+/// one stream never has to wait for another.
+class DeviceGuard final : public c10::impl::DeviceGuardImplInterface {
+ public:
+  c10::DeviceType type() const override { return kDeviceType; }
+  c10::DeviceIndex deviceCount() const noexcept override { return 1; }
+  c10::Device getDevice() const override { return device(); }
+  void setDevice(c10::Device target) const override { checkDeviceIndex(target.index()); }
+  void uncheckedSetDevice(c10::Device /*target*/) const noexcept override {}
+  c10::Device exchangeDevice(c10::Device target) const override {
+    setDevice(target);
+    return device();
+  }
+  void synchronizeDevice(c10::DeviceIndex /*index*/) const override { runtime().synchronize(); }
+
+  c10::Stream getStream(c10::Device /*target*/) const override { return stream(); }
+  c10::Stream getDefaultStream(c10::Device /*target*/) const override { return stream(); }
+  c10::Stream getNewStream(c10::Device /*target*/, int /*priority*/) const override {
+    return stream();
+  }
+  c10::Stream getStreamFromGlobalPool(c10::Device /*target*/, bool /*urgent*/) const override {
+    return stream();
+  }
+  c10::Stream exchangeStream(c10::Stream /*target*/) const override { return stream(); }
+  bool queryStream(const c10::Stream& /*target*/) const override { return isFinished(); }
+  void synchronizeStream(const c10::Stream& /*target*/) const override { runtime().synchronize(); }
+
+  /// Backward records untimed events all the time, and those must not cut the graph.
+  void record(void** event, const c10::Stream& /*target*/, c10::DeviceIndex /*index*/,
+              c10::EventFlag flag) const override {
+    if (flag != c10::EventFlag::BACKEND_DEFAULT) return;
+    runtime().synchronize();
+    if (*event == nullptr) *event = new Time();
+    *static_cast<Time*>(*event) = std::chrono::steady_clock::now();
+  }
+  void destroyEvent(void* event, c10::DeviceIndex /*index*/) const noexcept override {
+    delete static_cast<Time*>(event);
+  }
+  void block(void* /*event*/, const c10::Stream& /*target*/) const override {}
+  bool queryEvent(void* event) const override { return event != nullptr || isFinished(); }
+  void synchronizeEvent(void* event) const override {
+    if (event == nullptr) runtime().synchronize();
+  }
+  double elapsedTime(void* start, void* end, c10::DeviceIndex /*index*/) const override {
+    TORCH_CHECK(start != nullptr && end != nullptr,
+                "both events must be created with enable_timing=True, and recorded");
+    const auto elapsed = *static_cast<Time*>(end) - *static_cast<Time*>(start);
+    return std::chrono::duration<double, std::milli>(elapsed).count();
+  }
+
+ private:
+  using Time = std::chrono::steady_clock::time_point;
+
+  static c10::Stream stream() { return c10::Stream(c10::Stream::DEFAULT, device()); }
+  /// Starts the pending work, or a program that polls would poll for ever.
+  static bool isFinished() {
+    runtime().flush(FlushCause::Sync);
+    return runtime().isIdle();
+  }
+};
+
+class Hooks final : public at::PrivateUse1HooksInterface {
+ public:
+  bool isBuilt() const override { return true; }
+  bool isAvailable() const override { return true; }
+  bool hasPrimaryContext(c10::DeviceIndex /*index*/) const override { return true; }
+  c10::DeviceIndex deviceCount() const override { return 1; }
+  c10::DeviceIndex getCurrentDevice() const override { return 0; }
+  void setCurrentDevice(c10::DeviceIndex index) const override { checkDeviceIndex(index); }
+  c10::DeviceIndex exchangeDevice(c10::DeviceIndex index) const override {
+    checkDeviceIndex(index);
+    return 0;
+  }
+  c10::DeviceIndex maybeExchangeDevice(c10::DeviceIndex index) const override {
+    return exchangeDevice(index);
+  }
+  at::Device getDeviceFromPtr(void* /*data*/) const override { return device(); }
+  /// Any host memory is as good as pinned.
+  at::Allocator* getPinnedMemoryAllocator() const override { return c10::GetCPUAllocator(); }
+
+  const at::Generator& getDefaultGenerator(c10::DeviceIndex /*index*/) const override {
+    return defaultGenerator();
+  }
+  at::Generator getNewGenerator(c10::DeviceIndex /*index*/) const override { return makeGenerator(); }
+  void resizePrivateUse1Bytes(const c10::Storage& storage, size_t bytes) const override {
+    resizeStorage(storage, static_cast<int64_t>(bytes));
+  }
+};
+
+void registerOnce() {
+  TORCH_CHECK(!at::isPrivateUse1HooksRegistered(),
+              "weft needs PyTorch's one slot for an outside device, but '",
+              c10::get_privateuse1_backend(), "' has taken it");
+  c10::register_privateuse1_backend("weft");
+  c10::impl::registerDeviceGuard(kDeviceType, new DeviceGuard());
+  at::RegisterPrivateUse1HooksInterface(new Hooks());
+  c10::SetAllocator(kDeviceType, &allocator());
+  registerOperators();
+
+  pthread_atfork([] { runtime().beforeFork(); }, [] { runtime().afterFork(false); },
+                 [] { runtime().afterFork(true); });
+  // The executor may be inside PyTorch, whose statics are about to be destroyed.
+  std::atexit([] {
+    setWaitWrapper(nullptr);
+    runtime().drain();
+  });
+}
+
+}  // namespace
+
+void checkDeviceIndex(c10::DeviceIndex index) {
+  TORCH_CHECK(index <= 0, "there is no device weft:", static_cast<int>(index),
+              "; the only one is weft:0");
+}
+
+Runtime& runtime() {
+  // Never destroyed, because tensors may outlive static destructors.
+  static auto* runtime = new Runtime(host());
+  return *runtime;
+}
+
+void registerDevice() {
+  static std::once_flag registered;
+  std::call_once(registered, registerOnce);
+}
+
+void setWaitWrapper(void (*wrapper)(const std::function<void()>&)) { host().wait_wrapper = wrapper; }
+
+}  // namespace weft::aten

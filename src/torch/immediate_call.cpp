@@ -1,0 +1,160 @@
+#include <ATen/TensorIterator.h>
+
+#include "torch/generator.h"
+#include "torch/library_call.h"
+
+namespace weft::aten {
+namespace {
+
+bool isWritten(const c10::Argument& argument) {
+  // Batch norm's schemas do not admit that they update these.
+  if (argument.name() == "running_mean" || argument.name() == "running_var") return true;
+  return argument.alias_info() != nullptr && argument.alias_info()->isWrite();
+}
+
+bool takesGenerator(const c10::Argument& argument) {
+  const auto optional = argument.type()->cast<c10::OptionalType>();
+  return (optional ? optional->getElementType() : argument.type())->kind() == c10::TypeKind::GeneratorType;
+}
+
+/// One run of an operator for which there is no shape rule.
+class ImmediateCall {
+ public:
+  explicit ImmediateCall(const c10::OperatorHandle& op) : op_(op) {}
+
+  void run(torch::jit::Stack& stack) {
+    const size_t count = op_.schema().arguments().size();
+    torch::jit::Stack host;
+    for (size_t i = 0; i < count; ++i) host.push_back(toHost(i, torch::jit::peek(stack, i, count)));
+    const int64_t bytes = bindMemory();
+
+    runtime().metrics().addLibraryCall(op_.operator_name().name);
+    // Large work belongs on the executor's team of threads. Operators from outside ATen may need
+    // this thread's state, or Python.
+    if (bytes > kSerialBytes && op_.operator_name().name.starts_with("aten::")) {
+      runtime().runOnExecutor([&] { callOnHost(op_, host); });
+    } else {
+      callOnHost(op_, host);
+    }
+
+    adoptResizes();
+    torch::jit::drop(stack, count);
+    for (c10::IValue& result : host) {
+      stack.push_back(mapTensors(result, [&](const at::Tensor& tensor) { return toDevice(tensor); }));
+    }
+    // With these gone, a result's memory can be taken instead of copied.
+    host.clear();
+    arguments_.clear();
+    mirror_ = {};
+    const Runtime::Recording recorder(runtime());
+    for (auto& [tensor, storage] : results_) {
+      if (storage.nbytes() == 0) continue;
+      recorder->assign(storageOf(tensor.storage()), takeMemory(std::move(storage)),
+                       carrierType(tensor.scalar_type()));
+    }
+  }
+
+ private:
+  static constexpr int64_t kSerialBytes = at::internal::GRAIN_SIZE * sizeof(float);
+
+  struct Argument {
+    at::Tensor device;
+    at::Tensor host;
+    bool is_written;
+  };
+
+  c10::IValue toHost(size_t position, const c10::IValue& value) {
+    const c10::Argument& argument = op_.schema().arguments()[position];
+    if (value.isDevice() && value.toDevice().type() == kDeviceType) return c10::Device(at::kCPU);
+    if (takesGenerator(argument)) return hostGenerator(value.toOptional<at::Generator>());
+    checkDevices(op_.schema(), position, value);
+    return mapTensors(value, [&](const at::Tensor& tensor) {
+      if (!isOnDevice(tensor)) return tensor;
+      // CPU kernels recognise an in-place call by the identity of its tensors.
+      const auto seen = std::ranges::find_if(
+          arguments_, [&](const Argument& other) { return other.device.is_same(tensor); });
+      const at::Tensor host = seen == arguments_.end() ? mirror_(tensor) : seen->host;
+      arguments_.push_back({tensor, host, isWritten(argument)});
+      return host;
+    });
+  }
+
+  int64_t bindMemory() {
+    int64_t bytes = 0;
+    // Written storages go first: sharing is judged before this call adds to it.
+    for (const bool written : {true, false}) {
+      for (const auto& [tensor, host] : mirror_.entries()) {
+        Storage& storage = storageOf(tensor.storage());
+        if (storage.bytes() == 0 || writesTo(tensor) != written) continue;
+        bind(host, written ? runtime().fetchForWriting(storage)
+                           : runtime().fetch(storage, FlushCause::ImmediateOperator));
+        bytes += storage.bytes();
+      }
+    }
+    return bytes;
+  }
+
+  bool writesTo(const at::Tensor& tensor) const {
+    return std::ranges::any_of(arguments_, [&](const Argument& argument) {
+      return argument.is_written && argument.device.is_alias_of(tensor);
+    });
+  }
+
+  /// An `out=` argument may have been given another shape, a larger storage or another storage.
+  void adoptResizes() {
+    for (const auto& [tensor, host, is_written] : arguments_) {
+      if (!is_written) continue;
+      const auto entry = std::ranges::find_if(
+          mirror_.entries(), [&](const Mirror::Entry& e) { return e.device.is_alias_of(tensor); });
+      const auto bytes = static_cast<int64_t>(host.storage().nbytes());
+      if (!host.storage().is_alias_of(entry->host) || bytes != storageOf(tensor.storage()).bytes()) {
+        tensor.storage().set_data_ptr_noswap(allocator().allocate(bytes));
+        tensor.storage().set_nbytes(bytes);
+        results_.push_back({tensor, host.storage()});
+      }
+      c10::TensorImpl& impl = *tensor.unsafeGetTensorImpl();
+      if (host.sizes() != tensor.sizes() || host.strides() != tensor.strides() ||
+          host.storage_offset() != tensor.storage_offset()) {
+        impl.set_sizes_and_strides(host.sizes(), host.strides(), host.storage_offset());
+      }
+      if (host.is_conj() != tensor.is_conj()) impl._set_conj(host.is_conj());
+    }
+  }
+
+  at::Tensor toDevice(const at::Tensor& result) {
+    for (const Argument& argument : arguments_) {
+      if (argument.is_written && argument.host.is_same(result)) return argument.device;
+    }
+    TORCH_CHECK_NOT_IMPLEMENTED(result.layout() == at::kStrided && !result.is_quantized() && !result.is_nested(),
+                                op_.operator_name().name,
+                                " makes a sparse, quantized or nested tensor, which weft cannot hold");
+    if (!result.is_cpu()) return result;
+    if (returnsViews()) {
+      for (const auto& [tensor, host] : mirror_.entries()) {
+        if (result.storage().is_alias_of(host)) return tensorOn(tensor.storage(), result);
+      }
+    }
+    const at::Tensor tensor = tensorOn(makeStorage(static_cast<int64_t>(result.storage().nbytes())), result);
+    results_.push_back({tensor, result.storage()});
+    return tensor;
+  }
+
+  bool returnsViews() const {
+    return std::ranges::any_of(op_.schema().returns(),
+                               [](const c10::Argument& r) { return r.alias_info() != nullptr; });
+  }
+
+  const c10::OperatorHandle& op_;
+  Mirror mirror_;
+  std::vector<Argument> arguments_;
+  /// Device tensors whose new storages are to hold what these host storages do.
+  std::vector<Mirror::Entry> results_;
+};
+
+}  // namespace
+
+void callAtOnce(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
+  ImmediateCall(op).run(*stack);
+}
+
+}  // namespace weft::aten

@@ -1,0 +1,265 @@
+#include "torch/operator_table.h"
+
+#include <c10/util/ScopeExit.h>
+
+#include "torch/library_call.h"
+#include "torch/ops/copies.h"
+
+namespace weft::aten {
+namespace {
+
+using c10::DispatchKey;
+using c10::OperatorHandle;
+using torch::jit::Stack;
+
+/// For a structured operator, PyTorch's kernel under this key runs the shape rule, allocates the
+/// results on the arguments' device, and calls the `out=` form.
+constexpr DispatchKey kStructuredKey = DispatchKey::CompositeExplicitAutogradNonFunctional;
+constexpr DispatchKey kCompositeKey = DispatchKey::CompositeExplicitAutograd;
+
+/// An operator in its plain form, and the ways to record it.
+struct Family {
+  OperatorHandle op;
+  OperatorTable::Entry entry;
+  bool is_structured;
+  /// PyTorch composes it of other operators, which keeps a declined call in the graph.
+  bool is_composite = op.hasKernelForDispatchKey(kCompositeKey) && !op.hasKernelForDispatchKey(DispatchKey::CPU);
+  std::string name = op.operator_name().name;
+
+  Fallible fallibility(Arguments arguments) const {
+    if (entry.fallible) return Fallible::Yes;
+    const at::ScalarType type = arguments[0].toTensor().scalar_type();
+    const bool plain = std::ranges::all_of(arguments, [&](const c10::IValue& value) {
+      return !value.isTensor() || !value.toTensor().defined() || value.toTensor().scalar_type() == type;
+    });
+    return plain && (type == at::kFloat || type == at::kDouble) ? Fallible::No : Fallible::Yes;
+  }
+
+  /// Nothing if the operator has to run at once.
+  std::optional<Results> record(Arguments arguments) const;
+};
+
+/// The structured operator whose shape rule this thread is running.
+thread_local const Family* being_shaped = nullptr;
+
+template <typename Attempt>
+std::optional<Results> unlessDeclined(const Attempt& attempt) {
+  try {
+    return attempt();
+  } catch (const Declined&) {
+    return std::nullopt;
+  }
+}
+
+std::optional<Results> Family::record(Arguments arguments) const {
+  std::optional<Results> results;
+  if (entry.lowering) {
+    const Runtime::Recording recording(runtime());
+    setCurrentOperator(&name);
+    results = unlessDeclined([&] { return entry.lowering(arguments); });
+    if (results) {
+      runtime().metrics().add(Counter::OpsRecorded);
+      return results;
+    }
+  }
+  if (entry.shape_rule) {
+    results = unlessDeclined([&] { return entry.shape_rule(arguments); });
+    if (results) deferCall(op, arguments, *results, fallibility(arguments));
+  } else if (is_structured) {
+    for (size_t i = 0; i < arguments.size(); ++i) checkDevices(op.schema(), i, arguments[i]);
+    Stack stack(arguments.begin(), arguments.end());
+    const auto restore = c10::make_scope_exit(
+        [outer = std::exchange(being_shaped, this)] { being_shaped = outer; });
+    op.callBoxedForDispatchKey(kStructuredKey, stack);
+    results.emplace();
+    for (c10::IValue& result : stack) results->push_back(std::move(result).toTensor());
+  }
+  return results;
+}
+
+void replaceArguments(Stack& stack, size_t count, Results results) {
+  torch::jit::drop(stack, count);
+  for (Tensor& result : results) stack.emplace_back(std::move(result));
+}
+
+class PlainKernel final : public c10::OperatorKernel {
+ public:
+  explicit PlainKernel(const Family& family) : family_(family) {}
+
+  void operator()(const OperatorHandle& op, c10::DispatchKeySet /*keys*/, Stack* stack) const {
+    std::optional<Results> results = family_.record(torch::jit::last(*stack, count_));
+    if (results) {
+      replaceArguments(*stack, count_, std::move(*results));
+    } else if (family_.is_composite && !family_.entry.shape_rule) {
+      op.callBoxedForDispatchKey(kCompositeKey, *stack);
+    } else {
+      callAtOnce(op, stack);
+    }
+  }
+
+ private:
+  const Family& family_;
+  size_t count_ = family_.op.schema().arguments().size();
+};
+
+/// An in-place or `out=` form: the plain form, and then a write, which costs no copy. Anything that
+/// eager would refuse, warn about or treat specially is left to eager.
+class WritingKernel final : public c10::OperatorKernel {
+ public:
+  WritingKernel(const Family& family, size_t out_count) : family_(family), out_count_(out_count) {}
+
+  void operator()(const OperatorHandle& op, c10::DispatchKeySet /*keys*/, Stack* stack) const {
+    const size_t count = input_count_ + out_count_;
+    const Arguments arguments = torch::jit::last(*stack, count);
+    const Arguments inputs = arguments.slice(0, input_count_);
+    Results targets;
+    for (const c10::IValue& target : out_count_ > 0 ? arguments.slice(input_count_) : inputs.slice(0, 1)) {
+      targets.push_back(target.toTensor());
+    }
+    if (being_shaped == &family_ && out_count_ > 0) {
+      deferOutCall(op, arguments, out_count_, family_.fallibility(inputs));
+    } else if (!recordInto(targets, inputs)) {
+      callAtOnce(op, stack);
+      return;
+    }
+    replaceArguments(*stack, count, std::move(targets));
+  }
+
+ private:
+  bool recordInto(const Results& targets, Arguments inputs) const {
+    for (const Tensor& target : targets) {
+      const auto conflicts = [&](const c10::IValue& input) { return conflict(target, input); };
+      if (!isOnDevice(target) || hasInternalOverlap(target) || std::ranges::any_of(inputs, conflicts)) {
+        return false;
+      }
+    }
+    const std::optional<Results> results = family_.record(inputs);
+    if (!results) return false;
+    for (size_t i = 0; i < targets.size(); ++i) {
+      if (!fits((*results)[i], targets[i])) return false;
+    }
+    for (size_t i = 0; i < targets.size(); ++i) store(targets[i], (*results)[i]);
+    return true;
+  }
+
+  /// A pointwise operator may write exactly over an input. Others may only if that is `self`.
+  bool conflict(const Tensor& target, const c10::IValue& input) const {
+    bool found = false;
+    if (input.isTensor()) {
+      const Tensor& source = input.toTensor();
+      if (!source.defined() || !isOnDevice(source) || !source.is_alias_of(target)) return false;
+      if (is_pointwise_) return !canWriteWhileReading(target, source);
+      return out_count_ > 0 || !source.is_same(target);
+    }
+    mapTensors(input, [&](const Tensor& source) {
+      found |= isOnDevice(source) && source.is_alias_of(target);
+      return source;
+    });
+    return found;
+  }
+
+  bool fits(const Tensor& result, const Tensor& target) const {
+    const bool casts = is_pointwise_ && out_count_ == 0 && c10::canCast(result.scalar_type(), target.scalar_type());
+    return result.defined() && (casts || result.dtype() == target.dtype()) &&
+           (result.sizes() == target.sizes() || (out_count_ > 0 && target.numel() == 0));
+  }
+
+  static void store(const Tensor& target, const Tensor& result) {
+    if (target.sizes() != result.sizes()) {
+      target.resize_(result.sizes());
+      target.unsafeGetTensorImpl()->set_sizes_and_strides(result.sizes(), result.strides());
+    }
+    copyOnDevice(target, result);
+  }
+
+  const Family& family_;
+  size_t out_count_;
+  size_t input_count_ = family_.op.schema().arguments().size();
+  bool is_pointwise_ = family_.op.hasTag(at::Tag::pointwise);
+};
+
+size_t outCount(const c10::FunctionSchema& schema) {
+  return std::ranges::count_if(schema.arguments(), &c10::Argument::is_out);
+}
+
+bool takesSameInputs(const c10::FunctionSchema& plain, const c10::FunctionSchema& form) {
+  const auto& inputs = plain.arguments();
+  return form.arguments().size() == inputs.size() + outCount(form) &&
+         form.returns().size() == plain.returns().size() &&
+         std::equal(inputs.begin(), inputs.end(), form.arguments().begin(),
+                    [](const auto& a, const auto& b) { return *a.type() == *b.type(); });
+}
+
+class Registrar {
+ public:
+  explicit Registrar(torch::Library& library) : library_(library) {
+    c10::Dispatcher& dispatcher = c10::Dispatcher::singleton();
+    for (const c10::OperatorName& name : dispatcher.getAllOpNames()) {
+      const std::optional<OperatorHandle> op = dispatcher.findSchema(name);
+      if (op && name.name.starts_with(kPrefix)) overloads_.emplace(name.name, *op);
+    }
+  }
+
+  void run(std::map<std::string, OperatorTable::Entry> entries) {
+    for (const auto& [name, op] : overloads_) {
+      auto entry = entries.extract(shortName(op));
+      const bool is_structured = !op.schema().is_mutable() && op.hasKernelForDispatchKey(kStructuredKey) &&
+                                 op.hasKernelForDispatchKey(DispatchKey::CPU);
+      if (!entry && !is_structured) continue;
+      // Kernels live until the process ends.
+      add(*new Family{op, entry ? std::move(entry.mapped()) : OperatorTable::Entry(), is_structured});
+    }
+    if (!entries.empty()) throw InternalError("PyTorch has no operator " + entries.begin()->first);
+  }
+
+ private:
+  static constexpr std::string_view kPrefix = "aten::";
+
+  static std::string shortName(const OperatorHandle& op) {
+    return c10::toString(op.operator_name()).substr(kPrefix.size());
+  }
+
+  void add(const Family& family) {
+    install(family.op, std::make_unique<PlainKernel>(family));
+    if (family.op.schema().is_mutable()) return;
+    for (const std::string& name : {family.name, family.name + '_'}) {
+      for (auto [at, end] = overloads_.equal_range(name); at != end; ++at) {
+        const OperatorHandle& form = at->second;
+        // A form with no CPU kernel of its own is composed of ones that have.
+        if (form.schema().is_mutable() && form.hasKernelForDispatchKey(DispatchKey::CPU) &&
+            takesSameInputs(family.op.schema(), form.schema())) {
+          install(form, std::make_unique<WritingKernel>(family, outCount(form.schema())));
+        }
+      }
+    }
+  }
+
+  template <typename Kernel>
+  void install(const OperatorHandle& op, std::unique_ptr<Kernel> kernel) {
+    if (op.hasKernelForDispatchKey(DispatchKey::PrivateUse1)) return;
+    library_.impl(shortName(op).c_str(), torch::CppFunction::makeFromBoxedFunctor(std::move(kernel)));
+  }
+
+  torch::Library& library_;
+  std::multimap<std::string, OperatorHandle> overloads_;
+};
+
+torch::Library& makeLibrary(const char* space) {
+  // Never destroyed, so that kernels stay registered while the process winds down.
+  return *new torch::Library(torch::Library::IMPL, space, DispatchKey::PrivateUse1, __FILE__, __LINE__);
+}
+
+}  // namespace
+
+void registerOperators() {
+  OperatorTable table(makeLibrary("aten"));
+  for (const auto add : {addActivations, addAttention, addContractions, addCopies, addCreation,
+                         addIndexing, addJoins, addLosses, addNormalization, addPointwise, addPooling,
+                         addRandom, addRecurrent, addReductions, addViews}) {
+    add(table);
+  }
+  Registrar(table.library()).run(table.entries());
+  makeLibrary("_").fallback(torch::CppFunction::makeFromBoxedFunction<callAtOnce>());
+}
+
+}  // namespace weft::aten

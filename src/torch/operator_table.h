@@ -1,0 +1,117 @@
+#pragma once
+
+#include <ATen/core/dispatch/Dispatcher.h>
+#include <torch/library.h>
+
+#include "torch/elementwise.h"
+
+namespace weft::aten {
+
+using Arguments = c10::ArrayRef<c10::IValue>;
+using Results = c10::SmallVector<Tensor, 3>;
+
+namespace detail {
+
+/// Absent tensors arrive undefined, and lists as vectors.
+template <typename T>
+decltype(auto) unbox(const c10::IValue& value) {
+  if constexpr (std::same_as<T, Tensor>) {
+    static const Tensor absent;
+    return value.isNone() ? absent : value.toTensor();
+  } else if constexpr (std::same_as<T, Operand>) {
+    return Operand(value);
+  } else if constexpr (std::same_as<T, Ints>) {
+    return value.isNone() ? Ints() : value.isInt() ? Ints{value.toInt()} : value.toIntVector();
+  } else {
+    return value.to<T>();
+  }
+}
+
+template <typename Signature>
+struct Unboxer;
+
+template <typename Result, typename... Parameters>
+struct Unboxer<std::function<Result(Parameters...)>> {
+  template <typename Function>
+  static Results call(const Function& function, Arguments arguments) {
+    return [&]<size_t... I>(std::index_sequence<I...>) {
+      return Results{function(unbox<std::remove_cvref_t<Parameters>>(arguments[I])...)};
+    }(std::index_sequence_for<Parameters...>());
+  }
+};
+
+}  // namespace detail
+
+/// Says how the device handles each ATen operator. The in-place and `out=` forms of an operator
+/// that is listed here follow from its schema. One that is not listed is a library call.
+class OperatorTable {
+ public:
+  using Handler = std::function<Results(Arguments)>;
+  struct Entry {
+    Handler lowering;
+    Handler shape_rule;
+    bool fallible = true;
+  };
+  using Names = std::initializer_list<const char*>;
+
+  explicit OperatorTable(torch::Library& library) : library_(library) {}
+
+  /// `function` takes the leading arguments of the schema, and returns a Tensor or Results.
+  template <typename Function>
+  void lower(Names names, Function function) {
+    for (const char* name : names) entries_[name].lowering = boxed(function);
+  }
+  template <typename Function>
+  void lower(const char* name, Function function) {
+    lower({name}, function);
+  }
+
+  /// `function` returns new tensors like the operator's results, or declines. The operator then
+  /// becomes a library call inside the graph.
+  template <typename Function>
+  void shapeRule(const char* name, Function function) {
+    entries_[name].shape_rule = boxed(function);
+  }
+  /// Promises that the library call cannot fail once its shape rule has passed, if all its tensors
+  /// have one float type.
+  void cannotFailOnFloats(Names names) {
+    for (const char* name : names) entries_[name].fallible = false;
+  }
+
+  /// For an operator that records nothing, or that has to wait: an ordinary kernel.
+  torch::Library& library() { return library_; }
+  const std::map<std::string, Entry>& entries() const { return entries_; }
+
+ private:
+  template <typename Function>
+  static Handler boxed(Function function) {
+    return [function](Arguments arguments) {
+      return detail::Unboxer<decltype(std::function(function))>::call(function, arguments);
+    };
+  }
+
+  torch::Library& library_;
+  std::map<std::string, Entry> entries_;
+};
+
+// One for each file in ops/.
+void addActivations(OperatorTable& table);
+void addAttention(OperatorTable& table);
+void addContractions(OperatorTable& table);
+void addCopies(OperatorTable& table);
+void addCreation(OperatorTable& table);
+void addIndexing(OperatorTable& table);
+void addJoins(OperatorTable& table);
+void addLosses(OperatorTable& table);
+void addNormalization(OperatorTable& table);
+void addPointwise(OperatorTable& table);
+void addPooling(OperatorTable& table);
+void addRandom(OperatorTable& table);
+void addRecurrent(OperatorTable& table);
+void addReductions(OperatorTable& table);
+void addViews(OperatorTable& table);
+
+/// Gives the dispatcher a kernel for every operator.
+void registerOperators();
+
+}  // namespace weft::aten

@@ -1,0 +1,76 @@
+// Matrix products and convolutions are library calls inside the graph. The products are structured
+// operators, and so bring their own shape rules.
+
+#include <ATen/native/ConvUtils.h>
+
+#include "torch/mirror.h"
+#include "torch/operator_table.h"
+
+namespace weft::aten {
+namespace {
+
+struct Convolution {
+  Ints stride;
+  Ints padding;
+  Ints dilation;
+  bool transposed;
+  Ints output_padding;
+  int64_t groups;
+
+  /// Runs eager's argument checks, and returns the layout that its choice of kernel produces.
+  at::MemoryFormat format(const Tensor& input, const Tensor& weight, const Tensor& bias) {
+    require(isOnDevice(input) && isOnDevice(weight) && input.numel() > 0 && weight.numel() > 0 &&
+            weight.dim() >= 3 && weight.dim() <= 5 && input.is_floating_point() && input.dtype() == weight.dtype() &&
+            (!bias.defined() || bias.dtype() == input.dtype()) && groups > 0);
+    for (Ints* list : {&stride, &padding, &dilation, &output_padding}) {
+      if (list->size() == 1) list->resize(weight.dim() - 2, list->front());
+      require(std::ssize(*list) == weight.dim() - 2);
+    }
+    // In one dimension, eager would copy the input to make it contiguous.
+    const Tensor host_input = hostTensor(weight.dim() == 3 ? resultOf(input.sizes(), input) : input);
+    const Tensor host_weight = hostTensor(weight);
+    const auto symbolic = c10::fromIntArrayRefSlow;
+    const at::native::ConvBackend backend = at::native::select_conv_backend(
+        host_input, host_weight, bias.defined() ? std::optional(hostTensor(bias)) : std::nullopt, symbolic(stride),
+        symbolic(padding), symbolic(dilation), transposed, symbolic(output_padding), groups, std::nullopt);
+    if (weight.dim() == 3) return at::MemoryFormat::Contiguous;
+    return at::native::_determine_backend_memory_format(host_input, host_weight, backend);
+  }
+
+  Ints outputSizes(const Tensor& input, const Tensor& weight) const {
+    Ints sizes = transposed ? at::native::conv_input_size(input.sizes(), weight.sizes(), padding, output_padding,
+                                                          stride, dilation, groups)
+                            : at::native::conv_output_size(input.sizes(), weight.sizes(), padding, stride, dilation);
+    require(std::ranges::all_of(sizes, [](int64_t size) { return size > 0; }));
+    for (size_t d = 0; transposed && d < stride.size(); ++d) require(output_padding[d] < stride[d]);
+    return sizes;
+  }
+};
+
+Tensor convolution(const Tensor& input, const Tensor& weight, const Tensor& bias, const Ints& stride,
+                   const Ints& padding, const Ints& dilation, bool transposed, const Ints& output_padding, int64_t groups) {
+  Convolution conv{stride, padding, dilation, transposed, output_padding, groups};
+  const at::MemoryFormat format = conv.format(input, weight, bias);
+  return resultOf(conv.outputSizes(input, weight), input, format);
+}
+
+Results convolutionBackward(const Tensor& grad, const Tensor& input, const Tensor& weight, const Ints& /*bias_sizes*/,
+                            const Ints& stride, const Ints& padding, const Ints& dilation, bool transposed,
+                            const Ints& output_padding, int64_t groups, std::array<bool, 3> wanted) {
+  Convolution conv{stride, padding, dilation, transposed, output_padding, groups};
+  const at::MemoryFormat format = conv.format(input, weight, Tensor());
+  require(grad.sizes().equals(conv.outputSizes(input, weight)) && grad.dtype() == input.dtype());
+  return {wanted[0] ? resultOf(input.sizes(), input, format) : Tensor(),
+          wanted[1] ? resultOf(weight.sizes(), weight, format) : Tensor(),
+          wanted[2] ? resultOf({grad.size(1)}, weight) : Tensor()};
+}
+
+}  // namespace
+
+void addContractions(OperatorTable& table) {
+  table.shapeRule("convolution", convolution);
+  table.shapeRule("convolution_backward", convolutionBackward);
+  table.cannotFailOnFloats({"mm", "addmm", "bmm", "baddbmm", "addmv", "convolution", "convolution_backward"});
+}
+
+}  // namespace weft::aten

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <limits>
+
+#include "torch/operator_table.h"
+
+// Pieces that several families of operators share.
+
+namespace weft::aten {
+
+inline constexpr double kInfinity = std::numeric_limits<double>::infinity();
+
+inline Expr sigmoid(Expr x) { return 1 / (1 + exp(-x)); }
+inline Expr rsqrt(Expr x) { return 1 / sqrt(x); }
+inline Expr sign(Expr x) { return (x > 0).to(x.type()) - (x < 0).to(x.type()); }
+
+/// How many elements of `x` each result of a reduction stands for, as a number of its type.
+inline Expr reducedCount(Expr x, DimMask dims) {
+  int64_t count = 1;
+  for (size_t d = 0; d < x.rank(); ++d) count *= (dims & dimBit(d)) != 0 ? x.size(d) : 1;
+  return convertedNumber(count, x.type());
+}
+
+inline Expr mean(Expr x, DimMask dims) { return sum(x, dims) / reducedCount(x, dims); }
+
+/// Lowers an operator whose only arguments are one or two operands.
+void lowerUnary(OperatorTable& table, OperatorTable::Names names, Accepts accepts, Expr (*formula)(Expr));
+void lowerBinary(OperatorTable& table, OperatorTable::Names names, Accepts accepts,
+                 Expr (*formula)(Expr, Expr));
+
+}  // namespace weft::aten

@@ -1,0 +1,280 @@
+#include <ATen/ExpandUtils.h>
+
+#include "torch/ops/copies.h"
+#include "torch/ops/formulas.h"
+
+namespace weft::aten {
+namespace {
+
+using OptionalTensors = std::vector<std::optional<Tensor>>;
+
+enum class Negatives : bool { Refused, Wrap };
+
+/// The elements of a tensor that indices pick out, to be read or written. Nothing is checked until
+/// then, so that a lowering can still decline.
+class Selection {
+ public:
+  explicit Selection(const Tensor& self) : self_(self) {
+    require(!isWideUnsigned(typeOf(self)));
+    std::tie(source_, layout_) = readStorage(self);
+    if (self.dim() == 0) layout_ = {{1}, {1}, layout_.offset};
+    own_ = layout_;
+  }
+
+  Layout& layout() { return layout_; }
+
+  /// Indexes dimension `dim` of the tensor with `positions`, which broadcast against `layout()`.
+  void index(size_t dim, Expr positions, Negatives negatives, ErrorKind kind) {
+    const int64_t extent = own_.sizes[dim];
+    const Expr limit = number(extent, DType::I64);
+    const Expr wrapped = negatives == Negatives::Wrap ? where(positions < 0, positions + limit, positions) : positions;
+    indices_.push_back({wrapped, {extent, own_.strides[dim]}});
+    checks_.push_back({(wrapped < 0) | (wrapped >= limit), positions, kind, dim});
+  }
+
+  /// Replaces dimension `dim` by the entries of a one-dimensional `index`.
+  void indexAlong(size_t dim, const Tensor& index, Negatives negatives = Negatives::Refused) {
+    require(index.dim() <= 1 && isOnDevice(index));
+    Ints sizes(layout_.rank(), 1);
+    sizes[dim] = layout_.sizes[dim] = index.numel();
+    layout_.strides[dim] = 0;
+    this->index(dim, readIndex(index).reshape(sizes), negatives, ErrorKind::Index);
+  }
+
+  /// As `gather` does: `index` has an entry for each element that is picked.
+  void indexEach(size_t dim, const Tensor& index) {
+    const Ints sizes = atLeastOneDim(index);
+    require(sizes.size() == layout_.rank() && isOnDevice(index));
+    for (size_t d = 0; d < sizes.size(); ++d) require(d == dim || sizes[d] <= layout_.sizes[d]);
+    layout_.sizes = sizes;
+    layout_.strides[dim] = 0;
+    this->index(dim, readIndex(index).reshape(sizes), Negatives::Refused, ErrorKind::Runtime);
+  }
+
+  Expr read() const {
+    recordChecks();
+    return gather(source_, layout_, indices_);
+  }
+
+  Tensor write(Expr value, bool adds) const {
+    require(!hasInternalOverlap(self_) && at::is_expandable_to(value.sizes(), layout_.sizes));
+    recordChecks();
+    Storage& storage = storageOf(self_);
+    recorder().assign(storage, scatter(recorder().contents(storage, value.type()), layout_, indices_, value, adds));
+    return self_;
+  }
+
+  static Ints atLeastOneDim(const Tensor& tensor) { return tensor.dim() == 0 ? Ints{1} : tensor.sizes().vec(); }
+
+  static Expr readIndex(const Tensor& index) {
+    require(index.scalar_type() == at::kLong || index.scalar_type() == at::kInt);
+    return aten::read(index.is_cpu() && index.dim() > 0 ? upload(index) : index).to(DType::I64);
+  }
+
+ private:
+  struct RangeCheck {
+    Expr failed;
+    Expr positions;
+    ErrorKind kind;
+    size_t dim;
+  };
+
+  void recordChecks() const {
+    for (const auto& [failed, positions, kind, dim] : checks_) {
+      check(failed, positions, kind, "index ",
+            " is out of bounds for dimension " + std::to_string(dim) + " with size " + std::to_string(own_.sizes[dim]));
+    }
+  }
+
+  Tensor self_;
+  Expr source_;
+  Layout own_;
+  Layout layout_;
+  std::vector<Index> indices_;
+  std::vector<RangeCheck> checks_;
+};
+
+/// NumPy's advanced indexing, for integer indices.
+struct AdvancedSelection : Selection {
+  AdvancedSelection(const Tensor& self, const OptionalTensors& given) : Selection(self) {
+    require(std::ssize(given) <= self.dim());
+    std::vector<size_t> dims;
+    std::vector<Geometry> geometries;
+    for (size_t d = 0; d < given.size(); ++d) {
+      const Tensor index = given[d].value_or(Tensor());
+      if (!index.defined()) continue;
+      dims.push_back(d);
+      tensors.push_back(index);
+      geometries.push_back({index.sizes(), index.strides()});
+    }
+    require(!dims.empty());
+    index_sizes = broadcastSizes(geometries);
+
+    // The indices' dimensions replace the indexed ones if those are neighbours, and else go first.
+    Layout& picked = layout();
+    for (size_t i = dims.size(); i-- > 0;) {
+      picked.sizes.erase(picked.sizes.begin() + static_cast<ptrdiff_t>(dims[i]));
+      picked.strides.erase(picked.strides.begin() + static_cast<ptrdiff_t>(dims[i]));
+    }
+    const auto place = static_cast<ptrdiff_t>(dims.back() - dims.front() + 1 == dims.size() ? dims.front() : 0);
+    trailing = picked.rank() - place;
+    picked.sizes.insert(picked.sizes.begin() + place, index_sizes.begin(), index_sizes.end());
+    picked.strides.insert(picked.strides.begin() + place, index_sizes.size(), 0);
+    for (size_t i = 0; i < dims.size(); ++i) {
+      Ints sizes = tensors[i].sizes().vec();
+      sizes.resize(sizes.size() + trailing, 1);
+      index(dims[i], readIndex(tensors[i]).reshape(sizes), Negatives::Wrap, ErrorKind::Index);
+    }
+  }
+
+  /// Eager lays the result out as a pointwise function of the picked elements and the indices.
+  at::DimVector resultStrides() {
+    std::vector<Layout> layouts{layout()};
+    for (const Tensor& index : tensors) {
+      Layout spread = Layout{index.sizes().vec(), index.strides().vec()}.expanded(index_sizes);
+      spread.sizes.resize(spread.rank() + trailing, 1);
+      spread.strides.resize(spread.rank(), 0);
+      layouts.push_back(std::move(spread));
+    }
+    std::vector<Geometry> geometries;
+    for (const Layout& each : layouts) geometries.push_back({each.sizes, each.strides});
+    return pointwiseStrides(layout().sizes, geometries);
+  }
+
+  std::vector<Tensor> tensors;
+  at::DimVector index_sizes;
+  size_t trailing = 0;
+};
+
+Expr readSameType(const Tensor& source, const Tensor& self) {
+  require(source.dtype() == self.dtype());
+  return read(source);
+}
+
+/// A number, or a tensor with no dimensions, as a value for `self`.
+Expr fillValue(const Operand& value, const Tensor& self) {
+  if (const std::optional<Scalar> known = value.hostValue()) return number(*known, typeOf(self));
+  require(value.tensor()->dim() == 0);
+  return read(*value.tensor()).to(typeOf(self));
+}
+
+/// A copy to scatter into. It shares the original's value until then.
+Tensor contiguousCopy(const Tensor& self) { return tensorOf(read(self)); }
+
+Tensor indexSelect(const Tensor& self, int64_t dim, const Tensor& index) {
+  require(self.dim() > 0);
+  Selection selection(self);
+  selection.indexAlong(wrapDim(dim, self.dim()), index);
+  return tensorOf(selection.read());
+}
+
+Tensor gatherElements(const Tensor& self, int64_t dim, const Tensor& index) {
+  Selection selection(self);
+  selection.indexEach(wrapDim(dim, self.dim()), index);
+  return tensorOf(selection.read().reshape(index.sizes()));
+}
+
+Tensor advancedIndex(const Tensor& self, const OptionalTensors& indices) {
+  AdvancedSelection selection(self, indices);
+  return tensorOf(selection.read(), selection.layout().sizes, selection.resultStrides());
+}
+
+Tensor maskedFill(const Tensor& self, const Tensor& mask, const Operand& value) {
+  require(mask.scalar_type() == at::kBool && at::is_expandable_to(mask.sizes(), self.sizes()) &&
+          !hasInternalOverlap(self) && canWriteWhileReading(self, mask) && !isWideUnsigned(typeOf(self)));
+  return write(self, where(read(mask), fillValue(value, self), read(self)));
+}
+
+/// `x[mask] = number` needs no count of the mask.
+Tensor fillWhere(const Tensor& self, const OptionalTensors& indices, const Tensor& value) {
+  const Tensor mask = indices.back().value_or(Tensor());
+  const auto first = std::ssize(indices) - 1;
+  for (const auto& skipped : c10::ArrayRef(indices).slice(0, first)) require(!skipped || !skipped->defined());
+  require(first + mask.dim() <= self.dim() && self.sizes().slice(first, mask.dim()) == mask.sizes() &&
+          value.dim() == 0 && !hasInternalOverlap(self));
+  Ints sizes = mask.sizes().vec();
+  sizes.resize(self.dim() - first, 1);
+  return write(self, where(read(mask).reshape(sizes), readSameType(value, self), read(self)));
+}
+
+Tensor indexPut(const Tensor& self, const OptionalTensors& indices, const Tensor& values, bool adds) {
+  require(!indices.empty());
+  const Tensor last = indices.back().value_or(Tensor());
+  if (last.defined() && last.scalar_type() == at::kBool && !adds) return fillWhere(self, indices, values);
+  // Eager refuses operands that overlap `self`.
+  require(!values.is_alias_of(self));
+  const AdvancedSelection selection(self, indices);
+  for (const Tensor& index : selection.tensors) require(!index.is_alias_of(self));
+  return selection.write(readSameType(values, self), adds);
+}
+
+template <bool Adds>
+Tensor scatterElements(const Tensor& self, int64_t dim, const Tensor& index, const Operand& source) {
+  Selection selection(contiguousCopy(self));
+  selection.indexEach(wrapDim(dim, self.dim()), index);
+  if (source.tensor() == nullptr) return selection.write(fillValue(source, self), Adds);
+  // The source may be larger than the index; its leading corner is used.
+  const Tensor& values = *source.tensor();
+  require(values.dtype() == self.dtype() && values.dim() == index.dim());
+  for (int64_t d = 0; d < index.dim(); ++d) require(index.size(d) <= values.size(d));
+  auto [whole, corner] = readStorage(values);
+  corner.sizes = index.sizes().vec();
+  return selection.write(view(whole, corner, whole.type()), Adds);
+}
+
+Tensor scatterSlices(const Tensor& self, int64_t dim, const Tensor& index, Expr source, bool adds) {
+  Selection selection(contiguousCopy(self));
+  selection.indexAlong(wrapDim(dim, self.dim()), index);
+  require(self.dim() > 0 && source.hasSizes(selection.layout().sizes));
+  return selection.write(source, adds);
+}
+
+Tensor indexAdd(const Tensor& self, int64_t dim, const Tensor& index, const Tensor& source, const Scalar& alpha) {
+  Expr terms = readSameType(source, self);
+  if (!alpha.isIntegral(true) || !alpha.equal(1)) {
+    const DType type = terms.type();
+    terms = (terms.to(mathType(type)) * number(alpha, type).to(mathType(type))).to(type);
+  }
+  return scatterSlices(self, dim, index, terms, true);
+}
+
+Tensor indexCopy(const Tensor& self, int64_t dim, const Tensor& index, const Tensor& source) {
+  require(index.scalar_type() == at::kLong);
+  return scatterSlices(self, dim, index, readSameType(source, self), false);
+}
+
+Tensor indexFill(const Tensor& self, int64_t dim, const Tensor& index, const Operand& value) {
+  require(index.scalar_type() == at::kLong && !index.is_alias_of(self));
+  Selection selection(self);
+  selection.indexAlong(wrapDim(dim, self.dim()), index, Negatives::Wrap);
+  return selection.write(fillValue(value, self), false);
+}
+
+Tensor embeddingBackward(const Tensor& grad, const Tensor& indices, int64_t rows, int64_t padding_index, bool by_frequency) {
+  require(!by_frequency && rows > 0 && grad.dim() > 0 && indices.numel() * grad.size(-1) == grad.numel());
+  const Expr positions = Selection::readIndex(indices).reshape(Ints{indices.numel(), 1});
+  const Expr terms = read(grad).reshape(Ints{indices.numel(), grad.size(-1)});
+  const Ints sizes{rows, grad.size(-1)};
+  Selection selection(tensorOf(terms.constant(0), sizes, rowMajorStrides(sizes)));
+  selection.layout() = {terms.sizes(), {0, 1}};
+  selection.index(0, positions, Negatives::Refused, ErrorKind::Index);
+  return selection.write(where(equal(positions, number(padding_index, DType::I64)), 0, terms), true);
+}
+
+}  // namespace
+
+void addIndexing(OperatorTable& table) {
+  table.lower("index_select", indexSelect);
+  table.lower("gather", gatherElements);
+  table.lower("index.Tensor", advancedIndex);
+  table.lower("_index_put_impl_", indexPut);
+  table.lower({"masked_fill_.Scalar", "masked_fill_.Tensor"}, maskedFill);
+  table.lower({"scatter.src", "scatter.value"}, scatterElements<false>);
+  table.lower("scatter_add", scatterElements<true>);
+  table.lower("index_add", indexAdd);
+  table.lower("index_copy", indexCopy);
+  table.lower({"index_fill_.int_Scalar", "index_fill_.int_Tensor"}, indexFill);
+  table.lower("embedding_dense_backward", embeddingBackward);
+}
+
+}  // namespace weft::aten

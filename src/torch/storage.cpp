@@ -1,0 +1,142 @@
+#include "torch/storage.h"
+
+#include <ATen/EmptyTensor.h>
+#include <c10/core/CachingDeviceAllocator.h>
+
+namespace weft::aten {
+namespace {
+
+/// Indexed by DType.
+constexpr std::array kScalarTypes{at::kBool, at::kByte,  at::kUInt16, at::kUInt32, at::kUInt64,
+                                  at::kChar, at::kShort, at::kInt,    at::kLong,   at::kHalf,
+                                  at::kBFloat16, at::kFloat, at::kDouble};
+
+void destroyStorage(void* storage) { runtime().destroy(static_cast<Storage*>(storage)); }
+
+class Allocator final : public c10::DeviceAllocator {
+ public:
+  c10::DataPtr allocate(size_t bytes) override {
+    TORCH_CHECK_WITH(OutOfMemoryError, bytes <= kLargest, "weft cannot allocate ", bytes,
+                     " bytes: the most for one tensor is ", kLargest);
+    const uint64_t start = next_.fetch_add((bytes + kAlignment) / kAlignment * kAlignment);
+    void* address = bytes == 0 ? nullptr : reinterpret_cast<void*>(kBase + (start % kBase));
+    return {address, new Storage(static_cast<int64_t>(bytes)), destroyStorage, device()};
+  }
+
+  void copy_data(void* /*to*/, const void* /*from*/, size_t /*bytes*/) const override {
+    TORCH_CHECK(false, "a weft storage cannot be copied through its address");
+  }
+
+  bool initialized() override { return true; }
+  void emptyCache(c10::MempoolId_t /*pool*/) override { MemoryPool::instance().emptyCache(); }
+  void recordStream(const c10::DataPtr& /*data*/, c10::Stream /*stream*/) override {}
+  void resetAccumulatedStats(c10::DeviceIndex /*index*/) override {}
+  void resetPeakStats(c10::DeviceIndex /*index*/) override { MemoryPool::instance().resetPeak(); }
+
+  c10::CachingDeviceAllocator::DeviceStats getDeviceStats(c10::DeviceIndex /*index*/) override {
+    const MemoryPool::Usage usage = MemoryPool::instance().usage();
+    constexpr auto kAll = static_cast<size_t>(c10::CachingAllocator::StatType::AGGREGATE);
+    c10::CachingDeviceAllocator::DeviceStats stats;
+    stats.allocated_bytes[kAll].current = usage.in_use;
+    stats.allocated_bytes[kAll].peak = usage.peak;
+    stats.reserved_bytes[kAll].current = usage.in_use + usage.cached;
+    stats.reserved_bytes[kAll].peak = usage.peak_reserved;
+    stats.num_device_alloc = usage.fresh_blocks;
+    return stats;
+  }
+
+ private:
+  /// Far above any address that a process can map.
+  static constexpr uint64_t kBase = uint64_t{1} << 61U;
+  static constexpr uint64_t kLargest = uint64_t{1} << 46U;
+  static constexpr uint64_t kAlignment = 64;
+
+  std::atomic<uint64_t> next_ = 0;
+};
+
+at::Tensor emptyImpl(c10::Storage storage, caffe2::TypeMeta type) {
+  const c10::DispatchKey key = storage.device_type() == kDeviceType ? c10::DispatchKey::PrivateUse1
+                                                                    : c10::DispatchKey::CPU;
+  return at::detail::make_tensor<c10::TensorImpl>(std::move(storage), c10::DispatchKeySet(key), type);
+}
+
+}  // namespace
+
+c10::Allocator& allocator() {
+  static auto* allocator = new Allocator();
+  return *allocator;
+}
+
+Storage& storageOf(const c10::Storage& storage) {
+  auto* found = storage.data_ptr().cast_context<Storage>(destroyStorage);
+  TORCH_CHECK(found != nullptr, "this storage was not allocated by weft, or is a slice of one");
+  return *found;
+}
+
+Storage& storageOf(const at::Tensor& tensor) {
+  Storage& storage = storageOf(tensor.storage());
+  const size_t needed = at::detail::computeStorageNbytes(tensor.sizes(), tensor.strides(),
+                                                         tensor.itemsize(), tensor.storage_offset());
+  TORCH_CHECK(std::cmp_less_equal(needed, storage.bytes()), "a tensor of size ", tensor.sizes(),
+              " needs ", needed, " bytes, but its storage has been resized to ", storage.bytes());
+  return storage;
+}
+
+c10::Storage makeStorage(int64_t bytes) {
+  return {c10::Storage::use_byte_size_t(), static_cast<size_t>(bytes), allocator().allocate(bytes),
+          &allocator(), /*resizable=*/true};
+}
+
+void resizeStorage(const c10::Storage& storage, int64_t bytes) {
+  TORCH_CHECK(storage.resizable(), "Trying to resize storage that is not resizable");
+  Storage& old = storageOf(storage);
+  if (bytes == old.bytes()) return;
+  c10::DataPtr fresh = allocator().allocate(bytes);
+  const std::array kept{std::min(bytes, old.bytes())};
+  if (kept[0] > 0 && old.hasValue()) {
+    const Runtime::Recording recorder(runtime());
+    const std::array<int64_t, 1> unit{1};
+    recorder->write(*static_cast<Storage*>(fresh.get_context()), kept, unit, 0,
+                    recorder->read(old, DType::U8, kept, unit, 0));
+  }
+  storage.set_data_ptr_noswap(std::move(fresh));
+  storage.set_nbytes(bytes);
+}
+
+at::Tensor makeTensor(at::IntArrayRef sizes, at::IntArrayRef strides, at::ScalarType type) {
+  const size_t bytes = at::detail::computeStorageNbytes(sizes, strides, c10::elementSize(type));
+  at::Tensor tensor = emptyImpl(makeStorage(static_cast<int64_t>(bytes)), c10::scalarTypeToTypeMeta(type));
+  tensor.unsafeGetTensorImpl()->set_sizes_and_strides(sizes, strides);
+  return tensor;
+}
+
+at::Tensor tensorOn(c10::Storage storage, const at::Tensor& like) {
+  at::Tensor tensor = emptyImpl(std::move(storage), like.dtype());
+  c10::TensorImpl& impl = *tensor.unsafeGetTensorImpl();
+  impl.set_sizes_and_strides(like.sizes(), like.strides(), like.storage_offset());
+  if (like.is_conj()) impl._set_conj(true);
+  if (like.is_neg()) impl._set_neg(true);
+  if (like.unsafeGetTensorImpl()->is_wrapped_number()) impl.set_wrapped_number(true);
+  return tensor;
+}
+
+std::optional<DType> elementType(at::ScalarType type) {
+  if (type == at::kFloat) return DType::F32;
+  const auto* found = std::ranges::find(kScalarTypes, type);
+  if (found == kScalarTypes.end()) return std::nullopt;
+  return static_cast<DType>(found - kScalarTypes.begin());
+}
+
+at::ScalarType scalarType(DType type) { return kScalarTypes[static_cast<size_t>(type)]; }
+
+DType carrierType(at::ScalarType type) {
+  if (const std::optional<DType> own = elementType(type)) return *own;
+  switch (c10::elementSize(type)) {
+    case 1: return DType::U8;
+    case 2: return DType::U16;
+    case 4: return DType::U32;
+    default: return DType::U64;
+  }
+}
+
+}  // namespace weft::aten
