@@ -24,6 +24,8 @@ target_precompile_headers(weft PRIVATE src/torch/torch_pch.h)
 target_link_libraries(weft PUBLIC weft_core ${torch_dir}/lib/libtorch_cpu.so ${torch_dir}/lib/libc10.so)
 # At run time this is the OpenMP library that PyTorch has loaded.
 target_compile_options(weft PRIVATE -fopenmp)
+# GCC sees an uninitialised read in c10::SmallVector that is not there.
+target_compile_options(weft PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
 target_link_options(weft PRIVATE -fopenmp LINKER:--no-undefined LINKER:-Bsymbolic-functions)
 
 Python_add_library(_C MODULE WITH_SOABI src/bindings/module.cpp)

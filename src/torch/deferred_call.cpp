@@ -37,11 +37,11 @@ class DeferredCall final : public LibraryCall {
   void run(std::span<const Memory> arguments, std::span<Memory> results) override {
     const at::AutoDispatchBelowADInplaceOrView below_autograd;
     const auto unbind = c10::make_scope_exit([&] {
-      for (const c10::Storage& input : inputs_) bind(input, nullptr);
-      for (const Result& result : results_) bind(result.promised.storage(), nullptr);
+      for (const c10::Storage& input : inputs_) bindStorage(input, nullptr);
+      for (const Result& result : results_) bindStorage(result.promised.storage(), nullptr);
     });
-    for (size_t i = 0; i < inputs_.size(); ++i) bind(inputs_[i], arguments[i]);
-    for (size_t i = 0; i < results_.size(); ++i) bind(results_[i].promised.storage(), results[i]);
+    for (size_t i = 0; i < inputs_.size(); ++i) bindStorage(inputs_[i], arguments[i]);
+    for (size_t i = 0; i < results_.size(); ++i) bindStorage(results_[i].promised.storage(), results[i]);
 
     torch::jit::Stack stack = arguments_;
     for (const Result& result : results_) {

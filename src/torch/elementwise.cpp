@@ -105,8 +105,7 @@ at::DimVector broadcastSizes(c10::ArrayRef<Geometry> operands) {
 }
 
 at::DimVector pointwiseStrides(at::IntArrayRef sizes, c10::ArrayRef<Geometry> operands) {
-  if (sizes.empty()) return {};
-  at::DimVector order(sizes.size());
+  at::DimVector order(sizes);
   std::iota(order.rbegin(), order.rend(), 0);
   if (auto strides = commonDenseStrides(sizes, operands, order)) return std::move(*strides);
   // The comparison is no ordering, so only eager's way of sorting gives eager's answer: each

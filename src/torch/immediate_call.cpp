@@ -86,7 +86,7 @@ class ImmediateCall {
       for (const auto& [tensor, host] : mirror_.entries()) {
         Storage& storage = storageOf(tensor.storage());
         if (storage.bytes() == 0 || writesTo(tensor) != written) continue;
-        bind(host, written ? runtime().fetchForWriting(storage)
+        bindStorage(host, written ? runtime().fetchForWriting(storage)
                            : runtime().fetch(storage, FlushCause::ImmediateOperator));
         bytes += storage.bytes();
       }

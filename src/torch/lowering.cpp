@@ -16,7 +16,7 @@ bool fits(const Scalar& value, DType type) {
   if (isFloat(type)) {
     return !std::isfinite(value.toDouble()) || std::abs(value.toDouble()) <= largestFinite(type);
   }
-  if (type == DType::I64 && !value.isFloatingPoint()) return !value.isUnsigned();
+  if (type == DType::I64 && !value.isFloatingPoint()) return !value.isUnsigned() || std::in_range<int64_t>(value.toUInt64());
   const int bits = (8 * static_cast<int>(byteSize(type))) - (isSignedInteger(type) ? 1 : 0);
   const double limit = std::ldexp(1.0, bits);
   return value.toDouble() >= (isSignedInteger(type) ? -limit : 0) && value.toDouble() <= limit - 1 &&

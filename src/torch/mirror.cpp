@@ -33,7 +33,7 @@ c10::Storage unboundStorage(int64_t bytes) {
           c10::GetCPUAllocator(), /*resizable=*/true};
 }
 
-void bind(const c10::Storage& host, Memory memory) {
+void bindStorage(const c10::Storage& host, Memory memory) {
   if (!memory) {
     host.set_data_ptr_noswap(c10::DataPtr(nullptr, at::kCPU));
     return;
@@ -45,7 +45,7 @@ void bind(const c10::Storage& host, Memory memory) {
 
 at::Tensor hostTensor(const at::Tensor& like, Memory memory) {
   c10::Storage host = unboundStorage(static_cast<int64_t>(like.storage().nbytes()));
-  bind(host, std::move(memory));
+  bindStorage(host, std::move(memory));
   return tensorOn(std::move(host), like);
 }
 

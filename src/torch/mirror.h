@@ -16,7 +16,7 @@ void checkDevices(const c10::FunctionSchema& schema, size_t position, const c10:
 
 /// A CPU storage of `bytes` that has no memory yet.
 c10::Storage unboundStorage(int64_t bytes);
-void bind(const c10::Storage& host, Memory memory);
+void bindStorage(const c10::Storage& host, Memory memory);
 /// A CPU tensor with `like`'s metadata, on `memory`. With none, it may only be asked for metadata.
 at::Tensor hostTensor(const at::Tensor& like, Memory memory = nullptr);
 
