@@ -3,7 +3,6 @@ project(weft LANGUAGES C CXX)
 
 option(WEFT_BUILD_DEVICE "Build the PyTorch device and its Python module" ON)
 option(WEFT_BUILD_TESTS "Build the core's tests" OFF)
-option(WEFT_WERROR "Treat compiler warnings as errors" OFF)
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
@@ -18,7 +17,7 @@ set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
 
 include(cmake/FastBuilds.cmake)
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -fno-semantic-interposition
-                    -fvisibility-inlines-hidden $<$<BOOL:${WEFT_WERROR}>:-Werror>)
+                    -fvisibility-inlines-hidden)
 
 include(cmake/Core.cmake)
 if(WEFT_BUILD_DEVICE)

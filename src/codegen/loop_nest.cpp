@@ -116,6 +116,20 @@ int laneCost(const Loops& loops, const Body& body, size_t d) {
   return cost;
 }
 
+/// In a kernel with no inner loops, a loop that is better stepped through for each vector: a tiny
+/// last one, or the one along which a transposed operand lies. Either way, cache lines are then
+/// used up while they are at hand.
+std::optional<size_t> loopToSink(const Loops& loops, const Body& body, size_t lanes) {
+  if (lanes + 1 != loops.size() && loops.back().extent <= kTinyExtent) return loops.size() - 1;
+  for (const Instruction& instruction : body.code) {
+    if (instruction.op != Op::Load) continue;
+    const Ints& strides = body.addressOf(instruction).strides;
+    const auto unit = std::ranges::find(strides, 1);
+    if (std::abs(strides[lanes]) > 1 && unit != strides.end()) return unit - strides.begin();
+  }
+  return std::nullopt;
+}
+
 /// Picks the loop that fills the vectors, and puts the outer loops before the inner ones. Returns
 /// whether the chosen loop is an outer one.
 bool arrangeLoops(Loops& loops, Body& body) {
@@ -134,9 +148,8 @@ bool arrangeLoops(Loops& loops, Body& body) {
     const int cost = laneCost(loops, body, d);
     if (movable && cost < best) std::tie(lanes, best) = std::pair(d, cost);
   }
-  // Stepping through a tiny last loop for each vector touches each cache line once.
-  if (!has_inner && lanes + 1 != loops.size() && loops.back().extent <= kTinyExtent) {
-    loops.back().inner = true;
+  if (const std::optional<size_t> sunk = has_inner ? std::nullopt : loopToSink(loops, body, lanes)) {
+    loops[*sunk].inner = true;
     for (Instruction& instruction : body.code) instruction.block = 1;
   }
 

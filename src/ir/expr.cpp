@@ -48,11 +48,6 @@ bool Expr::hasSizes(IntSpan sizes) const {
 
 Expr Expr::constant(double value) const { return weft::constant(*graph_, type(), value); }
 
-Expr Expr::to(DType target) const {
-  if (target == type()) return *this;
-  return {*graph_, graph_->addLike(Op::Cast, target, id_, std::array{id_})};
-}
-
 Expr Expr::source() const {
   if (op() != Op::View) return *this;
   const Expr operand(*graph_, graph_->operands(id_)[0]);

@@ -30,7 +30,9 @@ class Expr {
   /// A number of this value's type that is compiled into the kernel. Never use it for a number
   /// that a program may change.
   Expr constant(double value) const;
-  Expr to(DType type) const;
+  Expr to(DType target) const {
+    return target == type() ? *this : Expr(*graph_, graph_->addLike(Op::Cast, target, id_, {&id_, 1}));
+  }
 
   /// A view holds no view: `source()` is the value underneath, and `layout()` selects from it.
   Expr source() const;

@@ -54,6 +54,13 @@ bool Graph::mayFail(NodeId id) const {
   return nodes_[id].op == Op::Check || (nodes_[id].op == Op::Call && attributes(id)[1] != 0);
 }
 
+void Graph::reserveLike(const Graph& other) {
+  nodes_.reserve(other.nodes_.size());
+  operands_.reserve(other.operands_.size());
+  dims_.reserve(other.dims_.size());
+  attributes_.reserve(other.attributes_.size());
+}
+
 void Graph::truncate(NodeId count) {
   if (count >= size()) return;
   operands_.resize(nodes_[count].operands_at);

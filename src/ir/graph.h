@@ -82,6 +82,8 @@ class Graph {
   size_t slot(NodeId id) const { return static_cast<size_t>(attributes(id)[0]); }
   bool mayFail(NodeId id) const;
 
+  /// Makes room for as much as `other` holds.
+  void reserveLike(const Graph& other);
   /// Drops the nodes from `count` on.
   void truncate(NodeId count);
   /// Equal for two graphs only if they are the same but for their inputs' and scalars' values.

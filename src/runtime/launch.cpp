@@ -11,6 +11,9 @@ constexpr int64_t kTaskWork = 24'000;
 constexpr int64_t kMaxTasks = 256;
 /// A band of this many rows stays in the cache while its columns are walked.
 constexpr int64_t kBandRows = 64;
+/// A scatter's rows go in order, so each thread takes wide columns through all the bands.
+constexpr int64_t kOrderedBandRows = 4;
+constexpr int64_t kOrderedBandItems = 16;
 
 }  // namespace
 
@@ -41,7 +44,11 @@ Launch::Launch(LoopNest nest, std::shared_ptr<const cpu::CompiledKernel> code)
     parts_ = ceilDiv(row_extent_, part_extent_);
     if (parts_ > 1) partial_bytes_ = items_ * parts_ * kernel.count(Op::Reduce) * lanes * kLaneBytes;
   }
-  tasks_ = std::clamp<int64_t>(items_ * item_work / kTaskWork, 1, std::min(items_ * parts_, kMaxTasks));
+  const bool walks_in_order = kernel.lanes_are_outer && kernel.passCount() == 1 &&
+                              !kernel.canSplitRows() && kernel.count(Op::Reduce) == 0;
+  band_extent_ = std::max<int64_t>(walks_in_order ? kOrderedBandRows : part_extent_, 1);
+  const int64_t most_tasks = walks_in_order ? ceilDiv(items_, kOrderedBandItems) : items_ * parts_;
+  tasks_ = std::clamp<int64_t>(items_ * item_work / kTaskWork, 1, std::min(most_tasks, kMaxTasks));
 }
 
 /// A task is a range of (part, item) pairs, with the items running fastest.
@@ -55,9 +62,13 @@ void Launch::runTask(int64_t task, const int64_t* arguments, Slice slice) const 
     slice.part = at / items_;
     slice.first_item = at % items_;
     slice.end_item = std::min(items_, slice.first_item + end - at);
-    slice.row_begin = slice.part * part_extent_;
-    slice.row_end = std::min(slice.row_begin + part_extent_, row_extent_);
-    (*code_)(arguments, slice);
+    slice.row_end = slice.part * part_extent_;
+    const int64_t part_end = std::min(slice.row_end + part_extent_, row_extent_);
+    do {
+      slice.row_begin = slice.row_end;
+      slice.row_end = std::min(slice.row_begin + band_extent_, part_end);
+      (*code_)(arguments, slice);
+    } while (slice.row_end < part_end);
   }
 }
 

@@ -33,6 +33,8 @@ class Launch {
   int64_t tasks_ = 1;
   int64_t row_extent_ = 0;
   int64_t part_extent_ = 0;
+  /// How much of a part one call does.
+  int64_t band_extent_ = 1;
   int64_t parts_ = 1;
   int64_t partial_bytes_ = 0;
   int64_t row_bytes_ = 0;

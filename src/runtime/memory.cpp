@@ -16,6 +16,7 @@ namespace {
 constexpr int64_t kAlignment = 64;
 /// From this size on, blocks are mapped directly, so that freeing one returns it to the system.
 constexpr int64_t kMappedSize = int64_t{256} << 10;
+constexpr int64_t kPageSize = 4096;
 constexpr int64_t kMinCacheLimit = int64_t{64} << 20;
 
 /// Eight sizes to each power of two, so that similar requests share blocks.
@@ -25,19 +26,22 @@ int64_t sizeClass(int64_t bytes) {
   return std::max(ceilDiv(bytes, unit) * unit, kAlignment);
 }
 
-std::byte* systemAllocate(int64_t size) {
+/// Mapped blocks start at different places within a page. If they did not, a kernel's loads and
+/// stores would share their low address bits, which the processor mistakes for a dependence.
+std::byte* systemAllocate(int64_t size, int64_t serial) {
   if (size < kMappedSize) return static_cast<std::byte*>(std::aligned_alloc(kAlignment, size));
-  void* block = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  void* block = mmap(nullptr, size + kPageSize, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (block == MAP_FAILED) return nullptr;
-  madvise(block, size, MADV_HUGEPAGE);
-  return static_cast<std::byte*>(block);
+  madvise(block, size + kPageSize, MADV_HUGEPAGE);
+  constexpr int64_t kStagger = 23 * kAlignment;
+  return static_cast<std::byte*>(block) + (serial * kStagger % kPageSize);
 }
 
 void systemFree(std::byte* block, int64_t size) {
   if (size < kMappedSize) {
     std::free(block);
   } else {
-    munmap(block, size);
+    munmap(block - (reinterpret_cast<uintptr_t>(block) % kPageSize), size + kPageSize);
   }
 }
 
@@ -71,10 +75,10 @@ std::byte* MemoryPool::take(int64_t size) {
     const int64_t needed = usage_.in_use + size;
     const int64_t peak = std::max(usage_.peak, needed);
     shrinkCacheTo(peak + std::max(peak / 2, kMinCacheLimit) - needed);
-    block = systemAllocate(size);
+    block = systemAllocate(size, usage_.fresh_blocks);
     if (block == nullptr) {
       shrinkCacheTo(0);
-      block = systemAllocate(size);
+      block = systemAllocate(size, usage_.fresh_blocks);
     }
     if (block == nullptr) throw OutOfMemory(size);
     ++usage_.fresh_blocks;

@@ -73,7 +73,7 @@ void Recorder::write(Storage& storage, IntSpan sizes, IntSpan strides, int64_t o
 }
 
 void Recorder::assign(Storage& storage, Expr value) {
-  value = withoutReshapes(value);
+  if (value.op() == Op::View) value = withoutReshapes(value);
   ensure(graph().byteCount(value.id()) == storage.bytes_, "a value does not fill its storage");
   // A new copy of a value that is in memory is ready as it stands.
   if (!storage.hasValue() && value.op() == Op::Input) {
@@ -142,7 +142,11 @@ Trace Recorder::cut(uint64_t ticket) {
   written_.clear();
   retained_bytes_ = 0;
   ++trace_number_;
-  return std::exchange(trace_, {});
+  Trace finished = std::exchange(trace_, {});
+  // Programs repeat themselves.
+  trace_.graph.reserveLike(finished.graph);
+  trace_.writes.reserve(finished.writes.size());
+  return finished;
 }
 
 }  // namespace weft

@@ -8,6 +8,7 @@
 #include <pthread.h>
 
 #include "torch/generator.h"
+#include "torch/library_allocator.h"
 #include "torch/operator_table.h"
 #include "torch/storage.h"
 
@@ -23,11 +24,12 @@ class TorchHost final : public Host {
     at::get_num_threads();  // Or PyTorch's lazy set-up of this thread would come later, and win.
     at::init_num_threads();
     omp_set_num_threads(count);
+    poolThisThreadsAllocations();
   }
 
-  void runOnTeam(const std::function<void()>& worker) override {
+  void runOnTeam(const std::function<void(int, int)>& worker) override {
 #pragma omp parallel
-    worker();
+    worker(omp_get_thread_num(), omp_get_num_threads());
   }
 
   void block(const std::function<void()>& wait) override {
@@ -139,6 +141,7 @@ void registerOnce() {
   c10::impl::registerDeviceGuard(kDeviceType, new DeviceGuard());
   at::RegisterPrivateUse1HooksInterface(new Hooks());
   c10::SetAllocator(kDeviceType, &allocator());
+  installLibraryAllocator();
   registerOperators();
 
   pthread_atfork([] { runtime().beforeFork(); }, [] { runtime().afterFork(false); },

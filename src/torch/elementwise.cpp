@@ -72,6 +72,29 @@ int compareDims(at::IntArrayRef sizes, c10::ArrayRef<Geometry> operands, int64_t
   return 0;
 }
 
+bool hasRowMajorStrides(const Tensor& tensor) {
+  const at::IntArrayRef sizes = tensor.sizes();
+  const at::IntArrayRef strides = tensor.strides();
+  int64_t expected = 1;
+  for (size_t d = sizes.size(); d-- > 0; expected *= sizes[d]) {
+    if (strides[d] != expected) return false;
+  }
+  return true;
+}
+
+const Tensor* findModel(c10::ArrayRef<Operand> operands) {
+  const Tensor* model = nullptr;
+  for (const Operand& operand : operands) {
+    const Tensor* tensor = operand.tensor();
+    if (tensor == nullptr || tensor->dim() == 0) continue;
+    if (!hasRowMajorStrides(*tensor) || (model != nullptr && model->sizes() != tensor->sizes())) {
+      return nullptr;
+    }
+    model = tensor;
+  }
+  return model;
+}
+
 }  // namespace
 
 Operand::Operand(const c10::IValue& value) {
@@ -122,6 +145,12 @@ at::DimVector pointwiseStrides(at::IntArrayRef sizes, c10::ArrayRef<Geometry> op
 }
 
 at::ScalarType promotedType(c10::ArrayRef<Operand> operands) {
+  const Tensor* first = operands[0].tensor();
+  const auto agrees = [&](const Operand& operand) {
+    return operand.tensor() != nullptr && operand.tensor()->dtype() == first->dtype();
+  };
+  if (first != nullptr && first->dim() > 0 && std::ranges::all_of(operands, agrees)) return first->scalar_type();
+
   at::native::ResultTypeState state;
   for (const Operand& operand : operands) {
     if (operand.tensor() != nullptr) {
@@ -134,15 +163,20 @@ at::ScalarType promotedType(c10::ArrayRef<Operand> operands) {
 }
 
 Elementwise::Elementwise(Accepts accepts, std::initializer_list<Operand> operands, at::ScalarType promoted)
-    : operands_(operands), type_(typeOf(promoted)) {
+    : operands_(operands), model_(findModel(operands)), type_(typeOf(promoted)) {
   if (accepts == Accepts::AsFloats && !isFloat(type_)) type_ = typeOf(c10::get_default_dtype_as_scalartype());
   require(isAccepted(accepts, type_));
-  for (const Operand& operand : operands) {
+  if (model_ == nullptr) sizes_ = broadcastSizes(geometries());
+}
+
+c10::SmallVector<Geometry, 3> Elementwise::geometries() const {
+  c10::SmallVector<Geometry, 3> geometries;
+  for (const Operand& operand : operands_) {
     const Tensor* tensor = operand.tensor();
     if (operand.isAbsent()) continue;
-    geometries_.push_back(tensor == nullptr ? Geometry() : Geometry{tensor->sizes(), tensor->strides()});
+    geometries.push_back(tensor == nullptr ? Geometry() : Geometry{tensor->sizes(), tensor->strides()});
   }
-  sizes_ = broadcastSizes(geometries_);
+  return geometries;
 }
 
 Expr Elementwise::as(size_t position, DType type) const {
@@ -152,8 +186,9 @@ Expr Elementwise::as(size_t position, DType type) const {
 }
 
 Tensor Elementwise::result(Expr value) const {
-  return tensorOf(value.type() == DType::Bool ? value : value.to(type_), sizes_,
-                  pointwiseStrides(sizes_, geometries_));
+  if (value.type() != DType::Bool) value = value.to(type_);
+  if (model_ != nullptr) return tensorOf(value, model_->sizes(), model_->strides());
+  return tensorOf(value, sizes_, pointwiseStrides(sizes_, geometries()));
 }
 
 }  // namespace weft::aten

@@ -67,8 +67,12 @@ class Elementwise {
   Tensor result(Expr value) const;
 
  private:
+  c10::SmallVector<Geometry, 3> geometries() const;
+
   c10::SmallVector<Operand, 3> operands_;
-  c10::SmallVector<Geometry, 3> geometries_;
+  /// The common case: a plainly row-major operand that has the result's sizes and strides.
+  const Tensor* model_ = nullptr;
+  /// Otherwise: the result's sizes.
   at::DimVector sizes_;
   DType type_;
 };

@@ -2,6 +2,8 @@
 
 #include <c10/core/CPUAllocator.h>
 
+#include "torch/library_allocator.h"
+
 namespace weft::aten {
 
 c10::IValue mapTensors(const c10::IValue& value,
@@ -52,6 +54,7 @@ at::Tensor hostTensor(const at::Tensor& like, Memory memory) {
 Memory takeMemory(c10::Storage host) {
   // A storage that cannot be resized belongs to someone else, such as NumPy.
   if (host.use_count() == 1 && host.resizable()) {
+    if (Memory pooled = pooledMemory(host.data())) return pooled;
     auto* data = static_cast<std::byte*>(host.mutable_data());
     const auto bytes = static_cast<int64_t>(host.nbytes());
     return MemoryPool::instance().adopt(data, bytes, [owner = std::move(host)]() mutable { owner = {}; });

@@ -35,49 +35,45 @@ struct Family {
     return plain && (type == at::kFloat || type == at::kDouble) ? Fallible::No : Fallible::Yes;
   }
 
-  /// Nothing if the operator has to run at once.
-  std::optional<Results> record(Arguments arguments) const;
+  /// Returns false if the operator has to run at once.
+  bool record(Arguments arguments, Results& results) const;
 };
 
 /// The structured operator whose shape rule this thread is running.
 thread_local const Family* being_shaped = nullptr;
 
-template <typename Attempt>
-std::optional<Results> unlessDeclined(const Attempt& attempt) {
+bool accepts(const OperatorTable::Handler& handler, Arguments arguments, Results& results) {
   try {
-    return attempt();
+    handler(arguments, results);
+    return true;
   } catch (const Declined&) {
-    return std::nullopt;
+    return false;
   }
 }
 
-std::optional<Results> Family::record(Arguments arguments) const {
-  std::optional<Results> results;
-  if (entry.lowering) {
+bool Family::record(Arguments arguments, Results& results) const {
+  if (entry.lowering && (entry.is_lowered == nullptr || entry.is_lowered(arguments))) {
     const Runtime::Recording recording(runtime());
     setCurrentOperator(&name);
-    results = unlessDeclined([&] { return entry.lowering(arguments); });
-    if (results) {
+    if (accepts(entry.lowering, arguments, results)) {
       runtime().metrics().add(Counter::OpsRecorded);
-      return results;
+      return true;
     }
   }
-  if (entry.shape_rule) {
-    results = unlessDeclined([&] { return entry.shape_rule(arguments); });
-    if (results) deferCall(op, arguments, *results, fallibility(arguments));
-  } else if (is_structured) {
-    for (size_t i = 0; i < arguments.size(); ++i) checkDevices(op.schema(), i, arguments[i]);
-    Stack stack(arguments.begin(), arguments.end());
-    const auto restore = c10::make_scope_exit(
-        [outer = std::exchange(being_shaped, this)] { being_shaped = outer; });
-    op.callBoxedForDispatchKey(kStructuredKey, stack);
-    results.emplace();
-    for (c10::IValue& result : stack) results->push_back(std::move(result).toTensor());
+  if (entry.shape_rule && accepts(entry.shape_rule, arguments, results)) {
+    deferCall(op, arguments, results, fallibility(arguments));
+    return true;
   }
-  return results;
+  if (!is_structured) return false;
+  for (size_t i = 0; i < arguments.size(); ++i) checkDevices(op.schema(), i, arguments[i]);
+  Stack stack(arguments.begin(), arguments.end());
+  const auto restore = c10::make_scope_exit([outer = std::exchange(being_shaped, this)] { being_shaped = outer; });
+  op.callBoxedForDispatchKey(kStructuredKey, stack);
+  for (c10::IValue& result : stack) results.push_back(std::move(result).toTensor());
+  return true;
 }
 
-void replaceArguments(Stack& stack, size_t count, Results results) {
+void replaceArguments(Stack& stack, size_t count, Results& results) {
   torch::jit::drop(stack, count);
   for (Tensor& result : results) stack.emplace_back(std::move(result));
 }
@@ -87,9 +83,9 @@ class PlainKernel final : public c10::OperatorKernel {
   explicit PlainKernel(const Family& family) : family_(family) {}
 
   void operator()(const OperatorHandle& op, c10::DispatchKeySet /*keys*/, Stack* stack) const {
-    std::optional<Results> results = family_.record(torch::jit::last(*stack, count_));
-    if (results) {
-      replaceArguments(*stack, count_, std::move(*results));
+    Results results;
+    if (family_.record(torch::jit::last(*stack, count_), results)) {
+      replaceArguments(*stack, count_, results);
     } else if (family_.is_composite && !family_.entry.shape_rule) {
       op.callBoxedForDispatchKey(kCompositeKey, *stack);
     } else {
@@ -122,7 +118,7 @@ class WritingKernel final : public c10::OperatorKernel {
       callAtOnce(op, stack);
       return;
     }
-    replaceArguments(*stack, count, std::move(targets));
+    replaceArguments(*stack, count, targets);
   }
 
  private:
@@ -133,12 +129,12 @@ class WritingKernel final : public c10::OperatorKernel {
         return false;
       }
     }
-    const std::optional<Results> results = family_.record(inputs);
-    if (!results) return false;
+    Results results;
+    if (!family_.record(inputs, results)) return false;
     for (size_t i = 0; i < targets.size(); ++i) {
-      if (!fits((*results)[i], targets[i])) return false;
+      if (!fits(results[i], targets[i])) return false;
     }
-    for (size_t i = 0; i < targets.size(); ++i) store(targets[i], (*results)[i]);
+    for (size_t i = 0; i < targets.size(); ++i) store(targets[i], results[i]);
     return true;
   }
 

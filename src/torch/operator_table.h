@@ -33,10 +33,15 @@ struct Unboxer;
 template <typename Result, typename... Parameters>
 struct Unboxer<std::function<Result(Parameters...)>> {
   template <typename Function>
-  static Results call(const Function& function, Arguments arguments) {
-    return [&]<size_t... I>(std::index_sequence<I...>) {
-      return Results{function(unbox<std::remove_cvref_t<Parameters>>(arguments[I])...)};
+  static void call(const Function& function, Arguments arguments, Results& results) {
+    auto result = [&]<size_t... I>(std::index_sequence<I...>) {
+      return function(unbox<std::remove_cvref_t<Parameters>>(arguments[I])...);
     }(std::index_sequence_for<Parameters...>());
+    if constexpr (std::same_as<Result, Results>) {
+      results = std::move(result);
+    } else {
+      results.push_back(std::move(result));
+    }
   }
 };
 
@@ -46,9 +51,10 @@ struct Unboxer<std::function<Result(Parameters...)>> {
 /// that is listed here follow from its schema. One that is not listed is a library call.
 class OperatorTable {
  public:
-  using Handler = std::function<Results(Arguments)>;
+  using Handler = std::function<void(Arguments, Results&)>;
   struct Entry {
     Handler lowering;
+    bool (*is_lowered)(Arguments) = nullptr;
     Handler shape_rule;
     bool fallible = true;
   };
@@ -64,6 +70,13 @@ class OperatorTable {
   template <typename Function>
   void lower(const char* name, Function function) {
     lower({name}, function);
+  }
+
+  /// For a lowering that declines in the common case: declining costs an exception.
+  template <typename Function>
+  void lowerIf(const char* name, bool (*applies)(Arguments), Function function) {
+    lower(name, function);
+    entries_[name].is_lowered = applies;
   }
 
   /// `function` returns new tensors like the operator's results, or declines. The operator then
@@ -85,8 +98,8 @@ class OperatorTable {
  private:
   template <typename Function>
   static Handler boxed(Function function) {
-    return [function](Arguments arguments) {
-      return detail::Unboxer<decltype(std::function(function))>::call(function, arguments);
+    return [function](Arguments arguments, Results& results) {
+      detail::Unboxer<decltype(std::function(function))>::call(function, arguments, results);
     };
   }
 

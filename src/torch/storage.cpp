@@ -75,6 +75,10 @@ Storage& storageOf(const c10::Storage& storage) {
 
 Storage& storageOf(const at::Tensor& tensor) {
   Storage& storage = storageOf(tensor.storage());
+  if (tensor.is_contiguous() &&
+      (tensor.storage_offset() + tensor.numel()) * tensor.element_size() <= storage.bytes()) {
+    return storage;
+  }
   const size_t needed = at::detail::computeStorageNbytes(tensor.sizes(), tensor.strides(),
                                                          tensor.itemsize(), tensor.storage_offset());
   TORCH_CHECK(std::cmp_less_equal(needed, storage.bytes()), "a tensor of size ", tensor.sizes(),

@@ -45,13 +45,16 @@ std::unique_ptr<llvm::TargetMachine> makeMachine(const Target& target) {
 unsigned lanesFor(const Kernel& kernel, const Target& target) {
   constexpr unsigned kFloatsInCacheLine = 16;
   const unsigned native = target.vector_bytes / sizeof(float);
+  const int lane_loop = (kernel.lanes_are_outer ? kernel.outer_rank : kernel.rank()) - 1;
+  const auto is_strided = [&](const Access& access) { return access.strides[lane_loop] >= 0; };
+  if (std::ranges::any_of(kernel.accesses, is_strided)) return native;
   // A loop down the columns should use all of each cache line that it touches.
-  const auto is_strided = [&](const Access& access) {
-    return access.strides[kernel.outer_rank - 1] >= 0;
-  };
-  const bool walks_columns = kernel.lanes_are_outer && kernel.inner_rank > 0 &&
-                             std::ranges::none_of(kernel.accesses, is_strided);
-  return walks_columns ? std::min(2 * native, kFloatsInCacheLine) : native;
+  const bool walks_columns = kernel.lanes_are_outer && kernel.inner_rank > 0;
+  // A polynomial is one long chain of latencies, which a second vector fills.
+  const bool has_polynomial = std::ranges::any_of(kernel.code, [](const Instruction& code) {
+    return code.op >= Op::Exp && code.op <= Op::Erf && code.type == DType::F32;
+  });
+  return walks_columns || has_polynomial ? std::min(2 * native, kFloatsInCacheLine) : native;
 }
 
 void promoteVariables(llvm::Function& function) {

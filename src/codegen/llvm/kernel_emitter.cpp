@@ -116,19 +116,30 @@ class KernelEmitter {
     return stride >= 0 ? argument(stride) : b_.index(stride == Access::kUnit ? 1 : 0);
   }
 
-  /// Moves the addresses of a block, or of all blocks, to `position` along a loop.
-  void advance(int loop, Value* position, std::optional<int> block) {
-    for (State& state : states_) {
-      if (state.access == nullptr || state.access->strides[loop] == Access::kZero ||
-          state.code->block != block.value_or(state.code->block)) {
-        continue;
-      }
-      Value* step = position;
-      if (state.access->strides[loop] != Access::kUnit) step = b_.CreateMul(step, stride(state, loop));
-      state.address = state.code->op == Op::Index
-                          ? b_.CreateAdd(state.address, step)
-                          : b_.CreateGEP(b_.memoryType(state.code->type), state.address, step);
+  Value* addressAt(const State& state, int loop, Value* position) {
+    const int32_t kind = state.access->strides[loop];
+    if (kind == Access::kZero) return state.address;
+    Value* step = kind == Access::kUnit ? position : b_.CreateMul(position, argument(kind));
+    return state.code->op == Op::Index ? b_.CreateAdd(state.address, step)
+                                       : b_.CreateGEP(b_.memoryType(state.code->type), state.address, step);
+  }
+
+  /// Moves the addresses of a block, or of all blocks, to `position` in a loop that stops at `end`.
+  void advance(int loop, Value* position, Value* end, std::optional<int> block) {
+    if (loop == lane_loop_) {
+      memory_.startVector(position, end);
+      return;
     }
+    for (State& state : states_) {
+      if (state.access != nullptr && state.code->block == block.value_or(state.code->block)) {
+        state.address = addressAt(state, loop, position);
+      }
+    }
+  }
+
+  /// The position along the lanes is added at each use, where it folds into the instruction.
+  Value* addressOf(const State& state) {
+    return state.varies ? addressAt(state, lane_loop_, memory_.position()) : state.address;
   }
 
   /// Cuts the slice's items into runs. The other outer loops count like an odometer, so the only
@@ -159,7 +170,7 @@ class KernelEmitter {
       Value* carry = b_.getTrue();
       for (int loop = last - 1; loop >= 0; --loop) {
         Value* digit = b_.read(digits[loop]);
-        advance(loop, digit, std::nullopt);
+        advance(loop, digit, argument(loop), std::nullopt);
         Value* next = b_.CreateAdd(digit, b_.CreateZExt(carry, b_.getInt64Ty()));
         carry = b_.CreateICmpEQ(next, argument(loop));
         b_.CreateStore(b_.CreateSelect(carry, b_.index(0), next), digits[loop]);
@@ -178,8 +189,7 @@ class KernelEmitter {
     Value* step = b_.index(kernel_.lanes_are_outer ? lanes_ : 1);
     Value* extent = argument(loop);
     const auto body = [&](Value* position) {
-      if (kernel_.lanes_are_outer) memory_.setRemaining(b_.CreateSub(extent, position));
-      advance(loop, position, std::nullopt);
+      advance(loop, position, extent, std::nullopt);
       emitLevel(kItem, 0);
       if (kernel_.canSplitRows()) {
         emitSplitRow(b_.CreateAdd(base, b_.CreateUDiv(position, step)));
@@ -213,8 +223,7 @@ class KernelEmitter {
     Value* begin = is_first ? field(offsetof(Slice, row_begin)) : b_.index(0);
     Value* end = is_first ? field(offsetof(Slice, row_end)) : argument(loop);
     b_.loop(begin, end, loop == lane_loop_ ? lanes_ : 1, [&](Value* position) {
-      if (loop == lane_loop_) memory_.setRemaining(b_.CreateSub(end, position));
-      advance(loop, position, block);
+      advance(loop, position, end, block);
       emitLevel(levelOfLoop(loop), block);
       if (loop + 1 < kernel_.rank()) {
         emitInnerLoop(loop + 1, block);
@@ -346,7 +355,7 @@ class KernelEmitter {
 
   Location locate(const State& state) {
     const DType type = state.code->type;
-    Location location{type, state.address, stride(state, state.varies ? lane_loop_ : -1)};
+    Location location{type, addressOf(state), stride(state, state.varies ? lane_loop_ : -1)};
     if (Value* displacement = uniformOperand(state, 0)) {
       location.pointer = b_.CreateGEP(b_.memoryType(type), location.pointer, displacement);
     } else {
@@ -368,13 +377,21 @@ class KernelEmitter {
             b_.index(1)};
   }
 
+  /// Whether a load is the first pass over a row that no other item reads.
+  bool streams(const State& load) const {
+    return load.code->block == 1 && !kernel_.lanes_are_outer &&
+           load.access->strides[kernel_.outer_rank - 1] != Access::kZero;
+  }
+
   void emitLoads(const States& loads) {
     if (loads.empty()) return;
     std::vector<llvm::AllocaInst*> loaded;
     for (const State* load : loads) loaded.push_back(b_.variable(memory_.vectorType(load->code->type)));
     const auto emit = [&](bool full) {
       for (size_t i = 0; i < loads.size(); ++i) {
-        b_.CreateStore(memory_.load(locateGuarded(*loads[i]), full), loaded[i]);
+        const Location location = locateGuarded(*loads[i]);
+        if (full && streams(*loads[i])) memory_.prefetch(location);
+        b_.CreateStore(memory_.load(location, full), loaded[i]);
       }
     };
     b_.branch(memory_.isFull(), [&] { emit(true); }, [&] { emit(false); });
@@ -390,7 +407,7 @@ class KernelEmitter {
       case Op::Scalar: return emitNumber(b_, code.type, argument(code.immediate));
       case Op::Index:
         if (!state.varies) return state.address;
-        return b_.CreateAdd(b_.CreateVectorSplat(lanes_, state.address),
+        return b_.CreateAdd(b_.CreateVectorSplat(lanes_, addressOf(state)),
                             b_.CreateMul(Builder::laneNumbers(b_.getInt64Ty(), lanes_),
                                          b_.CreateVectorSplat(lanes_, stride(state, lane_loop_))));
       case Op::Load:

@@ -21,7 +21,7 @@ llvm::Align alignmentOf(const Location& location) { return llvm::Align(byteSize(
 }  // namespace
 
 Value* MemoryEmitter::activeLanes() const {
-  Value* count = b_.CreateBinaryIntrinsic(llvm::Intrinsic::smin, remaining_, b_.index(lanes_));
+  Value* count = b_.CreateBinaryIntrinsic(llvm::Intrinsic::smin, remaining(), b_.index(lanes_));
   return b_.CreateICmpSLT(Builder::laneNumbers(b_.getInt32Ty(), lanes_),
                           b_.CreateVectorSplat(lanes_, b_.CreateTrunc(count, b_.getInt32Ty())));
 }
@@ -49,7 +49,7 @@ Value* MemoryEmitter::element(const Location& location, Value* lane) const {
 }
 
 void MemoryEmitter::forEachLane(bool full, const std::function<void(Value*)>& body) const {
-  b_.loop(b_.index(0), full ? b_.index(lanes_) : remaining_, 1, body);
+  b_.loop(b_.index(0), full ? b_.index(lanes_) : remaining(), 1, body);
 }
 
 Value* MemoryEmitter::loadScalar(const Location& location) const {
@@ -77,6 +77,15 @@ Value* MemoryEmitter::load(const Location& location, bool full) const {
   llvm::AllocaInst* staged = b_.variable(result);
   forEachLane(false, [&](Value* lane) { b_.CreateStore(read(lane), b_.lanePointer(staged, lane)); });
   return b_.read(staged);
+}
+
+void MemoryEmitter::prefetch(const Location& location) const {
+  // The hardware's own prefetcher stops at each page.
+  constexpr int64_t kBytesAhead = 2048;
+  if (!hasStride(location, 1)) return;
+  Value* ahead = b_.CreateConstGEP1_64(b_.getInt8Ty(), location.pointer, kBytesAhead);
+  b_.CreateIntrinsic(llvm::Intrinsic::prefetch, {b_.getPtrTy()},
+                     {ahead, /*write=*/b_.getInt32(0), /*locality=*/b_.getInt32(3), /*data=*/b_.getInt32(1)});
 }
 
 Value* MemoryEmitter::gather(const Location& location, Value* mask) const {

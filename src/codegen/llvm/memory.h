@@ -21,9 +21,13 @@ class MemoryEmitter {
  public:
   MemoryEmitter(Builder& builder, unsigned lanes) : b_(builder), lanes_(lanes) {}
 
-  /// Starts a vector, of which only the first `remaining` lanes may exist.
-  void setRemaining(Value* remaining) { remaining_ = remaining; }
-  Value* isFull() const { return b_.CreateICmpSGE(remaining_, b_.index(lanes_)); }
+  /// Starts the vector at `position` in a loop that stops at `end`.
+  void startVector(Value* position, Value* end) {
+    position_ = position;
+    end_ = end;
+  }
+  Value* position() const { return position_; }
+  Value* isFull() const { return b_.CreateICmpSLE(position_, b_.CreateSub(end_, b_.index(lanes_))); }
   Value* activeLanes() const;
 
   /// Redirects the location to zeros unless `guard`, a scalar, holds.
@@ -32,6 +36,8 @@ class MemoryEmitter {
   Value* loadScalar(const Location& location) const;
   /// For a location with no displacement. The result is in its memory type.
   Value* load(const Location& location, bool full) const;
+  /// Asks for what a loop over a contiguous location will read a little later.
+  void prefetch(const Location& location) const;
   /// For any location. `guard` is a vector, or null.
   Value* loadIrregular(const Location& location, Value* guard) const;
 
@@ -43,6 +49,7 @@ class MemoryEmitter {
   }
 
  private:
+  Value* remaining() const { return b_.CreateSub(end_, position_); }
   Value* element(const Location& location, Value* lane) const;
   Value* gather(const Location& location, Value* mask) const;
   Value* zeros() const;
@@ -51,7 +58,8 @@ class MemoryEmitter {
 
   Builder& b_;
   unsigned lanes_;
-  Value* remaining_ = nullptr;
+  Value* position_ = nullptr;
+  Value* end_ = nullptr;
 };
 
 }  // namespace weft::cpu

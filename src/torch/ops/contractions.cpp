@@ -1,6 +1,8 @@
 // Matrix products and convolutions are library calls inside the graph. The products are structured
-// operators, and so bring their own shape rules.
+// operators, and so bring their own shape rules. A product with one row or one column reads each
+// weight once, so it is only a reduction, and fuses as one.
 
+#include <ATen/ExpandUtils.h>
 #include <ATen/native/ConvUtils.h>
 
 #include "torch/mirror.h"
@@ -8,6 +10,36 @@
 
 namespace weft::aten {
 namespace {
+
+template <size_t Left>
+bool isThin(Arguments arguments) {
+  const Tensor& left = arguments[Left].toTensor();
+  const Tensor& right = arguments[Left + 1].toTensor();
+  return left.dim() == 2 && right.dim() == 2 && (left.size(0) == 1 || right.size(1) == 1);
+}
+
+/// The product of a matrix and a vector, as a matrix.
+Expr thinProduct(const Tensor& left, const Tensor& right) {
+  const DType type = floatTypeOf(left);
+  require(left.size(1) == right.size(0));
+  const Ints sizes{left.size(0), left.size(1), right.size(1)};
+  const Expr terms = readMath(left, type).reshape(Ints{sizes[0], sizes[1], 1}) * readMath(right, type);
+  return sum(terms, dimBit(1)).reshape(Ints{sizes[0], sizes[2]});
+}
+
+Tensor multiplyThin(const Tensor& left, const Tensor& right) {
+  return tensorOf(thinProduct(left, right).to(typeOf(left)));
+}
+
+Tensor addThinProduct(const Tensor& self, const Tensor& left, const Tensor& right, const Scalar& beta, const Scalar& alpha) {
+  const Expr product = thinProduct(left, right);
+  require(at::is_expandable_to(self.sizes(), product.sizes()));
+  const Expr scaled = product * number(alpha, product.type());
+  const Expr weight = number(beta, product.type());
+  // A zero weight hides NaN and infinities.
+  const Expr addend = where(equal(weight, 0), 0, readMath(self, typeOf(left)) * weight);
+  return tensorOf((scaled + addend).to(typeOf(left)));
+}
 
 struct Convolution {
   Ints stride;
@@ -68,6 +100,8 @@ Results convolutionBackward(const Tensor& grad, const Tensor& input, const Tenso
 }  // namespace
 
 void addContractions(OperatorTable& table) {
+  table.lowerIf("mm", isThin<0>, multiplyThin);
+  table.lowerIf("addmm", isThin<1>, addThinProduct);
   table.shapeRule("convolution", convolution);
   table.shapeRule("convolution_backward", convolutionBackward);
   table.cannotFailOnFloats({"mm", "addmm", "bmm", "baddbmm", "addmv", "convolution", "convolution_backward"});

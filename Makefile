@@ -1,0 +1,67 @@
+# Every target installs and builds what it needs.
+
+PYTHON ?= python3
+WEFT_TORCH_VERSION ?= $(shell sed -n 's/^DEFAULT_RELEASE = "\(.*\)"/\1/p' tools/torch_requirement.py)
+JOBS ?= $(shell nproc)
+# Extra arguments for pytest, or for benchmarks/run.py.
+ARGS ?=
+
+BIN := $(CURDIR)/.venv/bin
+BUILD := build/dev
+ENVIRONMENT := .venv/ready-for-torch-$(WEFT_TORCH_VERSION)
+CXX_FILES = $(shell find src tests examples -name '*.cpp' -o -name '*.h')
+# gcn_train needs sparse tensors, which the device does not have.
+WORKLOADS := bert_infer minilm_ragged llama_generate llama_train resnet_infer resnet_train \
+             video_train mlp_train array
+export PATH := $(BIN):$(PATH)
+
+.PHONY: build test demo bench wheel test-wheel lint format clean
+
+build: $(BUILD)/build.ninja
+	$(BIN)/cmake --build $(BUILD) -j $(JOBS)
+	@$(BIN)/cmake --install $(BUILD) --prefix python > /dev/null
+
+test: build
+	$(BUILD)/weft_core_tests --gtest_brief=1
+	$(BIN)/pytest -q $(ARGS)
+
+demo: build
+	$(BIN)/python examples/demo.py
+
+bench: build
+	$(BIN)/python benchmarks/run.py $(or $(ARGS),$(WORKLOADS))
+	$(if $(ARGS),,$(BIN)/python benchmarks/recording.py)
+
+wheel: build
+	rm -rf dist
+	$(BIN)/pip wheel -q --no-build-isolation --no-deps -C build-dir=build/wheel -w dist .
+
+test-wheel: wheel
+	$(BIN)/pytest -q tests/packaging
+
+lint: build
+	$(BIN)/clang-format --dry-run --Werror $(CXX_FILES)
+	$(BIN)/ruff format --check
+	$(BIN)/ruff check
+	$(BIN)/mypy
+	$(BIN)/python tools/tidy.py $(BUILD) $(JOBS) $(ARGS)
+
+format: $(ENVIRONMENT)
+	$(BIN)/clang-format -i $(CXX_FILES)
+	$(BIN)/ruff check --fix-only
+	$(BIN)/ruff format
+
+clean:
+	rm -rf build dist python/torch_weft/*.so python/torch_weft/_build_info.py
+
+$(ENVIRONMENT): requirements-dev.txt tools/install_system_packages.sh
+	PYTHON=$(PYTHON) tools/install_system_packages.sh
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	$(BIN)/pip install -q torch==$(WEFT_TORCH_VERSION) -r requirements-dev.txt
+	echo $(CURDIR)/python > "$$($(BIN)/python -c 'import site; print(site.getsitepackages()[0])')/torch_weft.pth"
+	rm -f .venv/ready-for-torch-*
+	touch $@
+
+$(BUILD)/build.ninja: $(ENVIRONMENT)
+	$(BIN)/cmake -S . -B $(BUILD) -G Ninja -DPython_EXECUTABLE=$(BIN)/python -DWEFT_BUILD_TESTS=ON
+	touch $@

@@ -1,0 +1,72 @@
+#include "torch/library_allocator.h"
+
+#include <c10/core/CPUAllocator.h>
+#include <pthread.h>
+
+#include <unordered_map>
+
+namespace weft::aten {
+namespace {
+
+/// Below this, malloc reuses memory well enough.
+constexpr size_t kMinPooledBytes = size_t{64} << 10;
+
+thread_local bool uses_pool = false;
+
+class LibraryAllocator final : public c10::Allocator {
+ public:
+  static LibraryAllocator& instance() {
+    static auto* allocator = new LibraryAllocator();
+    return *allocator;
+  }
+
+  c10::DataPtr allocate(size_t bytes) override {
+    if (bytes < kMinPooledBytes || !uses_pool) return usual_->allocate(bytes);
+    Memory memory = MemoryPool::instance().allocate(static_cast<int64_t>(bytes));
+    void* data = memory.get();
+    const std::scoped_lock lock(mutex_);
+    lent_.emplace(data, std::move(memory));
+    return {data, data, release, c10::kCPU};
+  }
+
+  /// oneDNN frees by address alone.
+  c10::DeleterFnPtr raw_deleter() const override { return release; }
+  void copy_data(void* to, const void* from, size_t bytes) const override {
+    default_copy_data(to, from, bytes);
+  }
+
+  Memory find(const void* data) {
+    const std::scoped_lock lock(mutex_);
+    const auto found = lent_.find(data);
+    return found == lent_.end() ? nullptr : found->second;
+  }
+
+  std::mutex& mutex() { return mutex_; }
+
+ private:
+  static void release(void* data) {
+    LibraryAllocator& self = instance();
+    std::unique_lock lock(self.mutex_);
+    const auto loan = self.lent_.extract(data);
+    lock.unlock();
+    if (!loan) self.usual_->raw_deallocate(data);
+  }
+
+  c10::Allocator* usual_ = c10::GetCPUAllocator();
+  std::mutex mutex_;
+  std::unordered_map<const void*, Memory> lent_;
+};
+
+}  // namespace
+
+void installLibraryAllocator() {
+  c10::SetCPUAllocator(&LibraryAllocator::instance());
+  const auto unlock = [] { LibraryAllocator::instance().mutex().unlock(); };
+  pthread_atfork([] { LibraryAllocator::instance().mutex().lock(); }, unlock, unlock);
+}
+
+void poolThisThreadsAllocations() { uses_pool = true; }
+
+Memory pooledMemory(const void* data) { return LibraryAllocator::instance().find(data); }
+
+}  // namespace weft::aten

@@ -1,0 +1,18 @@
+#pragma once
+
+#include "runtime/memory.h"
+
+// ATen's kernels allocate their results and workspaces from the CPU allocator, which gives large
+// blocks back to the system, so that the next call pays a page fault for each page. On the executor
+// thread, and only there, such blocks come from the device's pool instead.
+
+namespace weft::aten {
+
+/// Puts the pool in front of PyTorch's CPU allocator, which still serves everything else.
+void installLibraryAllocator();
+void poolThisThreadsAllocations();
+
+/// The pool's block that the CPU allocator handed out as `data`, or null.
+Memory pooledMemory(const void* data);
+
+}  // namespace weft::aten
