@@ -6,10 +6,10 @@ import time
 from collections.abc import Callable
 from typing import TypeVar
 
-import torch
+import torch_weft as weft
 from transformers import AutoModelForCausalLM, AutoTokenizer, logging
 
-import torch_weft as weft
+import torch
 
 MODEL = "distilbert/distilgpt2"
 PROMPT = "A loom turns thread into cloth by"
@@ -32,9 +32,7 @@ def timed(work: Callable[[], Result]) -> tuple[Result, float]:
     return result, time.perf_counter() - start
 
 
-def compare(
-    title: str, prepare: Callable[[str], Callable[[], Result]]
-) -> dict[str, list[Result]]:
+def compare(title: str, prepare: Callable[[str], Callable[[], Result]]) -> dict[str, list[Result]]:
     """Runs the same work twice on each device: the first run on weft compiles its kernels."""
     print(f"\n{title}")
     results, seconds = {}, {}

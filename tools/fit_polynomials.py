@@ -61,7 +61,9 @@ def solve(fit: Fit, low: float, high: float, terms: int) -> tuple[list[float], f
     wanted = mp.matrix([fit.weight(x) * fit.target(x) for x in points])
     emphasis = [mp.mpf(1)] * count
     for _ in range(12):
-        weighted = mp.matrix([[emphasis[i] * rows[i, k] for i in range(count)] for k in range(terms)])
+        weighted = mp.matrix(
+            [[emphasis[i] * rows[i, k] for i in range(count)] for k in range(terms)]
+        )
         coefficients = mp.lu_solve(weighted * rows, weighted * wanted)
         errors = [abs(e) for e in rows * coefficients - wanted]
         emphasis = [w * e / max(errors) for w, e in zip(emphasis, errors, strict=True)]

@@ -2,8 +2,9 @@
 
 import atexit
 
-import torch
 from torch.optim.optimizer import register_optimizer_step_post_hook
+
+import torch
 
 from . import _C, _device_module
 

@@ -23,15 +23,16 @@ py::dict metrics() {
   using namespace py::literals;
   const weft::Metrics& totals = runtime().metrics();
   const auto seconds = [&](Counter counter) { return static_cast<double>(totals[counter]) * 1e-9; };
-  return py::dict("ops_recorded"_a = totals[Counter::OpsRecorded], "flushes"_a = totals[Counter::Flushes],
-                  "host_reads"_a = totals[Counter::HostReads], "plans_built"_a = totals[Counter::PlansBuilt],
-                  "kernels_compiled"_a = totals[Counter::KernelsCompiled],
-                  "kernels_launched"_a = totals[Counter::KernelsLaunched],
-                  "library_calls"_a = totals.libraryCalls(),
-                  "trace_seconds"_a = seconds(Counter::TraceNanoseconds),
-                  "compile_seconds"_a = seconds(Counter::CompileNanoseconds),
-                  "execute_seconds"_a = seconds(Counter::ExecuteNanoseconds),
-                  "wait_seconds"_a = seconds(Counter::WaitNanoseconds));
+  return py::dict(
+      "ops_recorded"_a = totals[Counter::OpsRecorded], "flushes"_a = totals[Counter::Flushes],
+      "host_reads"_a = totals[Counter::HostReads], "plans_built"_a = totals[Counter::PlansBuilt],
+      "kernels_compiled"_a = totals[Counter::KernelsCompiled],
+      "kernels_launched"_a = totals[Counter::KernelsLaunched],
+      "library_calls"_a = totals.libraryCalls(),
+      "trace_seconds"_a = seconds(Counter::TraceNanoseconds),
+      "compile_seconds"_a = seconds(Counter::CompileNanoseconds),
+      "execute_seconds"_a = seconds(Counter::ExecuteNanoseconds),
+      "wait_seconds"_a = seconds(Counter::WaitNanoseconds));
 }
 
 }  // namespace

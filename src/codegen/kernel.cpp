@@ -72,7 +72,9 @@ std::string toString(const Kernel& kernel) {
       if (operand != kNoValue) out << " v" << operand;
     }
     switch (instruction.op) {
-      case Op::Constant: out << ' ' << numberToString(instruction.type, instruction.immediate); break;
+      case Op::Constant:
+        out << ' ' << numberToString(instruction.type, instruction.immediate);
+        break;
       case Op::Scalar: out << " arg" << instruction.immediate; break;
       case Op::Reduce: out << " by " << nameOf(static_cast<Op>(instruction.immediate)); break;
       case Op::Spill:

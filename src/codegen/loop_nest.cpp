@@ -148,7 +148,8 @@ bool arrangeLoops(Loops& loops, Body& body) {
     const int cost = laneCost(loops, body, d);
     if (movable && cost < best) std::tie(lanes, best) = std::pair(d, cost);
   }
-  if (const std::optional<size_t> sunk = has_inner ? std::nullopt : loopToSink(loops, body, lanes)) {
+  if (const std::optional<size_t> sunk =
+          has_inner ? std::nullopt : loopToSink(loops, body, lanes)) {
     loops[*sunk].inner = true;
     for (Instruction& instruction : body.code) instruction.block = 1;
   }
@@ -170,7 +171,8 @@ int32_t addArgument(Arguments& arguments, int64_t value) {
 Access accessFor(const Instruction& instruction, const Affine& address, Arguments& arguments) {
   const bool in_memory = instruction.op != Op::Index;
   Access access;
-  access.base = addArgument(arguments, address.offset * (in_memory ? byteSize(instruction.type) : 1));
+  access.base =
+      addArgument(arguments, address.offset * (in_memory ? byteSize(instruction.type) : 1));
   if (in_memory) arguments.buffers.push_back({access.base, instruction.node()});
   for (const int64_t stride : address.strides) {
     if (stride == 0 || stride == 1) {

@@ -31,7 +31,8 @@ void appendIndices(std::vector<NodeId>& operands, std::span<const Index> indices
 Ints broadcastSizes(std::initializer_list<Expr> operands) {
   Ints sizes;
   for (const Expr& operand : operands) {
-    if (operand.rank() > sizes.size()) sizes.insert(sizes.begin(), operand.rank() - sizes.size(), 1);
+    if (operand.rank() > sizes.size())
+      sizes.insert(sizes.begin(), operand.rank() - sizes.size(), 1);
     const size_t added = sizes.size() - operand.rank();
     for (size_t d = 0; d < operand.rank(); ++d) {
       if (operand.size(d) != 1) sizes[added + d] = operand.size(d);
@@ -137,7 +138,8 @@ Expr gather(Expr source, const Layout& layout, std::span<const Index> indices) {
 Expr update(Expr base, const Layout& region, Expr value) {
   // Following the region's memory order makes the stores contiguous where they can be.
   const Ints order = region.memoryOrder();
-  return scatter(base, region.permuted(order), {}, value.expand(region.sizes).permute(order), false);
+  return scatter(base, region.permuted(order), {}, value.expand(region.sizes).permute(order),
+                 false);
 }
 
 Expr scatter(Expr base, const Layout& region, std::span<const Index> indices, Expr value,

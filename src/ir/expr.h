@@ -31,7 +31,8 @@ class Expr {
   /// that a program may change.
   Expr constant(double value) const;
   Expr to(DType target) const {
-    return target == type() ? *this : Expr(*graph_, graph_->addLike(Op::Cast, target, id_, {&id_, 1}));
+    return target == type() ? *this
+                            : Expr(*graph_, graph_->addLike(Op::Cast, target, id_, {&id_, 1}));
   }
 
   /// A view holds no view: `source()` is the value underneath, and `layout()` selects from it.
@@ -79,8 +80,8 @@ Expr pointwise(Op op, std::initializer_list<Expr> operands);
 
 #define WEFT_UNARY(function, op) \
   inline Expr function(Expr x) { return pointwise(Op::op, {x}); }
-#define WEFT_BINARY(function, op) \
-  inline Expr function(Expr a, Expr b) { return pointwise(Op::op, {a, b}); } \
+#define WEFT_BINARY(function, op)                                               \
+  inline Expr function(Expr a, Expr b) { return pointwise(Op::op, {a, b}); }    \
   inline Expr function(Expr a, double b) { return function(a, a.constant(b)); } \
   inline Expr function(double a, Expr b) { return function(b.constant(a), b); }
 
@@ -106,8 +107,9 @@ WEFT_BINARY(operator<, Less)        WEFT_BINARY(operator<=, LessEqual)
 #undef WEFT_UNARY
 #undef WEFT_BINARY
 
-template <typename T>
-concept ExprOrNumber = std::same_as<T, Expr> || std::is_arithmetic_v<T>;
+                                            template <typename T>
+                                            concept ExprOrNumber =
+                                                std::same_as<T, Expr> || std::is_arithmetic_v<T>;
 
 inline Expr operator>(Expr a, ExprOrNumber auto b) { return b < a; }
 inline Expr operator>=(Expr a, ExprOrNumber auto b) { return b <= a; }

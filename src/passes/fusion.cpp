@@ -38,9 +38,11 @@ class Fuser {
     for (Step& step : steps_) {
       for (Member& member : step.group.members) {
         const NodeState& state = nodes_[member.stage.node];
-        member.escapes = state.is_output || std::ranges::any_of(state.readers, [&](NodeId reader) {
-                           return nodes_[reader].step != state.step;
-                         }) || isPartialWrite(graph_[member.stage.node].op);
+        member.escapes =
+            state.is_output ||
+            std::ranges::any_of(state.readers,
+                                [&](NodeId reader) { return nodes_[reader].step != state.step; }) ||
+            isPartialWrite(graph_[member.stage.node].op);
       }
     }
     std::erase_if(steps_, [](const Step& s) { return !s.isCall() && s.group.members.empty(); });

@@ -146,8 +146,8 @@ Group::Group(Stage stage) : loops(std::move(stage.loops)) {
 }
 
 const Member* Group::find(NodeId node) const {
-  const auto found = std::ranges::lower_bound(members, node, {},
-                                              [](const Member& m) { return m.stage.node; });
+  const auto found =
+      std::ranges::lower_bound(members, node, {}, [](const Member& m) { return m.stage.node; });
   return found != members.end() && found->stage.node == node ? &*found : nullptr;
 }
 

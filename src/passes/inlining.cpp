@@ -85,8 +85,8 @@ class Inliner {
     if (graph_.elementCount(id) == 1) site = {kOnlyElement, kNoValue, site.entered};
     const auto key = std::tuple(id, site.position, site.guard);
     if (const auto known = values_.find(key); known != values_.end()) return known->second;
-    const ValueId value = placements_[id] == Placement::Inline ? compute(id, site)
-                                                               : load(id, graph_[id].type, site);
+    const ValueId value =
+        placements_[id] == Placement::Inline ? compute(id, site) : load(id, graph_[id].type, site);
     values_.emplace(key, value);
     return value;
   }
@@ -107,7 +107,8 @@ class Inliner {
     }
     Instruction instruction{.op = node.op, .type = node.type};
     const NodeSpan operands = graph_.operands(id);
-    for (size_t i = 0; i < operands.size(); ++i) instruction.operands[i] = valueOf(operands[i], site);
+    for (size_t i = 0; i < operands.size(); ++i)
+      instruction.operands[i] = valueOf(operands[i], site);
     return body_.add(instruction);
   }
 
@@ -179,7 +180,8 @@ class Inliner {
   /// `0 <= coordinate < limit`, as one unsigned comparison.
   ValueId isBelow(NodeId id, size_t dim, const Affine& coordinate, int64_t limit) {
     const auto asUnsigned = [&](ValueId value) {
-      return body_.add({.op = Op::Cast, .type = DType::U64, .operands = {value, kNoValue, kNoValue}});
+      return body_.add(
+          {.op = Op::Cast, .type = DType::U64, .operands = {value, kNoValue, kNoValue}});
     };
     const auto tag = static_cast<int32_t>(2 * dim);
     const ValueId at = asUnsigned(index(id, tag, coordinate));
@@ -262,7 +264,8 @@ class Inliner {
       if (stride == 0) continue;
       ValueId term = index_values_[i];
       if (stride != 1) {
-        term = binary(Op::Mul, DType::I64, term, size(origin, -1 - static_cast<int32_t>(i), stride));
+        term =
+            binary(Op::Mul, DType::I64, term, size(origin, -1 - static_cast<int32_t>(i), stride));
       }
       total = total == kNoValue ? term : binary(Op::Add, DType::I64, total, term);
     }

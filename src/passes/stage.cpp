@@ -21,7 +21,8 @@ void coalesce(Loops& loops, std::vector<Affine>& addresses) {
     const auto continues = [&](const Affine& address) {
       return address.strides[d - 1] == address.strides[d] * loops[d].extent;
     };
-    if (loops[d - 1].inner != loops[d].inner || !std::ranges::all_of(addresses, continues)) continue;
+    if (loops[d - 1].inner != loops[d].inner || !std::ranges::all_of(addresses, continues))
+      continue;
     const auto before = static_cast<ptrdiff_t>(d - 1);
     loops[d].extent *= loops[d - 1].extent;
     loops.erase(loops.begin() + before);

@@ -48,7 +48,8 @@ class Run {
       failure = {blamed_, std::current_exception()};
     }
     if (!failure || committed_) {
-      for (const Trace::Output& output : trace_.outputs) output.buffer->memory = values_[output.node];
+      for (const Trace::Output& output : trace_.outputs)
+        output.buffer->memory = values_[output.node];
     }
     return failure;
   }
@@ -95,7 +96,8 @@ class Run {
     }
     Memory memory = MemoryPool::instance().allocate(destination.bytes);
     if (destination.overwritten) {
-      copyAround(memory.get(), addresses_[destination.base], destination.bytes, *destination.overwritten);
+      copyAround(memory.get(), addresses_[destination.base], destination.bytes,
+                 *destination.overwritten);
     } else if (destination.base != kNoNode) {
       std::memcpy(memory.get(), addresses_[destination.base], destination.bytes);
     }
@@ -117,7 +119,8 @@ class Run {
     }
     metrics_.add(Counter::KernelsLaunched);
     if (const auto failed = step.launch->run(host_, addresses_, trace_.scalars)) {
-      return Failure{failed->check, trace_.checks[trace_.graph.slot(failed->check)](failed->culprit)};
+      return Failure{failed->check,
+                     trace_.checks[trace_.graph.slot(failed->check)](failed->culprit)};
     }
     for (size_t i = 0; i < made_.size(); ++i) set(destinations[i].node, std::move(made_[i]));
     return std::nullopt;
@@ -126,7 +129,8 @@ class Run {
   void call(const Plan::Step& step) {
     blamed_ = step.call;
     std::vector<Memory> arguments;
-    for (const NodeId operand : trace_.graph.operands(step.call)) arguments.push_back(values_[operand]);
+    for (const NodeId operand : trace_.graph.operands(step.call))
+      arguments.push_back(values_[operand]);
     const std::vector<NodeId> nodes = resultsOf(trace_.graph, step.call);
     std::vector<Memory> results(nodes.size());
     for (size_t i = 0; i < made_.size(); ++i) {

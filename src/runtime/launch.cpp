@@ -42,7 +42,8 @@ Launch::Launch(LoopNest nest, std::shared_ptr<const cpu::CompiledKernel> code)
     const int64_t unit = kernel.inner_rank == 1 && !kernel.lanes_are_outer ? lanes : 1;
     part_extent_ = ceilDiv(row_extent_, std::max<int64_t>(wanted, 1) * unit) * unit;
     parts_ = ceilDiv(row_extent_, part_extent_);
-    if (parts_ > 1) partial_bytes_ = items_ * parts_ * kernel.count(Op::Reduce) * lanes * kLaneBytes;
+    if (parts_ > 1)
+      partial_bytes_ = items_ * parts_ * kernel.count(Op::Reduce) * lanes * kLaneBytes;
   }
   const bool walks_in_order = kernel.lanes_are_outer && kernel.passCount() == 1 &&
                               !kernel.canSplitRows() && kernel.count(Op::Reduce) == 0;

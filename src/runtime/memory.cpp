@@ -30,7 +30,8 @@ int64_t sizeClass(int64_t bytes) {
 /// stores would share their low address bits, which the processor mistakes for a dependence.
 std::byte* systemAllocate(int64_t size, int64_t serial) {
   if (size < kMappedSize) return static_cast<std::byte*>(std::aligned_alloc(kAlignment, size));
-  void* block = mmap(nullptr, size + kPageSize, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  void* block =
+      mmap(nullptr, size + kPageSize, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (block == MAP_FAILED) return nullptr;
   madvise(block, size + kPageSize, MADV_HUGEPAGE);
   constexpr int64_t kStagger = 23 * kAlignment;

@@ -35,7 +35,8 @@ Expr Recorder::input(const std::shared_ptr<Buffer>& buffer, int64_t bytes, DType
     if (bytes % byteSize(type) != 0) type = DType::U8;
     const std::array flat{bytes / byteSize(type)};
     const std::array<int64_t, 1> slot{std::ssize(trace_.inputs)};
-    buffer->input = graph().add(Op::Input, type, product(sizes) == flat[0] ? sizes : flat, {}, slot);
+    buffer->input =
+        graph().add(Op::Input, type, product(sizes) == flat[0] ? sizes : flat, {}, slot);
     buffer->trace_number = trace_number_;
     trace_.inputs.push_back(buffer);
   }

@@ -38,11 +38,13 @@ class FunctionTask : public Executor::Task {
 
 Runtime::Recording::Recording(Runtime& runtime) : runtime_(runtime) {
   runtime.mutex_.lock();
-  if (runtime.recording_depth_++ == 0) stopwatch_.emplace(runtime.metrics_, Counter::TraceNanoseconds);
+  if (runtime.recording_depth_++ == 0)
+    stopwatch_.emplace(runtime.metrics_, Counter::TraceNanoseconds);
 }
 
 Runtime::Recording::~Recording() {
-  const bool cuts = --runtime_.recording_depth_ == 0 && runtime_.isOverBudget() && !runtime_.is_orphan_;
+  const bool cuts =
+      --runtime_.recording_depth_ == 0 && runtime_.isOverBudget() && !runtime_.is_orphan_;
   if (cuts) runtime_.flushLocked(FlushCause::Budget);
   stopwatch_.reset();
   runtime_.mutex_.unlock();

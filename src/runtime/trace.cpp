@@ -34,7 +34,8 @@ void Trace::rewindTo(NodeId failed) {
       output.node = found->second;
       return false;
     }
-    output.buffer->memory = output.previous ? output.previous->memory : zerosIfPossible(output.bytes);
+    output.buffer->memory =
+        output.previous ? output.previous->memory : zerosIfPossible(output.bytes);
     return true;
   });
 }

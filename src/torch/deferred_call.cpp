@@ -25,8 +25,8 @@ class DeferredCall final : public LibraryCall {
     at::Tensor promised;
   };
 
-  DeferredCall(c10::OperatorHandle op, torch::jit::Stack arguments, std::vector<c10::Storage> inputs,
-               std::vector<Result> results)
+  DeferredCall(c10::OperatorHandle op, torch::jit::Stack arguments,
+               std::vector<c10::Storage> inputs, std::vector<Result> results)
       : op_(std::move(op)),
         arguments_(std::move(arguments)),
         inputs_(std::move(inputs)),
@@ -41,14 +41,17 @@ class DeferredCall final : public LibraryCall {
       for (const Result& result : results_) bindStorage(result.promised.storage(), nullptr);
     });
     for (size_t i = 0; i < inputs_.size(); ++i) bindStorage(inputs_[i], arguments[i]);
-    for (size_t i = 0; i < results_.size(); ++i) bindStorage(results_[i].promised.storage(), results[i]);
+    for (size_t i = 0; i < results_.size(); ++i)
+      bindStorage(results_[i].promised.storage(), results[i]);
 
     torch::jit::Stack stack = arguments_;
     for (const Result& result : results_) {
       // A kernel may restride its `out=` tensor, so it gets a copy of the promise.
       std::ranges::replace_if(
           stack,
-          [&](const c10::IValue& value) { return value.isTensor() && value.toTensor().is_same(result.promised); },
+          [&](const c10::IValue& value) {
+            return value.isTensor() && value.toTensor().is_same(result.promised);
+          },
           tensorOn(result.promised.storage(), result.promised));
     }
     callOnHost(op_, stack);
@@ -62,8 +65,8 @@ class DeferredCall final : public LibraryCall {
   /// Checks a real result against the rule, and returns its memory in the promised layout.
   Memory conform(at::Tensor real, const at::Tensor& promised, Memory preallocated) const {
     if (!real.defined() || real.sizes() != promised.sizes() || real.dtype() != promised.dtype()) {
-      throw InternalError(c10::str(name(), " broke its shape rule, which promised ", promised.dtype(),
-                                   promised.sizes()));
+      throw InternalError(c10::str(name(), " broke its shape rule, which promised ",
+                                   promised.dtype(), promised.sizes()));
     }
     if (hasSameLayout(real, promised)) {
       if (preallocated && real.const_data_ptr() == preallocated.get()) return preallocated;
@@ -71,8 +74,9 @@ class DeferredCall final : public LibraryCall {
       real.reset();
       return takeMemory(std::move(storage));
     }
-    Memory memory = MemoryPool::instance().allocate(
-        static_cast<int64_t>(at::detail::computeStorageNbytes(promised.sizes(), promised.strides(), promised.itemsize())));
+    Memory memory =
+        MemoryPool::instance().allocate(static_cast<int64_t>(at::detail::computeStorageNbytes(
+            promised.sizes(), promised.strides(), promised.itemsize())));
     hostTensor(promised, memory).copy_(real);
     return memory;
   }
@@ -99,7 +103,8 @@ void record(const c10::OperatorHandle& op, c10::ArrayRef<c10::IValue> inputs,
       if (isOnDevice(tensor)) return mirror(tensor);
       // The program may change a host tensor before the call runs.
       const at::Tensor copy = tensor.clone();
-      copy.unsafeGetTensorImpl()->set_wrapped_number(tensor.unsafeGetTensorImpl()->is_wrapped_number());
+      copy.unsafeGetTensorImpl()->set_wrapped_number(
+          tensor.unsafeGetTensorImpl()->is_wrapped_number());
       return copy;
     }));
   }

@@ -127,7 +127,9 @@ class Hooks final : public at::PrivateUse1HooksInterface {
   const at::Generator& getDefaultGenerator(c10::DeviceIndex /*index*/) const override {
     return defaultGenerator();
   }
-  at::Generator getNewGenerator(c10::DeviceIndex /*index*/) const override { return makeGenerator(); }
+  at::Generator getNewGenerator(c10::DeviceIndex /*index*/) const override {
+    return makeGenerator();
+  }
   void resizePrivateUse1Bytes(const c10::Storage& storage, size_t bytes) const override {
     resizeStorage(storage, static_cast<int64_t>(bytes));
   }
@@ -171,6 +173,8 @@ void registerDevice() {
   std::call_once(registered, registerOnce);
 }
 
-void setWaitWrapper(void (*wrapper)(const std::function<void()>&)) { host().wait_wrapper = wrapper; }
+void setWaitWrapper(void (*wrapper)(const std::function<void()>&)) {
+  host().wait_wrapper = wrapper;
+}
 
 }  // namespace weft::aten

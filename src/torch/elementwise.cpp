@@ -37,7 +37,8 @@ bool isDenseInOrder(const Geometry& operand, at::IntArrayRef innermost_first) {
 }
 
 /// Operands of one shape that are all dense in one way pass that way on.
-std::optional<at::DimVector> commonDenseStrides(at::IntArrayRef sizes, c10::ArrayRef<Geometry> operands,
+std::optional<at::DimVector> commonDenseStrides(at::IntArrayRef sizes,
+                                                c10::ArrayRef<Geometry> operands,
                                                 at::IntArrayRef row_major) {
   const auto all = [&](const auto& holds) { return std::ranges::all_of(operands, holds); };
   const auto all_dense = [&](at::IntArrayRef order) {
@@ -51,7 +52,8 @@ std::optional<at::DimVector> commonDenseStrides(at::IntArrayRef sizes, c10::Arra
   const at::IntArrayRef strides = operands[0].strides;
   at::DimVector order(row_major);
   std::ranges::sort(order, {}, [&](int64_t d) { return strides[d]; });
-  if (all([&](const Geometry& operand) { return operand.strides == strides; }) && all_dense(order)) {
+  if (all([&](const Geometry& operand) { return operand.strides == strides; }) &&
+      all_dense(order)) {
     return at::DimVector(strides);
   }
   return std::nullopt;
@@ -108,15 +110,18 @@ Operand::Operand(const c10::IValue& value) {
 std::optional<Scalar> Operand::hostValue() const {
   if (tensor_ == nullptr || !tensor_->is_cpu() || tensor_->dim() != 0) return number_;
   // Python's numbers arrive as such tensors, and `item` would dispatch twice.
-  if (tensor_->scalar_type() == at::kDouble && !tensor_->is_neg()) return *tensor_->const_data_ptr<double>();
-  if (tensor_->scalar_type() == at::kLong && !tensor_->is_neg()) return *tensor_->const_data_ptr<int64_t>();
+  if (tensor_->scalar_type() == at::kDouble && !tensor_->is_neg())
+    return *tensor_->const_data_ptr<double>();
+  if (tensor_->scalar_type() == at::kLong && !tensor_->is_neg())
+    return *tensor_->const_data_ptr<int64_t>();
   return tensor_->item();
 }
 
 at::DimVector broadcastSizes(c10::ArrayRef<Geometry> operands) {
   at::DimVector sizes;
   for (const Geometry& operand : operands) {
-    if (operand.sizes.size() > sizes.size()) sizes.insert(sizes.begin(), operand.sizes.size() - sizes.size(), 1);
+    if (operand.sizes.size() > sizes.size())
+      sizes.insert(sizes.begin(), operand.sizes.size() - sizes.size(), 1);
     const size_t added = sizes.size() - operand.sizes.size();
     for (size_t d = 0; d < operand.sizes.size(); ++d) {
       if (operand.sizes[d] == 1) continue;
@@ -149,7 +154,8 @@ at::ScalarType promotedType(c10::ArrayRef<Operand> operands) {
   const auto agrees = [&](const Operand& operand) {
     return operand.tensor() != nullptr && operand.tensor()->dtype() == first->dtype();
   };
-  if (first != nullptr && first->dim() > 0 && std::ranges::all_of(operands, agrees)) return first->scalar_type();
+  if (first != nullptr && first->dim() > 0 && std::ranges::all_of(operands, agrees))
+    return first->scalar_type();
 
   at::native::ResultTypeState state;
   for (const Operand& operand : operands) {
@@ -162,9 +168,11 @@ at::ScalarType promotedType(c10::ArrayRef<Operand> operands) {
   return at::native::result_type(state);
 }
 
-Elementwise::Elementwise(Accepts accepts, std::initializer_list<Operand> operands, at::ScalarType promoted)
+Elementwise::Elementwise(Accepts accepts, std::initializer_list<Operand> operands,
+                         at::ScalarType promoted)
     : operands_(operands), model_(findModel(operands)), type_(typeOf(promoted)) {
-  if (accepts == Accepts::AsFloats && !isFloat(type_)) type_ = typeOf(c10::get_default_dtype_as_scalartype());
+  if (accepts == Accepts::AsFloats && !isFloat(type_))
+    type_ = typeOf(c10::get_default_dtype_as_scalartype());
   require(isAccepted(accepts, type_));
   if (model_ == nullptr) sizes_ = broadcastSizes(geometries());
 }
@@ -174,7 +182,8 @@ c10::SmallVector<Geometry, 3> Elementwise::geometries() const {
   for (const Operand& operand : operands_) {
     const Tensor* tensor = operand.tensor();
     if (operand.isAbsent()) continue;
-    geometries.push_back(tensor == nullptr ? Geometry() : Geometry{tensor->sizes(), tensor->strides()});
+    geometries.push_back(tensor == nullptr ? Geometry()
+                                           : Geometry{tensor->sizes(), tensor->strides()});
   }
   return geometries;
 }

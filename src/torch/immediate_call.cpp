@@ -14,7 +14,8 @@ bool isWritten(const c10::Argument& argument) {
 
 bool takesGenerator(const c10::Argument& argument) {
   const auto optional = argument.type()->cast<c10::OptionalType>();
-  return (optional ? optional->getElementType() : argument.type())->kind() == c10::TypeKind::GeneratorType;
+  return (optional ? optional->getElementType() : argument.type())->kind() ==
+         c10::TypeKind::GeneratorType;
 }
 
 /// One run of an operator for which there is no shape rule.
@@ -40,7 +41,8 @@ class ImmediateCall {
     adoptResizes();
     torch::jit::drop(stack, count);
     for (c10::IValue& result : host) {
-      stack.push_back(mapTensors(result, [&](const at::Tensor& tensor) { return toDevice(tensor); }));
+      stack.push_back(
+          mapTensors(result, [&](const at::Tensor& tensor) { return toDevice(tensor); }));
     }
     // With these gone, a result's memory can be taken instead of copied.
     host.clear();
@@ -87,7 +89,7 @@ class ImmediateCall {
         Storage& storage = storageOf(tensor.storage());
         if (storage.bytes() == 0 || writesTo(tensor) != written) continue;
         bindStorage(host, written ? runtime().fetchForWriting(storage)
-                           : runtime().fetch(storage, FlushCause::ImmediateOperator));
+                                  : runtime().fetch(storage, FlushCause::ImmediateOperator));
         bytes += storage.bytes();
       }
     }
@@ -107,7 +109,8 @@ class ImmediateCall {
       const auto entry = std::ranges::find_if(
           mirror_.entries(), [&](const Mirror::Entry& e) { return e.device.is_alias_of(tensor); });
       const auto bytes = static_cast<int64_t>(host.storage().nbytes());
-      if (!host.storage().is_alias_of(entry->host) || bytes != storageOf(tensor.storage()).bytes()) {
+      if (!host.storage().is_alias_of(entry->host) ||
+          bytes != storageOf(tensor.storage()).bytes()) {
         tensor.storage().set_data_ptr_noswap(allocator().allocate(bytes));
         tensor.storage().set_nbytes(bytes);
         results_.push_back({tensor, host.storage()});
@@ -125,16 +128,18 @@ class ImmediateCall {
     for (const Argument& argument : arguments_) {
       if (argument.is_written && argument.host.is_same(result)) return argument.device;
     }
-    TORCH_CHECK_NOT_IMPLEMENTED(result.layout() == at::kStrided && !result.is_quantized() && !result.is_nested(),
-                                op_.operator_name().name,
-                                " makes a sparse, quantized or nested tensor, which weft cannot hold");
+    TORCH_CHECK_NOT_IMPLEMENTED(
+        result.layout() == at::kStrided && !result.is_quantized() && !result.is_nested(),
+        op_.operator_name().name,
+        " makes a sparse, quantized or nested tensor, which weft cannot hold");
     if (!result.is_cpu()) return result;
     if (returnsViews()) {
       for (const auto& [tensor, host] : mirror_.entries()) {
         if (result.storage().is_alias_of(host)) return tensorOn(tensor.storage(), result);
       }
     }
-    const at::Tensor tensor = tensorOn(makeStorage(static_cast<int64_t>(result.storage().nbytes())), result);
+    const at::Tensor tensor =
+        tensorOn(makeStorage(static_cast<int64_t>(result.storage().nbytes())), result);
     results_.push_back({tensor, result.storage()});
     return tensor;
   }

@@ -16,11 +16,12 @@ bool fits(const Scalar& value, DType type) {
   if (isFloat(type)) {
     return !std::isfinite(value.toDouble()) || std::abs(value.toDouble()) <= largestFinite(type);
   }
-  if (type == DType::I64 && !value.isFloatingPoint()) return !value.isUnsigned() || std::in_range<int64_t>(value.toUInt64());
+  if (type == DType::I64 && !value.isFloatingPoint())
+    return !value.isUnsigned() || std::in_range<int64_t>(value.toUInt64());
   const int bits = (8 * static_cast<int>(byteSize(type))) - (isSignedInteger(type) ? 1 : 0);
   const double limit = std::ldexp(1.0, bits);
-  return value.toDouble() >= (isSignedInteger(type) ? -limit : 0) && value.toDouble() <= limit - 1 &&
-         value.toDouble() < limit;
+  return value.toDouble() >= (isSignedInteger(type) ? -limit : 0) &&
+         value.toDouble() <= limit - 1 && value.toDouble() < limit;
 }
 
 Storage& plainStorageOf(const Tensor& tensor) {
@@ -34,13 +35,17 @@ Ints stridesFor(at::IntArrayRef sizes, at::MemoryFormat format) {
   return rowMajorStrides(sizes);
 }
 
-void recordCheck(Expr failed, Expr culprit, ErrorKind kind, std::function<std::string(int64_t)> describe) {
-  recorder().check(failed, culprit, [kind, describe = std::move(describe), name = current_operator](int64_t value) {
-    const std::string message = describe(value) + " (in " + *name + ", which weft ran later)";
-    const c10::SourceLocation where{name->c_str(), "", 0};
-    if (kind == ErrorKind::Index) return std::make_exception_ptr(c10::IndexError(where, message));
-    return std::make_exception_ptr(c10::Error(where, message));
-  });
+void recordCheck(Expr failed, Expr culprit, ErrorKind kind,
+                 std::function<std::string(int64_t)> describe) {
+  recorder().check(failed, culprit,
+                   [kind, describe = std::move(describe), name = current_operator](int64_t value) {
+                     const std::string message =
+                         describe(value) + " (in " + *name + ", which weft ran later)";
+                     const c10::SourceLocation where{name->c_str(), "", 0};
+                     if (kind == ErrorKind::Index)
+                       return std::make_exception_ptr(c10::IndexError(where, message));
+                     return std::make_exception_ptr(c10::Error(where, message));
+                   });
 }
 
 }  // namespace
@@ -81,7 +86,8 @@ std::pair<Expr, Layout> readStorage(const Tensor& tensor) {
   const DType type = typeOf(tensor);
   Storage& storage = plainStorageOf(tensor);
   Expr whole = recorder().contents(storage, type, tensor.sizes());
-  if (whole.type() != type) whole = view(whole, Layout::rowMajor({storage.bytes() / byteSize(type)}), type);
+  if (whole.type() != type)
+    whole = view(whole, Layout::rowMajor({storage.bytes() / byteSize(type)}), type);
   return {whole, {tensor.sizes().vec(), tensor.strides().vec(), tensor.storage_offset()}};
 }
 
@@ -90,7 +96,8 @@ Expr convertedNumber(const Scalar& value, DType type) {
   if (isFloat(type) || value.isFloatingPoint()) {
     return recorder().scalar(type, encodeNumber(type, value.toDouble()));
   }
-  return recorder().scalar(type, value.isUnsigned() ? static_cast<int64_t>(value.toUInt64()) : value.toLong());
+  return recorder().scalar(
+      type, value.isUnsigned() ? static_cast<int64_t>(value.toUInt64()) : value.toLong());
 }
 
 Expr number(const Scalar& value, DType type) {
@@ -123,8 +130,8 @@ Tensor resultOf(at::IntArrayRef sizes, const Tensor& like, at::MemoryFormat form
 }
 
 Tensor write(const Tensor& tensor, Expr value) {
-  recorder().write(plainStorageOf(tensor), tensor.sizes(), tensor.strides(), tensor.storage_offset(),
-                   value.to(typeOf(tensor)));
+  recorder().write(plainStorageOf(tensor), tensor.sizes(), tensor.strides(),
+                   tensor.storage_offset(), value.to(typeOf(tensor)));
   return tensor;
 }
 
@@ -137,9 +144,10 @@ bool canWriteWhileReading(const Tensor& target, const Tensor& source) {
 }
 
 void check(Expr failed, Expr culprit, ErrorKind kind, std::string before, std::string after) {
-  recordCheck(failed, culprit, kind, [before = std::move(before), after = std::move(after)](int64_t value) {
-    return before + std::to_string(value) + after;
-  });
+  recordCheck(failed, culprit, kind,
+              [before = std::move(before), after = std::move(after)](int64_t value) {
+                return before + std::to_string(value) + after;
+              });
 }
 
 void check(Expr failed, std::string message) {

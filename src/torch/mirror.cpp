@@ -20,9 +20,9 @@ void checkDevices(const c10::FunctionSchema& schema, size_t position, const c10:
   mapTensors(value, [&](const at::Tensor& tensor) {
     if (isOnDevice(tensor)) return tensor;
     const bool is_written = argument.alias_info() != nullptr && argument.alias_info()->isWrite();
-    const bool may_be_on_host = !schema.name().starts_with("aten::") ||
-                                (tensor.dim() == 0 && !is_written) || argument.name() == "indices" ||
-                                argument.name().ends_with("lengths");
+    const bool may_be_on_host =
+        !schema.name().starts_with("aten::") || (tensor.dim() == 0 && !is_written) ||
+        argument.name() == "indices" || argument.name().ends_with("lengths");
     TORCH_CHECK(tensor.is_cpu() && may_be_on_host,
                 "Expected all tensors to be on the same device, but ", schema.name(), " got '",
                 argument.name(), "' on ", tensor.device(), " and others on weft:0");
@@ -31,8 +31,8 @@ void checkDevices(const c10::FunctionSchema& schema, size_t position, const c10:
 }
 
 c10::Storage unboundStorage(int64_t bytes) {
-  return {c10::Storage::use_byte_size_t(), static_cast<size_t>(bytes), c10::DataPtr(nullptr, at::kCPU),
-          c10::GetCPUAllocator(), /*resizable=*/true};
+  return {c10::Storage::use_byte_size_t(), static_cast<size_t>(bytes),
+          c10::DataPtr(nullptr, at::kCPU), c10::GetCPUAllocator(), /*resizable=*/true};
 }
 
 void bindStorage(const c10::Storage& host, Memory memory) {
@@ -57,7 +57,8 @@ Memory takeMemory(c10::Storage host) {
     if (Memory pooled = pooledMemory(host.data())) return pooled;
     auto* data = static_cast<std::byte*>(host.mutable_data());
     const auto bytes = static_cast<int64_t>(host.nbytes());
-    return MemoryPool::instance().adopt(data, bytes, [owner = std::move(host)]() mutable { owner = {}; });
+    return MemoryPool::instance().adopt(data, bytes,
+                                        [owner = std::move(host)]() mutable { owner = {}; });
   }
   Memory copy = MemoryPool::instance().allocate(static_cast<int64_t>(host.nbytes()));
   std::memcpy(copy.get(), host.data(), host.nbytes());

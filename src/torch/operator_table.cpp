@@ -23,14 +23,16 @@ struct Family {
   OperatorTable::Entry entry;
   bool is_structured;
   /// PyTorch composes it of other operators, which keeps a declined call in the graph.
-  bool is_composite = op.hasKernelForDispatchKey(kCompositeKey) && !op.hasKernelForDispatchKey(DispatchKey::CPU);
+  bool is_composite =
+      op.hasKernelForDispatchKey(kCompositeKey) && !op.hasKernelForDispatchKey(DispatchKey::CPU);
   std::string name = op.operator_name().name;
 
   Fallible fallibility(Arguments arguments) const {
     if (entry.fallible) return Fallible::Yes;
     const at::ScalarType type = arguments[0].toTensor().scalar_type();
     const bool plain = std::ranges::all_of(arguments, [&](const c10::IValue& value) {
-      return !value.isTensor() || !value.toTensor().defined() || value.toTensor().scalar_type() == type;
+      return !value.isTensor() || !value.toTensor().defined() ||
+             value.toTensor().scalar_type() == type;
     });
     return plain && (type == at::kFloat || type == at::kDouble) ? Fallible::No : Fallible::Yes;
   }
@@ -67,7 +69,8 @@ bool Family::record(Arguments arguments, Results& results) const {
   if (!is_structured) return false;
   for (size_t i = 0; i < arguments.size(); ++i) checkDevices(op.schema(), i, arguments[i]);
   Stack stack(arguments.begin(), arguments.end());
-  const auto restore = c10::make_scope_exit([outer = std::exchange(being_shaped, this)] { being_shaped = outer; });
+  const auto restore =
+      c10::make_scope_exit([outer = std::exchange(being_shaped, this)] { being_shaped = outer; });
   op.callBoxedForDispatchKey(kStructuredKey, stack);
   for (c10::IValue& result : stack) results.push_back(std::move(result).toTensor());
   return true;
@@ -109,7 +112,8 @@ class WritingKernel final : public c10::OperatorKernel {
     const Arguments arguments = torch::jit::last(*stack, count);
     const Arguments inputs = arguments.slice(0, input_count_);
     Results targets;
-    for (const c10::IValue& target : out_count_ > 0 ? arguments.slice(input_count_) : inputs.slice(0, 1)) {
+    for (const c10::IValue& target :
+         out_count_ > 0 ? arguments.slice(input_count_) : inputs.slice(0, 1)) {
       targets.push_back(target.toTensor());
     }
     if (being_shaped == &family_ && out_count_ > 0) {
@@ -125,7 +129,8 @@ class WritingKernel final : public c10::OperatorKernel {
   bool recordInto(const Results& targets, Arguments inputs) const {
     for (const Tensor& target : targets) {
       const auto conflicts = [&](const c10::IValue& input) { return conflict(target, input); };
-      if (!isOnDevice(target) || hasInternalOverlap(target) || std::ranges::any_of(inputs, conflicts)) {
+      if (!isOnDevice(target) || hasInternalOverlap(target) ||
+          std::ranges::any_of(inputs, conflicts)) {
         return false;
       }
     }
@@ -155,7 +160,8 @@ class WritingKernel final : public c10::OperatorKernel {
   }
 
   bool fits(const Tensor& result, const Tensor& target) const {
-    const bool casts = is_pointwise_ && out_count_ == 0 && c10::canCast(result.scalar_type(), target.scalar_type());
+    const bool casts = is_pointwise_ && out_count_ == 0 &&
+                       c10::canCast(result.scalar_type(), target.scalar_type());
     return result.defined() && (casts || result.dtype() == target.dtype()) &&
            (result.sizes() == target.sizes() || (out_count_ > 0 && target.numel() == 0));
   }
@@ -199,11 +205,13 @@ class Registrar {
   void run(std::map<std::string, OperatorTable::Entry> entries) {
     for (const auto& [name, op] : overloads_) {
       auto entry = entries.extract(shortName(op));
-      const bool is_structured = !op.schema().is_mutable() && op.hasKernelForDispatchKey(kStructuredKey) &&
+      const bool is_structured = !op.schema().is_mutable() &&
+                                 op.hasKernelForDispatchKey(kStructuredKey) &&
                                  op.hasKernelForDispatchKey(DispatchKey::CPU);
       if (!entry && !is_structured) continue;
       // Kernels live until the process ends.
-      add(*new Family{op, entry ? std::move(entry.mapped()) : OperatorTable::Entry(), is_structured});
+      add(*new Family{op, entry ? std::move(entry.mapped()) : OperatorTable::Entry(),
+                      is_structured});
     }
     if (!entries.empty()) throw InternalError("PyTorch has no operator " + entries.begin()->first);
   }
@@ -233,29 +241,40 @@ class Registrar {
   template <typename Kernel>
   void install(const OperatorHandle& op, std::unique_ptr<Kernel> kernel) {
     if (op.hasKernelForDispatchKey(DispatchKey::PrivateUse1)) return;
-    library_.impl(shortName(op).c_str(), torch::CppFunction::makeFromBoxedFunctor(std::move(kernel)));
+    library_.impl(shortName(op).c_str(),
+                  torch::CppFunction::makeFromBoxedFunctor(std::move(kernel)));
   }
 
   torch::Library& library_;
   std::multimap<std::string, OperatorHandle> overloads_;
 };
 
-torch::Library& makeLibrary(const char* space) {
-  // Never destroyed, so that kernels stay registered while the process winds down.
-  return *new torch::Library(torch::Library::IMPL, space, DispatchKey::PrivateUse1, __FILE__, __LINE__);
+void refuseSparse(const OperatorHandle& op, Stack* /*stack*/) {
+  TORCH_CHECK_NOT_IMPLEMENTED(false, "weft has no sparse tensors (", op.operator_name().name,
+                              " needs one); keep them on the CPU, or call to_dense()");
 }
 
 }  // namespace
 
+torch::Library& makeLibrary(const char* space, DispatchKey key) {
+  // Never destroyed, so that kernels stay registered while the process winds down.
+  return *new torch::Library(torch::Library::IMPL, space, key, __FILE__, __LINE__);
+}
+
 void registerOperators() {
-  OperatorTable table(makeLibrary("aten"));
+  OperatorTable table(makeLibrary("aten", DispatchKey::PrivateUse1));
   for (const auto add : {addActivations, addAttention, addContractions, addCopies, addCreation,
-                         addIndexing, addJoins, addLosses, addNormalization, addPointwise, addPooling,
-                         addRandom, addRecurrent, addReductions, addViews}) {
+                         addIndexing, addJoins, addLosses, addNormalization, addPointwise,
+                         addPooling, addRandom, addRecurrent, addReductions, addViews}) {
     add(table);
   }
   Registrar(table.library()).run(table.entries());
-  makeLibrary("_").fallback(torch::CppFunction::makeFromBoxedFunction<callAtOnce>());
+  makeLibrary("_", DispatchKey::PrivateUse1)
+      .fallback(torch::CppFunction::makeFromBoxedFunction<callAtOnce>());
+  for (const DispatchKey key :
+       {DispatchKey::SparsePrivateUse1, DispatchKey::SparseCsrPrivateUse1}) {
+    makeLibrary("_", key).fallback(torch::CppFunction::makeFromBoxedFunction<refuseSparse>());
+  }
 }
 
 }  // namespace weft::aten

@@ -124,6 +124,8 @@ void addRecurrent(OperatorTable& table);
 void addReductions(OperatorTable& table);
 void addViews(OperatorTable& table);
 
+torch::Library& makeLibrary(const char* space, c10::DispatchKey key);
+
 /// Gives the dispatcher a kernel for every operator.
 void registerOperators();
 

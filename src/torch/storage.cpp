@@ -7,8 +7,8 @@ namespace weft::aten {
 namespace {
 
 /// Indexed by DType.
-constexpr std::array kScalarTypes{at::kBool, at::kByte,  at::kUInt16, at::kUInt32, at::kUInt64,
-                                  at::kChar, at::kShort, at::kInt,    at::kLong,   at::kHalf,
+constexpr std::array kScalarTypes{at::kBool,     at::kByte,  at::kUInt16, at::kUInt32, at::kUInt64,
+                                  at::kChar,     at::kShort, at::kInt,    at::kLong,   at::kHalf,
                                   at::kBFloat16, at::kFloat, at::kDouble};
 
 void destroyStorage(void* storage) { runtime().destroy(static_cast<Storage*>(storage)); }
@@ -55,9 +55,10 @@ class Allocator final : public c10::DeviceAllocator {
 };
 
 at::Tensor emptyImpl(c10::Storage storage, caffe2::TypeMeta type) {
-  const c10::DispatchKey key = storage.device_type() == kDeviceType ? c10::DispatchKey::PrivateUse1
-                                                                    : c10::DispatchKey::CPU;
-  return at::detail::make_tensor<c10::TensorImpl>(std::move(storage), c10::DispatchKeySet(key), type);
+  const c10::DispatchKey key =
+      storage.device_type() == kDeviceType ? c10::DispatchKey::PrivateUse1 : c10::DispatchKey::CPU;
+  return at::detail::make_tensor<c10::TensorImpl>(std::move(storage), c10::DispatchKeySet(key),
+                                                  type);
 }
 
 }  // namespace
@@ -79,8 +80,8 @@ Storage& storageOf(const at::Tensor& tensor) {
       (tensor.storage_offset() + tensor.numel()) * tensor.element_size() <= storage.bytes()) {
     return storage;
   }
-  const size_t needed = at::detail::computeStorageNbytes(tensor.sizes(), tensor.strides(),
-                                                         tensor.itemsize(), tensor.storage_offset());
+  const size_t needed = at::detail::computeStorageNbytes(
+      tensor.sizes(), tensor.strides(), tensor.itemsize(), tensor.storage_offset());
   TORCH_CHECK(std::cmp_less_equal(needed, storage.bytes()), "a tensor of size ", tensor.sizes(),
               " needs ", needed, " bytes, but its storage has been resized to ", storage.bytes());
   return storage;
@@ -109,7 +110,8 @@ void resizeStorage(const c10::Storage& storage, int64_t bytes) {
 
 at::Tensor makeTensor(at::IntArrayRef sizes, at::IntArrayRef strides, at::ScalarType type) {
   const size_t bytes = at::detail::computeStorageNbytes(sizes, strides, c10::elementSize(type));
-  at::Tensor tensor = emptyImpl(makeStorage(static_cast<int64_t>(bytes)), c10::scalarTypeToTypeMeta(type));
+  at::Tensor tensor =
+      emptyImpl(makeStorage(static_cast<int64_t>(bytes)), c10::scalarTypeToTypeMeta(type));
   tensor.unsafeGetTensorImpl()->set_sizes_and_strides(sizes, strides);
   return tensor;
 }

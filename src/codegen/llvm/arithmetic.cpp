@@ -165,7 +165,8 @@ Value* emitCast(Builder& b, Value* value, DType from, DType to) {
 
   Type* target = Builder::shapedLike(b.registerType(to), value);
   if (isFloat(from)) {
-    if (to == DType::Bool) return b.CreateFCmpUNE(value, llvm::ConstantFP::getZero(value->getType()));
+    if (to == DType::Bool)
+      return b.CreateFCmpUNE(value, llvm::ConstantFP::getZero(value->getType()));
     return isFloat(to) ? b.CreateFPCast(value, target) : floatToInteger(b, value, from, to);
   }
   if (to == DType::Bool) return b.CreateIsNotNull(value);

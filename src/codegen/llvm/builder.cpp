@@ -72,7 +72,8 @@ void Builder::branch(Value* condition, const Body& usual, const Body& rare) {
   llvm::BasicBlock* if_true = emit(usual);
   llvm::BasicBlock* if_false = emit(rare);
   SetInsertPoint(fork);
-  CreateCondBr(condition, if_true, if_false, llvm::MDBuilder(getContext()).createBranchWeights(64, 1));
+  CreateCondBr(condition, if_true, if_false,
+               llvm::MDBuilder(getContext()).createBranchWeights(64, 1));
   SetInsertPoint(join);
 }
 

@@ -37,9 +37,9 @@ std::unique_ptr<llvm::TargetMachine> makeMachine(const Target& target) {
   std::string error;
   const llvm::Target* backend = llvm::TargetRegistry::lookupTarget(target.triple, error);
   if (backend == nullptr) throw std::runtime_error("weft cannot generate code: " + error);
-  return std::unique_ptr<llvm::TargetMachine>(
-      backend->createTargetMachine(target.triple, target.processor, target.features, {},
-                                   llvm::Reloc::PIC_, llvm::CodeModel::Small, llvm::CodeGenOptLevel::Less));
+  return std::unique_ptr<llvm::TargetMachine>(backend->createTargetMachine(
+      target.triple, target.processor, target.features, {}, llvm::Reloc::PIC_,
+      llvm::CodeModel::Small, llvm::CodeGenOptLevel::Less));
 }
 
 unsigned lanesFor(const Kernel& kernel, const Target& target) {
@@ -98,7 +98,8 @@ llvm::SmallVector<char, 0> generate(const Kernel& kernel, const Target& target,
   llvm::SmallVector<char, 0> output;
   llvm::raw_svector_ostream stream(output);
   llvm::legacy::PassManager passes;
-  ensure(!machine.addPassesToEmitFile(passes, stream, nullptr, form), "the target cannot emit code");
+  ensure(!machine.addPassesToEmitFile(passes, stream, nullptr, form),
+         "the target cannot emit code");
   passes.run(module);
   return output;
 }

@@ -47,7 +47,8 @@ class KernelEmitter {
     for (State& state : states_) {
       if (state.access == nullptr) continue;
       state.address = argument(state.access->base);
-      if (state.code->op != Op::Index) state.address = b_.CreateIntToPtr(state.address, b_.getPtrTy());
+      if (state.code->op != Op::Index)
+        state.address = b_.CreateIntToPtr(state.address, b_.getPtrTy());
     }
     emitLevel(kPrologue, std::nullopt);
     emitRuns();
@@ -69,7 +70,9 @@ class KernelEmitter {
   };
   using States = std::vector<State*>;
 
-  int levelOfLoop(int loop) const { return std::max(kRun, kItem + loop - (kernel_.outer_rank - 1)); }
+  int levelOfLoop(int loop) const {
+    return std::max(kRun, kItem + loop - (kernel_.outer_rank - 1));
+  }
   int innermostLevel() const { return kItem + kernel_.inner_rank; }
 
   bool valueVaries(ValueId id) const {
@@ -109,7 +112,9 @@ class KernelEmitter {
   }
   Value* field(size_t offset) { return invariant(b_.getInt64Ty(), slice_, offset); }
   Value* pointerField(size_t offset) { return invariant(b_.getPtrTy(), slice_, offset); }
-  Value* bytesAfter(Value* pointer, Value* count) { return b_.CreateGEP(b_.getInt8Ty(), pointer, count); }
+  Value* bytesAfter(Value* pointer, Value* count) {
+    return b_.CreateGEP(b_.getInt8Ty(), pointer, count);
+  }
 
   Value* stride(const State& state, int loop) {
     const int32_t stride = loop < 0 ? Access::kZero : state.access->strides[loop];
@@ -120,8 +125,9 @@ class KernelEmitter {
     const int32_t kind = state.access->strides[loop];
     if (kind == Access::kZero) return state.address;
     Value* step = kind == Access::kUnit ? position : b_.CreateMul(position, argument(kind));
-    return state.code->op == Op::Index ? b_.CreateAdd(state.address, step)
-                                       : b_.CreateGEP(b_.memoryType(state.code->type), state.address, step);
+    return state.code->op == Op::Index
+               ? b_.CreateAdd(state.address, step)
+               : b_.CreateGEP(b_.memoryType(state.code->type), state.address, step);
   }
 
   /// Moves the addresses of a block, or of all blocks, to `position` in a loop that stops at `end`.
@@ -157,7 +163,8 @@ class KernelEmitter {
       run_length = b_.CreateUDiv(b_.CreateAdd(run_length, b_.index(lanes_ - 1)), b_.index(lanes_));
     }
     Value* first_run = b_.CreateUDiv(first, run_length);
-    Value* end_run = b_.CreateAdd(b_.CreateUDiv(b_.CreateSub(end, b_.index(1)), run_length), b_.index(1));
+    Value* end_run =
+        b_.CreateAdd(b_.CreateUDiv(b_.CreateSub(end, b_.index(1)), run_length), b_.index(1));
     std::vector<llvm::AllocaInst*> digits(last);
     Value* rest = first_run;
     for (int loop = last - 1; loop > 0; --loop) {
@@ -177,9 +184,10 @@ class KernelEmitter {
       }
       emitLevel(kRun, std::nullopt);
       Value* base = b_.CreateMul(run, run_length);
-      emitItems(base,
-                b_.CreateBinaryIntrinsic(llvm::Intrinsic::smax, b_.CreateSub(first, base), b_.index(0)),
-                b_.CreateBinaryIntrinsic(llvm::Intrinsic::smin, b_.CreateSub(end, base), run_length));
+      emitItems(
+          base,
+          b_.CreateBinaryIntrinsic(llvm::Intrinsic::smax, b_.CreateSub(first, base), b_.index(0)),
+          b_.CreateBinaryIntrinsic(llvm::Intrinsic::smin, b_.CreateSub(end, base), run_length));
     });
   }
 
@@ -200,7 +208,8 @@ class KernelEmitter {
         finishPass((2 * pass) + 1);
       }
     };
-    b_.loop(b_.CreateMul(begin, step), b_.CreateMul(end, step), kernel_.lanes_are_outer ? lanes_ : 1, body);
+    b_.loop(b_.CreateMul(begin, step), b_.CreateMul(end, step),
+            kernel_.lanes_are_outer ? lanes_ : 1, body);
   }
 
   States reductionsOf(int block) {
@@ -213,7 +222,8 @@ class KernelEmitter {
 
   void emitPass(int block) {
     emitLevel(kItem, block);
-    for (State* state : reductionsOf(block)) state->accumulator = b_.variable(identity(*state->code));
+    for (State* state : reductionsOf(block))
+      state->accumulator = b_.variable(identity(*state->code));
     row_position_ = b_.variable(b_.index(0));
     emitInnerLoop(kernel_.outer_rank, block);
   }
@@ -278,7 +288,8 @@ class KernelEmitter {
   }
 
   Value* identity(const Instruction& reduce) {
-    return b_.CreateVectorSplat(lanes_, emitIdentity(b_, combinerOf(reduce), accumulatorType(reduce)));
+    return b_.CreateVectorSplat(lanes_,
+                                emitIdentity(b_, combinerOf(reduce), accumulatorType(reduce)));
   }
 
   Value* combine(const Instruction& reduce, Value* total, Value* term) {
@@ -348,9 +359,9 @@ class KernelEmitter {
   }
 
   bool isPlainLoad(const State& state) const {
-    return state.code->op == Op::Load && std::ranges::none_of(state.code->operands, [&](ValueId id) {
-             return id != kNoValue && valueVaries(id);
-           });
+    return state.code->op == Op::Load &&
+           std::ranges::none_of(state.code->operands,
+                                [&](ValueId id) { return id != kNoValue && valueVaries(id); });
   }
 
   Location locate(const State& state) {
@@ -386,7 +397,8 @@ class KernelEmitter {
   void emitLoads(const States& loads) {
     if (loads.empty()) return;
     std::vector<llvm::AllocaInst*> loaded;
-    for (const State* load : loads) loaded.push_back(b_.variable(memory_.vectorType(load->code->type)));
+    for (const State* load : loads)
+      loaded.push_back(b_.variable(memory_.vectorType(load->code->type)));
     const auto emit = [&](bool full) {
       for (size_t i = 0; i < loads.size(); ++i) {
         const Location location = locateGuarded(*loads[i]);

@@ -53,7 +53,8 @@ void MemoryEmitter::forEachLane(bool full, const std::function<void(Value*)>& bo
 }
 
 Value* MemoryEmitter::loadScalar(const Location& location) const {
-  return b_.fromMemory(location.type, b_.CreateLoad(b_.memoryType(location.type), location.pointer));
+  return b_.fromMemory(location.type,
+                       b_.CreateLoad(b_.memoryType(location.type), location.pointer));
 }
 
 Value* MemoryEmitter::load(const Location& location, bool full) const {
@@ -63,7 +64,8 @@ Value* MemoryEmitter::load(const Location& location, bool full) const {
     return b_.CreateAlignedLoad(type, location.pointer, alignmentOf(location));
   }
   if (canMask(location)) {
-    return b_.CreateMaskedLoad(type, location.pointer, alignmentOf(location), activeLanes(), result);
+    return b_.CreateMaskedLoad(type, location.pointer, alignmentOf(location), activeLanes(),
+                               result);
   }
   const auto read = [&](Value* lane) {
     return b_.CreateLoad(type->getScalarType(), element(location, lane));
@@ -75,7 +77,8 @@ Value* MemoryEmitter::load(const Location& location, bool full) const {
     return result;
   }
   llvm::AllocaInst* staged = b_.variable(result);
-  forEachLane(false, [&](Value* lane) { b_.CreateStore(read(lane), b_.lanePointer(staged, lane)); });
+  forEachLane(false,
+              [&](Value* lane) { b_.CreateStore(read(lane), b_.lanePointer(staged, lane)); });
   return b_.read(staged);
 }
 
@@ -84,8 +87,9 @@ void MemoryEmitter::prefetch(const Location& location) const {
   constexpr int64_t kBytesAhead = 2048;
   if (!hasStride(location, 1)) return;
   Value* ahead = b_.CreateConstGEP1_64(b_.getInt8Ty(), location.pointer, kBytesAhead);
-  b_.CreateIntrinsic(llvm::Intrinsic::prefetch, {b_.getPtrTy()},
-                     {ahead, /*write=*/b_.getInt32(0), /*locality=*/b_.getInt32(3), /*data=*/b_.getInt32(1)});
+  b_.CreateIntrinsic(
+      llvm::Intrinsic::prefetch, {b_.getPtrTy()},
+      {ahead, /*write=*/b_.getInt32(0), /*locality=*/b_.getInt32(3), /*data=*/b_.getInt32(1)});
 }
 
 Value* MemoryEmitter::gather(const Location& location, Value* mask) const {

@@ -27,7 +27,9 @@ class MemoryEmitter {
     end_ = end;
   }
   Value* position() const { return position_; }
-  Value* isFull() const { return b_.CreateICmpSLE(position_, b_.CreateSub(end_, b_.index(lanes_))); }
+  Value* isFull() const {
+    return b_.CreateICmpSLE(position_, b_.CreateSub(end_, b_.index(lanes_)));
+  }
   Value* activeLanes() const;
 
   /// Redirects the location to zeros unless `guard`, a scalar, holds.

@@ -30,7 +30,9 @@ struct Real {
   uint64_t bias() const { return pick(127, 1023); }
 
   Real with(Value* other) const { return {b, other}; }
-  Real constant(double number) const { return with(llvm::ConstantFP::get(value->getType(), number)); }
+  Real constant(double number) const {
+    return with(llvm::ConstantFP::get(value->getType(), number));
+  }
   Real call(intrinsic::ID id) const { return with(b.CreateUnaryIntrinsic(id, value)); }
   Real widened() const { return with(b.CreateFPExt(value, b.shapedLike(b.getDoubleTy(), value))); }
   Real castLike(Real other) const { return with(b.CreateFPCast(value, other.value->getType())); }
@@ -41,8 +43,8 @@ struct Real {
   Real fromBits(Value* pattern) const { return with(b.CreateBitCast(pattern, value->getType())); }
 };
 
-#define WEFT_OPERATOR(symbol, Result, expression) \
-  [[maybe_unused]] Result operator symbol(Real x, Real y) { return expression; } \
+#define WEFT_OPERATOR(symbol, Result, expression)                                              \
+  [[maybe_unused]] Result operator symbol(Real x, Real y) { return expression; }               \
   [[maybe_unused]] Result operator symbol(Real x, double y) { return x symbol x.constant(y); } \
   [[maybe_unused]] Result operator symbol(double x, Real y) { return y.constant(x) symbol y; }
 
@@ -111,7 +113,8 @@ Exponential reduceExp(Real x) {
 /// For powers that a normal number can hold.
 Real twoToThe(Real like, Value* power) {
   Builder& b = like.b;
-  return like.fromBits(b.CreateShl(b.CreateAdd(power, like.integer(like.bias())), like.mantissaBits()));
+  return like.fromBits(
+      b.CreateShl(b.CreateAdd(power, like.integer(like.bias())), like.mantissaBits()));
 }
 
 /// Scales in two halves, so that overflow and subnormal results round as they should.
@@ -159,7 +162,8 @@ std::pair<Real, Real> reduceLog(Real x) {
 
   const double unit = x.pick(0x1p23, 0x1p52);
   const double zero = unit + static_cast<double>(x.bias());
-  const Real field = x.fromBits(b.CreateOr(b.CreateLShr(moved, x.mantissaBits()), x.constant(unit).bits()));
+  const Real field =
+      x.fromBits(b.CreateOr(b.CreateLShr(moved, x.mantissaBits()), x.constant(unit).bits()));
   const Real exponent = field - where(subnormal, zero + 60, x.constant(zero));
 
   const Real s = f / (f + 2);
@@ -202,8 +206,9 @@ Real sinOrCos(Real x, bool cosine) {
   const Real wide = x.widened();
   const auto [n, count] = nearestInteger(wide, 2 / std::numbers::pi);
   const Real rough = mulAdd(n, -0x1.921fb544p0, wide);
-  const Real r = x.isDouble() ? mulAdd(n, -0x1.3198a2e037073p-69, mulAdd(n, -0x1.0b4611a6p-34, rough))
-                              : mulAdd(n, -0x1.0b4611a626331p-34, rough).castLike(x);
+  const Real r = x.isDouble()
+                     ? mulAdd(n, -0x1.3198a2e037073p-69, mulAdd(n, -0x1.0b4611a6p-34, rough))
+                     : mulAdd(n, -0x1.0b4611a626331p-34, rough).castLike(x);
   const Real z = r * r;
   const Real sine = mulAdd(r * z, polynomial(z, kSin32, kSin64), r);
   const Real half = x.constant(-0.5);
@@ -267,11 +272,12 @@ Value* emitPow(Builder& b, Value* base, Value* exponent) {
   const Real y{b, exponent};
   // The logarithm needs more precision than the result has. For floats, doubles provide it.
   if (x.isDouble()) return b.callPerLane("pow", {base, exponent});
-  const Real size = where(equal(abs(x), 1), 1, exp(y.widened() * log(abs(x).widened())).castLike(x));
+  const Real size =
+      where(equal(abs(x), 1), 1, exp(y.widened() * log(abs(x).widened())).castLike(x));
 
   const auto is_whole = [](Real v) { return equal(v.call(intrinsic::trunc), v); };
   Value* odd = b.CreateAnd(is_whole(y), b.CreateNot(is_whole(y * 0.5)));
-  Value* negative = b.CreateAnd(x < 0, x > -kInfinity);
+  Value* negative = b.CreateAnd(x<0, x> - kInfinity);
   const Real result = where(b.CreateAnd(negative, b.CreateNot(is_whole(y))), kNan,
                             where(odd, copysign(size, x), size));
   return where(equal(y, 0), 1, result).value;

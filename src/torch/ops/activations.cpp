@@ -51,7 +51,8 @@ Tensor leakyRelu(const Tensor& self, const Scalar& slope) {
   return e.result(where(x > 0, x, x * e.parameter(slope)));
 }
 
-Tensor leakyReluBackward(const Tensor& grad, const Tensor& self, const Scalar& slope, bool is_result) {
+Tensor leakyReluBackward(const Tensor& grad, const Tensor& self, const Scalar& slope,
+                         bool is_result) {
   require(!is_result || slope.toDouble() >= 0);
   const Elementwise e(Floats, {self, grad});
   return e.result(where(e[0] > 0, e[1], e[1] * e.parameter(slope)));
@@ -63,21 +64,24 @@ Tensor hardtanh(const Tensor& self, const Scalar& low, const Scalar& high) {
   return tensorLike(self, min(max(readMath(self, type), bound(low)), bound(high)).to(type));
 }
 
-Tensor hardtanhBackward(const Tensor& grad, const Tensor& self, const Scalar& low, const Scalar& high) {
+Tensor hardtanhBackward(const Tensor& grad, const Tensor& self, const Scalar& low,
+                        const Scalar& high) {
   const Elementwise e(Floats, {grad, self});
   const Expr x = e[1];
   return e.result(where((x <= e.parameter(low)) | (x >= e.parameter(high)), 0, e[0]));
 }
 
-Tensor elu(const Tensor& self, const Scalar& alpha, const Scalar& scale, const Scalar& input_scale) {
+Tensor elu(const Tensor& self, const Scalar& alpha, const Scalar& scale,
+           const Scalar& input_scale) {
   const Elementwise e(Floats, {self});
   const Expr x = e[0];
-  const Expr negative = expm1(x * e.parameter(input_scale)) * (e.parameter(alpha) * e.parameter(scale));
+  const Expr negative =
+      expm1(x * e.parameter(input_scale)) * (e.parameter(alpha) * e.parameter(scale));
   return e.result(where(x < 0, negative, x * e.parameter(scale)));
 }
 
-Tensor eluBackward(const Tensor& grad, const Scalar& alpha, const Scalar& scale, const Scalar& input_scale,
-                   bool is_result, const Tensor& self) {
+Tensor eluBackward(const Tensor& grad, const Scalar& alpha, const Scalar& scale,
+                   const Scalar& input_scale, bool is_result, const Tensor& self) {
   require(!is_result || alpha.toDouble() >= 0);
   const Elementwise e(Floats, {grad, self});
   const Expr x = e[1];
@@ -94,7 +98,8 @@ Tensor softplus(const Tensor& self, const Scalar& beta, const Scalar& limit) {
   return e.result(where(scaled > e.parameter(limit), x, log1p(exp(scaled)) / e.parameter(beta)));
 }
 
-Tensor softplusBackward(const Tensor& grad, const Tensor& self, const Scalar& beta, const Scalar& limit) {
+Tensor softplusBackward(const Tensor& grad, const Tensor& self, const Scalar& beta,
+                        const Scalar& limit) {
   const Elementwise e(Floats, {grad, self});
   const Expr scaled = e[1] * e.parameter(beta);
   const Expr grown = exp(scaled);
@@ -111,7 +116,9 @@ Expr mishBackward(Expr grad, Expr x) {
   return grad * (t + x * sigmoid(x) * (1 - t * t));
 }
 
-Expr hardswishBackward(Expr grad, Expr x) { return where(x <= -3, 0, where(x < 3, grad * (x / 3 + 0.5), grad)); }
+Expr hardswishBackward(Expr grad, Expr x) {
+  return where(x <= -3, 0, where(x < 3, grad * (x / 3 + 0.5), grad));
+}
 
 Results logSigmoid(const Tensor& self) {
   const DType type = floatTypeOf(self);
@@ -134,12 +141,15 @@ void addActivations(OperatorTable& table) {
   table.lower("threshold_backward", thresholdBackward);
   table.lower("leaky_relu", leakyRelu);
   table.lower("leaky_relu_backward", leakyReluBackward);
-  lowerBinary(table, {"_prelu_kernel"}, Floats, [](Expr x, Expr slope) { return where(x > 0, x, x * slope); });
+  lowerBinary(table, {"_prelu_kernel"}, Floats,
+              [](Expr x, Expr slope) { return where(x > 0, x, x * slope); });
   table.lower("gelu", gelu);
   table.lower("gelu_backward", geluBackward);
   lowerUnary(table, {"sigmoid"}, AsFloats, sigmoid);
-  lowerBinary(table, {"sigmoid_backward"}, Floats, [](Expr grad, Expr y) { return grad * (1 - y) * y; });
-  lowerBinary(table, {"tanh_backward"}, Floats, [](Expr grad, Expr y) { return grad * (1 - y * y); });
+  lowerBinary(table, {"sigmoid_backward"}, Floats,
+              [](Expr grad, Expr y) { return grad * (1 - y) * y; });
+  lowerBinary(table, {"tanh_backward"}, Floats,
+              [](Expr grad, Expr y) { return grad * (1 - y * y); });
   table.lower("log_sigmoid_forward", logSigmoid);
   table.lower("log_sigmoid_backward", logSigmoidBackward);
   lowerUnary(table, {"silu"}, Floats, [](Expr x) { return x / (1 + exp(-x)); });

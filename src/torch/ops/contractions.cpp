@@ -23,7 +23,8 @@ Expr thinProduct(const Tensor& left, const Tensor& right) {
   const DType type = floatTypeOf(left);
   require(left.size(1) == right.size(0));
   const Ints sizes{left.size(0), left.size(1), right.size(1)};
-  const Expr terms = readMath(left, type).reshape(Ints{sizes[0], sizes[1], 1}) * readMath(right, type);
+  const Expr terms =
+      readMath(left, type).reshape(Ints{sizes[0], sizes[1], 1}) * readMath(right, type);
   return sum(terms, dimBit(1)).reshape(Ints{sizes[0], sizes[2]});
 }
 
@@ -31,7 +32,8 @@ Tensor multiplyThin(const Tensor& left, const Tensor& right) {
   return tensorOf(thinProduct(left, right).to(typeOf(left)));
 }
 
-Tensor addThinProduct(const Tensor& self, const Tensor& left, const Tensor& right, const Scalar& beta, const Scalar& alpha) {
+Tensor addThinProduct(const Tensor& self, const Tensor& left, const Tensor& right,
+                      const Scalar& beta, const Scalar& alpha) {
   const Expr product = thinProduct(left, right);
   require(at::is_expandable_to(self.sizes(), product.sizes()));
   const Expr scaled = product * number(alpha, product.type());
@@ -52,43 +54,49 @@ struct Convolution {
   /// Runs eager's argument checks, and returns the layout that its choice of kernel produces.
   at::MemoryFormat format(const Tensor& input, const Tensor& weight, const Tensor& bias) {
     require(isOnDevice(input) && isOnDevice(weight) && input.numel() > 0 && weight.numel() > 0 &&
-            weight.dim() >= 3 && weight.dim() <= 5 && input.is_floating_point() && input.dtype() == weight.dtype() &&
-            (!bias.defined() || bias.dtype() == input.dtype()) && groups > 0);
+            weight.dim() >= 3 && weight.dim() <= 5 && input.is_floating_point() &&
+            input.dtype() == weight.dtype() && (!bias.defined() || bias.dtype() == input.dtype()) &&
+            groups > 0);
     for (Ints* list : {&stride, &padding, &dilation, &output_padding}) {
       if (list->size() == 1) list->resize(weight.dim() - 2, list->front());
       require(std::ssize(*list) == weight.dim() - 2);
     }
     // In one dimension, eager would copy the input to make it contiguous.
-    const Tensor host_input = hostTensor(weight.dim() == 3 ? resultOf(input.sizes(), input) : input);
+    const Tensor host_input =
+        hostTensor(weight.dim() == 3 ? resultOf(input.sizes(), input) : input);
     const Tensor host_weight = hostTensor(weight);
     const auto symbolic = c10::fromIntArrayRefSlow;
     const at::native::ConvBackend backend = at::native::select_conv_backend(
-        host_input, host_weight, bias.defined() ? std::optional(hostTensor(bias)) : std::nullopt, symbolic(stride),
-        symbolic(padding), symbolic(dilation), transposed, symbolic(output_padding), groups, std::nullopt);
+        host_input, host_weight, bias.defined() ? std::optional(hostTensor(bias)) : std::nullopt,
+        symbolic(stride), symbolic(padding), symbolic(dilation), transposed,
+        symbolic(output_padding), groups, std::nullopt);
     if (weight.dim() == 3) return at::MemoryFormat::Contiguous;
     return at::native::_determine_backend_memory_format(host_input, host_weight, backend);
   }
 
   Ints outputSizes(const Tensor& input, const Tensor& weight) const {
-    Ints sizes = transposed ? at::native::conv_input_size(input.sizes(), weight.sizes(), padding, output_padding,
-                                                          stride, dilation, groups)
-                            : at::native::conv_output_size(input.sizes(), weight.sizes(), padding, stride, dilation);
+    Ints sizes = transposed ? at::native::conv_input_size(input.sizes(), weight.sizes(), padding,
+                                                          output_padding, stride, dilation, groups)
+                            : at::native::conv_output_size(input.sizes(), weight.sizes(), padding,
+                                                           stride, dilation);
     require(std::ranges::all_of(sizes, [](int64_t size) { return size > 0; }));
     for (size_t d = 0; transposed && d < stride.size(); ++d) require(output_padding[d] < stride[d]);
     return sizes;
   }
 };
 
-Tensor convolution(const Tensor& input, const Tensor& weight, const Tensor& bias, const Ints& stride,
-                   const Ints& padding, const Ints& dilation, bool transposed, const Ints& output_padding, int64_t groups) {
+Tensor convolution(const Tensor& input, const Tensor& weight, const Tensor& bias,
+                   const Ints& stride, const Ints& padding, const Ints& dilation, bool transposed,
+                   const Ints& output_padding, int64_t groups) {
   Convolution conv{stride, padding, dilation, transposed, output_padding, groups};
   const at::MemoryFormat format = conv.format(input, weight, bias);
   return resultOf(conv.outputSizes(input, weight), input, format);
 }
 
-Results convolutionBackward(const Tensor& grad, const Tensor& input, const Tensor& weight, const Ints& /*bias_sizes*/,
-                            const Ints& stride, const Ints& padding, const Ints& dilation, bool transposed,
-                            const Ints& output_padding, int64_t groups, std::array<bool, 3> wanted) {
+Results convolutionBackward(const Tensor& grad, const Tensor& input, const Tensor& weight,
+                            const Ints& /*bias_sizes*/, const Ints& stride, const Ints& padding,
+                            const Ints& dilation, bool transposed, const Ints& output_padding,
+                            int64_t groups, std::array<bool, 3> wanted) {
   Convolution conv{stride, padding, dilation, transposed, output_padding, groups};
   const at::MemoryFormat format = conv.format(input, weight, Tensor());
   require(grad.sizes().equals(conv.outputSizes(input, weight)) && grad.dtype() == input.dtype());
@@ -104,7 +112,8 @@ void addContractions(OperatorTable& table) {
   table.lowerIf("addmm", isThin<1>, addThinProduct);
   table.shapeRule("convolution", convolution);
   table.shapeRule("convolution_backward", convolutionBackward);
-  table.cannotFailOnFloats({"mm", "addmm", "bmm", "baddbmm", "addmv", "convolution", "convolution_backward"});
+  table.cannotFailOnFloats(
+      {"mm", "addmm", "bmm", "baddbmm", "addmv", "convolution", "convolution_backward"});
 }
 
 }  // namespace weft::aten

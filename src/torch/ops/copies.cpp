@@ -24,7 +24,8 @@ Layout carrierLayout(const Tensor& tensor) {
 }
 
 void copyAtOnce(const Tensor& target, const Tensor& source) {
-  static const c10::OperatorHandle op = c10::Dispatcher::singleton().findSchemaOrThrow("aten::copy_", "");
+  static const c10::OperatorHandle op =
+      c10::Dispatcher::singleton().findSchemaOrThrow("aten::copy_", "");
   torch::jit::Stack stack{target, source, false};
   callAtOnce(op, &stack);
 }
@@ -43,7 +44,8 @@ void copyFromHost(const Tensor& target, const Tensor& source) {
     uploadInto(target, source);
     return;
   }
-  const Tensor staged = makeTensor(source.sizes(), rowMajorStrides(source.sizes()), target.scalar_type());
+  const Tensor staged =
+      makeTensor(source.sizes(), rowMajorStrides(source.sizes()), target.scalar_type());
   uploadInto(staged, source);
   copyOnDevice(target, staged);
 }
@@ -109,8 +111,10 @@ Scalar item(const Tensor& tensor) {
 
 void copyOnDevice(const Tensor& target, const Tensor& source) {
   if (target.numel() == 0) return;
-  const bool same_signs = target.is_conj() == source.is_conj() && target.is_neg() == source.is_neg();
-  if (same_signs && !target.is_neg() && elementType(target.scalar_type()) && elementType(source.scalar_type())) {
+  const bool same_signs =
+      target.is_conj() == source.is_conj() && target.is_neg() == source.is_neg();
+  if (same_signs && !target.is_neg() && elementType(target.scalar_type()) &&
+      elementType(source.scalar_type())) {
     const Runtime::Recording recorder(runtime());
     write(target, read(source));
   } else if (same_signs && target.dtype() == source.dtype()) {

@@ -13,18 +13,19 @@ void checkOptions(std::optional<at::Device> device, std::optional<bool> pin_memo
   TORCH_CHECK(!pin_memory.value_or(false), "Only dense CPU tensors can be pinned");
 }
 
-Tensor emptyTensor(at::IntArrayRef sizes, std::optional<at::ScalarType> type, std::optional<at::Layout> /*layout*/,
-             std::optional<at::Device> device, std::optional<bool> pin_memory,
-             std::optional<at::MemoryFormat> format) {
+Tensor emptyTensor(at::IntArrayRef sizes, std::optional<at::ScalarType> type,
+                   std::optional<at::Layout> /*layout*/, std::optional<at::Device> device,
+                   std::optional<bool> pin_memory, std::optional<at::MemoryFormat> format) {
   checkOptions(device, pin_memory);
   return at::detail::empty_generic(sizes, &allocator(), kKeys, c10::dtype_or_default(type), format);
 }
 
-Tensor emptyStrided(at::IntArrayRef sizes, at::IntArrayRef strides, std::optional<at::ScalarType> type,
-                    std::optional<at::Layout> /*layout*/, std::optional<at::Device> device,
-                    std::optional<bool> pin_memory) {
+Tensor emptyStrided(at::IntArrayRef sizes, at::IntArrayRef strides,
+                    std::optional<at::ScalarType> type, std::optional<at::Layout> /*layout*/,
+                    std::optional<at::Device> device, std::optional<bool> pin_memory) {
   checkOptions(device, pin_memory);
-  return at::detail::empty_strided_generic(sizes, strides, &allocator(), kKeys, c10::dtype_or_default(type));
+  return at::detail::empty_strided_generic(sizes, strides, &allocator(), kKeys,
+                                           c10::dtype_or_default(type));
 }
 
 Tensor fill(const Tensor& self, const Operand& value) {
@@ -40,7 +41,8 @@ Tensor zero(const Tensor& self) {
 
 /// Gives an `out=` tensor its sizes, unless that would deserve a warning.
 void prepareOut(const Tensor& out, at::IntArrayRef sizes) {
-  require(isOnDevice(out) && (out.numel() == 0 || out.sizes() == sizes) && !hasInternalOverlap(out));
+  require(isOnDevice(out) && (out.numel() == 0 || out.sizes() == sizes) &&
+          !hasInternalOverlap(out));
   out.resize_(sizes);
 }
 
@@ -57,7 +59,8 @@ Tensor arange(const Scalar& start, const Scalar& end, const Scalar& step, const 
   const Ints sizes{static_cast<int64_t>(count)};
   prepareOut(out, sizes);
   const DType wide = !isFloat(type) ? DType::I64 : isNarrowFloat(type) ? DType::F32 : DType::F64;
-  return write(out, number(start, wide) + number(step, wide) * iota(recorder().graph(), sizes).to(wide));
+  return write(out,
+               number(start, wide) + number(step, wide) * iota(recorder().graph(), sizes).to(wide));
 }
 
 Tensor eye(int64_t rows, int64_t columns, const Tensor& out) {
@@ -88,8 +91,10 @@ void addCreation(OperatorTable& table) {
   table.lower("arange.start_out", arange);
   table.lower("eye.m_out", eye);
   table.lower("eye.out", [](int64_t size, const Tensor& out) { return eye(size, size, out); });
-  table.lower("tril", [](const Tensor& self, int64_t diagonal) { return triangle(self, diagonal, false); });
-  table.lower("triu", [](const Tensor& self, int64_t diagonal) { return triangle(self, diagonal, true); });
+  table.lower("tril",
+              [](const Tensor& self, int64_t diagonal) { return triangle(self, diagonal, false); });
+  table.lower("triu",
+              [](const Tensor& self, int64_t diagonal) { return triangle(self, diagonal, true); });
 }
 
 }  // namespace weft::aten

@@ -24,7 +24,8 @@ inline Expr reducedCount(Expr x, DimMask dims) {
 inline Expr mean(Expr x, DimMask dims) { return sum(x, dims) / reducedCount(x, dims); }
 
 /// Lowers an operator whose only arguments are one or two operands.
-void lowerUnary(OperatorTable& table, OperatorTable::Names names, Accepts accepts, Expr (*formula)(Expr));
+void lowerUnary(OperatorTable& table, OperatorTable::Names names, Accepts accepts,
+                Expr (*formula)(Expr));
 void lowerBinary(OperatorTable& table, OperatorTable::Names names, Accepts accepts,
                  Expr (*formula)(Expr, Expr));
 

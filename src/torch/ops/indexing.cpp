@@ -27,7 +27,9 @@ class Selection {
   void index(size_t dim, Expr positions, Negatives negatives, ErrorKind kind) {
     const int64_t extent = own_.sizes[dim];
     const Expr limit = number(extent, DType::I64);
-    const Expr wrapped = negatives == Negatives::Wrap ? where(positions < 0, positions + limit, positions) : positions;
+    const Expr wrapped = negatives == Negatives::Wrap
+                             ? where(positions < 0, positions + limit, positions)
+                             : positions;
     indices_.push_back({wrapped, {extent, own_.strides[dim]}});
     checks_.push_back({(wrapped < 0) | (wrapped >= limit), positions, kind, dim});
   }
@@ -60,11 +62,14 @@ class Selection {
     require(!hasInternalOverlap(self_) && at::is_expandable_to(value.sizes(), layout_.sizes));
     recordChecks();
     Storage& storage = storageOf(self_);
-    recorder().assign(storage, scatter(recorder().contents(storage, value.type()), layout_, indices_, value, adds));
+    recorder().assign(storage, scatter(recorder().contents(storage, value.type()), layout_,
+                                       indices_, value, adds));
     return self_;
   }
 
-  static Ints atLeastOneDim(const Tensor& tensor) { return tensor.dim() == 0 ? Ints{1} : tensor.sizes().vec(); }
+  static Ints atLeastOneDim(const Tensor& tensor) {
+    return tensor.dim() == 0 ? Ints{1} : tensor.sizes().vec();
+  }
 
   static Expr readIndex(const Tensor& index) {
     require(index.scalar_type() == at::kLong || index.scalar_type() == at::kInt);
@@ -82,7 +87,8 @@ class Selection {
   void recordChecks() const {
     for (const auto& [failed, positions, kind, dim] : checks_) {
       check(failed, positions, kind, "index ",
-            " is out of bounds for dimension " + std::to_string(dim) + " with size " + std::to_string(own_.sizes[dim]));
+            " is out of bounds for dimension " + std::to_string(dim) + " with size " +
+                std::to_string(own_.sizes[dim]));
     }
   }
 
@@ -116,7 +122,8 @@ struct AdvancedSelection : Selection {
       picked.sizes.erase(picked.sizes.begin() + static_cast<ptrdiff_t>(dims[i]));
       picked.strides.erase(picked.strides.begin() + static_cast<ptrdiff_t>(dims[i]));
     }
-    const auto place = static_cast<ptrdiff_t>(dims.back() - dims.front() + 1 == dims.size() ? dims.front() : 0);
+    const auto place =
+        static_cast<ptrdiff_t>(dims.back() - dims.front() + 1 == dims.size() ? dims.front() : 0);
     trailing = picked.rank() - place;
     picked.sizes.insert(picked.sizes.begin() + place, index_sizes.begin(), index_sizes.end());
     picked.strides.insert(picked.strides.begin() + place, index_sizes.size(), 0);
@@ -181,7 +188,8 @@ Tensor advancedIndex(const Tensor& self, const OptionalTensors& indices) {
 
 Tensor maskedFill(const Tensor& self, const Tensor& mask, const Operand& value) {
   require(mask.scalar_type() == at::kBool && at::is_expandable_to(mask.sizes(), self.sizes()) &&
-          !hasInternalOverlap(self) && canWriteWhileReading(self, mask) && !isWideUnsigned(typeOf(self)));
+          !hasInternalOverlap(self) && canWriteWhileReading(self, mask) &&
+          !isWideUnsigned(typeOf(self)));
   return write(self, where(read(mask), fillValue(value, self), read(self)));
 }
 
@@ -189,18 +197,22 @@ Tensor maskedFill(const Tensor& self, const Tensor& mask, const Operand& value) 
 Tensor fillWhere(const Tensor& self, const OptionalTensors& indices, const Tensor& value) {
   const Tensor mask = indices.back().value_or(Tensor());
   const auto first = std::ssize(indices) - 1;
-  for (const auto& skipped : c10::ArrayRef(indices).slice(0, first)) require(!skipped || !skipped->defined());
-  require(first + mask.dim() <= self.dim() && self.sizes().slice(first, mask.dim()) == mask.sizes() &&
-          value.dim() == 0 && !hasInternalOverlap(self));
+  for (const auto& skipped : c10::ArrayRef(indices).slice(0, first))
+    require(!skipped || !skipped->defined());
+  require(first + mask.dim() <= self.dim() &&
+          self.sizes().slice(first, mask.dim()) == mask.sizes() && value.dim() == 0 &&
+          !hasInternalOverlap(self));
   Ints sizes = mask.sizes().vec();
   sizes.resize(self.dim() - first, 1);
   return write(self, where(read(mask).reshape(sizes), readSameType(value, self), read(self)));
 }
 
-Tensor indexPut(const Tensor& self, const OptionalTensors& indices, const Tensor& values, bool adds) {
+Tensor indexPut(const Tensor& self, const OptionalTensors& indices, const Tensor& values,
+                bool adds) {
   require(!indices.empty());
   const Tensor last = indices.back().value_or(Tensor());
-  if (last.defined() && last.scalar_type() == at::kBool && !adds) return fillWhere(self, indices, values);
+  if (last.defined() && last.scalar_type() == at::kBool && !adds)
+    return fillWhere(self, indices, values);
   // Eager refuses operands that overlap `self`.
   require(!values.is_alias_of(self));
   const AdvancedSelection selection(self, indices);
@@ -209,7 +221,8 @@ Tensor indexPut(const Tensor& self, const OptionalTensors& indices, const Tensor
 }
 
 template <bool Adds>
-Tensor scatterElements(const Tensor& self, int64_t dim, const Tensor& index, const Operand& source) {
+Tensor scatterElements(const Tensor& self, int64_t dim, const Tensor& index,
+                       const Operand& source) {
   Selection selection(contiguousCopy(self));
   selection.indexEach(wrapDim(dim, self.dim()), index);
   if (source.tensor() == nullptr) return selection.write(fillValue(source, self), Adds);
@@ -229,7 +242,8 @@ Tensor scatterSlices(const Tensor& self, int64_t dim, const Tensor& index, Expr 
   return selection.write(source, adds);
 }
 
-Tensor indexAdd(const Tensor& self, int64_t dim, const Tensor& index, const Tensor& source, const Scalar& alpha) {
+Tensor indexAdd(const Tensor& self, int64_t dim, const Tensor& index, const Tensor& source,
+                const Scalar& alpha) {
   Expr terms = readSameType(source, self);
   if (!alpha.isIntegral(true) || !alpha.equal(1)) {
     const DType type = terms.type();
@@ -250,15 +264,18 @@ Tensor indexFill(const Tensor& self, int64_t dim, const Tensor& index, const Ope
   return selection.write(fillValue(value, self), false);
 }
 
-Tensor embeddingBackward(const Tensor& grad, const Tensor& indices, int64_t rows, int64_t padding_index, bool by_frequency) {
-  require(!by_frequency && rows > 0 && grad.dim() > 0 && indices.numel() * grad.size(-1) == grad.numel());
+Tensor embeddingBackward(const Tensor& grad, const Tensor& indices, int64_t rows,
+                         int64_t padding_index, bool by_frequency) {
+  require(!by_frequency && rows > 0 && grad.dim() > 0 &&
+          indices.numel() * grad.size(-1) == grad.numel());
   const Expr positions = Selection::readIndex(indices).reshape(Ints{indices.numel(), 1});
   const Expr terms = read(grad).reshape(Ints{indices.numel(), grad.size(-1)});
   const Ints sizes{rows, grad.size(-1)};
   Selection selection(tensorOf(terms.constant(0), sizes, rowMajorStrides(sizes)));
   selection.layout() = {terms.sizes(), {0, 1}};
   selection.index(0, positions, Negatives::Refused, ErrorKind::Index);
-  return selection.write(where(equal(positions, number(padding_index, DType::I64)), 0, terms), true);
+  return selection.write(where(equal(positions, number(padding_index, DType::I64)), 0, terms),
+                         true);
 }
 
 }  // namespace

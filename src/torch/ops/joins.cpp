@@ -79,7 +79,8 @@ Tensor constantPad(const Tensor& self, const Ints& padding, const Scalar& value)
 template <size_t Rank, bool Mirrors>
 Tensor edgePad(const Tensor& self, const Ints& padding) {
   require(padding.size() == 2 * Rank && (self.dim() == Rank + 1 || self.dim() == Rank + 2) &&
-          self.suggest_memory_format() == at::MemoryFormat::Contiguous && self.scalar_type() != at::kBool);
+          self.suggest_memory_format() == at::MemoryFormat::Contiguous &&
+          self.scalar_type() != at::kBool);
   auto [source, layout] = readStorage(self);
   std::vector<Index> indices;
   for (size_t pair = 0; pair < Rank; ++pair) {
@@ -89,7 +90,8 @@ Tensor edgePad(const Tensor& self, const Ints& padding) {
       require(width >= 0 && (!Mirrors || width < axis.extent));
       layout.sizes[d] += width;
     }
-    const Expr at = coordinate(source.graph(), layout.sizes, d) - number(padding[2 * pair], DType::I64);
+    const Expr at =
+        coordinate(source.graph(), layout.sizes, d) - number(padding[2 * pair], DType::I64);
     const Expr last = number(axis.extent - 1, DType::I64);
     // A gather clamps its indices, which repeats the edge.
     indices.push_back({Mirrors ? last - abs(last - abs(at)) : at, axis});
@@ -109,10 +111,13 @@ Tensor embedInZeros(Expr grad, const Ints& sizes, size_t dim, int64_t start) {
 
 // PyTorch composes these two of a fill and a partial write, which would not fuse.
 
-Tensor sliceBackward(const Tensor& grad, const Ints& sizes, int64_t dim, int64_t start, int64_t end, int64_t step) {
+Tensor sliceBackward(const Tensor& grad, const Ints& sizes, int64_t dim, int64_t start, int64_t end,
+                     int64_t step) {
   require(step == 1 && grad.dim() == std::ssize(sizes) && grad.dim() > 0);
   const size_t d = wrapDim(dim, grad.dim());
-  const auto place = [&](int64_t at) { return std::clamp<int64_t>(at < 0 ? at + sizes[d] : at, 0, sizes[d]); };
+  const auto place = [&](int64_t at) {
+    return std::clamp<int64_t>(at < 0 ? at + sizes[d] : at, 0, sizes[d]);
+  };
   require(sizes[d] > 0 && grad.sizes()[d] == place(end) - place(start));
   return embedInZeros(read(grad), sizes, d, place(start));
 }
@@ -152,8 +157,10 @@ Tensor roll(const Tensor& self, const Ints& shifts, const Ints& dims) {
     require(shifts.size() == 1);
     return tensorOf(rollAlong(x.reshape(Ints{self.numel()}), shifts[0], 0).reshape(self.sizes()));
   }
-  require(shifts.size() == dims.size() && self.dim() > 0 && self.suggest_memory_format() == at::MemoryFormat::Contiguous);
-  for (size_t i = 0; i < dims.size(); ++i) x = rollAlong(x, shifts[i], wrapDim(dims[i], self.dim()));
+  require(shifts.size() == dims.size() && self.dim() > 0 &&
+          self.suggest_memory_format() == at::MemoryFormat::Contiguous);
+  for (size_t i = 0; i < dims.size(); ++i)
+    x = rollAlong(x, shifts[i], wrapDim(dims[i], self.dim()));
   return tensorOf(x);
 }
 

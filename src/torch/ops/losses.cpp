@@ -7,13 +7,18 @@ namespace {
 
 constexpr DimMask kAllDims = ~DimMask{0};
 
-void requireReduction(int64_t reduction) { require(reduction >= 0 && reduction < at::Reduction::END); }
+void requireReduction(int64_t reduction) {
+  require(reduction >= 0 && reduction < at::Reduction::END);
+}
 
 /// The targets of a negative log likelihood, shaped like its input but for one class.
 class Targets {
  public:
-  Targets(const Tensor& input, const Tensor& target, const Tensor& weight, int64_t ignore_index, bool spatial)
-      : type_(floatTypeOf(input)), class_dim_(input.dim() == 1 ? 0 : 1), sizes_(input.sizes().vec()) {
+  Targets(const Tensor& input, const Tensor& target, const Tensor& weight, int64_t ignore_index,
+          bool spatial)
+      : type_(floatTypeOf(input)),
+        class_dim_(input.dim() == 1 ? 0 : 1),
+        sizes_(input.sizes().vec()) {
     require(spatial ? input.dim() == 4 : input.dim() == 1 || input.dim() == 2);
     const int64_t classes = std::exchange(sizes_[class_dim_], 1);
     Ints expected = sizes_;
@@ -25,7 +30,8 @@ class Targets {
       require(weight.dim() == 1 && weight.numel() == classes && typeOf(weight) == type_);
       const auto [weights, layout] = readStorage(weight);
       const Layout first{sizes_, Ints(sizes_.size()), layout.offset};
-      weights_ = gather(weights, first, std::array{Index{labels_, {classes, layout.strides[0]}}}).to(mathType(type_));
+      weights_ = gather(weights, first, std::array{Index{labels_, {classes, layout.strides[0]}}})
+                     .to(mathType(type_));
     } else {
       weights_ = constant(labels_.graph(), mathType(type_), 1);
     }
@@ -43,9 +49,13 @@ class Targets {
     const IndexedAxis axis{std::exchange(layout.sizes[class_dim_], 1), layout.strides[class_dim_]};
     return gather(source, layout, std::array{Index{labels_, axis}}).to(mathType(type_));
   }
-  Expr isTarget(const Tensor& input) const { return equal(coordinate(labels_.graph(), input.sizes(), class_dim_), labels_); }
+  Expr isTarget(const Tensor& input) const {
+    return equal(coordinate(labels_.graph(), input.sizes(), class_dim_), labels_);
+  }
 
-  void checkRange() const { check(out_of_range_, labels_, ErrorKind::Index, "Target ", " is out of bounds."); }
+  void checkRange() const {
+    check(out_of_range_, labels_, ErrorKind::Index, "Target ", " is out of bounds.");
+  }
 
  private:
   DType type_;
@@ -58,25 +68,32 @@ class Targets {
 };
 
 template <bool Spatial>
-Results nllLoss(const Tensor& input, const Tensor& target, const Tensor& weight, int64_t reduction, int64_t ignore_index) {
+Results nllLoss(const Tensor& input, const Tensor& target, const Tensor& weight, int64_t reduction,
+                int64_t ignore_index) {
   requireReduction(reduction);
   const Targets targets(input, target, weight, ignore_index, Spatial);
   const Expr losses = targets.weighted(-targets.pick(input));
   targets.checkRange();
-  const auto result = [&](Expr value, at::IntArrayRef sizes) { return tensorOf(value.to(targets.type()).reshape(sizes)); };
-  if (reduction == at::Reduction::None && input.dim() > 1) return {result(losses, target.sizes()), result(losses.constant(0), {})};
+  const auto result = [&](Expr value, at::IntArrayRef sizes) {
+    return tensorOf(value.to(targets.type()).reshape(sizes));
+  };
+  if (reduction == at::Reduction::None && input.dim() > 1)
+    return {result(losses, target.sizes()), result(losses.constant(0), {})};
   const Expr total = sum(losses, kAllDims);
   const Expr total_weight = targets.totalWeight();
-  return {result(reduction == at::Reduction::Mean ? total / total_weight : total, {}), result(total_weight, {})};
+  return {result(reduction == at::Reduction::Mean ? total / total_weight : total, {}),
+          result(total_weight, {})};
 }
 
 template <bool Spatial>
-Tensor nllLossBackward(const Tensor& grad, const Tensor& input, const Tensor& target, const Tensor& weight,
-                       int64_t reduction, int64_t ignore_index, const Tensor& total_weight) {
+Tensor nllLossBackward(const Tensor& grad, const Tensor& input, const Tensor& target,
+                       const Tensor& weight, int64_t reduction, int64_t ignore_index,
+                       const Tensor& total_weight) {
   requireReduction(reduction);
   const Targets targets(input, target, weight, ignore_index, Spatial);
   const bool each = reduction == at::Reduction::None && input.dim() > 1;
-  require((each ? grad.sizes() == target.sizes() : grad.numel() == 1) && total_weight.numel() == 1 && input.numel() > 0);
+  require((each ? grad.sizes() == target.sizes() : grad.numel() == 1) &&
+          total_weight.numel() == 1 && input.numel() > 0);
   Expr g = readMath(grad, targets.type()).reshape(each ? targets.sizes() : Ints());
   if (reduction == at::Reduction::Mean) g = g / readMath(total_weight, targets.type()).reshape({});
   targets.checkRange();
@@ -87,18 +104,22 @@ Tensor reduced(const Elementwise& e, Expr losses, int64_t reduction) {
   requireReduction(reduction);
   if (reduction == at::Reduction::None) return e.result(losses);
   const Expr rounded = losses.to(e.type()).to(losses.type());
-  const Expr total = reduction == at::Reduction::Mean ? mean(rounded, kAllDims) : sum(rounded, kAllDims);
+  const Expr total =
+      reduction == at::Reduction::Mean ? mean(rounded, kAllDims) : sum(rounded, kAllDims);
   return tensorOf(total.to(e.type()).reshape({}));
 }
 
 /// The gradient of a loss on `input - target`, given the loss's slope there.
 template <typename Slope>
-Tensor distanceBackward(const Tensor& grad, const Tensor& input, const Tensor& target, int64_t reduction, Slope slope) {
+Tensor distanceBackward(const Tensor& grad, const Tensor& input, const Tensor& target,
+                        int64_t reduction, Slope slope) {
   const DType type = floatTypeOf(input);
   require(input.sizes() == target.sizes() && (grad.dim() == 0 || grad.sizes() == input.sizes()));
-  const double share = reduction == at::Reduction::Mean ? 1.0 / static_cast<double>(input.numel()) : 1.0;
+  const double share =
+      reduction == at::Reduction::Mean ? 1.0 / static_cast<double>(input.numel()) : 1.0;
   const Expr distance = readMath(input, type) - readMath(target, type);
-  return tensorOf((slope(distance) * number(share, distance.type()) * readMath(grad, type)).to(type));
+  return tensorOf(
+      (slope(distance) * number(share, distance.type()) * readMath(grad, type)).to(type));
 }
 
 Tensor squaredError(const Tensor& input, const Tensor& target, int64_t reduction) {
@@ -106,8 +127,10 @@ Tensor squaredError(const Tensor& input, const Tensor& target, int64_t reduction
   return reduced(e, square(e[0] - e[1]), reduction);
 }
 
-Tensor squaredErrorBackward(const Tensor& grad, const Tensor& input, const Tensor& target, int64_t reduction) {
-  return distanceBackward(grad, input, target, reduction, [](Expr distance) { return 2 * distance; });
+Tensor squaredErrorBackward(const Tensor& grad, const Tensor& input, const Tensor& target,
+                            int64_t reduction) {
+  return distanceBackward(grad, input, target, reduction,
+                          [](Expr distance) { return 2 * distance; });
 }
 
 /// Huber loss is smooth L1 loss times its width.
@@ -122,7 +145,8 @@ Tensor smoothL1(const Tensor& input, const Tensor& target, int64_t reduction, do
 }
 
 template <bool IsHuber>
-Tensor smoothL1Backward(const Tensor& grad, const Tensor& input, const Tensor& target, int64_t reduction, double width) {
+Tensor smoothL1Backward(const Tensor& grad, const Tensor& input, const Tensor& target,
+                        int64_t reduction, double width) {
   require(width > 0);
   return distanceBackward(grad, input, target, reduction, [&](Expr distance) {
     const Expr w = number(width, distance.type());

@@ -18,7 +18,8 @@ Tensor softmax(const Tensor& self, int64_t dim, bool half_to_float) {
 }
 
 template <bool TookLog>
-Tensor softmaxBackward(const Tensor& grad, const Tensor& output, int64_t dim, at::ScalarType input_type) {
+Tensor softmaxBackward(const Tensor& grad, const Tensor& output, int64_t dim,
+                       at::ScalarType input_type) {
   require(grad.sizes() == output.sizes() && input_type == grad.scalar_type());
   const DType type = floatTypeOf(grad);
   const DimMask row = dimBit(wrapDim(dim, grad.dim()));
@@ -34,7 +35,10 @@ class Norm {
   /// The input is seen as `sizes`. `parameters` are all that are given, to decide their type.
   Norm(const Tensor& input, Ints sizes, DimMask reduced, DimMask parameter_dims,
        std::initializer_list<Tensor> parameters)
-      : type_(floatTypeOf(input)), sizes_(std::move(sizes)), reduced_(reduced), parameter_dims_(parameter_dims) {
+      : type_(floatTypeOf(input)),
+        sizes_(std::move(sizes)),
+        reduced_(reduced),
+        parameter_dims_(parameter_dims) {
     const auto* first = std::ranges::find_if(parameters, &Tensor::defined);
     parameter_type_ = first == parameters.end() ? type_ : typeOf(*first);
     require(parameter_type_ == type_ || parameter_type_ == mathType(type_));
@@ -53,7 +57,9 @@ class Norm {
     const Expr centre = mean(x_, reduced_);
     return {centre, mean(square(x_ - centre), reduced_)};
   }
-  Expr inverseDeviation(Expr variance, double epsilon) const { return rsqrt(variance + number(epsilon, x_.type())); }
+  Expr inverseDeviation(Expr variance, double epsilon) const {
+    return rsqrt(variance + number(epsilon, x_.type()));
+  }
 
   Expr apply(Expr centre, Expr scale, const Tensor& weight, const Tensor& bias) const {
     const Expr y = weighted((x_ - centre) * scale, weight);
@@ -63,7 +69,9 @@ class Norm {
   Tensor output(Expr value, const Tensor& like, at::MemoryFormat format) const {
     return tensorOf(value.to(type_).reshape(like.sizes()), format);
   }
-  Tensor small(Expr value, at::IntArrayRef sizes) const { return tensorOf(value.to(parameter_type_).reshape(sizes)); }
+  Tensor small(Expr value, at::IntArrayRef sizes) const {
+    return tensorOf(value.to(parameter_type_).reshape(sizes));
+  }
   Tensor nothing() const { return makeTensor({0}, {1}, scalarType(parameter_type_)); }
 
   struct Gradients {
@@ -73,10 +81,13 @@ class Norm {
   };
 
   /// `statistics_vary` says whether they were computed from this input.
-  Gradients gradients(const Tensor& grad, Expr centre, Expr scale, const Tensor& weight, bool statistics_vary) const {
+  Gradients gradients(const Tensor& grad, Expr centre, Expr scale, const Tensor& weight,
+                      bool statistics_vary) const {
     const Expr g = operand(grad);
     const Expr normal = (x_ - centre) * scale;
-    const auto parameter_gradients = [&] { return std::pair(sum(g * normal, ~parameter_dims_), sum(g, ~parameter_dims_)); };
+    const auto parameter_gradients = [&] {
+      return std::pair(sum(g * normal, ~parameter_dims_), sum(g, ~parameter_dims_));
+    };
     // Where the parameters are constant across each reduction, their gradients are its sums.
     if ((reduced_ & parameter_dims_) == 0) {
       const auto [dweight, dbias] = parameter_gradients();
@@ -90,8 +101,8 @@ class Norm {
     return {input, dweight, dbias};
   }
 
-  Results results(const Gradients& gradients, Wanted wanted, const Tensor& input, at::MemoryFormat format,
-                  at::IntArrayRef parameter_sizes) const {
+  Results results(const Gradients& gradients, Wanted wanted, const Tensor& input,
+                  at::MemoryFormat format, at::IntArrayRef parameter_sizes) const {
     return {wanted[0] ? output(gradients.input, input, format) : Tensor(),
             wanted[1] ? small(gradients.weight, parameter_sizes) : Tensor(),
             wanted[2] ? small(gradients.bias, parameter_sizes) : Tensor()};
@@ -105,7 +116,9 @@ class Norm {
     require(typeOf(tensor) == parameter_type_ || typeOf(tensor) == x_.type());
     return read(tensor).to(x_.type()).reshape(sizes);
   }
-  Expr weighted(Expr value, const Tensor& weight) const { return weight.defined() ? value * parameter(weight) : value; }
+  Expr weighted(Expr value, const Tensor& weight) const {
+    return weight.defined() ? value * parameter(weight) : value;
+  }
 
   DType type_;
   DType parameter_type_;
@@ -117,14 +130,17 @@ class Norm {
 
 Norm layerNormOf(const Tensor& input, const Ints& shape, const Tensor& weight, const Tensor& bias) {
   const int64_t leading = input.dim() - std::ssize(shape);
-  const auto has_shape = [&](const Tensor& tensor) { return !tensor.defined() || tensor.sizes().equals(shape); };
-  require(!shape.empty() && leading >= 0 && input.dim() < 64 && input.sizes().slice(leading).equals(shape) &&
-          has_shape(weight) && has_shape(bias));
+  const auto has_shape = [&](const Tensor& tensor) {
+    return !tensor.defined() || tensor.sizes().equals(shape);
+  };
+  require(!shape.empty() && leading >= 0 && input.dim() < 64 &&
+          input.sizes().slice(leading).equals(shape) && has_shape(weight) && has_shape(bias));
   const DimMask row = dimBit(input.dim()) - dimBit(leading);
   return {input, input.sizes().vec(), row, row, {weight, bias}};
 }
 
-Results layerNorm(const Tensor& input, const Ints& shape, const Tensor& weight, const Tensor& bias, double epsilon) {
+Results layerNorm(const Tensor& input, const Ints& shape, const Tensor& weight, const Tensor& bias,
+                  double epsilon) {
   const Norm norm = layerNormOf(input, shape, weight, bias);
   const auto [centre, variance] = norm.meanAndVariance();
   const Expr scale = norm.inverseDeviation(variance, epsilon);
@@ -132,11 +148,13 @@ Results layerNorm(const Tensor& input, const Ints& shape, const Tensor& weight, 
           norm.small(centre, centre.sizes()), norm.small(scale, centre.sizes())};
 }
 
-Results layerNormBackward(const Tensor& grad, const Tensor& input, const Ints& shape, const Tensor& centre,
-                          const Tensor& scale, const Tensor& weight, const Tensor& bias, Wanted wanted) {
+Results layerNormBackward(const Tensor& grad, const Tensor& input, const Ints& shape,
+                          const Tensor& centre, const Tensor& scale, const Tensor& weight,
+                          const Tensor& bias, Wanted wanted) {
   const Norm norm = layerNormOf(input, shape, weight, bias);
-  return norm.results(norm.gradients(grad, norm.statistic(centre), norm.statistic(scale), weight, true), wanted,
-                      input, at::MemoryFormat::Contiguous, shape);
+  return norm.results(
+      norm.gradients(grad, norm.statistic(centre), norm.statistic(scale), weight, true), wanted,
+      input, at::MemoryFormat::Contiguous, shape);
 }
 
 Norm batchNormOf(const Tensor& input, std::initializer_list<Tensor> parameters) {
@@ -148,13 +166,16 @@ at::MemoryFormat batchNormFormat(const Tensor& input) {
   return input.is_contiguous() ? at::MemoryFormat::Contiguous : input.suggest_memory_format();
 }
 
-Results batchNorm(const Tensor& input, const Tensor& weight, const Tensor& bias, const Tensor& running_mean,
-                  const Tensor& running_variance, bool training, double momentum, double epsilon) {
+Results batchNorm(const Tensor& input, const Tensor& weight, const Tensor& bias,
+                  const Tensor& running_mean, const Tensor& running_variance, bool training,
+                  double momentum, double epsilon) {
   const Norm norm = batchNormOf(input, {weight, bias, running_mean, running_variance});
-  const auto [centre, variance] = training ? norm.meanAndVariance()
-                                           : std::pair(norm.statistic(running_mean), norm.statistic(running_variance));
+  const auto [centre, variance] =
+      training ? norm.meanAndVariance()
+               : std::pair(norm.statistic(running_mean), norm.statistic(running_variance));
   const Expr scale = norm.inverseDeviation(variance, epsilon);
-  const Tensor output = norm.output(norm.apply(centre, scale, weight, bias), input, batchNormFormat(input));
+  const Tensor output =
+      norm.output(norm.apply(centre, scale, weight, bias), input, batchNormFormat(input));
   if (!training) return {output, norm.nothing(), norm.nothing()};
 
   require(running_mean.defined() == running_variance.defined());
@@ -171,37 +192,45 @@ Results batchNorm(const Tensor& input, const Tensor& weight, const Tensor& bias,
   return {output, norm.small(centre, {input.size(1)}), norm.small(scale, {input.size(1)})};
 }
 
-Results batchNormBackward(const Tensor& grad, const Tensor& input, const Tensor& weight, const Tensor& running_mean,
-                          const Tensor& running_variance, const Tensor& saved_mean, const Tensor& saved_scale,
-                          bool training, double epsilon, Wanted wanted) {
+Results batchNormBackward(const Tensor& grad, const Tensor& input, const Tensor& weight,
+                          const Tensor& running_mean, const Tensor& running_variance,
+                          const Tensor& saved_mean, const Tensor& saved_scale, bool training,
+                          double epsilon, Wanted wanted) {
   const Norm norm = batchNormOf(input, {weight, running_mean, running_variance, saved_mean});
   const Expr centre = norm.statistic(training ? saved_mean : running_mean);
-  const Expr scale = training ? norm.statistic(saved_scale) : norm.inverseDeviation(norm.statistic(running_variance), epsilon);
-  return norm.results(norm.gradients(grad, centre, scale, weight, training), wanted, input, batchNormFormat(input),
-                      {input.size(1)});
+  const Expr scale = training ? norm.statistic(saved_scale)
+                              : norm.inverseDeviation(norm.statistic(running_variance), epsilon);
+  return norm.results(norm.gradients(grad, centre, scale, weight, training), wanted, input,
+                      batchNormFormat(input), {input.size(1)});
 }
 
 Norm groupNormOf(const Tensor& input, int64_t batch, int64_t channels, int64_t area, int64_t groups,
                  std::initializer_list<Tensor> parameters) {
   require(groups > 0 && channels % groups == 0);
-  return {input, {batch, groups, channels / groups, area}, dimBit(2) | dimBit(3), dimBit(1) | dimBit(2), parameters};
+  return {input,
+          {batch, groups, channels / groups, area},
+          dimBit(2) | dimBit(3),
+          dimBit(1) | dimBit(2),
+          parameters};
 }
 
-Results groupNorm(const Tensor& input, const Tensor& weight, const Tensor& bias, int64_t batch, int64_t channels,
-                  int64_t area, int64_t groups, double epsilon) {
+Results groupNorm(const Tensor& input, const Tensor& weight, const Tensor& bias, int64_t batch,
+                  int64_t channels, int64_t area, int64_t groups, double epsilon) {
   const Norm norm = groupNormOf(input, batch, channels, area, groups, {weight, bias});
   const auto [centre, variance] = norm.meanAndVariance();
   const Expr scale = norm.inverseDeviation(variance, epsilon);
-  return {norm.output(norm.apply(centre, scale, weight, bias), input, input.suggest_memory_format()),
-          norm.small(centre, {batch, groups}), norm.small(scale, {batch, groups})};
+  return {
+      norm.output(norm.apply(centre, scale, weight, bias), input, input.suggest_memory_format()),
+      norm.small(centre, {batch, groups}), norm.small(scale, {batch, groups})};
 }
 
-Results groupNormBackward(const Tensor& grad, const Tensor& input, const Tensor& centre, const Tensor& scale,
-                          const Tensor& weight, int64_t batch, int64_t channels, int64_t area, int64_t groups,
-                          Wanted wanted) {
+Results groupNormBackward(const Tensor& grad, const Tensor& input, const Tensor& centre,
+                          const Tensor& scale, const Tensor& weight, int64_t batch,
+                          int64_t channels, int64_t area, int64_t groups, Wanted wanted) {
   const Norm norm = groupNormOf(input, batch, channels, area, groups, {weight, centre});
-  return norm.results(norm.gradients(grad, norm.statistic(centre), norm.statistic(scale), weight, true), wanted,
-                      input, input.suggest_memory_format(), {channels});
+  return norm.results(
+      norm.gradients(grad, norm.statistic(centre), norm.statistic(scale), weight, true), wanted,
+      input, input.suggest_memory_format(), {channels});
 }
 
 }  // namespace

@@ -75,7 +75,8 @@ Tensor wholeDivision(const Operand& self, const Operand& other) {
   const Expr b = e[1];
   if (!isFloat(e.type())) {
     if (const std::optional<Scalar> known = other.hostValue()) {
-      const uint64_t kept_bits = static_cast<uint64_t>(known->toLong()) << (64 - (8 * byteSize(e.type())));
+      const uint64_t kept_bits = static_cast<uint64_t>(known->toLong())
+                                 << (64 - (8 * byteSize(e.type())));
       TORCH_CHECK(kept_bits != 0, "ZeroDivisionError");
     } else {
       check(equal(b, 0), "ZeroDivisionError");
@@ -84,10 +85,12 @@ Tensor wholeDivision(const Operand& self, const Operand& other) {
   return e.result(Formula(a, b));
 }
 
-Tensor divideWithMode(const Operand& self, const Operand& other, const std::optional<std::string>& mode) {
+Tensor divideWithMode(const Operand& self, const Operand& other,
+                      const std::optional<std::string>& mode) {
   if (!mode) return divide(self, other);
   require(mode == "trunc" || mode == "floor");
-  return mode == "trunc" ? wholeDivision<truncDivide>(self, other) : wholeDivision<floorDivide>(self, other);
+  return mode == "trunc" ? wholeDivision<truncDivide>(self, other)
+                         : wholeDivision<floorDivide>(self, other);
 }
 
 Tensor powerOfNumber(const Tensor& self, const Scalar& exponent) {
@@ -135,7 +138,8 @@ Tensor choose(const Tensor& condition, const Tensor& self, const Tensor& other) 
 Tensor lerp(const Tensor& self, const Tensor& end, const Operand& weight) {
   const Tensor* weights = weight.tensor();
   require(end.dtype() == self.dtype() && (weights == nullptr || weights->dtype() == self.dtype()));
-  const Elementwise e = weights != nullptr ? Elementwise(Floats, {self, end, weight}) : Elementwise(Floats, {self, end});
+  const Elementwise e = weights != nullptr ? Elementwise(Floats, {self, end, weight})
+                                           : Elementwise(Floats, {self, end});
   const std::optional<Scalar> known = weight.hostValue();
   const Expr w = known ? e.parameter(*known) : e[2];
   const Expr a = e[0];
@@ -156,9 +160,12 @@ Tensor addQuotient(const Tensor& self, const Tensor& a, const Tensor& b, const S
   return e.result(e[0] + e.parameter(value) * e[1] / e[2]);
 }
 
-Tensor nanToNumber(const Tensor& self, std::optional<double> nan, std::optional<double> high, std::optional<double> low) {
+Tensor nanToNumber(const Tensor& self, std::optional<double> nan, std::optional<double> high,
+                   std::optional<double> low) {
   const DType type = floatTypeOf(self);
-  const auto replacement = [&](double value) { return convertedNumber(value, type).to(mathType(type)); };
+  const auto replacement = [&](double value) {
+    return convertedNumber(value, type).to(mathType(type));
+  };
   const Expr x = readMath(self, type);
   const double largest = largestFinite(type);
   const Expr finite = where(equal(x, kInfinity), replacement(high.value_or(largest)),
@@ -171,7 +178,8 @@ Expr truth(Expr x) { return x.to(DType::Bool); }
 
 Expr atan2(Expr y, Expr x) {
   // Equal sizes stand for both infinite; both zero give no angle of their own.
-  const Expr slope = where(equal(y, 0) & equal(x, 0), 0, where(equal(abs(y), abs(x)), 1, abs(y) / abs(x)));
+  const Expr slope =
+      where(equal(y, 0) & equal(x, 0), 0, where(equal(abs(y), abs(x)), 1, abs(y) / abs(x)));
   return copysign(where(signBit(x), pi - atan(slope), atan(slope)), y);
 }
 
@@ -238,7 +246,9 @@ void addArithmetic(OperatorTable& table) {
 }
 
 void addElementary(OperatorTable& table) {
-  const auto unary = [&](const char* name, Expr (*formula)(Expr)) { lowerUnary(table, {name}, AsFloats, formula); };
+  const auto unary = [&](const char* name, Expr (*formula)(Expr)) {
+    lowerUnary(table, {name}, AsFloats, formula);
+  };
   unary("reciprocal", [](Expr x) { return 1 / x; });
   unary("sqrt", sqrt);
   unary("rsqrt", rsqrt);
@@ -273,14 +283,20 @@ void addElementary(OperatorTable& table) {
 void addComparisons(OperatorTable& table) {
   lowerBinary(table, {"eq.Tensor", "eq.Scalar"}, Anything, equal);
   lowerBinary(table, {"ne.Tensor", "ne.Scalar"}, Anything, notEqual);
-  lowerBinary(table, {"lt.Tensor", "lt.Scalar"}, NumbersAndBool, [](Expr a, Expr b) { return a < b; });
-  lowerBinary(table, {"le.Tensor", "le.Scalar"}, NumbersAndBool, [](Expr a, Expr b) { return a <= b; });
-  lowerBinary(table, {"gt.Tensor", "gt.Scalar"}, NumbersAndBool, [](Expr a, Expr b) { return a > b; });
-  lowerBinary(table, {"ge.Tensor", "ge.Scalar"}, NumbersAndBool, [](Expr a, Expr b) { return a >= b; });
+  lowerBinary(table, {"lt.Tensor", "lt.Scalar"}, NumbersAndBool,
+              [](Expr a, Expr b) { return a < b; });
+  lowerBinary(table, {"le.Tensor", "le.Scalar"}, NumbersAndBool,
+              [](Expr a, Expr b) { return a <= b; });
+  lowerBinary(table, {"gt.Tensor", "gt.Scalar"}, NumbersAndBool,
+              [](Expr a, Expr b) { return a > b; });
+  lowerBinary(table, {"ge.Tensor", "ge.Scalar"}, NumbersAndBool,
+              [](Expr a, Expr b) { return a >= b; });
   lowerBinary(table, {"maximum"}, NumbersAndBool, max);
   lowerBinary(table, {"minimum"}, NumbersAndBool, min);
-  lowerBinary(table, {"fmax"}, NumbersAndBool, [](Expr a, Expr b) { return where((a < b) | isNan(a), b, a); });
-  lowerBinary(table, {"fmin"}, NumbersAndBool, [](Expr a, Expr b) { return where((a > b) | isNan(a), b, a); });
+  lowerBinary(table, {"fmax"}, NumbersAndBool,
+              [](Expr a, Expr b) { return where((a < b) | isNan(a), b, a); });
+  lowerBinary(table, {"fmin"}, NumbersAndBool,
+              [](Expr a, Expr b) { return where((a > b) | isNan(a), b, a); });
   lowerUnary(table, {"isnan"}, Anything, isNan);
   lowerUnary(table, {"isposinf"}, Floats, [](Expr x) { return equal(x, kInfinity); });
   lowerUnary(table, {"isneginf"}, Floats, [](Expr x) { return equal(x, -kInfinity); });
@@ -301,26 +317,31 @@ void addLogic(OperatorTable& table) {
   lowerBinary(table, {"bitwise_and.Tensor"}, IntegersAndBool, [](Expr a, Expr b) { return a & b; });
   lowerBinary(table, {"bitwise_or.Tensor"}, IntegersAndBool, [](Expr a, Expr b) { return a | b; });
   lowerBinary(table, {"bitwise_xor.Tensor"}, IntegersAndBool, [](Expr a, Expr b) { return a ^ b; });
-  lowerBinary(table, {"bitwise_left_shift.Tensor", "__lshift__.Tensor", "__lshift__.Scalar"}, Integers,
-              [](Expr a, Expr b) { return a << b; });
-  lowerBinary(table, {"bitwise_right_shift.Tensor", "__rshift__.Tensor", "__rshift__.Scalar"}, Integers,
-              [](Expr a, Expr b) { return a >> b; });
+  lowerBinary(table, {"bitwise_left_shift.Tensor", "__lshift__.Tensor", "__lshift__.Scalar"},
+              Integers, [](Expr a, Expr b) { return a << b; });
+  lowerBinary(table, {"bitwise_right_shift.Tensor", "__rshift__.Tensor", "__rshift__.Scalar"},
+              Integers, [](Expr a, Expr b) { return a >> b; });
   lowerUnary(table, {"logical_not"}, NumbersAndBool, [](Expr x) { return ~truth(x); });
-  lowerBinary(table, {"logical_and"}, NumbersAndBool, [](Expr a, Expr b) { return truth(a) & truth(b); });
-  lowerBinary(table, {"logical_or"}, NumbersAndBool, [](Expr a, Expr b) { return truth(a) | truth(b); });
-  lowerBinary(table, {"logical_xor"}, NumbersAndBool, [](Expr a, Expr b) { return truth(a) ^ truth(b); });
+  lowerBinary(table, {"logical_and"}, NumbersAndBool,
+              [](Expr a, Expr b) { return truth(a) & truth(b); });
+  lowerBinary(table, {"logical_or"}, NumbersAndBool,
+              [](Expr a, Expr b) { return truth(a) | truth(b); });
+  lowerBinary(table, {"logical_xor"}, NumbersAndBool,
+              [](Expr a, Expr b) { return truth(a) ^ truth(b); });
 }
 
 }  // namespace
 
-void lowerUnary(OperatorTable& table, OperatorTable::Names names, Accepts accepts, Expr (*formula)(Expr)) {
+void lowerUnary(OperatorTable& table, OperatorTable::Names names, Accepts accepts,
+                Expr (*formula)(Expr)) {
   table.lower(names, [=](const Tensor& self) {
     const Elementwise e(accepts, {self}, self.scalar_type());
     return e.result(formula(e[0]));
   });
 }
 
-void lowerBinary(OperatorTable& table, OperatorTable::Names names, Accepts accepts, Expr (*formula)(Expr, Expr)) {
+void lowerBinary(OperatorTable& table, OperatorTable::Names names, Accepts accepts,
+                 Expr (*formula)(Expr, Expr)) {
   table.lower(names, [=](const Operand& self, const Operand& other) {
     const Elementwise e(accepts, {self, other});
     return e.result(formula(e[0], e[1]));

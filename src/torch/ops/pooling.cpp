@@ -9,7 +9,8 @@ namespace {
 
 template <int64_t Rank>
 void requirePoolable(const Tensor& input) {
-  require((input.dim() == Rank + 1 || input.dim() == Rank + 2) && input.numel() > 0 && input.is_floating_point());
+  require((input.dim() == Rank + 1 || input.dim() == Rank + 2) && input.numel() > 0 &&
+          input.is_floating_point());
   // Eager reads an unbatched input in three dimensions as channels-last if it can.
   require(Rank != 3 || input.dim() == 5 || input.is_contiguous());
 }
@@ -26,17 +27,19 @@ int64_t entry(const Ints& list, size_t axis) {
   return list[list.size() == 1 ? 0 : axis];
 }
 
-Ints maxPool3dSizes(const Tensor& input, const Ints& window, const Ints& stride, const Ints& padding,
-                    const Ints& dilation, bool ceil_mode) {
+Ints maxPool3dSizes(const Tensor& input, const Ints& window, const Ints& stride,
+                    const Ints& padding, const Ints& dilation, bool ceil_mode) {
   requirePoolable<3>(input);
   Ints sizes = input.sizes().vec();
   for (size_t axis = 0; axis < 3; ++axis) {
     const int64_t width = entry(window, axis);
     const int64_t step = entry(stride.empty() ? window : stride, axis);
     const int64_t margin = entry(padding, axis);
-    require(width > 0 && step > 0 && entry(dilation, axis) > 0 && margin >= 0 && margin <= width / 2);
+    require(width > 0 && step > 0 && entry(dilation, axis) > 0 && margin >= 0 &&
+            margin <= width / 2);
     int64_t& size = sizes[sizes.size() - 3 + axis];
-    size = at::native::pooling_output_shape(size, width, margin, step, entry(dilation, axis), ceil_mode);
+    size = at::native::pooling_output_shape(size, width, margin, step, entry(dilation, axis),
+                                            ceil_mode);
     require(size > 0);
   }
   return sizes;
@@ -49,10 +52,12 @@ Results maxPool3d(const Tensor& input, const Ints& window, const Ints& stride, c
   return {values, makeTensor(sizes, values.strides(), at::kLong)};
 }
 
-Tensor maxPool3dBackward(const Tensor& grad, const Tensor& input, const Ints& window, const Ints& stride,
-                         const Ints& padding, const Ints& dilation, bool ceil_mode, const Tensor& indices) {
-  require(grad.sizes().equals(maxPool3dSizes(input, window, stride, padding, dilation, ceil_mode)) &&
-          indices.sizes() == grad.sizes() && grad.dtype() == input.dtype());
+Tensor maxPool3dBackward(const Tensor& grad, const Tensor& input, const Ints& window,
+                         const Ints& stride, const Ints& padding, const Ints& dilation,
+                         bool ceil_mode, const Tensor& indices) {
+  require(
+      grad.sizes().equals(maxPool3dSizes(input, window, stride, padding, dilation, ceil_mode)) &&
+      indices.sizes() == grad.sizes() && grad.dtype() == input.dtype());
   return resultOf(input.sizes(), input, formatOf<3>(input));
 }
 
@@ -65,7 +70,8 @@ at::MemoryFormat adaptiveFormatOf(const Tensor& input) {
 template <int64_t Rank>
 Tensor adaptiveAverage(const Tensor& input, const Ints& output) {
   requirePoolable<Rank>(input);
-  require(output.size() == Rank && std::ranges::all_of(output, [](int64_t size) { return size > 0; }));
+  require(output.size() == Rank &&
+          std::ranges::all_of(output, [](int64_t size) { return size > 0; }));
   Ints sizes = input.sizes().vec();
   std::ranges::copy(output, sizes.end() - Rank);
   return resultOf(sizes, input, adaptiveFormatOf<Rank>(input));

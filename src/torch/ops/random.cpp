@@ -10,7 +10,9 @@ using OptionalGenerator = std::optional<at::Generator>;
 Expr randomBits(const Tensor& like, const OptionalGenerator& generator) {
   require(like.numel() > 0 && !like.is_neg() && !hasInternalOverlap(like));
   const auto [seed, offset] = takeDraws(generator, like.numel());
-  const auto scalar = [](uint64_t value) { return recorder().scalar(DType::U64, static_cast<int64_t>(value)); };
+  const auto scalar = [](uint64_t value) {
+    return recorder().scalar(DType::U64, static_cast<int64_t>(value));
+  };
   const Expr counter = iota(recorder().graph(), like.sizes()).to(DType::U64) + scalar(offset);
   return pointwise(Op::RandomBits, {counter, scalar(seed)});
 }
@@ -24,7 +26,8 @@ Expr unitInterval(Expr bits, DType type, int precision) {
 /// With as many bits as `type` can hold, so that rounding to it never gives 1.
 Expr unitInterval(Expr bits, DType type) {
   constexpr std::array kPrecisions{11, 8, 24, 53};
-  return unitInterval(bits, mathType(type), kPrecisions[static_cast<size_t>(type) - static_cast<size_t>(DType::F16)]);
+  return unitInterval(bits, mathType(type),
+                      kPrecisions[static_cast<size_t>(type) - static_cast<size_t>(DType::F16)]);
 }
 
 Tensor uniform(const Tensor& self, double low, double high, const OptionalGenerator& generator) {
@@ -32,11 +35,14 @@ Tensor uniform(const Tensor& self, double low, double high, const OptionalGenera
   require(low <= high && high - low <= largestFinite(type));
   const Expr from = number(low, type).to(mathType(type));
   const Expr to = number(high, type).to(mathType(type));
-  const Expr value = mulAdd(unitInterval(randomBits(self, generator), type), to - from, from).to(type).to(from.type());
+  const Expr value = mulAdd(unitInterval(randomBits(self, generator), type), to - from, from)
+                         .to(type)
+                         .to(from.type());
   return write(self, where(value < to, value, from));
 }
 
-Tensor normal(const Tensor& self, double centre, double deviation, const OptionalGenerator& generator) {
+Tensor normal(const Tensor& self, double centre, double deviation,
+              const OptionalGenerator& generator) {
   const DType type = mathType(floatTypeOf(self));
   require(deviation >= 0);
   const Expr scale = number(deviation, type);
@@ -45,7 +51,8 @@ Tensor normal(const Tensor& self, double centre, double deviation, const Optiona
   const Expr bits = randomBits(self, generator);
   const Expr more_bits = type == DType::F64 ? randomBits(self, generator) : bits >> 32;
   const Expr radius = sqrt(-2 * log(1 - unitInterval(bits, type)));
-  return write(self, mulAdd(radius * cos((2 * std::numbers::pi) * unitInterval(more_bits, type)), scale, shift));
+  return write(self, mulAdd(radius * cos((2 * std::numbers::pi) * unitInterval(more_bits, type)),
+                            scale, shift));
 }
 
 Tensor exponential(const Tensor& self, double rate, const OptionalGenerator& generator) {
@@ -53,7 +60,8 @@ Tensor exponential(const Tensor& self, double rate, const OptionalGenerator& gen
   require(rate > 0);
   const Expr scale = number(-1 / rate, type);
   // Never zero, because sampling divides by it.
-  const Expr unit = max(unitInterval(randomBits(self, generator), type), type == DType::F64 ? 0x1p-54 : 0x1p-25);
+  const Expr unit =
+      max(unitInterval(randomBits(self, generator), type), type == DType::F64 ? 0x1p-54 : 0x1p-25);
   return write(self, log(unit) * scale);
 }
 
@@ -69,7 +77,8 @@ Tensor bernoulli(const Tensor& self, double chance, const OptionalGenerator& gen
   return write(self, coinFlips(self, chance, generator));
 }
 
-Tensor bernoulliEach(const Tensor& self, const Tensor& chances, const OptionalGenerator& generator) {
+Tensor bernoulliEach(const Tensor& self, const Tensor& chances,
+                     const OptionalGenerator& generator) {
   require(chances.sizes() == self.sizes() && !isWideUnsigned(typeOf(self)));
   const Expr chance = readMath(chances, floatTypeOf(chances));
   const Expr unit = unitInterval(randomBits(self, generator), chance.type());
@@ -77,15 +86,18 @@ Tensor bernoulliEach(const Tensor& self, const Tensor& chances, const OptionalGe
   return write(self, unit < chance);
 }
 
-Tensor randomIntegers(const Tensor& self, int64_t low, std::optional<int64_t> high, const OptionalGenerator& generator) {
+Tensor randomIntegers(const Tensor& self, int64_t low, std::optional<int64_t> high,
+                      const OptionalGenerator& generator) {
   // Within this bound, the bias of a remainder of 64 bits is below one part in 2^31.
   constexpr int64_t kBound = int64_t{1} << 32;
   const DType type = typeOf(self);
   const int64_t end = high.value_or(low);
-  require(low < end && low >= -kBound && end <= kBound && (type == DType::I64 || type == DType::I32));
+  require(low < end && low >= -kBound && end <= kBound &&
+          (type == DType::I64 || type == DType::I32));
   const Expr first = number(low, type);
   number(end - 1, type);
-  return write(self, (randomBits(self, generator) % number(end - low, DType::U64)).to(type) + first);
+  return write(self,
+               (randomBits(self, generator) % number(end - low, DType::U64)).to(type) + first);
 }
 
 Results dropout(const Tensor& self, double rate, std::optional<bool> training) {

@@ -26,7 +26,9 @@ class Reduction {
 
   DimMask dims() const { return dims_; }
   int64_t count() const { return product(reduced_sizes_); }
-  Tensor result(Expr value, DType type) const { return tensorOf(value.to(type).reshape(result_sizes_)); }
+  Tensor result(Expr value, DType type) const {
+    return tensorOf(value.to(type).reshape(result_sizes_));
+  }
 
   /// The first position at which `x` equals `extreme`, where a NaN counts as the extreme.
   Tensor firstPosition(Expr x, Expr extreme) const {
@@ -51,7 +53,8 @@ Expr readAs(const Tensor& self, DType type) {
 template <Op Combiner>
 Tensor total(const Tensor& self, const Ints& dims, bool keep, OptionalType wanted) {
   const Reduction r(self, dims, keep);
-  const DType type = typeOf(wanted.value_or(self.is_floating_point() ? self.scalar_type() : at::kLong));
+  const DType type =
+      typeOf(wanted.value_or(self.is_floating_point() ? self.scalar_type() : at::kLong));
   // Eager rounds a 16-bit product at each step.
   require(Combiner == Op::Add || !isNarrowFloat(type));
   return r.result(reduce(Combiner, readAs(self, type), r.dims()), type);
@@ -112,7 +115,8 @@ Tensor countNonzero(const Tensor& self, const Ints& dims) {
 }
 
 template <bool TakesRoot>
-Results spreadAndMean(const Tensor& self, const Ints& dims, const std::optional<Scalar>& correction, bool keep) {
+Results spreadAndMean(const Tensor& self, const Ints& dims, const std::optional<Scalar>& correction,
+                      bool keep) {
   const Reduction r(self, dims, keep);
   const DType type = floatTypeOf(self);
   const double freedom = static_cast<double>(r.count()) - correction.value_or(1).toDouble();
@@ -125,7 +129,8 @@ Results spreadAndMean(const Tensor& self, const Ints& dims, const std::optional<
 }
 
 template <bool TakesRoot>
-Tensor spread(const Tensor& self, const Ints& dims, const std::optional<Scalar>& correction, bool keep) {
+Tensor spread(const Tensor& self, const Ints& dims, const std::optional<Scalar>& correction,
+              bool keep) {
   return spreadAndMean<TakesRoot>(self, dims, correction, keep)[0];
 }
 
@@ -137,7 +142,8 @@ Expr norm(Expr x, double order, const Reduction& r) {
   return pow(sum(pow(abs(x), number(order, x.type())), r.dims()), number(1 / order, x.type()));
 }
 
-Tensor vectorNorm(const Tensor& self, const Scalar& order, const Ints& dims, bool keep, OptionalType wanted) {
+Tensor vectorNorm(const Tensor& self, const Scalar& order, const Ints& dims, bool keep,
+                  OptionalType wanted) {
   const Reduction r(self, dims, keep);
   const DType type = typeOf(wanted.value_or(self.scalar_type()));
   require(!order.isComplex() && self.is_floating_point() &&
@@ -158,7 +164,8 @@ void addExtremes(OperatorTable& table, const std::string& name, const std::strin
   table.lower(name.c_str(), [](const Tensor& self) { return extreme<Combiner>(self, {}, false); });
   table.lower((name + ".dim").c_str(), extremeAndPosition<Combiner>);
   table.lower(("arg" + name).c_str(), position<Combiner>);
-  table.lower(logical_name.c_str(), [](const Tensor& self) { return logical<Combiner>(self, {}, false); });
+  table.lower(logical_name.c_str(),
+              [](const Tensor& self) { return logical<Combiner>(self, {}, false); });
   table.lower((logical_name + ".dim").c_str(), logical<Combiner>);
   table.lower((logical_name + ".dims").c_str(), logicalOverList<Combiner>);
 }
@@ -168,7 +175,9 @@ void addExtremes(OperatorTable& table, const std::string& name, const std::strin
 void addReductions(OperatorTable& table) {
   table.lower("sum.dim_IntList", total<Op::Add>);
   table.lower("prod.dim_int", total<Op::Mul>);
-  table.lower("prod", [](const Tensor& self, OptionalType wanted) { return total<Op::Mul>(self, {}, false, wanted); });
+  table.lower("prod", [](const Tensor& self, OptionalType wanted) {
+    return total<Op::Mul>(self, {}, false, wanted);
+  });
   table.lower("nansum", nanSum);
   table.lower("mean.dim", average);
   addExtremes<Op::Max>(table, "max", "any");

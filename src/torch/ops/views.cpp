@@ -16,14 +16,16 @@
 namespace weft::aten {
 namespace {
 
-void reshapeAndGrow(const Tensor& self, at::IntArrayRef sizes, at::IntArrayRef strides, int64_t offset) {
+void reshapeAndGrow(const Tensor& self, at::IntArrayRef sizes, at::IntArrayRef strides,
+                    int64_t offset) {
   at::detail::check_size_nonnegative(sizes);
   const size_t needed = at::detail::computeStorageNbytes(sizes, strides, self.itemsize(), offset);
   if (needed > self.storage().nbytes()) resizeStorage(self.storage(), static_cast<int64_t>(needed));
   self.unsafeGetTensorImpl()->set_sizes_and_strides(sizes, strides, offset);
 }
 
-const Tensor& resize(const Tensor& self, at::IntArrayRef sizes, std::optional<at::MemoryFormat> format) {
+const Tensor& resize(const Tensor& self, at::IntArrayRef sizes,
+                     std::optional<at::MemoryFormat> format) {
   TORCH_CHECK(format != at::MemoryFormat::Preserve, "Unsupported memory format", *format);
   const Ints strides = self.sizes() == sizes ? self.strides().vec() : rowMajorStrides(sizes);
   reshapeAndGrow(self, sizes, strides, self.storage_offset());
@@ -67,12 +69,13 @@ void addViews(OperatorTable& table) {
   library.impl("resize_", TORCH_FN(resize));
   library.impl("set_", TORCH_FN(setEmpty));
   library.impl("set_.source_Tensor", TORCH_FN(at::native::set_tensor_));
-  library.impl("set_.source_Storage", static_cast<Tensor& (*)(Tensor&, at::Storage)>(at::native::set_));
+  library.impl("set_.source_Storage",
+               static_cast<Tensor& (*)(Tensor&, at::Storage)>(at::native::set_));
   library.impl("set_.source_Storage_storage_offset", TORCH_FN(setStorage));
   library.impl("record_stream", TORCH_FN(recordStream));
   for (const auto key : {c10::DispatchKey::PrivateUse1, c10::DispatchKey::AutogradPrivateUse1}) {
-    (new torch::Library(torch::Library::IMPL, "aten", key, __FILE__, __LINE__))
-        ->impl("_has_compatible_shallow_copy_type", TORCH_FN(hasCompatibleShallowCopyType));
+    makeLibrary("aten", key)
+        .impl("_has_compatible_shallow_copy_type", TORCH_FN(hasCompatibleShallowCopyType));
   }
 }
 

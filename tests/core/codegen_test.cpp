@@ -1,0 +1,63 @@
+#include <regex>
+
+#include "codegen/llvm/compiler.h"
+#include "codegen/loop_nest.h"
+#include "passes/pipeline.h"
+#include "program.h"
+
+namespace weft::testing {
+namespace {
+
+template <typename Formula>
+Kernel kernelOf(const Ints& sizes, Formula formula) {
+  Graph graph;
+  const Expr output = formula(input(graph, sizes));
+  return buildLoopNest(schedule(graph, std::array{output.id()}).steps.at(0).group).kernel;
+}
+
+TEST(Kernel, TheKeyHoldsClassesAndNoSizes) {
+  const auto rows = [](Expr x) { return softmax(x, 1); };
+  EXPECT_EQ(kernelOf({8, 100}, rows).key(), kernelOf({333, 17}, rows).key());
+  EXPECT_NE(kernelOf({8, 100}, rows).key(), kernelOf({1, 100}, rows).key());
+  EXPECT_NE(kernelOf({8, 100}, rows).key(), kernelOf({100, 3}, rows).key());
+}
+
+struct Machine {
+  cpu::Target target;
+  /// A fused multiply-add on whole vectors.
+  const char* instruction;
+};
+
+class Assembly : public ::testing::TestWithParam<Machine> {};
+
+TEST_P(Assembly, MathsIsInlineAndFillsTheVectors) {
+  const Kernel kernel =
+      kernelOf({64, 100}, [](Expr x) { return softmax(erf(log(x)) * tanh(x), 1); });
+  const std::string assembly = cpu::assemblyOf(kernel, GetParam().target);
+  EXPECT_TRUE(std::regex_search(assembly, std::regex(GetParam().instruction))) << assembly;
+  EXPECT_FALSE(std::regex_search(assembly, std::regex(R"(\t(callq|bl)\t)"))) << assembly;
+}
+
+TEST_P(Assembly, EveryKindOfAccessCompilesForEveryType) {
+  for (const DType type :
+       {DType::Bool, DType::I8, DType::F16, DType::BF16, DType::I64, DType::F64}) {
+    const Kernel kernel = kernelOf({64, 64}, [&](Expr x) {
+      const Expr source = view(x, Layout::rowMajor({32, 32}), type);
+      const Expr padded =
+          pad(source.permute(Ints{1, 0}), source.constant(1), Ints{64, 64}, Ints{1, 2});
+      const std::array indices{Index{sin(x).to(DType::I64), {32, 1}}};
+      return where(x > 0, padded, gather(source, {{64, 64}, {0, 0}}, indices));
+    });
+    EXPECT_NE(cpu::assemblyOf(kernel, GetParam().target).find("weft_kernel:"), std::string::npos);
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(
+    Targets, Assembly,
+    ::testing::Values(Machine{{"x86_64-linux-gnu", "haswell", "", 32}, R"(vfmadd\d+ps.*%ymm)"},
+                      Machine{{"x86_64-linux-gnu", "skylake-avx512", "", 64},
+                              R"(vfmadd\d+ps.*%zmm)"},
+                      Machine{{"aarch64-linux-gnu", "neoverse-n1", "", 16}, R"(fmla\tv\d+\.4s)"}));
+
+}  // namespace
+}  // namespace weft::testing

@@ -1,0 +1,67 @@
+#pragma once
+
+#include <gtest/gtest.h>
+
+#include <cstring>
+#include <numeric>
+
+#include "runtime/runtime.h"
+
+namespace weft::testing {
+
+/// A runtime on one thread, with storages that hold floats.
+class RuntimeTest : public ::testing::Test {
+ protected:
+  ~RuntimeTest() override {
+    for (Storage* storage : storages_) runtime.destroy(storage);
+  }
+
+  Storage& storage(int64_t count) {
+    storages_.push_back(new Storage(count * byteSize(DType::F32)));
+    return *storages_.back();
+  }
+
+  /// Holds 0, 1, 2, ...
+  Storage& counting(int64_t count) {
+    Storage& made = storage(count);
+    Memory memory = MemoryPool::instance().allocate(made.bytes());
+    auto* values = reinterpret_cast<float*>(memory.get());
+    std::iota(values, values + count, 0.0F);
+    Runtime::Recording(runtime)->assign(made, std::move(memory), DType::F32);
+    return made;
+  }
+
+  /// Records `formula` of a storage that is seen with `sizes`, into `target` or a new storage.
+  template <typename Formula>
+  Storage& apply(Storage& source, const Ints& sizes, Formula formula, Storage* target = nullptr) {
+    const Runtime::Recording recorder(runtime);
+    const Expr value =
+        formula(recorder->read(source, DType::F32, sizes, rowMajorStrides(sizes), 0));
+    if (target == nullptr) target = &storage(product(value.sizes()));
+    recorder->assign(*target, value);
+    return *target;
+  }
+
+  std::vector<float> values(Storage& source) {
+    std::vector<float> result(source.bytes() / sizeof(float));
+    std::memcpy(result.data(), runtime.fetch(source, FlushCause::Read).get(), source.bytes());
+    return result;
+  }
+
+  Host host;
+  Runtime runtime{host};
+
+ private:
+  std::vector<Storage*> storages_;
+};
+
+inline Expr input(Graph& graph, const Ints& sizes) {
+  return {graph, graph.add(Op::Input, DType::F32, sizes, {}, Ints{0})};
+}
+
+inline Expr softmax(Expr x, size_t dim) {
+  const Expr grown = exp(x - reduce(Op::Max, x, dimBit(dim)));
+  return grown / sum(grown, dimBit(dim));
+}
+
+}  // namespace weft::testing

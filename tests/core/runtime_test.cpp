@@ -1,0 +1,71 @@
+#include "program.h"
+#include "runtime/lru_cache.h"
+
+namespace weft::testing {
+namespace {
+
+using Floats = std::vector<float>;
+
+TEST_F(RuntimeTest, ReadsRunWhatIsPendingAndNothingElse) {
+  Storage& x = counting(6);
+  Storage& sums = apply(x, {2, 3}, [](Expr value) { return sum(value * 2, dimBit(1)); });
+  EXPECT_EQ(values(x), (Floats{0, 1, 2, 3, 4, 5}));
+  EXPECT_EQ(runtime.metrics()[Counter::Flushes], 0);
+  EXPECT_EQ(values(sums), (Floats{6, 24}));
+  EXPECT_EQ(runtime.metrics()[Counter::KernelsLaunched], 1);
+}
+
+TEST_F(RuntimeTest, EveryLengthUsesOneKernel) {
+  for (int64_t length = 2; length < 70; ++length) {
+    Storage& total =
+        apply(counting(length), {length}, [](Expr x) { return sum(x + 1, dimBit(0)); });
+    EXPECT_EQ(values(total)[0], length * (length + 1) / 2);
+  }
+  EXPECT_EQ(runtime.metrics()[Counter::KernelsCompiled], 1);
+}
+
+TEST_F(RuntimeTest, ASharedValueIsNotOverwritten) {
+  Storage& x = counting(3);
+  Storage& twin = apply(x, {3}, [](Expr value) { return value; });
+  apply(x, {3}, [](Expr value) { return value + 1; }, &x);
+  EXPECT_EQ(values(x), (Floats{1, 2, 3}));
+  EXPECT_EQ(values(twin), (Floats{0, 1, 2}));
+}
+
+TEST_F(RuntimeTest, AFailedCheckUndoesOnlyWhatFollowsIt) {
+  Storage& x = counting(3);
+  apply(x, {3}, [](Expr value) { return value + 10; }, &x);
+  apply(
+      x, {3},
+      [&](Expr value) {
+        runtime.heldRecorder().check(value > 11, value.to(DType::I64), [](int64_t culprit) {
+          return std::make_exception_ptr(std::out_of_range(std::to_string(culprit)));
+        });
+        return value * 0;
+      },
+      &x);
+  EXPECT_THROW(runtime.synchronize(), std::out_of_range);
+  EXPECT_EQ(values(x), (Floats{10, 11, 12}));
+}
+
+TEST(MemoryPool, AFreedBlockServesASimilarRequest) {
+  MemoryPool pool;
+  const std::byte* first = pool.allocate(1'000'000).get();
+  EXPECT_EQ(pool.allocate(1'010'000).get(), first);
+  pool.emptyCache();
+  EXPECT_EQ(pool.usage().cached, 0);
+  EXPECT_THROW(pool.allocate(int64_t{1} << 60), OutOfMemory);
+}
+
+TEST(LruCache, ForgetsTheLeastRecentlyUsed) {
+  LruCache<int> cache(2);
+  cache.insert("a", std::make_shared<int>(1), 1);
+  cache.insert("b", std::make_shared<int>(2), 1);
+  cache.find("a");
+  cache.insert("c", std::make_shared<int>(3), 1);
+  EXPECT_TRUE(cache.find("a") && cache.find("c"));
+  EXPECT_FALSE(cache.find("b"));
+}
+
+}  // namespace
+}  // namespace weft::testing

@@ -1,0 +1,14 @@
+import pytest
+import torch_weft as weft
+
+import torch
+
+pytest.register_assert_rewrite("harness")
+
+
+@pytest.fixture(autouse=True)
+def seeded_and_settled():
+    torch.manual_seed(0)
+    yield
+    # A failure that a test left pending belongs to that test.
+    weft.sync(wait=True)

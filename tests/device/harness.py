@@ -1,0 +1,85 @@
+"""Runs a function on eager and on weft, and compares everything that a program can see."""
+
+import contextlib
+import subprocess
+import sys
+import textwrap
+import types
+
+import torch_weft as weft
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+import torch
+
+FLOATS = [torch.float32, torch.float64, torch.float16, torch.bfloat16]
+INTEGERS = [torch.int8, torch.int16, torch.int32, torch.int64, torch.uint8]
+DTYPES = [*FLOATS, *INTEGERS, torch.bool]
+
+
+def sample(*sizes, dtype=torch.float32):
+    if dtype.is_floating_point or dtype.is_complex:
+        return torch.randn(sizes, dtype=dtype)
+    return (
+        torch.randint(0, 2, sizes).bool()
+        if dtype == torch.bool
+        else torch.randint(-50, 50, sizes).to(dtype)
+    )
+
+
+def moved(tensor, device):
+    """A copy with the same strides and offset, which `to` does not always keep."""
+    storage = tensor.untyped_storage().clone().to(device=torch.device(device))
+    copy = torch.empty(0, dtype=tensor.dtype, device=device)
+    copy.set_(storage, tensor.storage_offset(), tensor.shape, tensor.stride())
+    return (copy.conj() if tensor.is_conj() else copy).requires_grad_(tensor.requires_grad)
+
+
+def visible_strides(tensor):
+    if tensor.numel() == 0:
+        return []
+    return [stride for stride, size in zip(tensor.stride(), tensor.shape, strict=True) if size > 1]
+
+
+def assert_same(actual, expected, **tolerances):
+    for ours, theirs in zip(tree_leaves(actual), tree_leaves(expected), strict=True):
+        if isinstance(theirs, torch.Tensor):
+            torch.testing.assert_close(ours.cpu(), theirs, equal_nan=True, **tolerances)
+            assert visible_strides(ours) == visible_strides(theirs), "the strides differ"
+        else:
+            assert ours == theirs or (ours != ours and theirs != theirs), f"{ours} is not {theirs}"
+
+
+@contextlib.contextmanager
+def counting():
+    """Yields an object that holds the block's metrics once the block has ended."""
+    weft.sync(wait=True)
+    weft.reset_metrics()
+    counts = types.SimpleNamespace()
+    yield counts
+    weft.sync(wait=True)
+    vars(counts).update(vars(weft.metrics()))
+
+
+def check(function, *inputs, kernels=None, calls=(), **tolerances):
+    """Compares results and inputs, after one flush that makes exactly the given library calls."""
+    theirs, ours = (
+        tree_map_only(torch.Tensor, lambda t, device=device: moved(t, device), inputs)
+        for device in ("cpu", "weft")
+    )
+    expected = function(*theirs)
+    with counting() as counts:
+        actual = function(*ours)
+    assert all(t.device.type == "weft" for t in tree_leaves(actual) if isinstance(t, torch.Tensor))
+    assert_same((actual, ours), (expected, theirs), **tolerances)
+    assert set(counts.library_calls) == {f"aten::{name}" for name in calls}
+    assert counts.flushes <= 1
+    if kernels is not None:
+        assert counts.kernels_launched == kernels
+    return counts
+
+
+def run_python(source, **options):
+    return subprocess.run(
+        [sys.executable, "-c", textwrap.dedent(source)],
+        capture_output=True, text=True, timeout=120, check=False, **options,
+    )  # fmt: skip

@@ -1,0 +1,149 @@
+"""When work starts, what is counted, and how much memory a program holds."""
+
+import dataclasses
+import threading
+
+import pytest
+import torch_weft as weft
+from harness import counting, run_python, sample
+
+import torch
+
+
+def test_nothing_runs_until_something_needs_it():
+    x = sample(10).to("weft")
+    with counting() as counts:
+        y = x.exp() + 1
+        x.cpu()
+        torch.Event(device="weft").record()
+        assert (y.shape, y.stride(), weft.metrics().flushes) == ((10,), (1,), 0)
+        y.cpu()
+        y[3].item()
+    assert (counts.ops_recorded, counts.flushes, counts.host_reads, counts.kernels_launched) == (
+        2,
+        1,
+        3,
+        1,
+    )
+
+
+def test_sync_returns_before_the_work_is_done():
+    x = torch.eye(1500).to("weft")
+    with counting() as counts:
+        y = x
+        for _ in range(8):
+            y = y @ x
+        weft.sync()
+        started = weft.metrics()
+    assert started.flushes == 1
+    assert started.library_calls.get("aten::mm", 0) < counts.library_calls["aten::mm"] == 8
+
+
+def test_metrics_have_the_documented_fields_and_reset():
+    x = sample(300, 300).to("weft")
+    with counting():
+        (x @ x).acosh().sinh().cpu()
+    metrics = weft.metrics()
+    assert {field.name for field in dataclasses.fields(metrics)} == {
+        "ops_recorded", "flushes", "host_reads", "plans_built", "kernels_compiled", "kernels_launched",
+        "library_calls", "trace_seconds", "compile_seconds", "execute_seconds", "wait_seconds",
+    }  # fmt: skip
+    assert all(dataclasses.astuple(metrics))
+    assert "3 operators became 1 kernel launches and 1 library calls" in str(metrics)
+    weft.reset_metrics()
+    assert not any(dataclasses.astuple(weft.metrics()))
+
+
+def peak_growth(work):
+    weft.sync(wait=True)
+    torch.weft.reset_peak_memory_stats()
+    before = torch.weft.memory_allocated()
+    work()
+    weft.sync(wait=True)
+    return torch.weft.max_memory_allocated() - before
+
+
+def test_a_loop_that_never_reads_is_flushed_by_its_length():
+    x = torch.zeros(8, device="weft")
+    with counting() as counts:
+        for _ in range(60_000):
+            x += 1
+    assert counts.flushes > 2
+    assert x.tolist() == [60_000] * 8
+
+
+def test_a_loop_that_never_reads_does_not_pile_up_its_batches():
+    batch = torch.ones(1 << 20)
+    total = torch.zeros((), device="weft")
+
+    def loop():
+        for _ in range(400):
+            total.add_(batch.to("weft").mean())
+
+    assert peak_growth(loop) < 150 * batch.nbytes
+    assert total.item() == 400
+
+
+def test_dead_buffers_are_reused():
+    x = torch.eye(256).to("weft")
+
+    def layers():
+        y = x
+        for _ in range(50):
+            y = (y @ x).relu()
+        return y.cpu()
+
+    assert peak_growth(layers) <= 3 * x.nbytes
+    fresh = torch.accelerator.memory_stats()["num_device_alloc"]
+    layers()
+    assert torch.accelerator.memory_stats()["num_device_alloc"] == fresh
+
+
+def test_an_update_is_in_place_where_no_reader_remains():
+    x = torch.ones(1 << 20).to("weft")
+    assert peak_growth(lambda: x.mul_(2).add_(1)) == 0
+
+
+def test_threads_may_share_the_device():
+    results = {}
+
+    def work(number):
+        x = torch.full((50, 50), float(number), device="weft")
+        for _ in range(100):
+            x = x + 1
+            results[number] = x.mean().item()
+
+    threads = [threading.Thread(target=work, args=(number,)) for number in range(4)]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    assert results == {number: number + 100 for number in range(4)}
+
+
+def test_a_forked_child_gets_an_error_and_exit_with_work_pending_is_clean():
+    result = run_python("""
+        import os, torch, torch_weft as weft
+        x = torch.ones(900, 900, device="weft")
+        x.cpu()
+        if os.fork() == 0:
+            try:
+                (x + 1).cpu()
+            except RuntimeError as error:
+                print(error, flush=True)
+            os._exit(0)
+        os.wait()
+        y = x @ x @ x
+        weft.sync()
+        z = y + 1
+    """)
+    assert (result.returncode, result.stderr) == (0, "")
+    assert "'spawn' start method" in result.stdout
+
+
+@pytest.mark.parametrize("level", ["0", "3"])
+def test_debug_output(level, monkeypatch):
+    monkeypatch.setenv("WEFT_DEBUG", level)
+    result = run_python("import torch, torch_weft; torch.ones(9, device='weft').exp().cpu()")
+    for text in ("flushing", "for a read", "compiling a kernel", "= Exp f32"):
+        assert (text in result.stderr) == (level == "3")

@@ -1,0 +1,83 @@
+"""Operators with no lowering run ATen's kernel: inside the graph if they have a shape rule."""
+
+import pytest
+import torch.nn.functional as F
+import torch_weft as weft
+from harness import assert_same, check, counting, sample
+
+import torch
+
+ATTENTION = "_scaled_dot_product_flash_attention_for_cpu"
+
+
+def with_gradient(function):
+    def program(x):
+        y = function(x * 2)
+        gradient = torch.autograd.grad(y.square().sum(), x)
+        return y + 1, gradient
+
+    return program
+
+
+@pytest.mark.parametrize("format", [torch.contiguous_format, torch.channels_last])
+@pytest.mark.parametrize(
+    ("function", "calls"),
+    [
+        (lambda x: x @ x, ["bmm"]),
+        (lambda x: x.cumsum(1), ["cumsum"]),
+        (lambda x: x.lgamma(), ["lgamma", "digamma"]),
+        (lambda x: F.conv2d(x, x[..., :3, :3], x[:, 0, 0, 0], padding=1), ["convolution", "convolution_backward"]),
+        (lambda x: F.conv_transpose2d(x, x[..., :2, :2], stride=2), ["convolution", "convolution_backward"]),
+        (lambda x: F.max_pool2d(x, 2), ["max_pool2d_with_indices", "max_pool2d_with_indices_backward"]),
+        (lambda x: F.max_pool3d(x[None], 2), ["max_pool3d_with_indices", "max_pool3d_with_indices_backward"]),
+        (lambda x: F.adaptive_avg_pool2d(x, 3), ["_adaptive_avg_pool2d", "_adaptive_avg_pool2d_backward"]),
+        (lambda x: F.scaled_dot_product_attention(*[x.contiguous()] * 3, is_causal=True),
+         [ATTENTION, ATTENTION + "_backward"]),
+    ],
+)  # fmt: skip
+def test_stays_in_the_graph(function, calls, format):
+    x = (torch.rand(2, 3, 8, 8) + 0.1).contiguous(memory_format=format).requires_grad_()
+    check(with_gradient(function), x, calls=calls, rtol=1e-4, atol=1e-4)
+
+
+def test_complex_arithmetic_stays_in_the_graph():
+    def program(z):
+        z[1:].mul_(z[0].clone())
+        return z.exp(), torch.view_as_real(z).sum(-1)
+
+    check(program, sample(4, 9, dtype=torch.complex128), calls=["mul", "exp"])
+
+
+def test_a_strided_operand_is_not_copied():
+    x = sample(600, 600).to("weft")
+    with counting() as counts:
+        torch.weft.reset_peak_memory_stats()
+        before = torch.weft.memory_allocated()
+        product = x.t()[:4] @ x.t()
+    assert counts.kernels_launched == 0
+    assert torch.weft.max_memory_allocated() - before <= 2 * product.nbytes
+
+
+def test_an_operator_with_no_shape_rule_runs_at_once_and_is_reported():
+    x = torch.tensor([3, 1, 3, 2])
+    with counting() as counts:
+        found = (x.to("weft") * 2).unique()
+        assert weft.metrics().flushes == 1
+    assert counts.library_calls == {"aten::_unique2": 1}
+    assert_same(found, (x * 2).unique())
+
+
+def test_an_operator_that_runs_at_once_writes_only_to_its_own_tensor():
+    x = torch.zeros(4, device="weft")
+    twin, later = x.clone(), x + 1
+    x.put_(torch.tensor([1], device="weft"), torch.tensor([5.0], device="weft"))
+    assert (x.tolist(), twin.tolist(), later.tolist()) == ([0, 5, 0, 0], [0] * 4, [1] * 4)
+
+
+def test_a_custom_operator_with_a_cpu_kernel():
+    @torch.library.custom_op("weft_tests::halve", mutates_args=(), device_types="cpu")
+    def halve(x: torch.Tensor) -> torch.Tensor:
+        return torch.from_numpy(x.numpy() / 2)
+
+    result = halve(torch.arange(3.0, device="weft") * 2)
+    assert (result.device.type, result.tolist()) == ("weft", [0, 1, 2])

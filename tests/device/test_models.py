@@ -1,0 +1,104 @@
+"""Whole models, with random weights, trained and sampled on both devices."""
+
+import copy
+
+import pytest
+import transformers
+from harness import assert_same, counting, sample
+
+import torch
+from torch import nn
+
+SMALL = {
+    "vocab_size": 99,
+    "hidden_size": 48,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 4,
+    "intermediate_size": 80,
+}
+ATTENTION = "aten::_scaled_dot_product_flash_attention_for_cpu"
+CONTRACTIONS = {"aten::mm", "aten::addmm", "aten::bmm", ATTENTION, ATTENTION + "_backward",
+                "aten::convolution", "aten::convolution_backward"}  # fmt: skip
+
+
+def llama():
+    return transformers.LlamaForCausalLM(transformers.LlamaConfig(num_key_value_heads=2, **SMALL))
+
+
+def gpt2():
+    config = transformers.GPT2Config(
+        vocab_size=99, n_embd=48, n_layer=2, n_head=4, eos_token_id=1, bos_token_id=1
+    )
+    return transformers.GPT2LMHeadModel(config)
+
+
+def bert():
+    return transformers.BertForMaskedLM(transformers.BertConfig(**SMALL))
+
+
+def train(model, loss_of, batch, device):
+    model = copy.deepcopy(model).to(device)
+    batch = batch.to(device)
+    optimizer = torch.optim.SGD(model.parameters(), 0.05, momentum=0.9)
+    losses = []
+    with counting() as counts:
+        for _ in range(3):
+            optimizer.zero_grad()
+            loss = loss_of(model, batch)
+            loss.backward()
+            nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+            optimizer.step()
+            losses.append(loss.detach())
+    return (losses, model.state_dict()), counts
+
+
+def check_training(model, loss_of, batch):
+    ours, counts = train(model, loss_of, batch, "weft")
+    assert_same(ours, train(model, loss_of, batch, "cpu")[0], rtol=1e-4, atol=1e-5)
+    assert set(counts.library_calls) <= CONTRACTIONS
+    assert counts.flushes == 3
+
+
+@pytest.mark.parametrize("build", [llama, gpt2, bert])
+def test_a_transformer_trains(build):
+    check_training(build().eval(), lambda model, ids: model(ids, labels=ids, use_cache=False).loss,
+                   torch.randint(0, 99, (3, 17)))  # fmt: skip
+
+
+@pytest.mark.parametrize("format", [torch.contiguous_format, torch.channels_last])
+def test_a_convolutional_network_trains(format):
+    model = nn.Sequential(
+        nn.Conv2d(3, 8, 3, padding=1), nn.BatchNorm2d(8), nn.ReLU(inplace=True),
+        nn.Conv2d(8, 8, 3, stride=2, groups=4), nn.GroupNorm(2, 8), nn.SiLU(),
+        nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(8, 5),
+    ).to(memory_format=format)  # fmt: skip
+    check_training(model, lambda model, x: model(x).square().mean(), sample(6, 3, 13, 13))
+
+
+@pytest.mark.parametrize("kind", [nn.LSTM, nn.GRU, nn.RNN])
+def test_a_recurrent_network_trains(kind):
+    check_training(
+        kind(7, 9, 2, bidirectional=True),
+        lambda model, x: model(x)[0].square().sum(),
+        sample(5, 3, 7),
+    )
+
+
+@pytest.mark.parametrize("build", [llama, gpt2])
+@pytest.mark.parametrize("beams", [1, 3])
+def test_generate(build, beams):
+    model, prompt = build().eval(), torch.randint(3, 99, (2, 7))
+    options = {"max_new_tokens": 9, "do_sample": False, "pad_token_id": 0, "num_beams": beams}
+    expected = model.generate(prompt, **options)
+    assert model.to("weft").generate(prompt.to("weft"), **options).tolist() == expected.tolist()
+
+
+def test_a_new_sequence_length_compiles_nothing():
+    model = bert().bert.eval().to("weft")
+    compiled = []
+    for length in (33, 57, 41, 64, 48, 12, 200):
+        with torch.no_grad(), counting() as counts:
+            hidden = model(torch.randint(0, 99, (4, length)).to("weft")).last_hidden_state
+            nn.functional.normalize(hidden.mean(1)).cpu()
+        compiled.append(counts.kernels_compiled)
+    assert compiled[1:] == [0] * 6

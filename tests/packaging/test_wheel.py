@@ -1,0 +1,64 @@
+"""Installs the wheel that `make wheel` built, away from the checkout, and uses it."""
+
+import os
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import pytest
+
+import torch
+
+(WHEEL,) = (Path(__file__).parents[2] / "dist").glob("*.whl")
+RELEASE = torch.__version__.partition("+")[0]
+
+
+@pytest.fixture(scope="module")
+def site(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("site")
+    install = [sys.executable, "-m", "pip", "install", "-q", "--no-deps", "--target", folder, WHEEL]
+    subprocess.run(install, check=True)
+    return folder
+
+
+def run(site, source):
+    # With no PATH there is no compiler to find.
+    environment = {**os.environ, "PYTHONPATH": str(site), "PATH": ""}
+    command = [sys.executable, "-c", source]
+    return subprocess.run(
+        command, cwd=site, env=environment, capture_output=True, text=True, check=False
+    )
+
+
+def test_it_compiles_and_runs_a_kernel(site):
+    result = run(
+        site,
+        "import torch, torch_weft as weft\n"
+        "print(weft.__file__, torch.ones(9).to('weft').mul(2).sum().item(), weft.metrics().kernels_compiled)",
+    )
+    assert result.stdout.split() == [str(site / "torch_weft/__init__.py"), "18.0", "1"], (
+        result.stderr
+    )
+
+
+def test_it_requires_the_release_that_it_was_built_for():
+    with zipfile.ZipFile(WHEEL) as wheel:
+        (name,) = (name for name in wheel.namelist() if name.endswith("METADATA"))
+        assert f"Requires-Dist: torch=={RELEASE}\n" in wheel.read(name).decode()
+
+
+def test_another_release_gets_a_clear_message(site):
+    result = run(site, "import torch; torch.__version__ = '2.11.9+cpu'; import torch_weft")
+    assert result.returncode == 1
+    assert f"built for PyTorch {RELEASE}, but PyTorch 2.11.9 is installed" in result.stderr
+
+
+def test_llvm_is_inside_and_hidden(site):
+    core = site / "torch_weft/libweft_core.so"
+    dynamic = subprocess.check_output(
+        ["readelf", "--dynamic", "--dyn-syms", "--wide", core], text=True
+    )
+    assert "_ZN4weft" in dynamic
+    assert "libLLVM" not in dynamic
+    assert "_ZN4llvm" not in dynamic
