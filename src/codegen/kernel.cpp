@@ -43,7 +43,7 @@ bool Kernel::canSplitRows() const {
     return store.operands[0] != kNoValue ||
            accesses[store.address].strides[outer_rank] == Access::kZero;
   };
-  return passCount() == 1 && std::ranges::none_of(code, may_collide);
+  return passCount() == 1 && count(Op::Scan) == 0 && std::ranges::none_of(code, may_collide);
 }
 
 std::string Kernel::key() const {
@@ -76,6 +76,7 @@ std::string toString(const Kernel& kernel) {
         out << ' ' << numberToString(instruction.type, instruction.immediate);
         break;
       case Op::Scalar: out << " arg" << instruction.immediate; break;
+      case Op::Scan:
       case Op::Reduce: out << " by " << nameOf(static_cast<Op>(instruction.immediate)); break;
       case Op::Spill:
       case Op::Reload: out << " row" << instruction.immediate; break;

@@ -135,15 +135,15 @@ std::optional<size_t> loopToSink(const Loops& loops, const Body& body, size_t la
 bool arrangeLoops(Loops& loops, Body& body) {
   if (loops.empty()) return false;
   const bool has_inner = innerCount(loops) > 1;
-  const bool scatters = std::ranges::any_of(body.code, [](const Instruction& instruction) {
-    return instruction.writesMemory() && instruction.operands[0] != kNoValue;
+  // A scan needs its inner loops in order, and so does a scatter, whose last write wins.
+  const bool is_ordered = std::ranges::any_of(body.code, [](const Instruction& instruction) {
+    return instruction.op == Op::Scan || (instruction.writesMemory() && instruction.operands[0] != kNoValue);
   });
   size_t lanes = loops.size() - 1;
   int best = laneCost(loops, body, lanes);
   bool passed_inner = loops[lanes].inner;
   for (size_t d = lanes; d-- > 0;) {
-    // The last of several writes to one place wins, so a scatter's inner loops keep their order.
-    const bool movable = !(scatters && loops[d].inner && passed_inner);
+    const bool movable = !(is_ordered && loops[d].inner && passed_inner);
     passed_inner |= loops[d].inner;
     const int cost = laneCost(loops, body, d);
     if (movable && cost < best) std::tie(lanes, best) = std::pair(d, cost);

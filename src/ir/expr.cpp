@@ -50,7 +50,8 @@ bool Expr::hasSizes(IntSpan sizes) const {
 Expr Expr::constant(double value) const { return weft::constant(*graph_, type(), value); }
 
 Expr Expr::source() const {
-  if (op() != Op::View) return *this;
+  // Seeing through an older view would be a new use of memory that may have been overwritten.
+  if (op() != Op::View || graph_->precedesPartialWrite(id_)) return *this;
   const Expr operand(*graph_, graph_->operands(id_)[0]);
   return operand.type() == type() ? operand : *this;
 }
@@ -125,6 +126,13 @@ Expr reduce(Op combiner, Expr source, DimMask dims) {
   if (reduced == 0) return source;
   const std::array attributes{static_cast<int64_t>(combiner), static_cast<int64_t>(reduced)};
   return {graph, graph.add(Op::Reduce, source.type(), sizes, std::array{source.id()}, attributes)};
+}
+
+Expr scan(Op combiner, Expr source, size_t dim) {
+  Graph& graph = source.graph();
+  if (source.rank() == 0 || source.size(dim) == 1) return source;
+  const std::array attributes{static_cast<int64_t>(combiner), static_cast<int64_t>(dimBit(dim))};
+  return {graph, graph.add(Op::Scan, source.type(), source.sizes(), std::array{source.id()}, attributes)};
 }
 
 Expr gather(Expr source, const Layout& layout, std::span<const Index> indices) {

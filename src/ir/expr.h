@@ -35,7 +35,7 @@ class Expr {
                             : Expr(*graph_, graph_->addLike(Op::Cast, target, id_, {&id_, 1}));
   }
 
-  /// A view holds no view: `source()` is the value underneath, and `layout()` selects from it.
+  /// Views compose as they are recorded: `layout()` selects this value from `source()`.
   Expr source() const;
   Layout layout() const;
   Expr expand(IntSpan sizes) const;
@@ -64,6 +64,7 @@ Expr view(Expr source, const Layout& layout, DType type);
 Expr pad(Expr inside, Expr outside, IntSpan sizes, IntSpan starts);
 /// `combiner` is Add, Mul, Max or Min.
 Expr reduce(Op combiner, Expr source, DimMask dims);
+Expr scan(Op combiner, Expr source, size_t dim);
 
 /// An I64 value that broadcasts against a layout and moves each of its elements along an axis.
 struct Index {

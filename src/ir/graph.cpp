@@ -14,6 +14,7 @@ NodeId Graph::append(Op op, DType type, size_t rank, size_t shape_at, NodeSpan o
 
 NodeId Graph::add(Op op, DType type, IntSpan sizes, NodeSpan operands, IntSpan attributes) {
   const NodeId id = append(op, type, sizes.size(), dims_.size(), operands);
+  if (isPartialWrite(op)) last_partial_write_ = id;
   dims_.insert(dims_.end(), sizes.begin(), sizes.end());
   attributes_.insert(attributes_.end(), attributes.begin(), attributes.end());
   return id;

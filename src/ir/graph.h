@@ -44,6 +44,7 @@ struct IndexedAxis {
 ///   Gather    source, indices...    layout, axes        a View, displaced by clamped indices
 ///   Pad       inside, outside       starts              `inside` laid over `outside`
 ///   Reduce    source                combiner, dim mask  keeps reduced dimensions, with size 1
+///   Scan      source                combiner, dim mask  the running results along one dimension
 ///   Update    base, value           layout, 0           `base` with a region replaced
 ///   Scatter   base, value, indices  layout, axes, adds  an Update, displaced; in element order
 ///   Check     failed, culprit       slot                fails the program where `failed` holds
@@ -74,6 +75,7 @@ class Graph {
   IndexedAxis indexedAxis(NodeId id, size_t index) const;
   bool scatterAdds(NodeId id) const { return attributes(id).back() != 0; }
 
+  /// For Reduce and Scan.
   Op combiner(NodeId reduce) const { return static_cast<Op>(attributes(reduce)[0]); }
   bool reduces(NodeId reduce, size_t dim) const {
     return ((static_cast<uint64_t>(attributes(reduce)[1]) >> dim) & 1U) != 0;
@@ -81,6 +83,8 @@ class Graph {
   /// For Input, Scalar, Check and Call: the index of what the recorder keeps beside the graph.
   size_t slot(NodeId id) const { return static_cast<size_t>(attributes(id)[0]); }
   bool mayFail(NodeId id) const;
+  /// Whether an Update or a Scatter has been added since node `id`.
+  bool precedesPartialWrite(NodeId id) const { return id < last_partial_write_; }
 
   /// Makes room for as much as `other` holds.
   void reserveLike(const Graph& other);
@@ -97,6 +101,7 @@ class Graph {
   std::vector<NodeId> operands_;
   std::vector<Dim> dims_;
   Ints attributes_;
+  NodeId last_partial_write_ = 0;
 };
 
 }  // namespace weft

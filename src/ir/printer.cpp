@@ -36,7 +36,7 @@ std::string toString(const Graph& graph, NodeId id) {
 
   if (node.op == Op::Constant) {
     out << ' ' << numberToString(node.type, graph.attributes(id)[0]);
-  } else if (node.op == Op::Reduce) {
+  } else if (node.op == Op::Reduce || node.op == Op::Scan) {
     out << " by " << nameOf(graph.combiner(id));
   } else if (node.op == Op::View || node.op == Op::Gather || isPartialWrite(node.op)) {
     const Layout layout = graph.layout(id);

@@ -58,11 +58,11 @@ class Inliner {
       const ValueId value = valueOf(operands[1], {});
       store(graph_.scatterAdds(root_) ? Op::Accumulate : Op::Store, value, selected(root_, {}));
     } else if (innerCount(loops_) > 1) {
-      const ValueId total = body_.add({.op = Op::Reduce,
+      const ValueId total = body_.add({.op = node.op,
                                        .type = node.type,
                                        .operands = {valueOf(operands[0], {}), kNoValue, kNoValue},
                                        .immediate = static_cast<int64_t>(graph_.combiner(root_))});
-      store(Op::Store, total, outerPosition());
+      store(Op::Store, total, node.op == Op::Scan ? positions_[kEveryElement] : outerPosition());
     } else {
       store(Op::Store, compute(root_, {}), Affine(positions_[kEveryElement]));
     }
@@ -313,7 +313,7 @@ Loops initialLoops(const Graph& graph, NodeId id) {
   Loops loops;
   const Ints sizes = graph.sizes(domain);
   for (size_t d = 0; d < sizes.size(); ++d) {
-    if (sizes[d] > 1) loops.push_back({sizes[d], op == Op::Reduce && graph.reduces(id, d)});
+    if (sizes[d] > 1) loops.push_back({sizes[d], (op == Op::Reduce || op == Op::Scan) && graph.reduces(id, d)});
   }
   return loops;
 }

@@ -11,6 +11,8 @@ constexpr int kRepeatableCost = 6;
 constexpr int kMaxCost = 384;
 constexpr int kMaxLoads = 24;
 
+constexpr NodeId kSeveral = kNoNode - 1;
+
 /// How a value is read.
 struct Demand {
   /// Pointwise readers in one region see the value at the same position, and so share one copy.
@@ -28,7 +30,8 @@ struct Demand {
 struct Price {
   int cost = 0;
   int loads = 0;
-  int full_size_loads = 0;
+  /// The one load, among those that are not broadcast, if there is only one.
+  NodeId full_size_load = kNoNode;
   /// The first partial write to memory that the value loads from.
   NodeId expires = kNoNode;
 };
@@ -43,7 +46,7 @@ bool isTinyReduction(const Graph& graph, NodeId id) {
 
 bool isNeverInlined(const Graph& graph, NodeId id) {
   const Op op = graph[id].op;
-  return isPartialWrite(op) || op == Op::Check || (op == Op::Reduce && !isTinyReduction(graph, id));
+  return isPartialWrite(op) || op == Op::Check || op == Op::Scan || (op == Op::Reduce && !isTinyReduction(graph, id));
 }
 
 /// Whether `reader` visits elements of its operand number `position` more than once.
@@ -102,11 +105,14 @@ Price priceOf(const Graph& graph, NodeId id, const std::vector<Price>& prices) {
     const Price& operand = prices[operands[i]];
     price.cost += operand.cost;
     price.loads += operand.loads;
-    if (graph[id].op == Op::Gather || !rereads(graph, id, i)) {
-      price.full_size_loads += operand.full_size_loads;
+    if (operand.full_size_load != kNoNode && (graph[id].op == Op::Gather || !rereads(graph, id, i))) {
+      const bool is_new = price.full_size_load != kNoNode && price.full_size_load != operand.full_size_load;
+      price.full_size_load = is_new ? kSeveral : operand.full_size_load;
     }
     price.expires = std::min(price.expires, operand.expires);
   }
+  // Two views of one value are two loads.
+  if (graph[id].op == Op::View && price.full_size_load < kSeveral) price.full_size_load = id;
   if (graph[id].op == Op::Reduce) price.cost *= kTinyExtent;
   // A view of a view adds no instruction, but it does deepen the recursion.
   if (graph[id].op == Op::View && graph[operands[0]].op == Op::View) ++price.cost;
@@ -122,7 +128,7 @@ bool isWorthAStage(const Graph& graph, NodeId id, const Demand& demand, const Pr
   }
   if (graph[id].op == Op::View) return false;
   const bool costly = price.cost > kRepeatableCost;
-  return (demand.shared && (costly || price.full_size_loads > 1)) || (demand.broadcast && costly);
+  return (demand.shared && (costly || price.full_size_load == kSeveral)) || (demand.broadcast && costly);
 }
 
 }  // namespace
@@ -135,7 +141,7 @@ std::vector<Placement> placeValues(const Graph& graph, NodeSpan outputs) {
     const Demand& demand = demands[id];
     if (!demand.live) continue;
     const Op op = graph[id].op;
-    prices[id] = {.loads = 1, .full_size_loads = 1, .expires = demand.overwritten_by};
+    prices[id] = {.loads = 1, .full_size_load = id, .expires = demand.overwritten_by};
     if (op == Op::Input || op == Op::Call || op == Op::Result) {
       placements[id] = Placement::Given;
       continue;

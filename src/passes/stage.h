@@ -21,6 +21,7 @@ inline constexpr ValueId kNoValue = -1;
 ///   Store       displacement, value   node
 ///   Accumulate  displacement, value   node       adds to memory
 ///   Reduce      value                 combiner   combines over the inner loops
+///   Scan        value                 combiner   the same, up to and with this iteration
 ///   Check       failed, culprit       node
 ///   Spill       value                 row        keeps a value for a later loop over the same row
 ///   Reload      -                     row

@@ -9,9 +9,11 @@ namespace weft {
 /// new one, so aliasing needs no further thought. Its size is fixed.
 class Storage {
  public:
-  explicit Storage(int64_t bytes) : bytes_(bytes) {}
+  Storage(int64_t bytes, uint32_t id) : bytes_(bytes), id_(id) {}
 
   int64_t bytes() const { return bytes_; }
+  /// Small, and unique among the storages that exist.
+  uint32_t id() const { return id_; }
   bool isPending() const { return pending_ != kNoNode; }
   bool hasValue() const { return isPending() || buffer_ != nullptr; }
   /// The value as of the last flush.
@@ -21,6 +23,7 @@ class Storage {
   friend class Recorder;
 
   int64_t bytes_;
+  uint32_t id_;
   std::shared_ptr<Buffer> buffer_;
   NodeId pending_ = kNoNode;
   /// While pending: its number in the trace.

@@ -188,10 +188,29 @@ void Runtime::runOnExecutor(const std::function<void()>& work) {
   if (error) std::rethrow_exception(error);
 }
 
+Storage* Runtime::create(int64_t bytes) {
+  const std::scoped_lock lock(mutex_);
+  if (free_ids_.empty()) {
+    free_ids_.push_back(static_cast<uint32_t>(storages_.size()));
+    storages_.emplace_back();
+  }
+  const uint32_t id = free_ids_.back();
+  storages_[id] = std::make_unique<Storage>(bytes, id);
+  free_ids_.pop_back();
+  return storages_[id].get();
+}
+
+Storage* Runtime::find(uint32_t id) {
+  const std::scoped_lock lock(mutex_);
+  return id < storages_.size() ? storages_[id].get() : nullptr;
+}
+
 void Runtime::destroy(Storage* storage) {
-  const std::unique_ptr<Storage> owner(storage);
+  std::unique_ptr<Storage> owner;  // Its memory is freed outside the lock.
   const std::scoped_lock lock(mutex_);
   recorder_.forget(*storage);
+  owner = std::move(storages_[storage->id()]);
+  free_ids_.push_back(owner->id());
 }
 
 void Runtime::beforeFork() {

@@ -52,6 +52,10 @@ class Runtime {
   Memory fetchForWriting(Storage& storage);
   /// Runs `work` on the executor thread, with its team of threads, and waits for it.
   void runOnExecutor(const std::function<void()>& work);
+
+  Storage* create(int64_t bytes);
+  /// Null if no storage has this id.
+  Storage* find(uint32_t id);
   void destroy(Storage* storage);
 
   Metrics& metrics() { return metrics_; }
@@ -78,6 +82,9 @@ class Runtime {
   Host& host_;
   Metrics metrics_;
   Recorder recorder_;
+  /// By id.
+  std::vector<std::unique_ptr<Storage>> storages_;
+  std::vector<uint32_t> free_ids_;
   bool is_orphan_ = false;
 
   /// Set by the executor, and cleared by the thread that raises it.

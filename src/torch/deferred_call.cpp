@@ -2,6 +2,8 @@
 #include <ATen/core/LegacyTypeDispatch.h>
 #include <c10/util/ScopeExit.h>
 
+#include <set>
+
 #include "torch/library_call.h"
 
 namespace weft::aten {
@@ -143,6 +145,33 @@ void record(const c10::OperatorHandle& op, c10::ArrayRef<c10::IValue> inputs,
 void callOnHost(const c10::OperatorHandle& op, torch::jit::Stack& stack) {
   const at::AutoDispatchBelowADInplaceOrView below_autograd;
   op.redispatchBoxed(c10::DispatchKeySet(c10::DispatchKey::CPU), &stack);
+}
+
+void checkTypesAreImplemented(const c10::OperatorHandle& op, c10::ArrayRef<c10::IValue> arguments) {
+  thread_local std::set<std::pair<const void*, std::string>> implemented;
+  std::pair<const void*, std::string> signature{&op.schema(), ""};
+  for (const c10::IValue& value : arguments) {
+    if (!value.isTensor() || !value.toTensor().defined()) continue;
+    // With no elements, a kernel may return before it looks at types.
+    if (value.toTensor().numel() == 0) return;
+    signature.second += static_cast<char>(value.toTensor().scalar_type());
+  }
+  if (implemented.contains(signature)) return;
+
+  torch::jit::Stack stack;
+  for (const c10::IValue& value : arguments) {
+    stack.push_back(mapTensors(value, [](const at::Tensor& tensor) {
+      if (!isOnDevice(tensor)) return tensor;
+      return at::Tensor(at::detail::empty_cpu(Ints(tensor.dim(), 1), tensor.scalar_type())).zero_();
+    }));
+  }
+  try {
+    callOnHost(op, stack);
+  } catch (const c10::NotImplementedError&) {
+    throw;
+  } catch (const c10::Error&) {  // NOLINT(bugprone-empty-catch): it is about the stand-ins.
+  }
+  implemented.insert(std::move(signature));
 }
 
 void deferCall(const c10::OperatorHandle& op, c10::ArrayRef<c10::IValue> arguments,

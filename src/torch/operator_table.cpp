@@ -117,6 +117,7 @@ class WritingKernel final : public c10::OperatorKernel {
       targets.push_back(target.toTensor());
     }
     if (being_shaped == &family_ && out_count_ > 0) {
+      checkTypesAreImplemented(family_.op, inputs);
       deferOutCall(op, arguments, out_count_, family_.fallibility(inputs));
     } else if (!recordInto(targets, inputs)) {
       callAtOnce(op, stack);

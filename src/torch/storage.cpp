@@ -11,16 +11,26 @@ constexpr std::array kScalarTypes{at::kBool,     at::kByte,  at::kUInt16, at::kU
                                   at::kChar,     at::kShort, at::kInt,    at::kLong,   at::kHalf,
                                   at::kBFloat16, at::kFloat, at::kDouble};
 
+/// An address is this bit, far above any that a process can map, then a storage's id, and then an
+/// offset within it.
+constexpr uint64_t kAddressTag = uint64_t{1} << 62U;
+constexpr unsigned kOffsetBits = 38;
+constexpr uint64_t kMaxBytes = uint64_t{1} << kOffsetBits;
+constexpr uint64_t kMaxStorages = kAddressTag / kMaxBytes;
+
 void destroyStorage(void* storage) { runtime().destroy(static_cast<Storage*>(storage)); }
 
 class Allocator final : public c10::DeviceAllocator {
  public:
   c10::DataPtr allocate(size_t bytes) override {
-    TORCH_CHECK_WITH(OutOfMemoryError, bytes <= kLargest, "weft cannot allocate ", bytes,
-                     " bytes: the most for one tensor is ", kLargest);
-    const uint64_t start = next_.fetch_add((bytes + kAlignment) / kAlignment * kAlignment);
-    void* address = bytes == 0 ? nullptr : reinterpret_cast<void*>(kBase + (start % kBase));
-    return {address, new Storage(static_cast<int64_t>(bytes)), destroyStorage, device()};
+    TORCH_CHECK_WITH(OutOfMemoryError, bytes <= kMaxBytes, "weft cannot allocate ", bytes,
+                     " bytes: the most for one tensor is 256 GiB");
+    Storage* storage = runtime().create(static_cast<int64_t>(bytes));
+    const uint64_t address = bytes == 0 ? 0 : kAddressTag + (storage->id() * kMaxBytes);
+    c10::DataPtr pointer(reinterpret_cast<void*>(address), storage, destroyStorage, device());
+    TORCH_CHECK_WITH(OutOfMemoryError, storage->id() < kMaxStorages, "weft cannot hold more than ",
+                     kMaxStorages, " storages at once");
+    return pointer;
   }
 
   void copy_data(void* /*to*/, const void* /*from*/, size_t /*bytes*/) const override {
@@ -44,14 +54,6 @@ class Allocator final : public c10::DeviceAllocator {
     stats.num_device_alloc = usage.fresh_blocks;
     return stats;
   }
-
- private:
-  /// Far above any address that a process can map.
-  static constexpr uint64_t kBase = uint64_t{1} << 61U;
-  static constexpr uint64_t kLargest = uint64_t{1} << 46U;
-  static constexpr uint64_t kAlignment = 64;
-
-  std::atomic<uint64_t> next_ = 0;
 };
 
 at::Tensor emptyImpl(c10::Storage storage, caffe2::TypeMeta type) {
@@ -69,8 +71,13 @@ c10::Allocator& allocator() {
 }
 
 Storage& storageOf(const c10::Storage& storage) {
-  auto* found = storage.data_ptr().cast_context<Storage>(destroyStorage);
-  TORCH_CHECK(found != nullptr, "this storage was not allocated by weft, or is a slice of one");
+  if (auto* own = storage.data_ptr().cast_context<Storage>(destroyStorage)) return *own;
+  // Pickle reads and writes a storage through a tensor that is made from its address.
+  const uint64_t place = reinterpret_cast<uint64_t>(storage.data()) - kAddressTag;
+  Storage* found = place < kAddressTag && place % kMaxBytes == 0
+                       ? runtime().find(static_cast<uint32_t>(place / kMaxBytes)) : nullptr;
+  TORCH_CHECK(found != nullptr && std::cmp_equal(found->bytes(), storage.nbytes()),
+              "this storage was not allocated by weft, or is a slice of one");
   return *found;
 }
 

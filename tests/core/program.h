@@ -12,14 +12,7 @@ namespace weft::testing {
 /// A runtime on one thread, with storages that hold floats.
 class RuntimeTest : public ::testing::Test {
  protected:
-  ~RuntimeTest() override {
-    for (Storage* storage : storages_) runtime.destroy(storage);
-  }
-
-  Storage& storage(int64_t count) {
-    storages_.push_back(new Storage(count * byteSize(DType::F32)));
-    return *storages_.back();
-  }
+  Storage& storage(int64_t count) { return *runtime.create(count * byteSize(DType::F32)); }
 
   /// Holds 0, 1, 2, ...
   Storage& counting(int64_t count) {
@@ -50,9 +43,6 @@ class RuntimeTest : public ::testing::Test {
 
   Host host;
   Runtime runtime{host};
-
- private:
-  std::vector<Storage*> storages_;
 };
 
 inline Expr input(Graph& graph, const Ints& sizes) {

@@ -31,6 +31,8 @@ ONE_KERNEL = {
     "rotary": rotary,
     "sum of all": lambda x: (x * x).sum().sqrt(),
     "sum of columns": lambda x: (x * 3).sum((0, 1)) + 1,
+    "running sums": lambda x: x.exp().cumsum(-1) * 2,
+    "running products of columns": lambda x: x.cos().cumprod(0) + 1,
     "variance": lambda x: x.var(1),
     "argmax": lambda x: (x + 1).argmax(-1),
     "softmax": lambda x: (x * 2).softmax(-1),

@@ -24,10 +24,10 @@ def with_gradient(function):
     ("function", "calls"),
     [
         (lambda x: x @ x, ["bmm"]),
-        (lambda x: x.cumsum(1), ["cumsum"]),
+        (lambda x: x.erfc(), ["erfc"]),
         (lambda x: x.lgamma(), ["lgamma", "digamma"]),
         (lambda x: F.conv2d(x, x[..., :3, :3], x[:, 0, 0, 0], padding=1), ["convolution", "convolution_backward"]),
-        (lambda x: F.conv_transpose2d(x, x[..., :2, :2], stride=2), ["convolution", "convolution_backward"]),
+        (lambda x: F.conv_transpose2d(x[:, :2], x[..., :2, :2], stride=2), ["convolution", "convolution_backward"]),
         (lambda x: F.max_pool2d(x, 2), ["max_pool2d_with_indices", "max_pool2d_with_indices_backward"]),
         (lambda x: F.max_pool3d(x[None], 2), ["max_pool3d_with_indices", "max_pool3d_with_indices_backward"]),
         (lambda x: F.adaptive_avg_pool2d(x, 3), ["_adaptive_avg_pool2d", "_adaptive_avg_pool2d_backward"]),

@@ -56,7 +56,8 @@ def check_training(model, loss_of, batch):
     ours, counts = train(model, loss_of, batch, "weft")
     assert_same(ours, train(model, loss_of, batch, "cpu")[0], rtol=1e-4, atol=1e-5)
     assert set(counts.library_calls) <= CONTRACTIONS
-    assert counts.flushes == 3
+    # Transformers reads a value when it builds a causal mask.
+    assert counts.flushes == 3 + counts.host_reads <= 6
 
 
 @pytest.mark.parametrize("build", [llama, gpt2, bert])

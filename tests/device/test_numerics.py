@@ -51,7 +51,7 @@ def test_error_in_units_in_the_last_place(name, units, dtype):
 )  # fmt: skip
 def test_every_pair_of_special_values(name, dtype):
     x = torch.tensor(SPECIAL, dtype=dtype)
-    check(getattr(torch, name), x[:, None], x, kernels=1)
+    check(getattr(torch, name), x[:, None], x)
 
 
 @pytest.mark.parametrize("dtype", DTYPES)

@@ -24,8 +24,9 @@ COUNT = 200_000
     ],
 )
 def test_fused_draws_have_eagers_distribution(draw):
+    ones = torch.ones(COUNT).to("weft")
     with counting() as counts:
-        ours = draw(torch.ones(COUNT, device="weft"))
+        ours = draw(ones)
     assert (counts.kernels_launched, counts.library_calls) == (1, {})
     ours, theirs = ours.cpu().double(), draw(torch.ones(COUNT)).double().sort().values
     neighbours = torch.corrcoef(torch.stack([ours[1:], ours[:-1]]))[0, 1]

@@ -25,7 +25,8 @@ Op combinerOf(const Instruction& reduce) { return static_cast<Op>(reduce.immedia
 /// Float sums run in doubles. That keeps any length accurate, and costs little, since one chain of
 /// additions is bound by latency anyway.
 DType accumulatorType(const Instruction& reduce) {
-  return reduce.type == DType::F32 && combinerOf(reduce) == Op::Add ? DType::F64 : reduce.type;
+  const bool rounds = combinerOf(reduce) == Op::Add || reduce.op == Op::Scan;
+  return reduce.type == DType::F32 && rounds ? DType::F64 : reduce.type;
 }
 
 class KernelEmitter {
@@ -95,7 +96,7 @@ class KernelEmitter {
         state.level = std::max(state.level, source.code->op == Op::Reduce ? kItem : source.level);
         state.varies |= valueVaries(operand);
       }
-      if (isEffect(code.op) || code.op == Op::Reload) {
+      if (isEffect(code.op) || code.op == Op::Reload || code.op == Op::Scan) {
         state.level = code.block % 2 == 1 ? innermostLevel() : kItem;
         state.varies = kernel_.lanes_are_outer || code.block % 2 == 1;
       }
@@ -222,8 +223,10 @@ class KernelEmitter {
 
   void emitPass(int block) {
     emitLevel(kItem, block);
-    for (State* state : reductionsOf(block))
-      state->accumulator = b_.variable(identity(*state->code));
+    for (State& state : states_) {
+      const bool combines = state.code->op == Op::Reduce || state.code->op == Op::Scan;
+      if (combines && state.code->block == block) state.accumulator = b_.variable(identity(*state.code));
+    }
     row_position_ = b_.variable(b_.index(0));
     emitInnerLoop(kernel_.outer_rank, block);
   }
@@ -310,6 +313,25 @@ class KernelEmitter {
       vector = combine(reduce, part(0), part(half));
     }
     return b_.CreateExtractElement(vector, uint64_t{0});
+  }
+
+  /// With inner lanes, the accumulator holds the last running result in every lane.
+  Value* emitScan(const State& state) {
+    const Instruction& code = *state.code;
+    Value* terms = emitCast(b_, operand(state, 0), code.type, accumulatorType(code));
+    const int lanes = static_cast<int>(lanes_);
+    llvm::SmallVector<int> picks(lanes);
+    if (!kernel_.lanes_are_outer) {
+      terms = b_.CreateSelect(memory_.activeLanes(), terms, identity(code));
+      for (int distance = 1; distance < lanes; distance *= 2) {
+        std::iota(picks.begin(), picks.end(), lanes - distance);
+        terms = combine(code, b_.CreateShuffleVector(identity(code), terms, picks), terms);
+      }
+    }
+    Value* running = combine(code, b_.read(state.accumulator), terms);
+    std::ranges::fill(picks, lanes - 1);
+    b_.CreateStore(kernel_.lanes_are_outer ? running : b_.CreateShuffleVector(running, picks), state.accumulator);
+    return emitCast(b_, running, accumulatorType(code), code.type);
   }
 
   /// Emits what belongs at one level: scalars, plain vector loads, arithmetic, and effects.
@@ -425,6 +447,7 @@ class KernelEmitter {
       case Op::Load:
         return state.varies ? memory_.loadIrregular(locate(state), operand(state, 1))
                             : memory_.loadScalar(locateGuarded(state));
+      case Op::Scan: return emitScan(state);
       case Op::Reload: return b_.fromMemory(code.type, memory_.load(locateInRow(code), true));
       default: break;
     }

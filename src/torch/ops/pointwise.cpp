@@ -200,7 +200,7 @@ Expr cosh(Expr x) {
 Expr asinh(Expr x) {
   const Expr a = abs(x);
   const Expr huge = a > 1e9;
-  const Expr result = log1p(where(huge, a, a + a * a / (1 + sqrt(1 + a * a))));
+  const Expr result = log1p(where(huge, a - 1, a + a * a / (1 + sqrt(1 + a * a))));
   return copysign(where(huge, result + ln2, result), x);
 }
 

@@ -60,6 +60,13 @@ Tensor total(const Tensor& self, const Ints& dims, bool keep, OptionalType wante
   return r.result(reduce(Combiner, readAs(self, type), r.dims()), type);
 }
 
+template <Op Combiner>
+Tensor runningTotal(const Tensor& self, int64_t dim, OptionalType wanted) {
+  const DType type = typeOf(wanted.value_or(self.is_floating_point() ? self.scalar_type() : at::kLong));
+  require(type != DType::Bool && self.dim() < 64);
+  return tensorOf(scan(Combiner, readAs(self, type), wrapDim(dim, self.dim())).to(type));
+}
+
 Tensor nanSum(const Tensor& self, const Ints& dims, bool keep, OptionalType wanted) {
   const Reduction r(self, dims, keep);
   const DType type = floatTypeOf(self);
@@ -178,6 +185,8 @@ void addReductions(OperatorTable& table) {
   table.lower("prod", [](const Tensor& self, OptionalType wanted) {
     return total<Op::Mul>(self, {}, false, wanted);
   });
+  table.lower("cumsum", runningTotal<Op::Add>);
+  table.lower("cumprod", runningTotal<Op::Mul>);
   table.lower("nansum", nanSum);
   table.lower("mean.dim", average);
   addExtremes<Op::Max>(table, "max", "any");
