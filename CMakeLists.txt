@@ -3,6 +3,7 @@ project(weft LANGUAGES C CXX)
 
 option(WEFT_BUILD_DEVICE "Build the PyTorch device and its Python module" ON)
 option(WEFT_BUILD_TESTS "Build the core's tests" OFF)
+set(WEFT_SANITIZE "" CACHE STRING "Sanitizers to build with, as -fsanitize takes them")
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
@@ -18,6 +19,11 @@ set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
 include(cmake/FastBuilds.cmake)
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -fno-semantic-interposition
                     -fvisibility-inlines-hidden)
+
+if(WEFT_SANITIZE)
+  add_compile_options(-fsanitize=${WEFT_SANITIZE} -fno-sanitize=vptr -fno-sanitize-recover=all -g1)
+  add_link_options(-fsanitize=${WEFT_SANITIZE})
+endif()
 
 include(cmake/Core.cmake)
 if(WEFT_BUILD_DEVICE)

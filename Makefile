@@ -9,13 +9,13 @@ ARGS ?=
 BIN := $(CURDIR)/.venv/bin
 BUILD := build/dev
 ENVIRONMENT := .venv/ready-for-torch-$(WEFT_TORCH_VERSION)
-CXX_FILES = $(shell find src tests examples -name '*.cpp' -o -name '*.h')
+CXX_FILES = $(shell find src include tests examples -name '*.cpp' -o -name '*.h')
 # gcn_train needs sparse tensors, which the device does not have.
 WORKLOADS := bert_infer minilm_ragged llama_generate llama_train resnet_infer resnet_train \
              video_train mlp_train array
 export PATH := $(BIN):$(PATH)
 
-.PHONY: build test demo bench wheel test-wheel lint format clean
+.PHONY: build test conformance fuzz sanitize demo bench wheel test-wheel lint format clean
 
 build: $(BUILD)/build.ninja
 	$(BIN)/cmake --build $(BUILD) -j $(JOBS)
@@ -24,6 +24,20 @@ build: $(BUILD)/build.ninja
 test: build
 	$(BUILD)/weft_core_tests --gtest_brief=1
 	$(BIN)/pytest -q $(ARGS)
+
+conformance: build
+	$(BIN)/python tests/device/conformance.py $(ARGS)
+
+fuzz: build
+	$(BIN)/python tests/device/fuzz.py $(or $(ARGS),0 10000)
+
+sanitize: $(ENVIRONMENT)
+	set -e; for kind in address,undefined thread; do \
+	  folder=build/$${kind%,*}; \
+	  $(BIN)/cmake -S . -B $$folder -G Ninja -DWEFT_SANITIZE=$$kind -DWEFT_BUILD_TESTS=ON -DWEFT_BUILD_DEVICE=OFF; \
+	  $(BIN)/cmake --build $$folder -j $(JOBS); \
+	  $$folder/weft_core_tests --gtest_brief=1; \
+	done
 
 demo: build
 	$(BIN)/python examples/demo.py
@@ -52,7 +66,7 @@ format: $(ENVIRONMENT)
 	$(BIN)/ruff format
 
 clean:
-	rm -rf build dist python/torch_weft/*.so python/torch_weft/_build_info.py
+	rm -rf build dist $(addprefix python/torch_weft/,*.so _build_info.py cmake include)
 
 $(ENVIRONMENT): requirements-dev.txt tools/install_system_packages.sh
 	PYTHON=$(PYTHON) tools/install_system_packages.sh

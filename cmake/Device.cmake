@@ -17,18 +17,19 @@ set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${torch_dir}/vers
 
 file(GLOB device_sources CONFIGURE_DEPENDS src/torch/*.cpp src/torch/ops/*.cpp)
 add_library(weft SHARED ${device_sources})
+target_include_directories(weft PRIVATE include)
 target_include_directories(weft SYSTEM PUBLIC ${torch_dir}/include)
 # The release is there so that a change of PyTorch rebuilds everything, whatever its files' dates.
 target_compile_definitions(weft PUBLIC AT_PER_OPERATOR_HEADERS WEFT_TORCH_RELEASE="${WEFT_TORCH_RELEASE}")
 target_precompile_headers(weft PRIVATE src/torch/torch_pch.h)
 target_link_libraries(weft PUBLIC weft_core ${torch_dir}/lib/libtorch_cpu.so ${torch_dir}/lib/libc10.so)
-# At run time this is the OpenMP library that PyTorch has loaded.
+# Without this, at::parallel_for is silently serial. At run time it is PyTorch's own OpenMP library.
 target_compile_options(weft PRIVATE -fopenmp)
 # GCC sees an uninitialised read in c10::SmallVector that is not there.
 target_compile_options(weft PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
 target_link_options(weft PRIVATE -fopenmp LINKER:--no-undefined LINKER:-Bsymbolic-functions)
 
-Python_add_library(_C MODULE WITH_SOABI src/bindings/module.cpp)
+Python_add_library(_C MODULE WITH_SOABI src/bindings/interpreter.cpp src/bindings/module.cpp)
 target_link_libraries(_C PRIVATE weft)
 set_target_properties(_C PROPERTIES CXX_VISIBILITY_PRESET hidden)
 
@@ -37,3 +38,7 @@ file(CONFIGURE OUTPUT ${build_info} CONTENT "TORCH_RELEASE = \"${WEFT_TORCH_RELE
 set_target_properties(weft _C PROPERTIES INSTALL_RPATH "$ORIGIN;$ORIGIN/../torch/lib")
 install(TARGETS weft_core weft _C LIBRARY DESTINATION torch_weft)
 install(FILES ${build_info} DESTINATION torch_weft)
+
+configure_file(cmake/weftConfig.cmake.in weftConfig.cmake @ONLY)
+install(FILES ${PROJECT_BINARY_DIR}/weftConfig.cmake DESTINATION torch_weft/cmake)
+install(DIRECTORY include DESTINATION torch_weft)

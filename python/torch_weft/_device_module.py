@@ -1,6 +1,7 @@
 """``torch.weft``: what PyTorch expects of a device's module."""
 
 import contextlib
+import os
 import secrets
 import struct
 from collections.abc import Iterator
@@ -12,6 +13,8 @@ from ._sync import sync
 
 _Device = torch.device | str | int | None
 _STATE = struct.Struct("=QQ")
+#: Activation checkpointing saves the random state only of a device that says this.
+_initialized = True
 
 
 def _check(device: _Device) -> None:
@@ -101,6 +104,14 @@ def memory_reserved(device: _Device = None) -> int:
 def reset_peak_memory_stats(device: _Device = None) -> None:
     _check(device)
     torch.accelerator.reset_peak_memory_stats(0)
+
+
+def set_per_process_memory_fraction(fraction: float, device: _Device = None) -> None:
+    """Caps the device's memory at a share of the machine's. Past it, allocation raises."""
+    _check(device)
+    if not 0 <= fraction <= 1:
+        raise ValueError(f"expected a fraction from 0 to 1, but got {fraction}")
+    _C.set_memory_limit(int(fraction * os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")))
 
 
 def empty_cache() -> None:

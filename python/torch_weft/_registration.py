@@ -1,8 +1,11 @@
 """Tells PyTorch's Python side about the device."""
 
 import atexit
+import functools
+from collections.abc import Callable
 
 from torch.optim.optimizer import register_optimizer_step_post_hook
+from torch.utils import backend_registration
 
 import torch
 
@@ -16,9 +19,23 @@ def _end_step(optimizer: torch.optim.Optimizer, *_: object) -> None:
         _C.flush()
 
 
+def _refusing_weft(export: Callable[..., object]) -> Callable[..., object]:
+    """DLPack would hand out an address that must never be dereferenced."""
+
+    @functools.wraps(export)
+    def guarded(tensor: torch.Tensor, *args: object, **kwargs: object) -> object:
+        if tensor.device.type == "weft":
+            raise BufferError("a weft tensor cannot be shared through DLPack; call .cpu() first")
+        return export(tensor, *args, **kwargs)
+
+    return guarded
+
+
 def register() -> None:
-    torch.utils.rename_privateuse1_backend("weft")
+    backend_registration.rename_privateuse1_backend("weft")
     torch._register_device_module("weft", _device_module)
-    torch.utils.generate_methods_for_privateuse1_backend(for_storage=True)
+    backend_registration.generate_methods_for_privateuse1_backend(for_storage=True)
     register_optimizer_step_post_hook(_end_step)
+    for name in ("__dlpack__", "__dlpack_device__"):
+        setattr(torch.Tensor, name, _refusing_weft(getattr(torch.Tensor, name)))
     atexit.register(_C.drain)

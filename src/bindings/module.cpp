@@ -1,6 +1,7 @@
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
 
+#include "bindings/interpreter.h"
 #include "torch/device.h"
 #include "torch/generator.h"
 
@@ -9,15 +10,6 @@ namespace {
 namespace py = pybind11;
 using weft::Counter;
 using weft::aten::runtime;
-
-void waitWithoutGil(const std::function<void()>& wait) {
-  if (PyGILState_Check() == 0) {
-    wait();
-    return;
-  }
-  const py::gil_scoped_release released;
-  wait();
-}
 
 py::dict metrics() {
   using namespace py::literals;
@@ -40,10 +32,12 @@ py::dict metrics() {
 // Whatever can raise a PyTorch error is reached through PyTorch's own bindings, which translate it.
 PYBIND11_MODULE(_C, module) {
   weft::aten::registerDevice();
-  weft::aten::setWaitWrapper(waitWithoutGil);
+  weft::aten::setInterpreter(weft::python::interpreter());
 
   module.def("flush", [] { runtime().flush(weft::FlushCause::Sync); });
   module.def("drain", [] { runtime().drain(); });
+  module.def("set_memory_limit",
+             [](int64_t bytes) { weft::MemoryPool::instance().setLimit(bytes); });
   module.def("metrics", metrics);
   module.def("reset_metrics", [] { runtime().metrics().reset(); });
   module.def("generator_state", [] {

@@ -17,7 +17,7 @@ class Joiner {
   explicit Joiner(const Group& group) : group_(group) {}
 
   Body run() {
-    for (uint16_t block = 0; block <= 2 * group_.passCount(); ++block) {
+    for (int block = 0; block <= 2 * group_.passCount(); ++block) {
       for (const Member& member : group_.members) {
         if (member.block == block) addComputation(member);
         if (member.resultBlock() == block) addEffect(member);
@@ -137,7 +137,8 @@ bool arrangeLoops(Loops& loops, Body& body) {
   const bool has_inner = innerCount(loops) > 1;
   // A scan needs its inner loops in order, and so does a scatter, whose last write wins.
   const bool is_ordered = std::ranges::any_of(body.code, [](const Instruction& instruction) {
-    return instruction.op == Op::Scan || (instruction.writesMemory() && instruction.operands[0] != kNoValue);
+    return instruction.op == Op::Scan ||
+           (instruction.writesMemory() && instruction.operands[0] != kNoValue);
   });
   size_t lanes = loops.size() - 1;
   int best = laneCost(loops, body, lanes);
@@ -207,7 +208,8 @@ LoopNest buildLoopNest(const Group& group) {
     if (instruction.address >= 0) {
       kernel.accesses.push_back(accessFor(instruction, body.addressOf(instruction), arguments));
       instruction.address = static_cast<int32_t>(kernel.accesses.size() - 1);
-      instruction.immediate = instruction.tag = 0;
+      instruction.immediate = 0;
+      if (!instruction.writesMemory()) instruction.tag = 0;
     } else if (instruction.op == Op::Scalar) {
       const int32_t argument = addArgument(arguments, 0);
       arguments.scalars.push_back({argument, static_cast<uint32_t>(instruction.immediate)});

@@ -132,7 +132,8 @@ Expr scan(Op combiner, Expr source, size_t dim) {
   Graph& graph = source.graph();
   if (source.rank() == 0 || source.size(dim) == 1) return source;
   const std::array attributes{static_cast<int64_t>(combiner), static_cast<int64_t>(dimBit(dim))};
-  return {graph, graph.add(Op::Scan, source.type(), source.sizes(), std::array{source.id()}, attributes)};
+  return {graph,
+          graph.add(Op::Scan, source.type(), source.sizes(), std::array{source.id()}, attributes)};
 }
 
 Expr gather(Expr source, const Layout& layout, std::span<const Index> indices) {
@@ -147,17 +148,17 @@ Expr update(Expr base, const Layout& region, Expr value) {
   // Following the region's memory order makes the stores contiguous where they can be.
   const Ints order = region.memoryOrder();
   return scatter(base, region.permuted(order), {}, value.expand(region.sizes).permute(order),
-                 false);
+                 kOverwrite);
 }
 
 Expr scatter(Expr base, const Layout& region, std::span<const Index> indices, Expr value,
-             bool adds) {
+             Op combiner) {
   Graph& graph = base.graph();
   std::vector<NodeId> operands{base.id(), value.expand(region.sizes).id()};
   appendIndices(operands, indices, region.sizes);
   Ints attributes = attributesOf(region, indices);
-  attributes.push_back(adds ? 1 : 0);
-  const Op op = indices.empty() && !adds ? Op::Update : Op::Scatter;
+  attributes.push_back(static_cast<int64_t>(combiner));
+  const Op op = indices.empty() && combiner == kOverwrite ? Op::Update : Op::Scatter;
   return {graph, graph.add(op, base.type(), base.sizes(), operands, attributes)};
 }
 

@@ -75,7 +75,7 @@ struct Index {
 Expr gather(Expr source, const Layout& layout, std::span<const Index> indices);
 Expr update(Expr base, const Layout& region, Expr value);
 Expr scatter(Expr base, const Layout& region, std::span<const Index> indices, Expr value,
-             bool adds);
+             Op combiner);
 
 Expr pointwise(Op op, std::initializer_list<Expr> operands);
 

@@ -45,8 +45,9 @@ struct IndexedAxis {
 ///   Pad       inside, outside       starts              `inside` laid over `outside`
 ///   Reduce    source                combiner, dim mask  keeps reduced dimensions, with size 1
 ///   Scan      source                combiner, dim mask  the running results along one dimension
-///   Update    base, value           layout, 0           `base` with a region replaced
-///   Scatter   base, value, indices  layout, axes, adds  an Update, displaced; in element order
+///   Update    base, value           layout, kOverwrite  `base` with a region replaced
+///   Scatter   base, value, indices  layout, axes,       an Update, displaced, in element order
+///                                   combiner
 ///   Check     failed, culprit       slot                fails the program where `failed` holds
 ///   Call      arguments...          slot, may fail      a library call
 ///   Result    call                  is preallocated     follows its call, in order of results
@@ -73,7 +74,7 @@ class Graph {
   Layout layout(NodeId id) const;
   NodeSpan indices(NodeId id) const;
   IndexedAxis indexedAxis(NodeId id, size_t index) const;
-  bool scatterAdds(NodeId id) const { return attributes(id).back() != 0; }
+  Op writeCombiner(NodeId id) const { return static_cast<Op>(attributes(id).back()); }
 
   /// For Reduce and Scan.
   Op combiner(NodeId reduce) const { return static_cast<Op>(attributes(reduce)[0]); }

@@ -37,6 +37,9 @@ enum class Op : uint8_t {
 #undef WEFT_ENUMERATOR
 };
 
+/// In place of a combiner: a scatter that replaces what is there.
+inline constexpr Op kOverwrite = Op::Store;
+
 constexpr bool isPointwise(Op op) { return op >= Op::Cast && op <= Op::Select; }
 constexpr bool isComparison(Op op) { return op >= Op::Equal && op <= Op::LessEqual; }
 constexpr bool isPartialWrite(Op op) { return op == Op::Update || op == Op::Scatter; }

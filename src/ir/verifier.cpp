@@ -79,7 +79,8 @@ Problem check(const Graph& graph, NodeId id) {
   if (isPointwise(op)) return checkPointwise(graph, id);
   if (op == Op::View || op == Op::Gather || isPartialWrite(op)) return checkIndexing(graph, id);
   if (op == Op::Pad) return checkPad(graph, id);
-  if ((op == Op::Reduce || op == Op::Scan) && isNarrowFloat(graph[id].type)) return "arithmetic on a 16-bit float";
+  if ((op == Op::Reduce || op == Op::Scan) && isNarrowFloat(graph[id].type))
+    return "arithmetic on a 16-bit float";
   return nullptr;
 }
 

@@ -56,15 +56,15 @@ class Inliner {
                  .immediate = root_});
     } else if (isPartialWrite(node.op)) {
       const ValueId value = valueOf(operands[1], {});
-      store(graph_.scatterAdds(root_) ? Op::Accumulate : Op::Store, value, selected(root_, {}));
+      store(graph_.writeCombiner(root_), value, selected(root_, {}));
     } else if (innerCount(loops_) > 1) {
       const ValueId total = body_.add({.op = node.op,
                                        .type = node.type,
                                        .operands = {valueOf(operands[0], {}), kNoValue, kNoValue},
                                        .immediate = static_cast<int64_t>(graph_.combiner(root_))});
-      store(Op::Store, total, node.op == Op::Scan ? positions_[kEveryElement] : outerPosition());
+      store(kOverwrite, total, node.op == Op::Scan ? positions_[kEveryElement] : outerPosition());
     } else {
-      store(Op::Store, compute(root_, {}), Affine(positions_[kEveryElement]));
+      store(kOverwrite, compute(root_, {}), Affine(positions_[kEveryElement]));
     }
   }
 
@@ -281,11 +281,12 @@ class Inliner {
                      loopPart(position));
   }
 
-  void store(Op op, ValueId value, const Affine& position) {
+  void store(Op combiner, ValueId value, const Affine& position) {
     if (failed_) return;
-    body_.add({.op = op,
+    body_.add({.op = combiner == kOverwrite ? Op::Store : Op::Accumulate,
                .type = body_[value].type,
                .operands = {displacement(root_, position), value, kNoValue},
+               .tag = static_cast<int32_t>(combiner),
                .immediate = root_},
               loopPart(position));
   }
@@ -313,7 +314,8 @@ Loops initialLoops(const Graph& graph, NodeId id) {
   Loops loops;
   const Ints sizes = graph.sizes(domain);
   for (size_t d = 0; d < sizes.size(); ++d) {
-    if (sizes[d] > 1) loops.push_back({sizes[d], (op == Op::Reduce || op == Op::Scan) && graph.reduces(id, d)});
+    if (sizes[d] > 1)
+      loops.push_back({sizes[d], (op == Op::Reduce || op == Op::Scan) && graph.reduces(id, d)});
   }
   return loops;
 }

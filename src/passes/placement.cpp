@@ -46,7 +46,8 @@ bool isTinyReduction(const Graph& graph, NodeId id) {
 
 bool isNeverInlined(const Graph& graph, NodeId id) {
   const Op op = graph[id].op;
-  return isPartialWrite(op) || op == Op::Check || op == Op::Scan || (op == Op::Reduce && !isTinyReduction(graph, id));
+  return isPartialWrite(op) || op == Op::Check || op == Op::Scan ||
+         (op == Op::Reduce && !isTinyReduction(graph, id));
 }
 
 /// Whether `reader` visits elements of its operand number `position` more than once.
@@ -105,8 +106,10 @@ Price priceOf(const Graph& graph, NodeId id, const std::vector<Price>& prices) {
     const Price& operand = prices[operands[i]];
     price.cost += operand.cost;
     price.loads += operand.loads;
-    if (operand.full_size_load != kNoNode && (graph[id].op == Op::Gather || !rereads(graph, id, i))) {
-      const bool is_new = price.full_size_load != kNoNode && price.full_size_load != operand.full_size_load;
+    if (operand.full_size_load != kNoNode &&
+        (graph[id].op == Op::Gather || !rereads(graph, id, i))) {
+      const bool is_new =
+          price.full_size_load != kNoNode && price.full_size_load != operand.full_size_load;
       price.full_size_load = is_new ? kSeveral : operand.full_size_load;
     }
     price.expires = std::min(price.expires, operand.expires);
@@ -128,7 +131,8 @@ bool isWorthAStage(const Graph& graph, NodeId id, const Demand& demand, const Pr
   }
   if (graph[id].op == Op::View) return false;
   const bool costly = price.cost > kRepeatableCost;
-  return (demand.shared && (costly || price.full_size_load == kSeveral)) || (demand.broadcast && costly);
+  return (demand.shared && (costly || price.full_size_load == kSeveral)) ||
+         (demand.broadcast && costly);
 }
 
 }  // namespace

@@ -19,7 +19,7 @@ inline constexpr ValueId kNoValue = -1;
 ///   Index       -                     origin     the value of `address`, as I64
 ///   Load        displacement, guard   node       reads nothing where the guard is false
 ///   Store       displacement, value   node
-///   Accumulate  displacement, value   node       adds to memory
+///   Accumulate  displacement, value   node       combines with memory, as its tag says
 ///   Reduce      value                 combiner   combines over the inner loops
 ///   Scan        value                 combiner   the same, up to and with this iteration
 ///   Check       failed, culprit       node
@@ -39,6 +39,8 @@ struct Instruction {
   int64_t immediate = 0;
 
   bool writesMemory() const { return op == Op::Store || op == Op::Accumulate; }
+  /// For a Store, kOverwrite.
+  Op writeCombiner() const { return static_cast<Op>(tag); }
   NodeId node() const { return static_cast<NodeId>(immediate); }
 
   friend bool operator==(const Instruction&, const Instruction&) = default;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <unordered_map>
 
 namespace weft {
 namespace {
@@ -42,14 +43,16 @@ class Run {
     std::optional<Failure> failure;
     try {
       std::vector<NodeId> outputs;
+      outputs.reserve(trace_.outputs.size());
       for (const Trace::Output& output : trace_.outputs) outputs.push_back(output.node);
       failure = follow(*planner.planFor(trace_.graph, outputs));
     } catch (...) {
       failure = {blamed_, std::current_exception()};
     }
-    if (!failure || committed_) {
-      for (const Trace::Output& output : trace_.outputs)
-        output.buffer->memory = values_[output.node];
+    if (failure && !committed_) return failure;
+    for (const Trace::Output& output : trace_.outputs) {
+      output.buffer->memory = values_[output.node];
+      if (!values_[output.node]) output.abandon();
     }
     return failure;
   }
@@ -63,26 +66,28 @@ class Run {
     for (const NodeId input : plan.inputs) {
       set(input, trace_.inputs[trace_.graph.slot(input)]->contents());
     }
+    for (const Trace::Output& output : trace_.outputs) ++replacements_[output.previous.get()];
     for (size_t s = 0; s < plan.steps.size(); ++s) {
       const Plan::Step& step = plan.steps[s];
-      if (s >= plan.first_safe_step && !committed_ && takesInput(step)) commit();
+      if (s >= plan.first_safe_step) letGoOfInputs(step.memory);
       if (std::optional<Failure> failure = perform(step)) return failure;
       for (const NodeId dead : step.memory.releases) values_[dead].reset();
     }
     return std::nullopt;
   }
 
-  /// Whether committing would let the step free or overwrite an input.
-  bool takesInput(const Plan::Step& step) const {
-    return std::ranges::any_of(step.memory.releases,
-                               [&](NodeId id) { return trace_.graph[id].op == Op::Input; });
-  }
-
-  /// Lets go of the old values, so that those which nothing else holds can be overwritten.
-  void commit() {
-    committed_ = true;
-    trace_.inputs.clear();
-    for (Trace::Output& output : trace_.outputs) output.previous.reset();
+  /// Lets go of the inputs that only this trace holds, if the step can then free or overwrite them.
+  /// A storage's old value is kept unless it is overwritten, so that a failure loses little.
+  void letGoOfInputs(const StepMemory& memory) {
+    for (const NodeId id : memory.releases) {
+      if (trace_.graph[id].op != Op::Input) continue;
+      std::shared_ptr<Buffer>& buffer = trace_.inputs[trace_.graph.slot(id)];
+      const bool is_donor = std::ranges::count(memory.destinations, id, &Destination::donor) > 0;
+      const int64_t holders = 1 + (is_donor ? replacements_[buffer.get()] : 0);
+      if (buffer.use_count() != holders) continue;
+      buffer->memory.reset();
+      committed_ = true;
+    }
   }
 
   void set(NodeId id, Memory memory) {
@@ -148,6 +153,8 @@ class Run {
   std::vector<Memory> values_;
   std::vector<std::byte*> addresses_;
   std::vector<Memory> made_;
+  /// How many outputs have a buffer as their previous value.
+  std::unordered_map<const Buffer*, int64_t> replacements_;
   /// The node that an exception is put down to.
   NodeId blamed_ = 0;
   bool committed_ = false;

@@ -23,9 +23,9 @@ uint64_t Executor::submit(std::unique_ptr<Task> task) {
   return ticket;
 }
 
-void Executor::wait(uint64_t ticket) {
+bool Executor::wait(uint64_t ticket, std::chrono::milliseconds patience) {
   std::unique_lock lock(mutex_);
-  progressed_.wait(lock, [&] { return isDone(ticket); });
+  return progressed_.wait_for(lock, patience, [&] { return isDone(ticket); });
 }
 
 void Executor::serve() {

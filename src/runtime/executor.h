@@ -1,6 +1,7 @@
 #pragma once
 
 #include <atomic>
+#include <chrono>
 #include <condition_variable>
 #include <cstdint>
 #include <deque>
@@ -29,7 +30,8 @@ class Executor {
   uint64_t submit(std::unique_ptr<Task> task);
   uint64_t lastSubmitted() const { return submitted_; }
   bool isDone(uint64_t ticket) const { return done_.load(std::memory_order_acquire) >= ticket; }
-  void wait(uint64_t ticket);
+  /// Returns whether the task was done within `patience`.
+  bool wait(uint64_t ticket, std::chrono::milliseconds patience);
 
  private:
   void serve();

@@ -13,12 +13,14 @@ class Host {
   /// How many threads the calling, recording thread wants its work to use.
   virtual int threadCount() const { return 1; }
   /// Called on the executor thread before its first work, and whenever the count changes.
-  virtual void useThreads(int /*count*/) {}
+  virtual void setUpExecutorThread() {}
   /// Runs `worker` once on each thread of the executor's team, which includes the caller.
   /// Each is told its number, and the size of the team.
   virtual void runOnTeam(const std::function<void(int, int)>& worker) { worker(0, 1); }
   /// Runs `wait`, which may sleep for long. An interpreter lets go of its lock here.
   virtual void block(const std::function<void()>& wait) { wait(); }
+  /// Called now and then during a long wait, which it may end by throwing.
+  virtual void checkInterrupt() {}
 };
 
 /// Calls `task` for each number below `count`. A thread starts on a share of its own, so that one

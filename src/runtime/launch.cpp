@@ -46,7 +46,8 @@ Launch::Launch(LoopNest nest, std::shared_ptr<const cpu::CompiledKernel> code)
       partial_bytes_ = items_ * parts_ * kernel.count(Op::Reduce) * lanes * kLaneBytes;
   }
   const bool walks_in_order = kernel.lanes_are_outer && kernel.passCount() == 1 &&
-                              !kernel.canSplitRows() && kernel.count(Op::Reduce) + kernel.count(Op::Scan) == 0;
+                              !kernel.canSplitRows() &&
+                              kernel.count(Op::Reduce) + kernel.count(Op::Scan) == 0;
   band_extent_ = std::max<int64_t>(walks_in_order ? kOrderedBandRows : part_extent_, 1);
   const int64_t most_tasks = walks_in_order ? ceilDiv(items_, kOrderedBandItems) : items_ * parts_;
   tasks_ = std::clamp<int64_t>(items_ * item_work / kTaskWork, 1, std::min(most_tasks, kMaxTasks));

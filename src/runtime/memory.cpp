@@ -1,6 +1,7 @@
 #include "runtime/memory.h"
 
 #include <sys/mman.h>
+#include <sys/sysinfo.h>
 
 #include <atomic>
 #include <bit>
@@ -55,9 +56,22 @@ bool isSoleOwner(const Memory& memory) {
   return true;
 }
 
-OutOfMemory::OutOfMemory(int64_t bytes)
-    : std::runtime_error("weft is out of memory: tried to allocate " + std::to_string(bytes) +
-                         " bytes") {}
+OutOfMemory::OutOfMemory(int64_t wanted, int64_t in_use, int64_t limit)
+    : std::runtime_error("weft is out of memory: tried to allocate " + std::to_string(wanted) +
+                         " bytes, with " + std::to_string(in_use) + " in use and a limit of " +
+                         std::to_string(limit)) {}
+
+int64_t MemoryPool::machineMemory() {
+  struct sysinfo machine{};
+  sysinfo(&machine);
+  return static_cast<int64_t>((machine.totalram + machine.totalswap) * machine.mem_unit);
+}
+
+void MemoryPool::setLimit(int64_t bytes) {
+  const std::scoped_lock lock(mutex_);
+  limit_ = bytes;
+  shrinkCacheTo(limit_ - usage_.in_use);
+}
 
 MemoryPool& MemoryPool::instance() {
   // Never destroyed, because tensors may outlive static destructors.
@@ -75,13 +89,12 @@ std::byte* MemoryPool::take(int64_t size) {
   } else {
     const int64_t needed = usage_.in_use + size;
     const int64_t peak = std::max(usage_.peak, needed);
-    shrinkCacheTo(peak + std::max(peak / 2, kMinCacheLimit) - needed);
-    block = systemAllocate(size, usage_.fresh_blocks);
+    shrinkCacheTo(std::min(peak + std::max(peak / 2, kMinCacheLimit), limit_) - needed);
+    if (needed <= limit_) block = systemAllocate(size, usage_.fresh_blocks);
     if (block == nullptr) {
-      shrinkCacheTo(0);
-      block = systemAllocate(size, usage_.fresh_blocks);
+      if (out_of_memory_handler_ != nullptr) out_of_memory_handler_({size, usage_.in_use, limit_});
+      throw OutOfMemory(size, usage_.in_use, limit_);
     }
-    if (block == nullptr) throw OutOfMemory(size);
     ++usage_.fresh_blocks;
   }
   addInUse(size);

@@ -18,7 +18,7 @@ bool isSoleOwner(const Memory& memory);
 
 class OutOfMemory : public std::runtime_error {
  public:
-  explicit OutOfMemory(int64_t bytes);
+  OutOfMemory(int64_t wanted, int64_t in_use, int64_t limit);
 };
 
 /// Keeps freed blocks for reuse, because the first touch of fresh pages costs more than most
@@ -40,6 +40,12 @@ class MemoryPool {
   Memory allocateZeros(int64_t bytes);
   /// Counts memory from elsewhere as in use, until `release` is called to free it.
   Memory adopt(std::byte* data, int64_t bytes, std::function<void()> release);
+  /// The most that may be in use or kept. It starts as the size of the machine's memory and swap.
+  void setLimit(int64_t bytes);
+  /// `handler` may throw an exception of the embedding program's in place of OutOfMemory.
+  void setOutOfMemoryHandler(void (*handler)(const OutOfMemory&)) {
+    out_of_memory_handler_ = handler;
+  }
   void emptyCache();
   Usage usage() const;
   void resetPeak();
@@ -48,6 +54,7 @@ class MemoryPool {
   std::mutex& mutex() { return mutex_; }
 
  private:
+  static int64_t machineMemory();
   std::byte* take(int64_t size);
   void addInUse(int64_t bytes);
   void shrinkCacheTo(int64_t bytes);
@@ -55,6 +62,8 @@ class MemoryPool {
   mutable std::mutex mutex_;
   std::map<int64_t, std::vector<std::byte*>> free_;
   Usage usage_;
+  int64_t limit_ = machineMemory();
+  void (*out_of_memory_handler_)(const OutOfMemory&) = nullptr;
 };
 
 }  // namespace weft

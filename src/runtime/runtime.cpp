@@ -17,6 +17,7 @@ constexpr size_t kHardTraceLength = 49152;
 constexpr int64_t kMaxRetainedBytes = int64_t{128} << 20;
 /// One trace running and one ready keeps the executor busy; more would only hold memory.
 constexpr uint64_t kMaxRunAhead = 2;
+constexpr std::chrono::milliseconds kInterruptInterval{50};
 
 std::string nameOf(FlushCause cause) {
   constexpr std::array kNames{"a sync", "a read", "the budget", "an operator that runs at once",
@@ -42,6 +43,7 @@ Runtime::Recording::Recording(Runtime& runtime) : runtime_(runtime) {
     stopwatch_.emplace(runtime.metrics_, Counter::TraceNanoseconds);
 }
 
+// NOLINTNEXTLINE(bugprone-exception-escape): what would make the flush refuse is ruled out first.
 Runtime::Recording::~Recording() {
   const bool cuts =
       --runtime_.recording_depth_ == 0 && runtime_.isOverBudget() && !runtime_.is_orphan_;
@@ -59,7 +61,7 @@ bool Runtime::isOverBudget() const {
 template <typename Work>
 uint64_t Runtime::submit(Work work) {
   auto task = [this, threads = host_.threadCount(), work = std::move(work)]() mutable {
-    if (std::exchange(thread_count_, threads) != threads) host_.useThreads(threads);
+    if (std::exchange(thread_count_, threads) != threads) host_.setUpExecutorThread();
     work();
   };
   return executor_.submit(std::make_unique<FunctionTask<decltype(task)>>(std::move(task)));
@@ -100,15 +102,19 @@ void Runtime::limitRunAhead() {
   if (last > kMaxRunAhead) waitQuietly(last - kMaxRunAhead);
 }
 
-void Runtime::waitQuietly(uint64_t ticket) {
+void Runtime::waitQuietly(uint64_t ticket, bool interruptible) {
   if (executor_.isDone(ticket) || is_orphan_) return;
   const Stopwatch stopwatch(metrics_, Counter::WaitNanoseconds);
-  host_.block([&] { executor_.wait(ticket); });
+  host_.block([&] {
+    while (!executor_.wait(ticket, kInterruptInterval)) {
+      if (interruptible) host_.checkInterrupt();
+    }
+  });
 }
 
 void Runtime::wait(uint64_t ticket) {
   if (!executor_.isDone(ticket)) checkNotOrphan();
-  waitQuietly(ticket);
+  waitQuietly(ticket, /*interruptible=*/true);
   if (!has_failed_ || is_orphan_) return;
 
   // The executor clears the failure itself, after it has dropped all that was recorded until now.
@@ -134,7 +140,10 @@ void Runtime::flush(FlushCause cause) {
 }
 
 void Runtime::synchronize(FlushCause cause) {
-  flush(cause);
+  {
+    const std::scoped_lock lock(mutex_);
+    flushLocked(cause);
+  }
   wait(executor_.lastSubmitted());
 }
 
@@ -159,7 +168,7 @@ Memory Runtime::fetch(Storage& storage, FlushCause cause) {
 
 Memory Runtime::fetchForWriting(Storage& storage) {
   synchronize(FlushCause::ImmediateOperator);
-  const Memory shared = fetch(storage, FlushCause::ImmediateOperator);
+  Memory shared = fetch(storage, FlushCause::ImmediateOperator);
   const std::scoped_lock lock(mutex_);
   // The two owners are the storage's buffer and `shared`.
   if (storage.buffer().use_count() == 1 && shared.use_count() == 2) return shared;

@@ -25,7 +25,7 @@ class Runtime {
     explicit Recording(Runtime& runtime);
     Recording(const Recording&) = delete;
     Recording& operator=(const Recording&) = delete;
-    ~Recording();
+    ~Recording();  // NOLINT(bugprone-exception-escape)
 
     Recorder& operator*() const { return runtime_.recorder_; }
     Recorder* operator->() const { return &runtime_.recorder_; }
@@ -72,7 +72,8 @@ class Runtime {
   uint64_t submit(Work work);
   void checkNotOrphan() const;
   void limitRunAhead();
-  void waitQuietly(uint64_t ticket);
+  /// Raises no failure. It can be interrupted only if the task refers to nothing of the caller's.
+  void waitQuietly(uint64_t ticket, bool interruptible = false);
   void wait(uint64_t ticket);
   void runTrace(Trace& trace) noexcept;
 

@@ -8,7 +8,7 @@ namespace {
 Memory zerosIfPossible(int64_t bytes) {
   try {
     return MemoryPool::instance().allocateZeros(bytes);
-  } catch (const OutOfMemory&) {
+  } catch (const std::exception&) {
     return nullptr;
   }
 }
@@ -20,6 +20,10 @@ const Memory& Buffer::contents() const {
     throw std::runtime_error("weft: this tensor has no value, because computing it failed earlier");
   }
   return memory;
+}
+
+void Trace::Output::abandon() const {
+  buffer->memory = previous ? previous->memory : zerosIfPossible(bytes);
 }
 
 void Trace::rewindTo(NodeId failed) {
@@ -34,8 +38,7 @@ void Trace::rewindTo(NodeId failed) {
       output.node = found->second;
       return false;
     }
-    output.buffer->memory =
-        output.previous ? output.previous->memory : zerosIfPossible(output.bytes);
+    output.abandon();
     return true;
   });
 }

@@ -44,6 +44,9 @@ struct Trace {
     std::shared_ptr<Buffer> buffer;
     /// Its value before the trace, if it had one.
     std::shared_ptr<Buffer> previous;
+
+    /// Gives it its previous value, or zeros.
+    void abandon() const;
   };
   /// A storage took the value `node` when the graph had `time` nodes.
   struct Write {
@@ -61,7 +64,7 @@ struct Trace {
   std::vector<Output> outputs;
 
   /// Drops the operator that made node `failed`, and all after it. An output that nothing is left
-  /// to write gets its previous value, or zeros.
+  /// to write is abandoned.
   void rewindTo(NodeId failed);
 };
 

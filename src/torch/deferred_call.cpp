@@ -28,11 +28,12 @@ class DeferredCall final : public LibraryCall {
   };
 
   DeferredCall(c10::OperatorHandle op, torch::jit::Stack arguments,
-               std::vector<c10::Storage> inputs, std::vector<Result> results)
+               std::vector<c10::Storage> inputs, std::vector<Result> results, std::string origin)
       : op_(std::move(op)),
         arguments_(std::move(arguments)),
         inputs_(std::move(inputs)),
-        results_(std::move(results)) {}
+        results_(std::move(results)),
+        origin_(std::move(origin)) {}
 
   std::string_view name() const override { return op_.operator_name().name; }
 
@@ -56,7 +57,12 @@ class DeferredCall final : public LibraryCall {
           },
           tensorOn(result.promised.storage(), result.promised));
     }
-    callOnHost(op_, stack);
+    try {
+      callOnHost(op_, stack);
+    } catch (c10::Error& error) {
+      if (!origin_.empty()) error.add_context(origin_);
+      throw;
+    }
     for (size_t i = 0; i < results_.size(); ++i) {
       results[i] = conform(std::move(stack[results_[i].position]).toTensor(), results_[i].promised,
                            std::move(results[i]));
@@ -87,6 +93,7 @@ class DeferredCall final : public LibraryCall {
   torch::jit::Stack arguments_;
   std::vector<c10::Storage> inputs_;
   std::vector<Result> results_;
+  std::string origin_;
 };
 
 /// A result's node has the tensor's own shape where it can, so that reading it needs no view.
@@ -119,6 +126,7 @@ void record(const c10::OperatorHandle& op, c10::ArrayRef<c10::IValue> inputs,
   }
   if (promises.empty()) return;
 
+  std::string origin = fallible == Fallible::Yes ? describeOrigin(op.operator_name().name) : "";
   const Runtime::Recording recorder(runtime());
   std::vector<NodeId> operands;
   std::vector<c10::Storage> storages;
@@ -128,9 +136,10 @@ void record(const c10::OperatorHandle& op, c10::ArrayRef<c10::IValue> inputs,
     operands.push_back(recorder->contents(storageOf(tensor.storage()), type, tensor.sizes()).id());
     storages.push_back(host);
   }
-  const NodeId call = recorder->call(
-      std::make_unique<DeferredCall>(op, std::move(arguments), std::move(storages), promises),
-      operands, fallible == Fallible::Yes);
+  const NodeId call =
+      recorder->call(std::make_unique<DeferredCall>(op, std::move(arguments), std::move(storages),
+                                                    promises, std::move(origin)),
+                     operands, fallible == Fallible::Yes);
   for (const DeferredCall::Result& promise : promises) {
     const at::Tensor& tensor = results[promise.position];
     const DType type = carrierType(tensor.scalar_type());

@@ -4,7 +4,6 @@
 #include <ATen/detail/PrivateUse1HooksInterface.h>
 #include <c10/core/CPUAllocator.h>
 #include <c10/core/impl/DeviceGuardImplInterface.h>
-#include <omp.h>
 #include <pthread.h>
 
 #include "torch/generator.h"
@@ -20,23 +19,22 @@ class TorchHost final : public Host {
  public:
   int threadCount() const override { return at::get_num_threads(); }
 
-  void useThreads(int count) override {
-    at::get_num_threads();  // Or PyTorch's lazy set-up of this thread would come later, and win.
+  void setUpExecutorThread() override {
     at::init_num_threads();
-    omp_set_num_threads(count);
     poolThisThreadsAllocations();
   }
 
   void runOnTeam(const std::function<void(int, int)>& worker) override {
-#pragma omp parallel
-    worker(omp_get_thread_num(), omp_get_num_threads());
+    const int size = at::get_num_threads();
+    at::parallel_for(0, size, 1, [&](int64_t number, int64_t /*end*/) {
+      worker(static_cast<int>(number), size);
+    });
   }
 
-  void block(const std::function<void()>& wait) override {
-    wait_wrapper == nullptr ? wait() : wait_wrapper(wait);
-  }
+  void block(const std::function<void()>& wait) override { interpreter.block(wait); }
+  void checkInterrupt() override { interpreter.check_signals(); }
 
-  void (*wait_wrapper)(const std::function<void()>&) = nullptr;
+  Interpreter interpreter;
 };
 
 TorchHost& host() {
@@ -143,14 +141,17 @@ void registerOnce() {
   c10::impl::registerDeviceGuard(kDeviceType, new DeviceGuard());
   at::RegisterPrivateUse1HooksInterface(new Hooks());
   c10::SetAllocator(kDeviceType, &allocator());
+  MemoryPool::instance().setOutOfMemoryHandler(
+      [](const OutOfMemory& error) { C10_THROW_ERROR(OutOfMemoryError, error.what()); });
   installLibraryAllocator();
   registerOperators();
+  registerAutocast();
 
   pthread_atfork([] { runtime().beforeFork(); }, [] { runtime().afterFork(false); },
                  [] { runtime().afterFork(true); });
   // The executor may be inside PyTorch, whose statics are about to be destroyed.
   std::atexit([] {
-    setWaitWrapper(nullptr);
+    setInterpreter({});
     runtime().drain();
   });
 }
@@ -173,8 +174,11 @@ void registerDevice() {
   std::call_once(registered, registerOnce);
 }
 
-void setWaitWrapper(void (*wrapper)(const std::function<void()>&)) {
-  host().wait_wrapper = wrapper;
+void setInterpreter(const Interpreter& interpreter) { host().interpreter = interpreter; }
+
+std::string describeOrigin(const std::string& operator_name) {
+  const std::string line = host().interpreter.users_line();
+  return "from " + operator_name + (line.empty() ? "" : " at " + line) + ", which weft ran later";
 }
 
 }  // namespace weft::aten

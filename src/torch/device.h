@@ -19,7 +19,20 @@ Runtime& runtime();
 /// Makes "weft" PyTorch's PrivateUse1 device. Calling it again does nothing.
 void registerDevice();
 
-/// Every wait goes through `wrapper`, so that an interpreter can let go of its lock.
-void setWaitWrapper(void (*wrapper)(const std::function<void()>& wait));
+/// What the device needs from an interpreter, if the program has one.
+struct Interpreter {
+  /// Runs a wait without the interpreter's lock.
+  void (*block)(const std::function<void()>& wait) = [](const auto& wait) { wait(); };
+  /// Throws if the user has interrupted the program.
+  void (*check_signals)() = [] {};
+  /// The user's file and line, or nothing. It takes the interpreter's lock.
+  std::string (*users_line)() = [] { return std::string(); };
+};
+
+void setInterpreter(const Interpreter& interpreter);
+
+/// Where an operator that is being recorded comes from, for an error that it may raise later. Not
+/// to be called with the recorder held.
+std::string describeOrigin(const std::string& operator_name);
 
 }  // namespace weft::aten

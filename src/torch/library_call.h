@@ -24,8 +24,8 @@ void deferOutCall(const c10::OperatorHandle& op, c10::ArrayRef<c10::IValue> argu
 /// Waits for the arguments and runs any operator, as a boxed kernel does.
 void callAtOnce(const c10::OperatorHandle& op, torch::jit::Stack* stack);
 
-/// Raises eager's error now if the CPU kernel lacks these types, which no shape rule knows. It finds
-/// out by running the kernel on one element, once for each combination.
+/// Raises eager's error now if the CPU kernel lacks these types, which no shape rule knows. It
+/// finds out by running the kernel on one element, once for each combination.
 void checkTypesAreImplemented(const c10::OperatorHandle& op, c10::ArrayRef<c10::IValue> arguments);
 
 /// Calls the CPU kernel and nothing above it.

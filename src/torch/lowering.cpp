@@ -9,7 +9,7 @@ namespace weft::aten {
 namespace {
 
 /// Guarded by the recorder's lock.
-const std::string* current_operator = nullptr;
+const std::string* current_origin = nullptr;
 
 bool fits(const Scalar& value, DType type) {
   if (type == DType::Bool) return true;
@@ -37,11 +37,11 @@ Ints stridesFor(at::IntArrayRef sizes, at::MemoryFormat format) {
 
 void recordCheck(Expr failed, Expr culprit, ErrorKind kind,
                  std::function<std::string(int64_t)> describe) {
+  ensure(current_origin != nullptr, "a lowering that checks must be listed by lowerChecked");
   recorder().check(failed, culprit,
-                   [kind, describe = std::move(describe), name = current_operator](int64_t value) {
-                     const std::string message =
-                         describe(value) + " (in " + *name + ", which weft ran later)";
-                     const c10::SourceLocation where{name->c_str(), "", 0};
+                   [kind, describe = std::move(describe), origin = *current_origin](int64_t value) {
+                     const std::string message = describe(value) + " (" + origin + ")";
+                     const c10::SourceLocation where{"check", __FILE__, __LINE__};
                      if (kind == ErrorKind::Index)
                        return std::make_exception_ptr(c10::IndexError(where, message));
                      return std::make_exception_ptr(c10::Error(where, message));
@@ -155,6 +155,6 @@ void check(Expr failed, std::string message) {
               [message = std::move(message)](int64_t /*value*/) { return message; });
 }
 
-void setCurrentOperator(const std::string* name) { current_operator = name; }
+void setOrigin(const std::string* origin) { current_origin = origin; }
 
 }  // namespace weft::aten

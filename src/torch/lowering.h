@@ -71,12 +71,12 @@ bool hasInternalOverlap(const Tensor& tensor);
 
 enum class ErrorKind : uint8_t { Runtime, Index };
 
-/// Fails the program, at its next wait, if `failed` holds anywhere. The message is `before`, the
-/// value of `culprit` there, and `after`.
+/// Fails the program, at its next wait, if `failed` holds anywhere; see `lowerChecked`. The message
+/// is `before`, the value of `culprit` there, and `after`.
 void check(Expr failed, Expr culprit, ErrorKind kind, std::string before, std::string after);
 void check(Expr failed, std::string message);
 
-/// The operator that is being lowered, for messages.
-void setCurrentOperator(const std::string* name);
+/// Says where the operator that is being lowered comes from; null if it records no check.
+void setOrigin(const std::string* origin);
 
 }  // namespace weft::aten

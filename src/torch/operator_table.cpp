@@ -16,6 +16,7 @@ using torch::jit::Stack;
 /// results on the arguments' device, and calls the `out=` form.
 constexpr DispatchKey kStructuredKey = DispatchKey::CompositeExplicitAutogradNonFunctional;
 constexpr DispatchKey kCompositeKey = DispatchKey::CompositeExplicitAutograd;
+constexpr std::string_view kPrefix = "aten::";
 
 /// An operator in its plain form, and the ways to record it.
 struct Family {
@@ -55,8 +56,9 @@ bool accepts(const OperatorTable::Handler& handler, Arguments arguments, Results
 
 bool Family::record(Arguments arguments, Results& results) const {
   if (entry.lowering && (entry.is_lowered == nullptr || entry.is_lowered(arguments))) {
+    const std::string origin = entry.checks_data ? describeOrigin(name) : std::string();
     const Runtime::Recording recording(runtime());
-    setCurrentOperator(&name);
+    setOrigin(entry.checks_data ? &origin : nullptr);
     if (accepts(entry.lowering, arguments, results)) {
       runtime().metrics().add(Counter::OpsRecorded);
       return true;
@@ -196,11 +198,8 @@ bool takesSameInputs(const c10::FunctionSchema& plain, const c10::FunctionSchema
 class Registrar {
  public:
   explicit Registrar(torch::Library& library) : library_(library) {
-    c10::Dispatcher& dispatcher = c10::Dispatcher::singleton();
-    for (const c10::OperatorName& name : dispatcher.getAllOpNames()) {
-      const std::optional<OperatorHandle> op = dispatcher.findSchema(name);
-      if (op && name.name.starts_with(kPrefix)) overloads_.emplace(name.name, *op);
-    }
+    for (const OperatorHandle& op : atenOperators())
+      overloads_.emplace(op.operator_name().name, op);
   }
 
   void run(std::map<std::string, OperatorTable::Entry> entries) {
@@ -218,12 +217,6 @@ class Registrar {
   }
 
  private:
-  static constexpr std::string_view kPrefix = "aten::";
-
-  static std::string shortName(const OperatorHandle& op) {
-    return c10::toString(op.operator_name()).substr(kPrefix.size());
-  }
-
   void add(const Family& family) {
     install(family.op, std::make_unique<PlainKernel>(family));
     if (family.op.schema().is_mutable()) return;
@@ -256,6 +249,20 @@ void refuseSparse(const OperatorHandle& op, Stack* /*stack*/) {
 }
 
 }  // namespace
+
+std::vector<OperatorHandle> atenOperators() {
+  c10::Dispatcher& dispatcher = c10::Dispatcher::singleton();
+  std::vector<OperatorHandle> operators;
+  for (const c10::OperatorName& name : dispatcher.getAllOpNames()) {
+    const std::optional<OperatorHandle> op = dispatcher.findSchema(name);
+    if (op && name.name.starts_with(kPrefix)) operators.push_back(*op);
+  }
+  return operators;
+}
+
+std::string shortName(const OperatorHandle& op) {
+  return c10::toString(op.operator_name()).substr(kPrefix.size());
+}
 
 torch::Library& makeLibrary(const char* space, DispatchKey key) {
   // Never destroyed, so that kernels stay registered while the process winds down.

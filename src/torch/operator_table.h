@@ -56,6 +56,7 @@ class OperatorTable {
     Handler lowering;
     bool (*is_lowered)(Arguments) = nullptr;
     Handler shape_rule;
+    bool checks_data = false;
     bool fallible = true;
   };
   using Names = std::initializer_list<const char*>;
@@ -70,6 +71,13 @@ class OperatorTable {
   template <typename Function>
   void lower(const char* name, Function function) {
     lower({name}, function);
+  }
+
+  /// For a lowering that calls `check`, whose error names the user's line. Finding that takes time.
+  template <typename Function>
+  void lowerChecked(Names names, Function function) {
+    lower(names, function);
+    for (const char* name : names) entries_[name].checks_data = true;
   }
 
   /// For a lowering that declines in the common case: declining costs an exception.
@@ -124,9 +132,13 @@ void addRecurrent(OperatorTable& table);
 void addReductions(OperatorTable& table);
 void addViews(OperatorTable& table);
 
+std::vector<c10::OperatorHandle> atenOperators();
+/// Such as `add.Tensor`.
+std::string shortName(const c10::OperatorHandle& op);
 torch::Library& makeLibrary(const char* space, c10::DispatchKey key);
 
 /// Gives the dispatcher a kernel for every operator.
 void registerOperators();
+void registerAutocast();
 
 }  // namespace weft::aten

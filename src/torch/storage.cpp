@@ -75,7 +75,8 @@ Storage& storageOf(const c10::Storage& storage) {
   // Pickle reads and writes a storage through a tensor that is made from its address.
   const uint64_t place = reinterpret_cast<uint64_t>(storage.data()) - kAddressTag;
   Storage* found = place < kAddressTag && place % kMaxBytes == 0
-                       ? runtime().find(static_cast<uint32_t>(place / kMaxBytes)) : nullptr;
+                       ? runtime().find(static_cast<uint32_t>(place / kMaxBytes))
+                       : nullptr;
   TORCH_CHECK(found != nullptr && std::cmp_equal(found->bytes(), storage.nbytes()),
               "this storage was not allocated by weft, or is a slice of one");
   return *found;

@@ -10,21 +10,48 @@ import random
 import sys
 import warnings
 
-import torch
 import torch.nn.functional as F
+import torch_weft as weft
 from harness import DTYPES, assert_same
 
-import torch_weft as weft
+import torch
 
 SIZES = [1, 2, 2, 3, 3, 4, 4, 5, 6, 6, 7, 8, 9, 12, 16, 17, 33]
 MAX_ELEMENTS = 300_000
-UNARY = ["-{}", "{}.abs()", "{}.relu()", "({} * 2)", "({} + 1)", "({} > 0)", "{}.clamp(-2, 3)", "{}.isnan()",
-         "({} % 3)", "{}.clone()", "{}.contiguous()", "{}.sign()", "{}.nan_to_num(1, 2, -2)",
-         "{}.abs().float().sqrt().floor()", "{}.float().tanh().round()"]  # fmt: skip
-BINARY = ["({} + {})", "({} - {})", "({} * {})", "torch.maximum({}, {})", "({} <= {})", "({} == {})",
-          "torch.where({0} > 0, {0}, {1})"]  # fmt: skip
+UNARY = [
+    "-{}",
+    "{}.abs()",
+    "{}.relu()",
+    "({} * 2)",
+    "({} + 1)",
+    "({} > 0)",
+    "{}.clamp(-2, 3)",
+    "{}.isnan()",
+    "({} % 3)",
+    "{}.clone()",
+    "{}.contiguous()",
+    "{}.sign()",
+    "{}.nan_to_num(1, 2, -2)",
+    "{}.abs().float().sqrt().floor()",
+    "{}.float().tanh().round()",
+]
+BINARY = [
+    "({} + {})",
+    "({} - {})",
+    "({} * {})",
+    "torch.maximum({}, {})",
+    "({} <= {})",
+    "({} == {})",
+    "torch.where({0} > 0, {0}, {1})",
+]
 REDUCTIONS = ["sum", "sum", "amax", "amin", "argmax", "argmin", "any"]
-WRITES = ["{}.copy_({})", "{}.add_({})", "{}.mul_({})", "{}.copy_({}.clone())", "{}.masked_fill_({} > 0, 2)"]
+WRITES = [
+    "{}.copy_({})",
+    "{}.add_({})",
+    "{}.mul_({})",
+    "{}.copy_({}.clone())",
+    "{}.masked_fill_({} > 0, 2)",
+]
 
 
 def data(seed, sizes, dtype, device):
@@ -43,7 +70,14 @@ def positions(seed, sizes, limit, device):
 
 def namespace(device):
     flush = weft.sync if device == "weft" else lambda: None
-    return {"torch": torch, "F": F, "data": data, "positions": positions, "flush": flush, "dev": device}
+    return {
+        "torch": torch,
+        "F": F,
+        "data": data,
+        "positions": positions,
+        "flush": flush,
+        "dev": device,
+    }
 
 
 def tensors_of(scope):
@@ -89,7 +123,10 @@ class Writer:
             name, other = self.pick()
             text = self.view(name, other) if r.random() < 0.6 else name
             try:
-                if torch.broadcast_shapes(eval(text, self.scope).shape, tensor.shape) == tensor.shape:
+                if (
+                    torch.broadcast_shapes(eval(text, self.scope).shape, tensor.shape)
+                    == tensor.shape
+                ):
                     return text
             except (RuntimeError, IndexError):
                 continue
@@ -103,19 +140,21 @@ class Writer:
         size = x.shape[dim]
         start = r.randrange(size)
         factor = r.choice([n for n in range(1, 40) if x.numel() % n == 0])
-        return name + r.choice([
-            f".permute({r.sample(range(x.dim()), x.dim())})",
-            f".transpose({dim}, -1)",
-            f"[{':, ' * dim}{start}::{r.choice([1, 1, 2, 3])}]",
-            f".narrow({dim}, {r.randrange(2)}, {size - 1})",
-            f".select({dim}, {start})",
-            f".unsqueeze({dim})",
-            f".reshape({factor}, -1)",
-            f".reshape(-1, {factor})",
-            f".flatten({dim})",
-            f".diagonal({r.randint(-1, 1)}, {dim}, -1)",
-            f".flip({dim})",
-        ])  # fmt: skip
+        return name + r.choice(
+            [
+                f".permute({r.sample(range(x.dim()), x.dim())})",
+                f".transpose({dim}, -1)",
+                f"[{':, ' * dim}{start}::{r.choice([1, 1, 2, 3])}]",
+                f".narrow({dim}, {r.randrange(2)}, {size - 1})",
+                f".select({dim}, {start})",
+                f".unsqueeze({dim})",
+                f".reshape({factor}, -1)",
+                f".reshape(-1, {factor})",
+                f".flatten({dim})",
+                f".diagonal({r.randint(-1, 1)}, {dim}, -1)",
+                f".flip({dim})",
+            ]
+        )
 
     def value(self):
         r = self.random
@@ -134,9 +173,13 @@ class Writer:
             lambda: f"({name} - {name}.{r.choice(REDUCTIONS[:4])}({dims}, True))": 2,
             lambda: f"{name}.cumsum({dim})": 1,
             lambda: f"{name}.to({r.choice(DTYPES[:4])})": 1,
-            lambda: f"{name}.unsqueeze({dim}).expand({[*x.shape[:dim], 3, *x.shape[dim:]]}).clone()": 1,
+            lambda: (
+                f"{name}.unsqueeze({dim}).expand({[*x.shape[:dim], 3, *x.shape[dim:]]}).clone()"
+            ): 1,
             lambda: f"({name}.unfold({dim}, {r.randint(1, 3)}, {r.randint(1, 2)}) * 1)": 1,
-            lambda: f"F.pad({name}, {[r.randint(-1, 3) for _ in range(r.choice([2, 4]))]}, value=1)": 2,
+            lambda: (
+                f"F.pad({name}, {[r.randint(-1, 3) for _ in range(r.choice([2, 4]))]}, value=1)"
+            ): 2,
             lambda: f"torch.cat([{name}, {self.fresh(each)}] * {r.choice([1, 1, 2, 3])}, {dim})": 1,
             lambda: f"torch.cat([{name}, {self.partner(x)}], {dim})": 2,
             lambda: f"{name}.roll({r.randint(-5, 5)}, {dim})": 1,
@@ -160,13 +203,16 @@ class Writer:
         # Eager's result is undefined if an operand overlaps the target in a way that it cannot see.
         source = f"({self.partner(x)} * 1)"
         like = f"{source}.to({x.dtype}).expand({list(x.shape)})"
-        return r.choice([
-            *(write.format(name, source) for write in WRITES),
-            f"{name}.fill_({r.randint(0, 3)})",
-            f"{name}.index_add_({dim}, positions({self.seed()}, [{size}], {size}, dev), {like})",
-            f"{name}.scatter_add_({dim}, positions({self.seed()}, {list(x.shape)}, {size}, dev), {like})",
-            f"{name}.scatter_({dim}, positions({self.seed()}, {list(x.shape)}, {size}, dev), {like})",
-        ])  # fmt: skip
+        each = f"positions({self.seed()}, {list(x.shape)}, {size}, dev)"
+        return r.choice(
+            [
+                *(write.format(name, source) for write in WRITES),
+                f"{name}.fill_({r.randint(0, 3)})",
+                f"{name}.index_add_({dim}, positions({self.seed()}, [{size}], {size}, dev), {like})",
+                f"{name}.scatter_add_({dim}, {each}, {like})",
+                f"{name}.scatter_({dim}, {each}, {like})",
+            ]
+        )
 
     def statement(self):
         names = list(tensors_of(self.scope))
@@ -186,7 +232,9 @@ class Writer:
                 exec(line, self.scope)
             except (RuntimeError, IndexError, ValueError, TypeError):
                 continue
-            if all(t.numel() <= MAX_ELEMENTS and is_exact(t) for t in tensors_of(self.scope).values()):
+            if all(
+                t.numel() <= MAX_ELEMENTS and is_exact(t) for t in tensors_of(self.scope).values()
+            ):
                 self.lines.append(line)
             else:
                 self.scope = run(self.lines, "cpu")

@@ -81,5 +81,9 @@ def check(function, *inputs, kernels=None, calls=(), **tolerances):
 def run_python(source, **options):
     return subprocess.run(
         [sys.executable, "-c", textwrap.dedent(source)],
-        capture_output=True, text=True, timeout=120, check=False, **options,
-    )  # fmt: skip
+        capture_output=True,
+        text=True,
+        timeout=120,
+        check=False,
+        **options,
+    )

@@ -156,7 +156,7 @@ def case_addmm_beta_zero_ignores_nan(dev):
 
 
 def case_int_division_odd_lengths(dev):
-    """Integer division and remainder keep their sign rules and raise nothing on a partial vector."""
+    """Integer division and remainder keep their signs and raise nothing on a partial vector."""
     out = []
     for dtype, n in ((torch.int64, 3), (torch.int32, 7), (torch.int8, 37)):
         top = (torch.arange(2 * n).reshape(2, n) * 5 % 23 - 11).to(dtype).to(dev)

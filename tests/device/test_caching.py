@@ -1,4 +1,4 @@
-"""A new shape or scalar compiles nothing within a known class, and a repeated graph is not planned."""
+"""A new shape or scalar compiles nothing within a known class, and plans are reused."""
 
 import pytest
 import torch.nn.functional as F

@@ -1,7 +1,7 @@
 import pytest
 import torch.nn.functional as F
 import torch_weft as weft
-from harness import counting, sample
+from harness import counting, run_python, sample
 
 import torch
 
@@ -97,3 +97,72 @@ def test_the_earliest_failure_is_the_one_raised():
     x[shifted]
     with pytest.raises(IndexError, match="index 54"):
         weft.sync(wait=True)
+
+
+@pytest.mark.parametrize(
+    "mistake", [lambda x, i: F.embedding(i, x), lambda x, i: x.index_reduce(0, i, x[:1], "amax")]
+)
+def test_a_late_error_names_the_users_line(mistake):
+    mistake(torch.ones(4, 3, device="weft"), torch.tensor([9], device="weft"))
+    with pytest.raises(
+        (IndexError, RuntimeError), match=f"test_errors.py:{mistake.__code__.co_firstlineno},"
+    ):
+        weft.sync(wait=True)
+
+
+@pytest.mark.parametrize("good_steps", [0, 2])
+def test_a_bad_label_leaves_the_weights_as_they_were(good_steps):
+    model = torch.nn.Linear(6, 4).to("weft")
+    optimizer, x = torch.optim.Adam(model.parameters()), sample(5, 6).to("weft")
+
+    def step(label):
+        optimizer.zero_grad()
+        loss = F.cross_entropy(model(x), torch.full((5,), label, device="weft"))
+        loss.backward()
+        optimizer.step()
+        return loss.item()
+
+    for _ in range(good_steps):
+        step(1)
+    before = model.weight.cpu()
+    with pytest.raises(IndexError, match="Target 4"):
+        step(4)
+    assert torch.equal(model.weight.cpu(), before)
+    assert all(
+        value.isfinite().all() for state in optimizer.state.values() for value in state.values()
+    )
+    assert step(1) > step(1)
+
+
+def test_running_out_of_memory_is_an_error_that_the_device_survives():
+    x = torch.ones(1 << 20).to("weft")
+    torch.weft.set_per_process_memory_fraction(0)
+    try:
+        y = x.exp()
+        with pytest.raises(torch.OutOfMemoryError, match="limit of 0"):
+            y.cpu()
+    finally:
+        torch.weft.set_per_process_memory_fraction(1)
+    assert (x + 1).sum().item() == 2 << 20
+
+
+def test_a_tensor_past_the_largest_size_is_refused():
+    with pytest.raises(torch.OutOfMemoryError, match="256 GiB"):
+        torch.empty(1 << 40, device="weft")
+
+
+def test_a_signal_interrupts_a_wait():
+    result = run_python("""
+        import os, signal, torch, torch_weft as weft
+        x = torch.eye(2000).to("weft")
+        for _ in range(500):
+            x = x @ x
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        signal.setitimer(signal.ITIMER_REAL, 0.2)
+        try:
+            x.cpu()
+        except KeyboardInterrupt:
+            print(weft.metrics().library_calls.get("aten::mm", 0) < 500, flush=True)
+        os._exit(0)
+    """)
+    assert result.stdout == "True\n", result.stderr

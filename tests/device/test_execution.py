@@ -45,9 +45,18 @@ def test_metrics_have_the_documented_fields_and_reset():
         (x @ x).acosh().sinh().cpu()
     metrics = weft.metrics()
     assert {field.name for field in dataclasses.fields(metrics)} == {
-        "ops_recorded", "flushes", "host_reads", "plans_built", "kernels_compiled", "kernels_launched",
-        "library_calls", "trace_seconds", "compile_seconds", "execute_seconds", "wait_seconds",
-    }  # fmt: skip
+        "ops_recorded",
+        "flushes",
+        "host_reads",
+        "plans_built",
+        "kernels_compiled",
+        "kernels_launched",
+        "library_calls",
+        "trace_seconds",
+        "compile_seconds",
+        "execute_seconds",
+        "wait_seconds",
+    }
     assert all(dataclasses.astuple(metrics))
     assert "3 operators became 1 kernel launches and 1 library calls" in str(metrics)
     weft.reset_metrics()

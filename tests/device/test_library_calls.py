@@ -26,15 +26,32 @@ def with_gradient(function):
         (lambda x: x @ x, ["bmm"]),
         (lambda x: x.erfc(), ["erfc"]),
         (lambda x: x.lgamma(), ["lgamma", "digamma"]),
-        (lambda x: F.conv2d(x, x[..., :3, :3], x[:, 0, 0, 0], padding=1), ["convolution", "convolution_backward"]),
-        (lambda x: F.conv_transpose2d(x[:, :2], x[..., :2, :2], stride=2), ["convolution", "convolution_backward"]),
-        (lambda x: F.max_pool2d(x, 2), ["max_pool2d_with_indices", "max_pool2d_with_indices_backward"]),
-        (lambda x: F.max_pool3d(x[None], 2), ["max_pool3d_with_indices", "max_pool3d_with_indices_backward"]),
-        (lambda x: F.adaptive_avg_pool2d(x, 3), ["_adaptive_avg_pool2d", "_adaptive_avg_pool2d_backward"]),
-        (lambda x: F.scaled_dot_product_attention(*[x.contiguous()] * 3, is_causal=True),
-         [ATTENTION, ATTENTION + "_backward"]),
+        (
+            lambda x: F.conv2d(x, x[..., :3, :3], x[:, 0, 0, 0], padding=1),
+            ["convolution", "convolution_backward"],
+        ),
+        (
+            lambda x: F.conv_transpose2d(x[:, :2], x[..., :2, :2], stride=2),
+            ["convolution", "convolution_backward"],
+        ),
+        (
+            lambda x: F.max_pool2d(x, 2),
+            ["max_pool2d_with_indices", "max_pool2d_with_indices_backward"],
+        ),
+        (
+            lambda x: F.max_pool3d(x[None], 2),
+            ["max_pool3d_with_indices", "max_pool3d_with_indices_backward"],
+        ),
+        (
+            lambda x: F.adaptive_avg_pool2d(x, 3),
+            ["_adaptive_avg_pool2d", "_adaptive_avg_pool2d_backward"],
+        ),
+        (
+            lambda x: F.scaled_dot_product_attention(*[x.contiguous()] * 3, is_causal=True),
+            [ATTENTION, ATTENTION + "_backward"],
+        ),
     ],
-)  # fmt: skip
+)
 def test_stays_in_the_graph(function, calls, format):
     x = (torch.rand(2, 3, 8, 8) + 0.1).contiguous(memory_format=format).requires_grad_()
     check(with_gradient(function), x, calls=calls, rtol=1e-4, atol=1e-4)

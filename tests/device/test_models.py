@@ -17,8 +17,15 @@ SMALL = {
     "intermediate_size": 80,
 }
 ATTENTION = "aten::_scaled_dot_product_flash_attention_for_cpu"
-CONTRACTIONS = {"aten::mm", "aten::addmm", "aten::bmm", ATTENTION, ATTENTION + "_backward",
-                "aten::convolution", "aten::convolution_backward"}  # fmt: skip
+CONTRACTIONS = {
+    "aten::mm",
+    "aten::addmm",
+    "aten::bmm",
+    ATTENTION,
+    ATTENTION + "_backward",
+    "aten::convolution",
+    "aten::convolution_backward",
+}
 
 
 def llama():
@@ -62,17 +69,26 @@ def check_training(model, loss_of, batch):
 
 @pytest.mark.parametrize("build", [llama, gpt2, bert])
 def test_a_transformer_trains(build):
-    check_training(build().eval(), lambda model, ids: model(ids, labels=ids, use_cache=False).loss,
-                   torch.randint(0, 99, (3, 17)))  # fmt: skip
+    check_training(
+        build().eval(),
+        lambda model, ids: model(ids, labels=ids, use_cache=False).loss,
+        torch.randint(0, 99, (3, 17)),
+    )
 
 
 @pytest.mark.parametrize("format", [torch.contiguous_format, torch.channels_last])
 def test_a_convolutional_network_trains(format):
     model = nn.Sequential(
-        nn.Conv2d(3, 8, 3, padding=1), nn.BatchNorm2d(8), nn.ReLU(inplace=True),
-        nn.Conv2d(8, 8, 3, stride=2, groups=4), nn.GroupNorm(2, 8), nn.SiLU(),
-        nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(8, 5),
-    ).to(memory_format=format)  # fmt: skip
+        nn.Conv2d(3, 8, 3, padding=1),
+        nn.BatchNorm2d(8),
+        nn.ReLU(inplace=True),
+        nn.Conv2d(8, 8, 3, stride=2, groups=4),
+        nn.GroupNorm(2, 8),
+        nn.SiLU(),
+        nn.AdaptiveAvgPool2d(1),
+        nn.Flatten(),
+        nn.Linear(8, 5),
+    ).to(memory_format=format)
     check_training(model, lambda model, x: model(x).square().mean(), sample(6, 3, 13, 13))
 
 

@@ -23,10 +23,29 @@ def sweep(dtype):
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
 @pytest.mark.parametrize(
     ("name", "units"),
-    {"exp": 1.5, "log": 1.5, "erf": 1.5, "sin": 2.5, "cos": 2.5, "tanh": 3, "expm1": 2.5, "log1p": 2.5,
-     "log2": 2.5, "log10": 2, "atan": 2.5, "exp2": 1.5, "tan": 4, "asin": 4, "acos": 4, "sinh": 4,
-     "cosh": 4, "asinh": 4, "acosh": 4, "atanh": 4}.items(),
-)  # fmt: skip
+    {
+        "exp": 1.5,
+        "log": 1.5,
+        "erf": 1.5,
+        "sin": 2.5,
+        "cos": 2.5,
+        "tanh": 3,
+        "expm1": 2.5,
+        "log1p": 2.5,
+        "log2": 2.5,
+        "log10": 2,
+        "atan": 2.5,
+        "exp2": 1.5,
+        "tan": 4,
+        "asin": 4,
+        "acos": 4,
+        "sinh": 4,
+        "cosh": 4,
+        "asinh": 4,
+        "acosh": 4,
+        "atanh": 4,
+    }.items(),
+)
 def test_error_in_units_in_the_last_place(name, units, dtype):
     x = sweep(dtype)
     ours = getattr(x.to("weft"), name)().cpu()
@@ -47,8 +66,22 @@ def test_error_in_units_in_the_last_place(name, units, dtype):
 @pytest.mark.parametrize("dtype", FLOATS)
 @pytest.mark.parametrize(
     "name",
-    ["pow", "atan2", "maximum", "minimum", "fmax", "fmod", "remainder", "copysign", "div", "xlogy", "logaddexp", "ge", "ne"],
-)  # fmt: skip
+    [
+        "pow",
+        "atan2",
+        "maximum",
+        "minimum",
+        "fmax",
+        "fmod",
+        "remainder",
+        "copysign",
+        "div",
+        "xlogy",
+        "logaddexp",
+        "ge",
+        "ne",
+    ],
+)
 def test_every_pair_of_special_values(name, dtype):
     x = torch.tensor(SPECIAL, dtype=dtype)
     check(getattr(torch, name), x[:, None], x)

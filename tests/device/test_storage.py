@@ -53,7 +53,13 @@ def resize(x):
 @pytest.mark.parametrize(
     "program",
     [
-        swap_rows, stencil, recurrence, old_value_outlives_a_write, clone_is_its_own, reinterpret, resize,
+        swap_rows,
+        stencil,
+        recurrence,
+        old_value_outlives_a_write,
+        clone_is_its_own,
+        reinterpret,
+        resize,
         lambda x: x.copy_(x.flip(0)),
         lambda x: x.t().mul_(x[:, 0].clone()),
         lambda x: (x + 1).unfold(1, 5, 2).sum(-1),
@@ -63,7 +69,7 @@ def resize(x):
         lambda x: x.view(2, 6, 10, 10).contiguous(memory_format=torch.channels_last).relu() + 1,
         lambda x: x.masked_fill_(x > 0, 3).__setitem__(x < -1, 9.0),
     ],
-)  # fmt: skip
+)
 def test_matches_eager(program):
     check(program, sample(12, 100))
 

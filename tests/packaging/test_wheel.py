@@ -35,7 +35,8 @@ def test_it_compiles_and_runs_a_kernel(site):
     result = run(
         site,
         "import torch, torch_weft as weft\n"
-        "print(weft.__file__, torch.ones(9).to('weft').mul(2).sum().item(), weft.metrics().kernels_compiled)",
+        "total = torch.ones(9).to('weft').mul(2).sum().item()\n"
+        "print(weft.__file__, total, weft.metrics().kernels_compiled)",
     )
     assert result.stdout.split() == [str(site / "torch_weft/__init__.py"), "18.0", "1"], (
         result.stderr
@@ -62,3 +63,11 @@ def test_llvm_is_inside_and_hidden(site):
     assert "_ZN4weft" in dynamic
     assert "libLLVM" not in dynamic
     assert "_ZN4llvm" not in dynamic
+
+
+def test_a_libtorch_program_finds_it_and_trains(site, tmp_path):
+    example = Path(__file__).parents[2] / "examples/cpp"
+    prefixes = f"-DCMAKE_PREFIX_PATH={site / 'torch_weft'};{torch.utils.cmake_prefix_path}"
+    subprocess.run(["cmake", "-S", example, "-B", tmp_path, "-G", "Ninja", prefixes], check=True)
+    subprocess.run(["cmake", "--build", tmp_path], check=True)
+    assert "loss on weft" in subprocess.check_output([tmp_path / "train"], text=True)

@@ -225,7 +225,8 @@ class KernelEmitter {
     emitLevel(kItem, block);
     for (State& state : states_) {
       const bool combines = state.code->op == Op::Reduce || state.code->op == Op::Scan;
-      if (combines && state.code->block == block) state.accumulator = b_.variable(identity(*state.code));
+      if (combines && state.code->block == block)
+        state.accumulator = b_.variable(identity(*state.code));
     }
     row_position_ = b_.variable(b_.index(0));
     emitInnerLoop(kernel_.outer_rank, block);
@@ -285,7 +286,7 @@ class KernelEmitter {
     b_.branch(is_not(RowPart::Partial), finish, [&] {
       for (size_t r = 0; r < reductions.size(); ++r) {
         memory_.store(slot(field(offsetof(Slice, part)), r), b_.read(reductions[r]->accumulator),
-                      false, true);
+                      kOverwrite, true);
       }
     });
   }
@@ -330,7 +331,8 @@ class KernelEmitter {
     }
     Value* running = combine(code, b_.read(state.accumulator), terms);
     std::ranges::fill(picks, lanes - 1);
-    b_.CreateStore(kernel_.lanes_are_outer ? running : b_.CreateShuffleVector(running, picks), state.accumulator);
+    b_.CreateStore(kernel_.lanes_are_outer ? running : b_.CreateShuffleVector(running, picks),
+                   state.accumulator);
     return emitCast(b_, running, accumulatorType(code), code.type);
   }
 
@@ -465,7 +467,7 @@ class KernelEmitter {
     if (code.op == Op::Check) {
       emitCheck(state, full);
     } else if (code.op == Op::Spill) {
-      memory_.store(locateInRow(code), operand(state, 0), false, true);
+      memory_.store(locateInRow(code), operand(state, 0), kOverwrite, true);
     } else if (code.op == Op::Reduce) {
       Value* term = emitCast(b_, operand(state, 0), code.type, accumulatorType(code));
       // With outer lanes, the idle ones are simply never stored.
@@ -474,9 +476,9 @@ class KernelEmitter {
       }
       accumulate(state, term);
     } else if (state.varies) {
-      memory_.store(locate(state), operand(state, 1), code.op == Op::Accumulate, full);
+      memory_.store(locate(state), operand(state, 1), code.writeCombiner(), full);
     } else {
-      memory_.storeScalar(locate(state), operand(state, 1), code.op == Op::Accumulate);
+      memory_.storeScalar(locate(state), operand(state, 1), code.writeCombiner());
     }
   }
 

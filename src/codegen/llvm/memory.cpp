@@ -123,22 +123,23 @@ Value* MemoryEmitter::loadIrregular(const Location& location, Value* guard) cons
   return b_.fromMemory(location.type, b_.read(result));
 }
 
-Value* MemoryEmitter::sum(DType type, Value* stored, Value* value) const {
+Value* MemoryEmitter::combine(Op combiner, DType type, Value* stored, Value* value) const {
   const DType wide = mathType(type);
-  Value* total = emitPointwise(b_, Op::Add, wide,
+  Value* total = emitPointwise(b_, combiner, wide,
                                {emitCast(b_, stored, type, wide), emitCast(b_, value, type, wide)});
   return emitCast(b_, total, wide, type);
 }
 
-void MemoryEmitter::storeScalar(const Location& location, Value* value, bool adds) const {
-  if (adds) value = sum(location.type, loadScalar(location), value);
+void MemoryEmitter::storeScalar(const Location& location, Value* value, Op combiner) const {
+  if (combiner != kOverwrite) value = combine(combiner, location.type, loadScalar(location), value);
   b_.CreateStore(b_.toMemory(location.type, value), location.pointer);
 }
 
-void MemoryEmitter::store(const Location& location, Value* value, bool adds, bool full) const {
+void MemoryEmitter::store(const Location& location, Value* value, Op combiner, bool full) const {
   const DType type = location.type;
   if (full ? hasStride(location, 1) : canMask(location)) {
-    if (adds) value = sum(type, b_.fromMemory(type, load(location, full)), value);
+    if (combiner != kOverwrite)
+      value = combine(combiner, type, b_.fromMemory(type, load(location, full)), value);
     value = b_.toMemory(type, value);
     if (full) {
       b_.CreateAlignedStore(value, location.pointer, alignmentOf(location));
@@ -148,7 +149,7 @@ void MemoryEmitter::store(const Location& location, Value* value, bool adds, boo
     return;
   }
   value = b_.toMemory(type, value);
-  if (full && !adds && location.displacement == nullptr) {
+  if (full && combiner == kOverwrite && location.displacement == nullptr) {
     for (unsigned lane = 0; lane < lanes_; ++lane) {
       b_.CreateStore(b_.CreateExtractElement(value, lane), element(location, b_.index(lane)));
     }
@@ -163,7 +164,7 @@ void MemoryEmitter::store(const Location& location, Value* value, bool adds, boo
     if (offsets != nullptr) {
       pointer = b_.CreateGEP(b_.memoryType(type), pointer, b_.readLane(offsets, lane));
     }
-    storeScalar({type, pointer, nullptr}, b_.fromMemory(type, b_.readLane(values, lane)), adds);
+    storeScalar({type, pointer, nullptr}, b_.fromMemory(type, b_.readLane(values, lane)), combiner);
   });
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "codegen/llvm/builder.h"
+#include "ir/op.h"
 
 namespace weft::cpu {
 
@@ -43,8 +44,8 @@ class MemoryEmitter {
   /// For any location. `guard` is a vector, or null.
   Value* loadIrregular(const Location& location, Value* guard) const;
 
-  void storeScalar(const Location& location, Value* value, bool adds) const;
-  void store(const Location& location, Value* value, bool adds, bool full) const;
+  void storeScalar(const Location& location, Value* value, Op combiner) const;
+  void store(const Location& location, Value* value, Op combiner, bool full) const;
 
   Type* vectorType(DType type) const {
     return llvm::FixedVectorType::get(b_.memoryType(type), lanes_);
@@ -55,7 +56,7 @@ class MemoryEmitter {
   Value* element(const Location& location, Value* lane) const;
   Value* gather(const Location& location, Value* mask) const;
   Value* zeros() const;
-  Value* sum(DType type, Value* stored, Value* value) const;
+  Value* combine(Op combiner, DType type, Value* stored, Value* value) const;
   void forEachLane(bool full, const std::function<void(Value*)>& body) const;
 
   Builder& b_;

@@ -58,12 +58,12 @@ class Selection {
     return gather(source_, layout_, indices_);
   }
 
-  Tensor write(Expr value, bool adds) const {
+  Tensor write(Expr value, Op combiner) const {
     require(!hasInternalOverlap(self_) && at::is_expandable_to(value.sizes(), layout_.sizes));
     recordChecks();
     Storage& storage = storageOf(self_);
     recorder().assign(storage, scatter(recorder().contents(storage, value.type()), layout_,
-                                       indices_, value, adds));
+                                       indices_, value, combiner));
     return self_;
   }
 
@@ -217,29 +217,80 @@ Tensor indexPut(const Tensor& self, const OptionalTensors& indices, const Tensor
   require(!values.is_alias_of(self));
   const AdvancedSelection selection(self, indices);
   for (const Tensor& index : selection.tensors) require(!index.is_alias_of(self));
-  return selection.write(readSameType(values, self), adds);
+  return selection.write(readSameType(values, self), adds ? Op::Add : kOverwrite);
 }
 
-template <bool Adds>
-Tensor scatterElements(const Tensor& self, int64_t dim, const Tensor& index,
-                       const Operand& source) {
-  Selection selection(contiguousCopy(self));
-  selection.indexEach(wrapDim(dim, self.dim()), index);
-  if (source.tensor() == nullptr) return selection.write(fillValue(source, self), Adds);
-  // The source may be larger than the index; its leading corner is used.
+/// The source may be larger than the index; its leading corner is used.
+Expr scatteredValues(const Tensor& self, const Tensor& index, const Operand& source) {
+  if (source.tensor() == nullptr) return fillValue(source, self);
   const Tensor& values = *source.tensor();
   require(values.dtype() == self.dtype() && values.dim() == index.dim());
   for (int64_t d = 0; d < index.dim(); ++d) require(index.size(d) <= values.size(d));
   auto [whole, corner] = readStorage(values);
   corner.sizes = index.sizes().vec();
-  return selection.write(view(whole, corner, whole.type()), Adds);
+  return view(whole, corner, whole.type());
 }
 
-Tensor scatterSlices(const Tensor& self, int64_t dim, const Tensor& index, Expr source, bool adds) {
+Tensor scatterInto(const Tensor& target, int64_t dim, const Tensor& index, Expr values,
+                   Op combiner) {
+  Selection selection(target);
+  selection.indexEach(wrapDim(dim, target.dim()), index);
+  return selection.write(values, combiner);
+}
+
+template <Op Combiner>
+Tensor scatterElements(const Tensor& self, int64_t dim, const Tensor& index,
+                       const Operand& source) {
+  return scatterInto(contiguousCopy(self), dim, index, scatteredValues(self, index, source),
+                     Combiner);
+}
+
+Tensor scatterReduce(const Tensor& self, int64_t dim, const Tensor& index, const Tensor& source,
+                     const std::string& reduction, bool include_self) {
+  static const std::map<std::string, Op> kCombiners{
+      {"sum", Op::Add}, {"mean", Op::Add}, {"prod", Op::Mul}, {"amax", Op::Max}, {"amin", Op::Min}};
+  const DType type = typeOf(self);
+  // Eager adds 16-bit floats in more precision, or not, depending on the index's strides.
+  require(kCombiners.contains(reduction) && !isNarrowFloat(type) &&
+          (reduction != "mean" || isFloat(type)));
+  const Op combiner = kCombiners.at(reduction);
+  const Expr values = scatteredValues(self, index, source);
+  Tensor result = contiguousCopy(self);
+  if (!include_self) {
+    // Any of an element's own values is as good a start for an extreme as the identity is.
+    const bool is_extreme = combiner == Op::Max || combiner == Op::Min;
+    scatterInto(result, dim, index,
+                is_extreme ? values : values.constant(combiner == Op::Mul ? 1 : 0), kOverwrite);
+  }
+  scatterInto(result, dim, index, values, combiner);
+  if (reduction != "mean") return result;
+  const Tensor counts = tensorOf(values.constant(include_self ? 1 : 0).expand(self.sizes()));
+  scatterInto(counts, dim, index, values.constant(1), Op::Add);
+  return tensorOf(read(result) / max(read(counts), 1));
+}
+
+/// The k-th selected element takes the k-th element of the source.
+Tensor maskedScatter(const Tensor& self, const Tensor& mask, const Tensor& source) {
+  require(mask.scalar_type() == at::kBool && at::is_expandable_to(mask.sizes(), self.sizes()) &&
+          !hasInternalOverlap(self) && !isWideUnsigned(typeOf(self)));
+  const Ints flat{self.numel()};
+  const Expr old = read(self);
+  const Expr values = readSameType(source, self);
+  const Expr selected = read(mask).expand(self.sizes());
+  const Expr count = scan(Op::Add, selected.reshape(flat).to(DType::I64), 0);
+  const Expr picked =
+      gather(values, {flat, {0}}, std::array{Index{count - 1, {source.numel(), 1}}});
+  check(count > number(source.numel(), DType::I64),
+        "Number of elements of source < number of ones in mask");
+  return write(self, where(selected, picked.reshape(self.sizes()), old));
+}
+
+Tensor scatterSlices(const Tensor& self, int64_t dim, const Tensor& index, Expr source,
+                     Op combiner) {
   Selection selection(contiguousCopy(self));
   selection.indexAlong(wrapDim(dim, self.dim()), index);
   require(self.dim() > 0 && source.hasSizes(selection.layout().sizes));
-  return selection.write(source, adds);
+  return selection.write(source, combiner);
 }
 
 Tensor indexAdd(const Tensor& self, int64_t dim, const Tensor& index, const Tensor& source,
@@ -249,19 +300,19 @@ Tensor indexAdd(const Tensor& self, int64_t dim, const Tensor& index, const Tens
     const DType type = terms.type();
     terms = (terms.to(mathType(type)) * number(alpha, type).to(mathType(type))).to(type);
   }
-  return scatterSlices(self, dim, index, terms, true);
+  return scatterSlices(self, dim, index, terms, Op::Add);
 }
 
 Tensor indexCopy(const Tensor& self, int64_t dim, const Tensor& index, const Tensor& source) {
   require(index.scalar_type() == at::kLong);
-  return scatterSlices(self, dim, index, readSameType(source, self), false);
+  return scatterSlices(self, dim, index, readSameType(source, self), kOverwrite);
 }
 
 Tensor indexFill(const Tensor& self, int64_t dim, const Tensor& index, const Operand& value) {
   require(index.scalar_type() == at::kLong && !index.is_alias_of(self));
   Selection selection(self);
   selection.indexAlong(wrapDim(dim, self.dim()), index, Negatives::Wrap);
-  return selection.write(fillValue(value, self), false);
+  return selection.write(fillValue(value, self), kOverwrite);
 }
 
 Tensor embeddingBackward(const Tensor& grad, const Tensor& indices, int64_t rows,
@@ -275,23 +326,25 @@ Tensor embeddingBackward(const Tensor& grad, const Tensor& indices, int64_t rows
   selection.layout() = {terms.sizes(), {0, 1}};
   selection.index(0, positions, Negatives::Refused, ErrorKind::Index);
   return selection.write(where(equal(positions, number(padding_index, DType::I64)), 0, terms),
-                         true);
+                         Op::Add);
 }
 
 }  // namespace
 
 void addIndexing(OperatorTable& table) {
-  table.lower("index_select", indexSelect);
-  table.lower("gather", gatherElements);
-  table.lower("index.Tensor", advancedIndex);
-  table.lower("_index_put_impl_", indexPut);
+  table.lowerChecked({"index_select"}, indexSelect);
+  table.lowerChecked({"gather"}, gatherElements);
+  table.lowerChecked({"index.Tensor"}, advancedIndex);
+  table.lowerChecked({"_index_put_impl_"}, indexPut);
   table.lower({"masked_fill_.Scalar", "masked_fill_.Tensor"}, maskedFill);
-  table.lower({"scatter.src", "scatter.value"}, scatterElements<false>);
-  table.lower("scatter_add", scatterElements<true>);
-  table.lower("index_add", indexAdd);
-  table.lower("index_copy", indexCopy);
-  table.lower({"index_fill_.int_Scalar", "index_fill_.int_Tensor"}, indexFill);
-  table.lower("embedding_dense_backward", embeddingBackward);
+  table.lowerChecked({"scatter.src", "scatter.value"}, scatterElements<kOverwrite>);
+  table.lowerChecked({"scatter_add"}, scatterElements<Op::Add>);
+  table.lowerChecked({"scatter_reduce.two"}, scatterReduce);
+  table.lowerChecked({"masked_scatter_"}, maskedScatter);
+  table.lowerChecked({"index_add"}, indexAdd);
+  table.lowerChecked({"index_copy"}, indexCopy);
+  table.lowerChecked({"index_fill_.int_Scalar", "index_fill_.int_Tensor"}, indexFill);
+  table.lowerChecked({"embedding_dense_backward"}, embeddingBackward);
 }
 
 }  // namespace weft::aten

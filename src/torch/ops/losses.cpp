@@ -158,10 +158,10 @@ Tensor smoothL1Backward(const Tensor& grad, const Tensor& input, const Tensor& t
 }  // namespace
 
 void addLosses(OperatorTable& table) {
-  table.lower("nll_loss_forward", nllLoss<false>);
-  table.lower("nll_loss2d_forward", nllLoss<true>);
-  table.lower("nll_loss_backward", nllLossBackward<false>);
-  table.lower("nll_loss2d_backward", nllLossBackward<true>);
+  table.lowerChecked({"nll_loss_forward"}, nllLoss<false>);
+  table.lowerChecked({"nll_loss2d_forward"}, nllLoss<true>);
+  table.lowerChecked({"nll_loss_backward"}, nllLossBackward<false>);
+  table.lowerChecked({"nll_loss2d_backward"}, nllLossBackward<true>);
   table.lower("mse_loss", squaredError);
   table.lower("mse_loss_backward", squaredErrorBackward);
   table.lower("smooth_l1_loss", smoothL1<false>);

@@ -242,7 +242,12 @@ void addNormalization(OperatorTable& table) {
   table.lower("_log_softmax_backward_data", softmaxBackward<true>);
   table.lower("native_layer_norm", layerNorm);
   table.lower("native_layer_norm_backward", layerNormBackward);
-  table.lower("native_batch_norm", batchNorm);
+  table.lower({"native_batch_norm", "_native_batch_norm_legit"}, batchNorm);
+  table.lower("_native_batch_norm_legit.no_stats",
+              [](const Tensor& input, const Tensor& weight, const Tensor& bias, bool training,
+                 double momentum, double epsilon) {
+                return batchNorm(input, weight, bias, {}, {}, training, momentum, epsilon);
+              });
   table.lower("native_batch_norm_backward", batchNormBackward);
   table.lower("native_group_norm", groupNorm);
   table.lower("native_group_norm_backward", groupNormBackward);

@@ -224,10 +224,11 @@ void addArithmetic(OperatorTable& table) {
   });
   table.lower("mul.Tensor", multiply);
   table.lower("div.Tensor", divide);
-  table.lower("div.Tensor_mode", divideWithMode);
-  table.lower("floor_divide", wholeDivision<floorDivide>);
-  table.lower("fmod.Tensor", wholeDivision<truncRemainder>);
-  table.lower({"remainder.Tensor", "remainder.Scalar_Tensor"}, wholeDivision<floorRemainder>);
+  table.lowerChecked({"div.Tensor_mode"}, divideWithMode);
+  table.lowerChecked({"floor_divide"}, wholeDivision<floorDivide>);
+  table.lowerChecked({"fmod.Tensor"}, wholeDivision<truncRemainder>);
+  table.lowerChecked({"remainder.Tensor", "remainder.Scalar_Tensor"},
+                     wholeDivision<floorRemainder>);
   table.lower("pow.Tensor_Scalar", powerOfNumber);
   table.lower("pow.Scalar", numberToPower);
   lowerBinary(table, {"pow.Tensor_Tensor"}, Floats, pow);

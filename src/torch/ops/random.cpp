@@ -121,7 +121,7 @@ void addRandom(OperatorTable& table) {
   table.lower("normal_", normal);
   table.lower("exponential_", exponential);
   table.lower("bernoulli_.float", bernoulli);
-  table.lower("bernoulli_.Tensor", bernoulliEach);
+  table.lowerChecked({"bernoulli_.Tensor"}, bernoulliEach);
   table.lower("random_.from", randomIntegers);
   table.lower("native_dropout", dropout);
   table.lower("native_dropout_backward", dropoutBackward);

@@ -1,3 +1,4 @@
+#include "torch/library_call.h"
 #include "torch/ops/formulas.h"
 
 namespace weft::aten {
@@ -62,7 +63,8 @@ Tensor total(const Tensor& self, const Ints& dims, bool keep, OptionalType wante
 
 template <Op Combiner>
 Tensor runningTotal(const Tensor& self, int64_t dim, OptionalType wanted) {
-  const DType type = typeOf(wanted.value_or(self.is_floating_point() ? self.scalar_type() : at::kLong));
+  const DType type =
+      typeOf(wanted.value_or(self.is_floating_point() ? self.scalar_type() : at::kLong));
   require(type != DType::Bool && self.dim() < 64);
   return tensorOf(scan(Combiner, readAs(self, type), wrapDim(dim, self.dim())).to(type));
 }
@@ -201,6 +203,8 @@ void addReductions(OperatorTable& table) {
   table.lower("std_mean.correction", spreadAndMean<true>);
   table.lower("linalg_vector_norm", vectorNorm);
   table.lower("dot", dot);
+  // PyTorch offers this kernel to every device, but it only works on its own.
+  table.library().impl("mode.values", torch::CppFunction::makeFromBoxedFunction<callAtOnce>());
 }
 
 }  // namespace weft::aten

@@ -1,0 +1,238 @@
+"""Runs PyTorch's own databases of operators, modules and optimizers against CPU eager.
+
+    python tests/device/conformance.py [GROUP ...]
+
+A group is a dtype, errors, modules or optimizers. With none, it runs them all.
+"""
+
+import copy
+import functools
+import itertools
+import multiprocessing
+import re
+import sys
+import warnings
+
+import torch_weft as weft
+from conformance_exceptions import EXCEPTIONS, RANDOM
+from harness import assert_same, moved
+from torch.testing._internal.common_methods_invocations import op_db
+from torch.testing._internal.common_modules import module_db
+from torch.testing._internal.common_optimizers import optim_db
+from torch.utils._pytree import tree_leaves, tree_map
+
+import torch
+
+DTYPES = ["float32", "float64", "bfloat16", "float16", "int64", "bool"]
+
+
+def name_of(op):
+    return f"{op.name}.{op.variant_test_name}".rstrip(".")
+
+
+def tensors_in(tree):
+    return [leaf for leaf in tree_leaves(tree) if isinstance(leaf, torch.Tensor)]
+
+
+def placed(tree, device):
+    """A copy on `device`, in which a tensor that appears twice is still one tensor."""
+    copies = {id(t): moved(t, device) for t in tensors_in(tree)}
+    names_cpu = lambda leaf: isinstance(leaf, str | torch.device) and str(leaf) == "cpu"  # noqa: E731
+    return tree_map(lambda leaf: device if names_cpu(leaf) else copies.get(id(leaf), leaf), tree)
+
+
+def gradients(outputs, inputs):
+    outputs = [t for t in tensors_in(outputs) if t.requires_grad]
+    inputs = [t for t in tensors_in(inputs) if t.requires_grad]
+    if not outputs or not inputs:
+        return []
+    generator = torch.Generator().manual_seed(0)
+    seeds = [torch.randn(t.shape, generator=generator).to(t.dtype).to(t.device) for t in outputs]
+    return torch.autograd.grad(outputs, inputs, seeds, allow_unused=True)
+
+
+def plain_form(op, x, args, kwargs):
+    result = op(x, *args, **kwargs)
+    return result, gradients(result, (x, args, kwargs))
+
+
+@torch.no_grad()
+def in_place_form(op, x, args, kwargs):
+    return op.inplace_variant(x, *args, **kwargs), x
+
+
+@torch.no_grad()
+def out_form(op, x, args, kwargs):
+    out = tree_map(lambda t: t.new_empty(0), op(x, *args, **kwargs))
+    op(x, *args, **kwargs, out=tuple(out) if isinstance(out, tuple) else out)
+    return out
+
+
+def metadata(tree):
+    return [(t.shape, t.dtype) for t in tensors_in(tree)]
+
+
+def compare(run, values=True):
+    """Where eager refuses, there is nothing to compare."""
+    try:
+        expected = run("cpu")
+    except Exception:
+        return
+    actual = run("weft")
+    weft.sync(wait=True)
+    if values:
+        assert_same(actual, expected)
+    else:
+        assert metadata(actual) == metadata(expected)
+
+
+def call(form, op, sample, device):
+    x, args, kwargs = placed((sample.input, sample.args, sample.kwargs), device)
+    # CUDA, too, wants these on the host.
+    return form(op, x, sample.args if op.name == "tensor_split" else args, kwargs)
+
+
+def check_operator(op, dtype, most_samples=None):
+    torch.manual_seed(0)
+    differentiable = (
+        op.supports_autograd
+        and dtype.is_floating_point
+        and dtype in op.supported_backward_dtypes("cpu")
+    )
+    samples = list(op.sample_inputs("cpu", dtype, requires_grad=differentiable))
+    samples = samples[:: -(-len(samples) // most_samples) if most_samples and samples else 1]
+    strided = [] if "as_strided" in op.name else [sample.noncontiguous() for sample in samples]
+    forms = [plain_form]
+    forms += [in_place_form] if op.inplace_variant else []
+    forms += [out_form] if op.supports_out else []
+    for form, sample in [*itertools.product(forms, samples), *((plain_form, s) for s in strided)]:
+        compare(
+            functools.partial(call, form, op, sample), values=not re.search(RANDOM, name_of(op))
+        )
+
+
+def check_errors(op):
+    for case in op.error_inputs("cpu") if op.error_inputs_func else []:
+        errors = []
+        for device in ("cpu", "weft"):
+            try:
+                call(plain_form, op, case.sample_input, device)
+                weft.sync(wait=True)
+                errors.append(None)
+            except Exception as error:
+                errors.append(type(error))
+        assert errors[0] in (None, errors[1]), f"{errors} for {case.error_regex}"
+
+
+def check_module(info, most_samples=None):
+    def run(module, given, device):
+        module = copy.deepcopy(module).to(device)
+        args, kwargs = placed((given.args, given.kwargs), device)
+        result = module(*args, **kwargs)
+        return (
+            result,
+            gradients(result, (args, kwargs, list(module.parameters()))),
+            list(module.buffers()),
+        )
+
+    for training in (True, False):
+        torch.manual_seed(0)
+        # In doubles, so that the default tolerance tells a mistake from a deep module's rounding.
+        cases = info.module_inputs_func(
+            info, device="cpu", dtype=torch.float64, requires_grad=True, training=training
+        )
+        for case in cases[:most_samples]:
+            made = case.constructor_input
+            module = info.module_cls(*made.args, **made.kwargs).double().train(training)
+            for lazy in [
+                m for m in module.modules() if isinstance(m, torch.nn.modules.lazy.LazyModuleMixin)
+            ]:
+                lazy(*case.forward_input.args)
+            drops = training and re.search(r"Dropout\w*\(p=0\.[0-9]*[1-9]|RReLU", repr(module))
+            is_random = bool(drops) or "Fractional" in info.name
+            compare(functools.partial(run, module, case.forward_input), values=not is_random)
+
+
+def check_optimizer(info):
+    def run(options, device):
+        torch.manual_seed(0)
+        weights = [
+            torch.randn(size, dtype=torch.float64).to(device).requires_grad_()
+            for size in [(5, 7), (7, 3)]
+        ]
+        optimizer = info.optim_cls(weights, **copy.deepcopy(options))
+
+        def closure():
+            optimizer.zero_grad()
+            loss = (weights[0].tanh() @ weights[1]).square().mean()
+            loss.backward()
+            return loss
+
+        for _ in range(4):
+            optimizer.step(closure)
+        return weights
+
+    for case in info.optim_inputs_func(device="cpu"):
+        for mode in (
+            {},
+            *({name: True} for name in info.supported_impls if name != "differentiable"),
+        ):
+            compare(functools.partial(run, case.kwargs | mode))
+
+
+def operators_for(dtype):
+    return [op for op in op_db if dtype in op.supported_dtypes("cpu")]
+
+
+def is_excepted(name, group):
+    return any(name in names and group in groups for names, groups, _ in EXCEPTIONS)
+
+
+def checks_of(group, most_samples=None):
+    if group == "modules":
+        return {
+            info.name: functools.partial(check_module, info, most_samples) for info in module_db
+        }
+    if group == "optimizers":
+        return {info.name: functools.partial(check_optimizer, info) for info in optim_db}
+    if group == "errors":
+        return {
+            name_of(op): functools.partial(check_errors, op) for op in op_db if op.error_inputs_func
+        }
+    dtype = getattr(torch, group)
+    return {
+        name_of(op): functools.partial(check_operator, op, dtype, most_samples)
+        for op in operators_for(dtype)
+    }
+
+
+def run_group(group):
+    """Returns each check's failure, or None."""
+    warnings.simplefilter("ignore")
+    torch.set_num_threads(1)
+    outcomes = {}
+    for name, check in checks_of(group).items():
+        try:
+            check()
+            outcomes[name] = None
+        except Exception as error:
+            outcomes[name] = " ".join(f"{type(error).__name__}: {error}".split())[:300]
+            if not is_excepted(name, group):
+                print(f"{group} {name}: {outcomes[name]}", flush=True)
+    return outcomes
+
+
+def main():
+    groups = sys.argv[1:] or [*DTYPES, "errors", "modules", "optimizers"]
+    with multiprocessing.get_context("spawn").Pool() as pool:
+        results = dict(zip(groups, pool.map(run_group, groups, chunksize=1), strict=True))
+    unexpected = 0
+    for group, outcomes in results.items():
+        failed = [name for name, outcome in outcomes.items() if outcome]
+        unexpected += sum(not is_excepted(name, group) for name in failed)
+        print(f"{group}: {len(outcomes) - len(failed)} of {len(outcomes)} pass")
+    sys.exit(unexpected > 0)
+
+
+if __name__ == "__main__":
+    main()

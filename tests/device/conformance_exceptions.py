@@ -1,0 +1,32 @@
+"""Where the device is not compared with eager, or differs from it, and why."""
+
+#: Random draws match eager's in distribution only, and `empty` promises no values. For these
+#: operators, only shapes and types are compared.
+RANDOM = (
+    r"empty|^rand|^normal|^(bernoulli|cauchy|exponential|geometric|log_normal|multinomial|uniform)$"
+    r"|dropout|rrelu|fractional_max_pool|_lowrank|multi_head_attention|scaled_dot_product_attention"
+)
+
+#: Names, the groups in which they fail, and the reason.
+EXCEPTIONS = [
+    (
+        {"sparse.mm.reduce", "sparse.sampled_addmm", "to_sparse"},
+        {"float32", "float64", "bfloat16", "float16", "int64", "bool"},
+        "The device has no sparse tensors, and says so.",
+    ),
+    (
+        {"narrow_copy"},
+        {"errors"},
+        "A bad dimension is an IndexError, as on CUDA, where the CPU raises RuntimeError.",
+    ),
+    (
+        {"cov", "native_layer_norm", "nn.functional.layer_norm"},
+        {"float32"},
+        "A gradient that is zero in exact arithmetic differs by up to 4e-5, from cancellation.",
+    ),
+    (
+        {"linalg.householder_product"},
+        {"float32"},
+        "One element of a gradient is off by 1.2e-5, after a long chain of products.",
+    ),
+]
