@@ -16,7 +16,7 @@ class Fuser {
 
   void addCall(NodeId id) {
     append(id, {.call = id});
-    last_call_ = nodes_[id].step;
+    last_barrier_ = nodes_[id].step;
   }
 
   void addResult(NodeId id) { nodes_[id].step = nodes_[graph_.operands(id)[0]].step; }
@@ -32,6 +32,7 @@ class Fuser {
       const auto [first, second] = std::minmax(nodes_[partner].step, nodes_[id].step);
       if (first != second) tryMerge(first, second);
     }
+    if (isPartialWrite(graph_[id].op)) last_barrier_ = std::max(last_barrier_, nodes_[id].step);
   }
 
   std::vector<Step> finish() {
@@ -90,7 +91,7 @@ class Fuser {
       // Sharing a scalar saves nothing, and would chain unrelated work into one-off kernels.
       if (readers.size() < 2 || graph_.elementCount(read) == 1) continue;
       const NodeId sibling = readers[readers.size() - 2];
-      if (nodes_[sibling].step > last_call_) partners.push_back(sibling);
+      if (nodes_[sibling].step > last_barrier_) partners.push_back(sibling);
     }
     return partners;
   }
@@ -109,8 +110,8 @@ class Fuser {
   }
 
   bool canSink(int from, int to) const {
-    // Past a library call, the operands would be held for long and would have left the cache.
-    return from > last_call_ &&
+    // Past a barrier, the operands would be held for long and would have left the cache.
+    return from > last_barrier_ &&
            std::ranges::all_of(steps_[from].group.members, [&](const Member& member) {
              return std::ranges::all_of(nodes_[member.stage.node].after, [&](NodeId id) {
                return nodes_[id].step >= to || nodes_[id].step == from;
@@ -130,7 +131,8 @@ class Fuser {
   const Graph& graph_;
   std::vector<NodeState> nodes_;
   std::vector<Step> steps_;
-  int last_call_ = kBeforeAll;
+  /// The latest library call or partial write.
+  int last_barrier_ = kBeforeAll;
   NodeId last_fallible_ = kNoNode;
 };
 

@@ -19,6 +19,9 @@ struct Demand {
   NodeId region = kNoNode;
   NodeId last_reader = 0;
   NodeId overwritten_by = kNoNode;
+  /// How many library calls and partial writes come before it: steps that fusion cannot cross.
+  uint32_t barriers_before = 0;
+  bool is_output = false;
   bool live = false;
   bool in_memory = false;
   bool shared = false;
@@ -32,6 +35,8 @@ struct Price {
   int loads = 0;
   /// The one load, among those that are not broadcast, if there is only one.
   NodeId full_size_load = kNoNode;
+  /// Temporaries that would be freed if the value were computed on the spot.
+  int64_t held_bytes = 0;
   /// The first partial write to memory that the value loads from.
   NodeId expires = kNoNode;
 };
@@ -89,7 +94,14 @@ void addReader(const Graph& graph, NodeId reader, size_t position, std::vector<D
 
 std::vector<Demand> findDemands(const Graph& graph, NodeSpan outputs) {
   std::vector<Demand> demands(graph.size());
-  for (const NodeId output : outputs) demands[output].live = demands[output].in_memory = true;
+  for (const NodeId output : outputs) {
+    demands[output].is_output = demands[output].live = demands[output].in_memory = true;
+  }
+  for (NodeId id = 1; id < graph.size(); ++id) {
+    const Op previous = graph[id - 1].op;
+    demands[id].barriers_before = demands[id - 1].barriers_before +
+                                  (previous == Op::Call || isPartialWrite(previous) ? 1 : 0);
+  }
   for (NodeId id = graph.size(); id-- > 0;) {
     demands[id].live |= graph.mayFail(id);
     if (!demands[id].live) continue;
@@ -98,7 +110,8 @@ std::vector<Demand> findDemands(const Graph& graph, NodeSpan outputs) {
   return demands;
 }
 
-Price priceOf(const Graph& graph, NodeId id, const std::vector<Price>& prices) {
+Price priceOf(const Graph& graph, NodeId id, const std::vector<Demand>& demands,
+              const std::vector<Price>& prices) {
   Price price{.cost = costOf(graph[id].op)};
   const NodeSpan operands = graph.operands(id);
   for (size_t i = 0; i < operands.size(); ++i) {
@@ -106,6 +119,7 @@ Price priceOf(const Graph& graph, NodeId id, const std::vector<Price>& prices) {
     const Price& operand = prices[operands[i]];
     price.cost += operand.cost;
     price.loads += operand.loads;
+    if (demands[operands[i]].last_reader == id) price.held_bytes += operand.held_bytes;
     if (operand.full_size_load != kNoNode &&
         (graph[id].op == Op::Gather || !rereads(graph, id, i))) {
       const bool is_new =
@@ -122,11 +136,18 @@ Price priceOf(const Graph& graph, NodeId id, const std::vector<Price>& prices) {
   return price;
 }
 
-bool isWorthAStage(const Graph& graph, NodeId id, const Demand& demand, const Price& price) {
+bool isWorthAStage(const Graph& graph, NodeId id, const std::vector<Demand>& demands,
+                   const Price& price) {
+  const Demand& demand = demands[id];
   if (price.cost > kMaxCost || price.loads > kMaxLoads) return true;
   // Inlined past a partial write, a small value would force a copy of all that it reads from.
   if (price.expires != kNoNode && id < price.expires && demand.last_reader > price.expires &&
       graph.elementCount(id) < graph.elementCount(price.expires)) {
+    return true;
+  }
+  // Waiting for a later reader, a running total would hold all its terms, and a slice its whole.
+  if (demands[demand.last_reader].barriers_before > demand.barriers_before &&
+      price.held_bytes >= 2 * graph.byteCount(id)) {
     return true;
   }
   if (graph[id].op == Op::View) return false;
@@ -146,14 +167,15 @@ std::vector<Placement> placeValues(const Graph& graph, NodeSpan outputs) {
     if (!demand.live) continue;
     const Op op = graph[id].op;
     prices[id] = {.loads = 1, .full_size_load = id, .expires = demand.overwritten_by};
+    if (op != Op::Input && !demand.is_output) prices[id].held_bytes = graph.byteCount(id);
     if (op == Op::Input || op == Op::Call || op == Op::Result) {
       placements[id] = Placement::Given;
       continue;
     }
     placements[id] = Placement::Stage;
     if (demand.in_memory || isNeverInlined(graph, id)) continue;
-    const Price price = priceOf(graph, id, prices);
-    if (isWorthAStage(graph, id, demand, price)) continue;
+    const Price price = priceOf(graph, id, demands, prices);
+    if (isWorthAStage(graph, id, demands, price)) continue;
     placements[id] = Placement::Inline;
     prices[id] = price;
   }

@@ -111,9 +111,9 @@ void record(const c10::OperatorHandle& op, c10::ArrayRef<c10::IValue> inputs,
     arguments.push_back(mapTensors(inputs[i], [&](const at::Tensor& tensor) {
       if (isOnDevice(tensor)) return mirror(tensor);
       // The program may change a host tensor before the call runs.
-      const at::Tensor copy = tensor.clone();
-      copy.unsafeGetTensorImpl()->set_wrapped_number(
-          tensor.unsafeGetTensorImpl()->is_wrapped_number());
+      at::Tensor copy = tensor.clone();
+      if (tensor.unsafeGetTensorImpl()->is_wrapped_number())
+        copy.unsafeGetTensorImpl()->set_wrapped_number(true);
       return copy;
     }));
   }
@@ -193,7 +193,18 @@ void deferOutCall(const c10::OperatorHandle& op, c10::ArrayRef<c10::IValue> argu
   const size_t input_count = arguments.size() - out_count;
   std::vector<at::Tensor> results;
   for (const c10::IValue& out : arguments.slice(input_count)) results.push_back(out.toTensor());
-  record(op, arguments.slice(0, input_count), results, true, fallible);
+  torch::jit::Stack inputs = arguments.slice(0, input_count).vec();
+  // Integers become the default float type, which may be another by the time that the call runs.
+  if (op.hasTag(at::Tag::pointwise) && results[0].is_floating_point()) {
+    for (c10::IValue& input : inputs) {
+      input = mapTensors(input, [&](const at::Tensor& tensor) {
+        const bool promotes =
+            isOnDevice(tensor) && !tensor.is_floating_point() && !tensor.is_complex();
+        return promotes ? tensor.to(results[0].scalar_type()) : tensor;
+      });
+    }
+  }
+  record(op, inputs, results, true, fallible);
 }
 
 }  // namespace weft::aten

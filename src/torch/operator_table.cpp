@@ -133,7 +133,7 @@ class WritingKernel final : public c10::OperatorKernel {
     for (const Tensor& target : targets) {
       const auto conflicts = [&](const c10::IValue& input) { return conflict(target, input); };
       if (!isOnDevice(target) || hasInternalOverlap(target) ||
-          std::ranges::any_of(inputs, conflicts)) {
+          std::ranges::any_of(inputs.slice(out_count_ > 0 ? 0 : 1), conflicts)) {
         return false;
       }
     }
@@ -146,17 +146,12 @@ class WritingKernel final : public c10::OperatorKernel {
     return true;
   }
 
-  /// A pointwise operator may write exactly over an input. Others may only if that is `self`.
+  /// A pointwise operator may write exactly over an input. Others may not overlap one.
   bool conflict(const Tensor& target, const c10::IValue& input) const {
     bool found = false;
-    if (input.isTensor()) {
-      const Tensor& source = input.toTensor();
-      if (!source.defined() || !isOnDevice(source) || !source.is_alias_of(target)) return false;
-      if (is_pointwise_) return !canWriteWhileReading(target, source);
-      return out_count_ > 0 || !source.is_same(target);
-    }
     mapTensors(input, [&](const Tensor& source) {
-      found |= isOnDevice(source) && source.is_alias_of(target);
+      found |= isOnDevice(source) && source.is_alias_of(target) &&
+               !(is_pointwise_ && canWriteWhileReading(target, source));
       return source;
     });
     return found;

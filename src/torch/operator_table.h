@@ -65,11 +65,11 @@ class OperatorTable {
 
   /// `function` takes the leading arguments of the schema, and returns a Tensor or Results.
   template <typename Function>
-  void lower(Names names, Function function) {
+  void lower(Names names, const Function& function) {
     for (const char* name : names) entries_[name].lowering = boxed(function);
   }
   template <typename Function>
-  void lower(const char* name, Function function) {
+  void lower(const char* name, const Function& function) {
     lower({name}, function);
   }
 
@@ -105,8 +105,8 @@ class OperatorTable {
 
  private:
   template <typename Function>
-  static Handler boxed(Function function) {
-    return [function](Arguments arguments, Results& results) {
+  static Handler boxed(const Function& given) {
+    return [function = std::decay_t<Function>(given)](Arguments arguments, Results& results) {
       detail::Unboxer<decltype(std::function(function))>::call(function, arguments, results);
     };
   }

@@ -203,12 +203,13 @@ class Writer:
         # Eager's result is undefined if an operand overlaps the target in a way that it cannot see.
         source = f"({self.partner(x)} * 1)"
         like = f"{source}.to({x.dtype}).expand({list(x.shape)})"
+        along = f"positions({self.seed()}, [{size}], {size}, dev)"
         each = f"positions({self.seed()}, {list(x.shape)}, {size}, dev)"
         return r.choice(
             [
                 *(write.format(name, source) for write in WRITES),
                 f"{name}.fill_({r.randint(0, 3)})",
-                f"{name}.index_add_({dim}, positions({self.seed()}, [{size}], {size}, dev), {like})",
+                f"{name}.index_add_({dim}, {along}, {like})",
                 f"{name}.scatter_add_({dim}, {each}, {like})",
                 f"{name}.scatter_({dim}, {each}, {like})",
             ]

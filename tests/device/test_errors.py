@@ -58,7 +58,7 @@ def test_sparse_tensors_are_refused():
         (lambda x, i: x[i], IndexError, "index 99 is out of bounds for dimension 0 with size 4"),
         (lambda x, i: x[-i - 1], IndexError, "index -100 is out of bounds"),
         (lambda x, i: F.embedding(i, x)[0], IndexError, "index 99 .*index_select"),
-        (lambda x, i: x.index_add_(0, i, x), IndexError, "index 99 .*index_add"),
+        (lambda x, i: x.index_add_(0, i, x * 2), IndexError, "index 99 .*index_add"),
         (lambda x, i: x.scatter_(0, i[:, None], 5.0), RuntimeError, "index 99 .*scatter"),
         (lambda x, i: F.cross_entropy(x, i), IndexError, "Target 99 is out of bounds"),
         (lambda x, i: i % (i - 99), RuntimeError, "ZeroDivisionError"),

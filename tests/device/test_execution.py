@@ -156,3 +156,23 @@ def test_debug_output(level, monkeypatch):
     result = run_python("import torch, torch_weft; torch.ones(9, device='weft').exp().cpu()")
     for text in ("flushing", "for a read", "compiling a kernel", "= Exp f32"):
         assert (text in result.stderr) == (level == "3")
+
+
+def accumulate_embedding_gradients(left, right):
+    table = (left @ right).requires_grad_()
+    for _ in range(60):
+        torch.nn.functional.embedding(torch.arange(8, device="weft"), table).sum().backward()
+    return table.grad
+
+
+@pytest.mark.parametrize(
+    "loop",
+    [
+        accumulate_embedding_gradients,
+        lambda left, right: sum(left @ right for _ in range(60)),
+        lambda left, right: torch.stack([(left @ right)[-1].clone() for _ in range(60)]),
+    ],
+)
+def test_fusion_does_not_keep_the_temporaries_of_a_loop(loop):
+    left, right = sample(512, 2).to("weft"), sample(2, 512).to("weft")
+    assert peak_growth(lambda: loop(left, right).cpu()) < 5 * 512 * 512 * 4

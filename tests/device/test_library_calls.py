@@ -98,3 +98,51 @@ def test_a_custom_operator_with_a_cpu_kernel():
 
     result = halve(torch.arange(3.0, device="weft") * 2)
     assert (result.device.type, result.tolist()) == ("weft", [0, 1, 2])
+
+
+def under_a_passing_default_type(x):
+    torch.set_default_dtype(torch.float64)
+    try:
+        return (x.abs() * 30).long().i0()
+    finally:
+        torch.set_default_dtype(torch.float32)
+
+
+def lazy_clone(x):
+    return x._lazy_clone().add_(1), x
+
+
+def many_narrow_terms(x):
+    ones, index = x.new_ones(999, 20).bfloat16(), x.new_zeros(999, 1).long()
+    return ones[:2].index_add(0, index[:, 0], ones), ones[:2].scatter_add(
+        0, index.expand(999, 20), ones
+    )
+
+
+@pytest.mark.parametrize(
+    "program",
+    [
+        lambda x: x[:, torch.tensor([True, False, True])],
+        lambda x: x[torch.tensor([], dtype=torch.long)],
+        lambda x: torch.isin(0, x.long()),
+        lambda x: torch.mode(x.long(), out=(x.new_empty(0).long(), x.new_empty(0).long())),
+        lambda x: torch.addmm(x[:1], x[:1] * torch.nan, x, alpha=0),
+        under_a_passing_default_type,
+        lazy_clone,
+        many_narrow_terms,
+    ],
+)
+def test_corner_cases_match_eager(program):
+    x = sample(3, 3)
+    assert_same(program(x.to("weft")), program(x))
+
+
+def test_a_transformer_encoder_with_a_padding_mask():
+    model = torch.nn.TransformerEncoder(
+        torch.nn.TransformerEncoderLayer(8, 2, 8, batch_first=True), 1
+    ).eval()
+    x, padding = sample(2, 3, 8), torch.tensor([[False, False, True]] * 2)
+    with torch.no_grad():
+        expected = model(x, src_key_padding_mask=padding)
+        actual = model.to("weft")(x.to("weft"), src_key_padding_mask=padding.to("weft"))
+    assert_same(actual[:, :2], expected[:, :2])

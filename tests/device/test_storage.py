@@ -92,6 +92,7 @@ def test_a_partial_write_costs_only_its_region():
         lambda x: x[:1].expand(5).add_(1),
         lambda x: x.long().add_(0.5),
         lambda x: x[:1].add_(x),
+        lambda x: x.index_copy_(0, torch.arange(5, device=x.device), x),
     ],
 )
 def test_writes_that_eager_refuses_are_refused(mistake):

@@ -18,6 +18,9 @@ int64_t chooseKernel(const Tensor& query, const Tensor& key, const Tensor& value
                                            grouped);
 }
 
+/// A yes would send `nn.TransformerEncoder` to nested tensors, which the device does not have.
+bool suitsNestedTensors(const Tensor& /*input*/, const Tensor& /*mask*/) { return false; }
+
 void requirePlainAttention(const Tensor& query, const Tensor& key, const Tensor& value,
                            double dropout, const Tensor& mask) {
   for (const Tensor& tensor : {query, key, value}) {
@@ -64,6 +67,7 @@ Results attentionBackward(const Tensor& grad, const Tensor& query, const Tensor&
 void addAttention(OperatorTable& table) {
   at::native::_fused_sdp_choice_stub.set_privateuse1_dispatch_ptr(chooseKernel);
   table.library().impl("_fused_sdp_choice", TORCH_FN(chooseKernel));
+  table.library().impl("_nested_tensor_from_mask_left_aligned", TORCH_FN(suitsNestedTensors));
   table.shapeRule("_scaled_dot_product_flash_attention_for_cpu", attention);
   table.shapeRule("_scaled_dot_product_flash_attention_for_cpu_backward", attentionBackward);
   table.cannotFailOnFloats({"_scaled_dot_product_flash_attention_for_cpu",

@@ -36,10 +36,13 @@ Tensor addThinProduct(const Tensor& self, const Tensor& left, const Tensor& righ
                       const Scalar& beta, const Scalar& alpha) {
   const Expr product = thinProduct(left, right);
   require(at::is_expandable_to(self.sizes(), product.sizes()));
-  const Expr scaled = product * number(alpha, product.type());
-  const Expr weight = number(beta, product.type());
   // A zero weight hides NaN and infinities.
-  const Expr addend = where(equal(weight, 0), 0, readMath(self, typeOf(left)) * weight);
+  const auto weighted = [](Expr term, const Scalar& value) {
+    const Expr weight = number(value, term.type());
+    return where(equal(weight, 0), 0, term * weight);
+  };
+  const Expr scaled = weighted(product, alpha);
+  const Expr addend = weighted(readMath(self, typeOf(left)), beta);
   return tensorOf((scaled + addend).to(typeOf(left)));
 }
 

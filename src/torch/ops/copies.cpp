@@ -107,6 +107,9 @@ Scalar item(const Tensor& tensor) {
   return fetch(tensor).as_strided({}, {}).item();
 }
 
+/// Every clone is lazy here.
+Tensor lazyClone(const Tensor& tensor) { return tensor.clone(); }
+
 }  // namespace
 
 void copyOnDevice(const Tensor& target, const Tensor& source) {
@@ -137,6 +140,7 @@ Tensor upload(const Tensor& source) {
 }
 
 void addCopies(OperatorTable& table) {
+  table.library().impl("_lazy_clone", TORCH_FN(lazyClone));
   table.library().impl("copy_", TORCH_FN(copy));
   table.library().impl("_local_scalar_dense", TORCH_FN(item));
 }

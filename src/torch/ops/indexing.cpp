@@ -144,6 +144,7 @@ struct AdvancedSelection : Selection {
       layouts.push_back(std::move(spread));
     }
     std::vector<Geometry> geometries;
+    geometries.reserve(layouts.size());
     for (const Layout& each : layouts) geometries.push_back({each.sizes, each.strides});
     return pointwiseStrides(layout().sizes, geometries);
   }
@@ -163,6 +164,11 @@ Expr fillValue(const Operand& value, const Tensor& self) {
   if (const std::optional<Scalar> known = value.hostValue()) return number(*known, typeOf(self));
   require(value.tensor()->dim() == 0);
   return read(*value.tensor()).to(typeOf(self));
+}
+
+/// Eager combines 16-bit floats in more precision, or not, depending on strides.
+void requireExactCombining(const Tensor& target, Op combiner) {
+  require(combiner == kOverwrite || !isNarrowFloat(typeOf(target)));
 }
 
 /// A copy to scatter into. It shares the original's value until then.
@@ -233,6 +239,7 @@ Expr scatteredValues(const Tensor& self, const Tensor& index, const Operand& sou
 
 Tensor scatterInto(const Tensor& target, int64_t dim, const Tensor& index, Expr values,
                    Op combiner) {
+  requireExactCombining(target, combiner);
   Selection selection(target);
   selection.indexEach(wrapDim(dim, target.dim()), index);
   return selection.write(values, combiner);
@@ -250,10 +257,9 @@ Tensor scatterReduce(const Tensor& self, int64_t dim, const Tensor& index, const
   static const std::map<std::string, Op> kCombiners{
       {"sum", Op::Add}, {"mean", Op::Add}, {"prod", Op::Mul}, {"amax", Op::Max}, {"amin", Op::Min}};
   const DType type = typeOf(self);
-  // Eager adds 16-bit floats in more precision, or not, depending on the index's strides.
-  require(kCombiners.contains(reduction) && !isNarrowFloat(type) &&
-          (reduction != "mean" || isFloat(type)));
+  require(kCombiners.contains(reduction) && (reduction != "mean" || isFloat(type)));
   const Op combiner = kCombiners.at(reduction);
+  requireExactCombining(self, combiner);
   const Expr values = scatteredValues(self, index, source);
   Tensor result = contiguousCopy(self);
   if (!include_self) {
@@ -287,6 +293,7 @@ Tensor maskedScatter(const Tensor& self, const Tensor& mask, const Tensor& sourc
 
 Tensor scatterSlices(const Tensor& self, int64_t dim, const Tensor& index, Expr source,
                      Op combiner) {
+  requireExactCombining(self, combiner);
   Selection selection(contiguousCopy(self));
   selection.indexAlong(wrapDim(dim, self.dim()), index);
   require(self.dim() > 0 && source.hasSizes(selection.layout().sizes));

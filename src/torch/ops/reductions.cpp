@@ -203,8 +203,10 @@ void addReductions(OperatorTable& table) {
   table.lower("std_mean.correction", spreadAndMean<true>);
   table.lower("linalg_vector_norm", vectorNorm);
   table.lower("dot", dot);
-  // PyTorch offers this kernel to every device, but it only works on its own.
-  table.library().impl("mode.values", torch::CppFunction::makeFromBoxedFunction<callAtOnce>());
+  // PyTorch's kernel for every device refuses this one, and the shape rule of the others is wrong.
+  for (const char* name : {"mode.values", "isin.Scalar_Tensor", "isin.Scalar_Tensor_out"}) {
+    table.library().impl(name, torch::CppFunction::makeFromBoxedFunction<callAtOnce>());
+  }
 }
 
 }  // namespace weft::aten

@@ -30,7 +30,7 @@ const Tensor& resize(const Tensor& self, at::IntArrayRef sizes,
   const Ints strides = self.sizes() == sizes ? self.strides().vec() : rowMajorStrides(sizes);
   reshapeAndGrow(self, sizes, strides, self.storage_offset());
   if (format) self.unsafeGetTensorImpl()->empty_tensor_restride(*format);
-  return self;
+  return self;  // NOLINT(bugprone-return-const-ref-from-parameter): the schema asks for it.
 }
 
 Tensor& setStorage(Tensor& self, at::Storage storage, int64_t offset, at::IntArrayRef sizes,
