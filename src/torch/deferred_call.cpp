@@ -48,14 +48,17 @@ class DeferredCall final : public LibraryCall {
       bindStorage(results_[i].promised.storage(), results[i]);
 
     torch::jit::Stack stack = arguments_;
+    // A kernel may restride its `out=` tensor, so it gets a copy of the promise. The copy must
+    // outlive the call: PyTorch 2.11 drops the arguments before it returns references to them.
+    std::vector<at::Tensor> outs;
     for (const Result& result : results_) {
-      // A kernel may restride its `out=` tensor, so it gets a copy of the promise.
+      outs.push_back(tensorOn(result.promised.storage(), result.promised));
       std::ranges::replace_if(
           stack,
           [&](const c10::IValue& value) {
             return value.isTensor() && value.toTensor().is_same(result.promised);
           },
-          tensorOn(result.promised.storage(), result.promised));
+          outs.back());
     }
     try {
       callOnHost(op_, stack);
@@ -63,6 +66,7 @@ class DeferredCall final : public LibraryCall {
       if (!origin_.empty()) error.add_context(origin_);
       throw;
     }
+    outs.clear();
     for (size_t i = 0; i < results_.size(); ++i) {
       results[i] = conform(std::move(stack[results_[i].position]).toTensor(), results_[i].promised,
                            std::move(results[i]));
