@@ -65,6 +65,10 @@ def test_complex_arithmetic_stays_in_the_graph():
     check(program, sample(4, 9, dtype=torch.complex128), calls=["mul", "exp"])
 
 
+def test_a_vector_times_a_matrix_across_its_memory_order():
+    check(lambda x: x[:1] @ x, sample(9, 9), kernels=0, calls=["mm"])
+
+
 def test_a_strided_operand_is_not_copied():
     x = sample(600, 600).to("weft")
     with counting() as counts:
@@ -126,7 +130,7 @@ def many_narrow_terms(x):
         lambda x: x[torch.tensor([], dtype=torch.long)],
         lambda x: torch.isin(0, x.long()),
         lambda x: torch.mode(x.long(), out=(x.new_empty(0).long(), x.new_empty(0).long())),
-        lambda x: torch.addmm(x[:1], x[:1] * torch.nan, x, alpha=0),
+        lambda x: torch.addmm(x[:1], x[:1] * torch.nan, x.t(), alpha=0),
         under_a_passing_default_type,
         lazy_clone,
         many_narrow_terms,

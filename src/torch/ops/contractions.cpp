@@ -11,11 +11,13 @@
 namespace weft::aten {
 namespace {
 
+/// A matrix that would be walked across its memory order is faster in the library.
 template <size_t Left>
 bool isThin(Arguments arguments) {
   const Tensor& left = arguments[Left].toTensor();
   const Tensor& right = arguments[Left + 1].toTensor();
-  return left.dim() == 2 && right.dim() == 2 && (left.size(0) == 1 || right.size(1) == 1);
+  if (left.dim() != 2 || right.dim() != 2) return false;
+  return (left.size(0) == 1 && right.stride(0) == 1) || (right.size(1) == 1 && left.stride(1) == 1);
 }
 
 /// The product of a matrix and a vector, as a matrix.
