@@ -26,3 +26,5 @@ target_link_libraries(weft_core PRIVATE weft_llvm ${llvm_libraries} ${CMAKE_DL_L
 target_link_options(weft_core PRIVATE
   LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map
   LINKER:--gc-sections LINKER:--as-needed LINKER:-Bsymbolic-functions)
+# The build id is the version of the kernels on disk.
+target_link_options(weft_core PRIVATE LINKER:--build-id=sha1)

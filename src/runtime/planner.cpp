@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "codegen/llvm/fingerprint.h"
 #include "ir/bytes.h"
 #include "ir/printer.h"
 #include "passes/pipeline.h"
@@ -23,8 +24,12 @@ void reportCompile(const Kernel& kernel) {
 
 }  // namespace
 
-Planner::Planner(Host& host, Metrics& metrics)
-    : host_(host), metrics_(metrics), plans_(kPlanCacheBytes), kernels_(kKernelCacheEntries) {}
+Planner::Planner(Host& host, Metrics& metrics, std::filesystem::path cache_folder)
+    : host_(host),
+      metrics_(metrics),
+      plans_(kPlanCacheBytes),
+      kernels_(kKernelCacheEntries),
+      disk_(std::move(cache_folder), cpu::generatorFingerprint()) {}
 
 std::shared_ptr<const Plan> Planner::planFor(const Graph& graph, NodeSpan outputs) {
   std::string key = graph.key();
@@ -73,17 +78,23 @@ std::vector<Planner::Code> Planner::compile(const std::vector<LoopNest>& nests) 
   }
 
   std::vector<const std::vector<size_t>*> jobs;
-  for (const auto& [key, wanted_by] : missing) {
-    jobs.push_back(&wanted_by);
-    reportCompile(nests[wanted_by[0]].kernel);
-  }
+  jobs.reserve(missing.size());
+  for (const auto& [key, wanted_by] : missing) jobs.push_back(&wanted_by);
   parallelFor(host_, std::ssize(jobs), [&](int64_t job) {
-    const auto code = std::make_shared<const cpu::CompiledKernel>(nests[jobs[job]->front()].kernel);
+    const Code code = load(nests[jobs[job]->front()].kernel);
     for (const size_t n : *jobs[job]) codes[n] = code;
   });
   for (const auto& [key, wanted_by] : missing) kernels_.insert(key, codes[wanted_by[0]], 1);
-  metrics_.add(Counter::KernelsCompiled, std::ssize(missing));
   return codes;
+}
+
+Planner::Code Planner::load(const Kernel& kernel) {
+  const std::string object = disk_.findOrMake("loop nest " + kernel.key(), [&] {
+    reportCompile(kernel);
+    metrics_.add(Counter::KernelsCompiled);
+    return cpu::objectOf(kernel);
+  });
+  return std::make_shared<const cpu::CompiledKernel>(kernel, object);
 }
 
 }  // namespace weft

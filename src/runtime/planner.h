@@ -1,6 +1,7 @@
 #pragma once
 
 #include "passes/memory_plan.h"
+#include "runtime/disk_cache.h"
 #include "runtime/launch.h"
 #include "runtime/lru_cache.h"
 #include "runtime/metrics.h"
@@ -22,10 +23,11 @@ struct Plan {
   size_t first_safe_step = 0;
 };
 
-/// Finds or builds plans, and finds or compiles their kernels. Both caches are bounded.
+/// Finds or builds plans, and finds or compiles their kernels. Every cache is bounded.
 class Planner {
  public:
-  Planner(Host& host, Metrics& metrics);
+  /// Kernels are also kept in `cache_folder`, unless that is empty.
+  Planner(Host& host, Metrics& metrics, std::filesystem::path cache_folder);
 
   std::shared_ptr<const Plan> planFor(const Graph& graph, NodeSpan outputs);
 
@@ -34,11 +36,14 @@ class Planner {
 
   Plan build(const Graph& graph, NodeSpan outputs);
   std::vector<Code> compile(const std::vector<LoopNest>& nests);
+  /// From the disk, or else from the compiler. Any thread of the team may call it.
+  Code load(const Kernel& kernel);
 
   Host& host_;
   Metrics& metrics_;
   LruCache<const Plan> plans_;
   LruCache<const cpu::CompiledKernel> kernels_;
+  DiskCache disk_;
 };
 
 }  // namespace weft

@@ -16,7 +16,9 @@ enum class FlushCause : uint8_t { Sync, Read, Budget, ImmediateOperator, Failure
 /// and before that wait is dropped.
 class Runtime {
  public:
-  explicit Runtime(Host& host) : host_(host), planner_(host, metrics_) {}
+  /// Kernels persist in `cache_folder`, if there is one.
+  explicit Runtime(Host& host, std::filesystem::path cache_folder = {})
+      : host_(host), planner_(host, metrics_, std::move(cache_folder)) {}
 
   /// Holds the recorder for the length of one operator, so that no flush falls inside it. It may be
   /// nested. Nothing may wait while one exists.

@@ -165,7 +165,7 @@ void checkDeviceIndex(c10::DeviceIndex index) {
 
 Runtime& runtime() {
   // Never destroyed, because tensors may outlive static destructors.
-  static auto* runtime = new Runtime(host());
+  static auto* runtime = new Runtime(host(), DiskCache::usersFolder());
   return *runtime;
 }
 

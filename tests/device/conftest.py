@@ -5,6 +5,8 @@ import torch
 
 pytest.register_assert_rewrite("harness")
 
+import harness  # noqa: E402, F401  It turns the disk cache off, before any test uses the device.
+
 
 @pytest.fixture(autouse=True)
 def seeded_and_settled():

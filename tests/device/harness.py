@@ -1,6 +1,7 @@
 """Runs a function on eager and on weft, and compares everything that a program can see."""
 
 import contextlib
+import os
 import subprocess
 import sys
 import textwrap
@@ -10,6 +11,9 @@ import torch_weft as weft
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 import torch
+
+# Counts of compiles must not depend on earlier runs, and the user's cache is not the tests' to fill.
+os.environ["WEFT_CACHE_DIR"] = ""
 
 FLOATS = [torch.float32, torch.float64, torch.float16, torch.bfloat16]
 INTEGERS = [torch.int8, torch.int16, torch.int32, torch.int64, torch.uint8]

@@ -14,6 +14,11 @@ import torch
 RELEASE = torch.__version__.partition("+")[0]
 
 
+@pytest.fixture(autouse=True)
+def own_kernel_cache(monkeypatch, tmp_path):
+    monkeypatch.setenv("WEFT_CACHE_DIR", str(tmp_path / "kernels"))
+
+
 @pytest.fixture(scope="module")
 def site(tmp_path_factory):
     folder = tmp_path_factory.mktemp("site")

@@ -6,7 +6,7 @@
 #include "codegen/cpu_abi.h"
 #include "codegen/kernel.h"
 
-// This header is the only way into the LLVM code, and exposes none of LLVM.
+// This header and fingerprint.h are the ways into the LLVM code, and expose none of LLVM.
 
 namespace weft::cpu {
 
@@ -18,13 +18,17 @@ struct Target {
   int vector_bytes = 16;
 
   static const Target& host();
+  bool operator==(const Target&) const = default;
 };
+
+/// Compiles a kernel to an object file for the host. Any number of threads may do so at once.
+std::string objectOf(const Kernel& kernel);
 
 /// Machine code for one kernel. It is freed with this object.
 class CompiledKernel {
  public:
-  /// Compiles for the host. Any number of threads may do so at once.
-  explicit CompiledKernel(const Kernel& kernel);
+  /// `object` is what `objectOf` gave for the kernel, in this process or another.
+  CompiledKernel(const Kernel& kernel, std::string_view object);
 
   void operator()(const int64_t* arguments, const Slice& slice) const {
     reinterpret_cast<KernelFunction>(code_.get())(arguments, &slice);
