@@ -38,4 +38,4 @@ def register() -> None:
     register_optimizer_step_post_hook(_end_step)
     for name in ("__dlpack__", "__dlpack_device__"):
         setattr(torch.Tensor, name, _refusing_weft(getattr(torch.Tensor, name)))
-    atexit.register(_C.drain)
+    atexit.register(_C.finish)

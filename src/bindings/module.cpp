@@ -36,6 +36,7 @@ PYBIND11_MODULE(_C, module) {
 
   module.def("flush", [] { runtime().flush(weft::FlushCause::Sync); });
   module.def("drain", [] { runtime().drain(); });
+  module.def("finish", [] { runtime().finish(); });
   module.def("set_memory_limit",
              [](int64_t bytes) { weft::MemoryPool::instance().setLimit(bytes); });
   module.def("metrics", metrics);

@@ -4,6 +4,9 @@
 #include <cstring>
 #include <unordered_map>
 
+#include "runtime/ownership.h"
+#include "runtime/recovery.h"
+
 namespace weft {
 namespace {
 
@@ -52,7 +55,6 @@ class Run {
     if (failure && !committed_) return failure;
     for (const Trace::Output& output : trace_.outputs) {
       output.buffer->memory = values_[output.node];
-      if (!values_[output.node]) output.abandon();
     }
     return failure;
   }
@@ -84,7 +86,7 @@ class Run {
       std::shared_ptr<Buffer>& buffer = trace_.inputs[trace_.graph.slot(id)];
       const bool is_donor = std::ranges::count(memory.destinations, id, &Destination::donor) > 0;
       const int64_t holders = 1 + (is_donor ? replacements_[buffer.get()] : 0);
-      if (buffer.use_count() != holders) continue;
+      if (!hasOwners(buffer, holders)) continue;
       buffer->memory.reset();
       committed_ = true;
     }
@@ -162,18 +164,19 @@ class Run {
 
 }  // namespace
 
-std::exception_ptr execute(Trace& trace, Planner& planner, Host& host, Metrics& metrics) {
-  std::exception_ptr error;
+void execute(Trace& trace, Planner& planner, Host& host, Metrics& metrics) {
+  dropDoomedWork(trace);
   // Steps are not in program order, so what is left may fail in its turn. The earliest error wins.
   while (trace.graph.size() > 0) {
     Run run(trace, host, metrics);
     const std::optional<Failure> failure = run(planner);
     if (!failure) break;
-    error = failure->error;
-    if (run.committed()) break;
-    trace.rewindTo(failure->node);
+    if (run.committed()) {
+      abandonUnfinished(trace, failure->node, failure->error);
+      break;
+    }
+    rewind(trace, failure->node, failure->error);
   }
-  return error;
 }
 
 }  // namespace weft

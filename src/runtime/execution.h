@@ -5,11 +5,11 @@
 
 namespace weft {
 
-/// Runs a trace and fills its outputs' buffers. Returns its failure, if there is one.
+/// Runs a trace and fills its outputs' buffers. A failure goes to the caller that recorded it.
 ///
 /// As in eager, the writes before a failing operator take effect and the later ones do not. Inputs
 /// stay untouched until the last step that may fail has run; on a failure, the trace is cut back
 /// and run again.
-std::exception_ptr execute(Trace& trace, Planner& planner, Host& host, Metrics& metrics);
+void execute(Trace& trace, Planner& planner, Host& host, Metrics& metrics);
 
 }  // namespace weft

@@ -3,6 +3,8 @@
 #include <cstdint>
 #include <functional>
 
+#include "runtime/caller.h"
+
 namespace weft {
 
 /// What the runtime needs from the program that embeds it. The defaults use one thread.
@@ -10,6 +12,11 @@ class Host {
  public:
   virtual ~Host() = default;
 
+  /// On whose behalf the calling thread records and waits.
+  virtual Caller& caller() {
+    thread_local const auto own = std::make_shared<Caller>();
+    return *own;
+  }
   /// How many threads the calling, recording thread wants its work to use.
   virtual int threadCount() const { return 1; }
   /// Called on the executor thread before its first work, and whenever the count changes.

@@ -3,13 +3,13 @@
 #include <sys/mman.h>
 #include <sys/sysinfo.h>
 
-#include <atomic>
 #include <bit>
 #include <cstdlib>
 #include <cstring>
 #include <string>
 
 #include "ir/dim.h"
+#include "runtime/ownership.h"
 
 namespace weft {
 namespace {
@@ -49,12 +49,7 @@ void systemFree(std::byte* block, int64_t size) {
 
 }  // namespace
 
-bool isSoleOwner(const Memory& memory) {
-  if (memory.use_count() != 1) return false;
-  // Orders our writes after the reads of whoever let go last.
-  std::atomic_thread_fence(std::memory_order_acquire);
-  return true;
-}
+bool isSoleOwner(const Memory& memory) { return hasOwners(memory, 1); }
 
 OutOfMemory::OutOfMemory(int64_t wanted, int64_t in_use, int64_t limit)
     : std::runtime_error("weft is out of memory: tried to allocate " + std::to_string(wanted) +

@@ -23,6 +23,18 @@ Expr withoutReshapes(Expr value) {
 
 }  // namespace
 
+void Recorder::beginTurn(Caller& caller) {
+  std::vector<Trace::Turn>& turns = trace_.turns;
+  if (!turns.empty() && turns.back().caller.get() == &caller) return;
+  const bool last_is_empty =
+      !turns.empty() && turns.back().first == graph().size() &&
+      (trace_.writes.empty() || trace_.writes.back().turn + 1 < turns.size());
+  if (last_is_empty) turns.pop_back();
+  if (turns.empty() || turns.back().caller.get() != &caller) {
+    turns.push_back({caller.shared_from_this(), graph().size()});
+  }
+}
+
 Expr Recorder::scalar(DType type, int64_t bits) {
   trace_.scalars.push_back(bits);
   const std::array<int64_t, 1> slot{std::ssize(trace_.scalars) - 1};
@@ -86,7 +98,8 @@ void Recorder::assign(Storage& storage, Expr value) {
     written_.push_back(&storage);
   }
   storage.pending_ = value.id();
-  trace_.writes.push_back({storage.number_, value.id(), graph().size()});
+  trace_.writes.push_back({storage.number_, value.id(), graph().size(),
+                           static_cast<uint32_t>(trace_.turns.size() - 1)});
 }
 
 void Recorder::assign(Storage& storage, Memory memory, DType type) {
@@ -130,6 +143,13 @@ Expr Recorder::result(NodeId call, DType type, IntSpan sizes, bool preallocated)
 
 bool Recorder::endsWithCall() const {
   return trace_.graph.size() > 0 && trace_.graph[trace_.graph.size() - 1].op == Op::Result;
+}
+
+bool Recorder::mayFail() const {
+  for (NodeId id = 0; id < trace_.graph.size(); ++id) {
+    if (trace_.graph.mayFail(id)) return true;
+  }
+  return false;
 }
 
 Trace Recorder::cut(uint64_t ticket) {

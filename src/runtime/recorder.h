@@ -34,6 +34,8 @@ class Storage {
 class Recorder {
  public:
   Graph& graph() { return trace_.graph; }
+  /// What is recorded from now on is `caller`'s.
+  void beginTurn(Caller& caller);
 
   /// A number that is passed to kernels at launch; `bits` is as from `encodeNumber`.
   Expr scalar(DType type, int64_t bits);
@@ -63,6 +65,8 @@ class Recorder {
   /// Bytes that would be free by now if the trace had run.
   int64_t retainedBytes() const { return retained_bytes_; }
   bool endsWithCall() const;
+  /// Whether bad data could make the trace fail.
+  bool mayFail() const;
 
   /// Ends the trace. Each pending storage gets a buffer that task number `ticket` will fill.
   Trace cut(uint64_t ticket);

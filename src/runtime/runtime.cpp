@@ -7,6 +7,7 @@
 
 #include "runtime/debug.h"
 #include "runtime/execution.h"
+#include "runtime/ownership.h"
 
 namespace weft {
 namespace {
@@ -38,9 +39,13 @@ class FunctionTask : public Executor::Task {
 }  // namespace
 
 Runtime::Recording::Recording(Runtime& runtime) : runtime_(runtime) {
-  runtime.mutex_.lock();
-  if (runtime.recording_depth_++ == 0)
+  std::unique_lock lock(runtime.mutex_);
+  if (runtime.recording_depth_ == 0) {
     stopwatch_.emplace(runtime.metrics_, Counter::TraceNanoseconds);
+    runtime.recorder_.beginTurn(runtime.host_.caller());
+  }
+  ++runtime.recording_depth_;
+  lock.release();
 }
 
 // NOLINTNEXTLINE(bugprone-exception-escape): what would make the flush refuse is ruled out first.
@@ -85,16 +90,7 @@ void Runtime::flushLocked(FlushCause cause) {
   if (isDebugging(DebugLevel::Flushes)) {
     debugPrint("flushing " + std::to_string(trace.graph.size()) + " nodes for " + nameOf(cause));
   }
-  submit([this, trace = std::move(trace)]() mutable { runTrace(trace); });
-}
-
-void Runtime::runTrace(Trace& trace) noexcept {
-  if (has_failed_) {
-    trace.rewindTo(0);
-  } else if (std::exception_ptr error = execute(trace, planner_, host_, metrics_)) {
-    failure_ = std::move(error);
-    has_failed_ = true;
-  }
+  submit([this, trace = std::move(trace)]() mutable { execute(trace, planner_, host_, metrics_); });
 }
 
 void Runtime::limitRunAhead() {
@@ -115,17 +111,15 @@ void Runtime::waitQuietly(uint64_t ticket, bool interruptible) {
 void Runtime::wait(uint64_t ticket) {
   if (!executor_.isDone(ticket)) checkNotOrphan();
   waitQuietly(ticket, /*interruptible=*/true);
-  if (!has_failed_ || is_orphan_) return;
+  Caller& caller = host_.caller();
+  if (!caller.hasFailed() || is_orphan_) return;
 
   // The executor clears the failure itself, after it has dropped all that was recorded until now.
   std::exception_ptr error;
   {
     const std::scoped_lock lock(mutex_);
     flushLocked(FlushCause::Failure);
-    ticket = submit([&] {
-      error = std::exchange(failure_, nullptr);
-      has_failed_ = false;
-    });
+    ticket = submit([&] { error = caller.recover(); });
   }
   waitQuietly(ticket);
   if (error) std::rethrow_exception(error);
@@ -149,6 +143,17 @@ void Runtime::synchronize(FlushCause cause) {
 
 void Runtime::drain() { waitQuietly(executor_.lastSubmitted()); }
 
+void Runtime::finish() {
+  if (is_orphan_) return;
+  Caller& caller = host_.caller();
+  {
+    const std::scoped_lock lock(mutex_);
+    if (recorder_.mayFail()) flushLocked(FlushCause::Sync);
+  }
+  drain();
+  caller.reportUnraised();
+}
+
 bool Runtime::isIdle() { return executor_.isDone(executor_.lastSubmitted()); }
 
 Memory Runtime::fetch(Storage& storage, FlushCause cause) {
@@ -163,17 +168,24 @@ Memory Runtime::fetch(Storage& storage, FlushCause cause) {
     buffer = storage.buffer();
   }
   wait(buffer->ticket);
+  if (const std::exception_ptr error = buffer->omission.errorFor(host_.caller())) {
+    std::rethrow_exception(error);
+  }
   return buffer->contents();
 }
 
 Memory Runtime::fetchForWriting(Storage& storage) {
   synchronize(FlushCause::ImmediateOperator);
-  Memory shared = fetch(storage, FlushCause::ImmediateOperator);
+  const Memory shared = fetch(storage, FlushCause::ImmediateOperator);
   const std::scoped_lock lock(mutex_);
   // The two owners are the storage's buffer and `shared`.
-  if (storage.buffer().use_count() == 1 && shared.use_count() == 2) return shared;
-  Memory own = MemoryPool::instance().allocate(storage.bytes());
-  std::memcpy(own.get(), shared.get(), storage.bytes());
+  const bool is_unshared = hasOwners(storage.buffer(), 1) && hasOwners(shared, 2);
+  Memory own = shared;
+  if (!is_unshared) {
+    own = MemoryPool::instance().allocate(storage.bytes());
+    std::memcpy(own.get(), shared.get(), storage.bytes());
+  }
+  // Even in place it takes a new buffer, which leaves behind any omission.
   Recorder::relocate(storage, own);
   return own;
 }

@@ -12,8 +12,8 @@ enum class FlushCause : uint8_t { Sync, Read, Budget, ImmediateOperator, Failure
 
 /// The device: a recorder that any thread may use, and the executor that it feeds.
 ///
-/// A failure is raised once, by the next wait. Work that was recorded after the failing operator
-/// and before that wait is dropped.
+/// A failure is raised once, by the next wait of the caller that recorded it. What that caller
+/// recorded from the failing operator to that wait is dropped: see recovery.h.
 class Runtime {
  public:
   /// Kernels persist in `cache_folder`, if there is one.
@@ -46,6 +46,8 @@ class Runtime {
   void synchronize(FlushCause cause = FlushCause::Sync);
   /// Waits for the work that has been started, and raises nothing.
   void drain();
+  /// For the end of the program: runs the pending work if it could fail, and prints the failure.
+  void finish();
   bool isIdle();
 
   /// Waits for a storage's value, which must not be written to.
@@ -77,7 +79,6 @@ class Runtime {
   /// Raises no failure. It can be interrupted only if the task refers to nothing of the caller's.
   void waitQuietly(uint64_t ticket, bool interruptible = false);
   void wait(uint64_t ticket);
-  void runTrace(Trace& trace) noexcept;
 
   /// Recursive, because a storage may be destroyed in the middle of an operator.
   std::recursive_mutex mutex_;
@@ -89,10 +90,6 @@ class Runtime {
   std::vector<std::unique_ptr<Storage>> storages_;
   std::vector<uint32_t> free_ids_;
   bool is_orphan_ = false;
-
-  /// Set by the executor, and cleared by the thread that raises it.
-  std::atomic<bool> has_failed_ = false;
-  std::exception_ptr failure_;
 
   // The executor thread's own.
   Planner planner_;

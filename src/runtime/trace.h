@@ -4,6 +4,7 @@
 #include <functional>
 
 #include "ir/graph.h"
+#include "runtime/caller.h"
 #include "runtime/memory.h"
 
 namespace weft {
@@ -13,6 +14,7 @@ struct Buffer {
   /// Null after that only if the value was lost to a failure.
   Memory memory;
   uint64_t ticket = 0;
+  Omission omission;
 
   /// Throws if the value was lost.
   const Memory& contents() const;
@@ -44,15 +46,19 @@ struct Trace {
     std::shared_ptr<Buffer> buffer;
     /// Its value before the trace, if it had one.
     std::shared_ptr<Buffer> previous;
-
-    /// Gives it its previous value, or zeros.
-    void abandon() const;
   };
   /// A storage took the value `node` when the graph had `time` nodes.
   struct Write {
     uint32_t storage;
     NodeId node;
     NodeId time;
+    uint32_t turn;
+  };
+  /// Threads share a trace, so that they do not cut each other's work. From node `first` until the
+  /// next turn, `caller` recorded.
+  struct Turn {
+    std::shared_ptr<Caller> caller;
+    NodeId first;
   };
 
   Graph graph;
@@ -62,10 +68,7 @@ struct Trace {
   std::vector<CheckError> checks;
   std::vector<Write> writes;
   std::vector<Output> outputs;
-
-  /// Drops the operator that made node `failed`, and all after it. An output that nothing is left
-  /// to write is abandoned.
-  void rewindTo(NodeId failed);
+  std::vector<Turn> turns;
 };
 
 }  // namespace weft

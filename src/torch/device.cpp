@@ -10,6 +10,7 @@
 #include "torch/library_allocator.h"
 #include "torch/operator_table.h"
 #include "torch/storage.h"
+#include "torch/thread_identity.h"
 
 namespace weft::aten {
 namespace {
@@ -17,6 +18,7 @@ namespace {
 /// Kernels share PyTorch's OpenMP team with the library calls between them.
 class TorchHost final : public Host {
  public:
+  Caller& caller() override { return currentCaller(); }
   int threadCount() const override { return at::get_num_threads(); }
 
   void setUpExecutorThread() override {

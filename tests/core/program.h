@@ -9,9 +9,12 @@
 
 namespace weft::testing {
 
-/// A runtime on one thread, with storages that hold floats.
+/// A runtime with storages that hold floats.
 class RuntimeTest : public ::testing::Test {
  protected:
+  explicit RuntimeTest(std::unique_ptr<Host> own = std::make_unique<Host>())
+      : host(std::move(own)) {}
+
   Storage& storage(int64_t count) { return *runtime.create(count * byteSize(DType::F32)); }
 
   /// Holds 0, 1, 2, ...
@@ -41,8 +44,8 @@ class RuntimeTest : public ::testing::Test {
     return result;
   }
 
-  Host host;
-  Runtime runtime{host};
+  std::unique_ptr<Host> host;
+  Runtime runtime{*host};
 };
 
 inline Expr input(Graph& graph, const Ints& sizes) {
