@@ -15,7 +15,7 @@ WORKLOADS := bert_infer minilm_ragged llama_generate llama_train resnet_infer re
              video_train mlp_train array
 export PATH := $(BIN):$(PATH)
 
-.PHONY: build test conformance fuzz sanitize demo bench wheel test-wheel lint format clean
+.PHONY: build test test-pretrained soak conformance fuzz sanitize demo bench wheel test-wheel lint format clean
 
 build: $(BUILD)/build.ninja
 	$(BIN)/cmake --build $(BUILD) -j $(JOBS)
@@ -24,6 +24,12 @@ build: $(BUILD)/build.ninja
 test: build
 	$(BUILD)/weft_core_tests --gtest_brief=1
 	$(BIN)/pytest -q $(ARGS)
+
+test-pretrained: build
+	$(BIN)/pytest -q tests/pretrained $(ARGS)
+
+soak: build
+	$(BIN)/pytest -q -s tests/soak $(ARGS)
 
 conformance: build
 	$(BIN)/python tests/device/conformance.py $(ARGS)

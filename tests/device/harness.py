@@ -82,6 +82,12 @@ def check(function, *inputs, kernels=None, calls=(), **tolerances):
     return counts
 
 
+def resident_mib(field="VmRSS"):
+    """The memory of this process. The field VmHWM gives its peak."""
+    with open("/proc/self/status") as status:
+        return next(int(line.split()[1]) for line in status if line.startswith(field)) / 1024
+
+
 def run_python(source, **options):
     return subprocess.run(
         [sys.executable, "-c", textwrap.dedent(source)],
