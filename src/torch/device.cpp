@@ -2,13 +2,13 @@
 
 #include <ATen/Parallel.h>
 #include <ATen/detail/PrivateUse1HooksInterface.h>
-#include <c10/core/CPUAllocator.h>
 #include <c10/core/impl/DeviceGuardImplInterface.h>
 #include <pthread.h>
 
 #include "torch/generator.h"
 #include "torch/library_allocator.h"
 #include "torch/operator_table.h"
+#include "torch/pinned_allocator.h"
 #include "torch/storage.h"
 #include "torch/thread_identity.h"
 
@@ -121,8 +121,8 @@ class Hooks final : public at::PrivateUse1HooksInterface {
     return exchangeDevice(index);
   }
   at::Device getDeviceFromPtr(void* /*data*/) const override { return device(); }
-  /// Any host memory is as good as pinned.
-  at::Allocator* getPinnedMemoryAllocator() const override { return c10::GetCPUAllocator(); }
+  at::Allocator* getPinnedMemoryAllocator() const override { return &pinnedAllocator(); }
+  bool isPinnedPtr(const void* data) const override { return isPinned(data); }
 
   const at::Generator& getDefaultGenerator(c10::DeviceIndex /*index*/) const override {
     return defaultGenerator();

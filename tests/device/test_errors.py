@@ -89,6 +89,15 @@ def test_writes_before_a_failure_take_effect_and_later_ones_do_not():
     assert (x.tolist(), picked.tolist(), made_later.tolist()) == ([2] * 4, [0], [0] * 4)
 
 
+def test_a_copy_of_a_ready_value_outlives_a_failure():
+    x = torch.ones(3).to("weft")
+    x[torch.tensor([7]).to("weft")]
+    copies = torch.ones(3).to("weft"), x.clone(), x.unique()
+    with pytest.raises(IndexError):
+        weft.sync(wait=True)
+    assert [copy.tolist() for copy in copies] == [[1] * 3, [1] * 3, [1]]
+
+
 def test_the_earliest_failure_is_the_one_raised():
     x = torch.ones(4, 4).to("weft")
     first, second = torch.tensor([50]).to("weft"), torch.tensor([60]).to("weft")

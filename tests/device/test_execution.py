@@ -108,6 +108,16 @@ def test_dead_buffers_are_reused():
     assert torch.accelerator.memory_stats()["num_device_alloc"] == fresh
 
 
+def test_freed_memory_is_reported_and_can_be_returned():
+    before = torch.weft.memory_allocated()
+    x = torch.ones(1 << 20).to("weft")
+    assert torch.weft.memory_allocated() == before + x.nbytes
+    del x
+    assert torch.weft.memory_reserved() >= before + (4 << 20)
+    torch.weft.empty_cache()
+    assert torch.weft.memory_reserved() == torch.weft.memory_allocated() == before
+
+
 def test_an_update_is_in_place_where_no_reader_remains():
     x = torch.ones(1 << 20).to("weft")
     assert peak_growth(lambda: x.mul_(2).add_(1)) == 0

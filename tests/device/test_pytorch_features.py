@@ -122,11 +122,13 @@ def test_data_loader_workers_and_pinning():
     total.item()
     for batch in torch.utils.data.DataLoader(torch.arange(20.0), 4, num_workers=2, pin_memory=True):
         total += batch.to("weft", non_blocking=True).sum()
+        assert batch.is_pinned() and batch[1:].is_pinned() and not (batch + 1).is_pinned()
     assert total.item() == 190
 
 
 def test_it_is_the_accelerator():
     assert torch.accelerator.current_accelerator().type == "weft"
+    assert torch.device(0).type == torch.Stream().device.type == "weft"
     start, end = (torch.Event("weft", enable_timing=True) for _ in range(2))
     start.record()
     x = torch.ones(99, device="weft") * 2

@@ -95,6 +95,21 @@ def test_a_dropped_write_is_an_error_until_its_thread_has_had_it(elsewhere, writ
     assert (x.item(), (x + 1).item()) == (1, 2)
 
 
+def test_running_out_of_memory_fails_the_thread_that_asked_for_it(elsewhere):
+    x = torch.ones(3).to("weft")
+    twice = x * 2
+    huge = elsewhere(lambda: torch.ones(1 << 35, device="weft"))
+    thrice = twice + x
+    torch.weft.set_per_process_memory_fraction(0.1)
+    try:
+        assert thrice.tolist() == [3] * 3
+        pytest.raises(torch.OutOfMemoryError, elsewhere, wait)
+    finally:
+        torch.weft.set_per_process_memory_fraction(1)
+    with pytest.raises(RuntimeError, match="has no value"):
+        elsewhere(huge[0].item)
+
+
 class FailsInBackward(torch.autograd.Function):
     @staticmethod
     def forward(ctx, x):

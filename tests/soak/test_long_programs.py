@@ -7,6 +7,8 @@ import torch_weft as weft
 from endurance import Chain, Shapes, Training
 from harness import resident_mib
 
+import torch
+
 LAPS = 10
 
 
@@ -14,6 +16,7 @@ LAPS = 10
     ("kind", "steps"), [(Chain, 1_000_000), (Training, 10_000), (Shapes, 10_000)]
 )
 def test_late_steps_cost_what_early_ones_do(kind, steps):
+    torch.weft.empty_cache()
     program, seconds, memory = kind(), [], []
     for lap in range(LAPS):
         start = time.process_time()
