@@ -12,7 +12,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 import torch
 
-# Counts of compiles must not depend on earlier runs, and the user's cache is not the tests' to fill.
+# Counts of compiles must not depend on earlier runs, and tests must not fill the user's cache.
 os.environ["WEFT_CACHE_DIR"] = ""
 
 FLOATS = [torch.float32, torch.float64, torch.float16, torch.bfloat16]

@@ -74,12 +74,14 @@ def test_two_failures_in_one_flush_each_reach_their_thread(elsewhere):
 def test_using_a_result_that_was_never_made_is_an_error(elsewhere, use, raised_there_first):
     result = elsewhere(bad_lookup)
     if raised_there_first:
-        pytest.raises(IndexError, elsewhere, wait)
+        with pytest.raises(IndexError):
+            elsewhere(wait)
     with pytest.raises(IndexError, match="index 9"):
         use(result).cpu()
     wait()
     if not raised_there_first:
-        pytest.raises(IndexError, elsewhere, wait)
+        with pytest.raises(IndexError):
+            elsewhere(wait)
     assert result.fill_(2).item() == 2
 
 
@@ -89,9 +91,12 @@ def test_a_dropped_write_is_an_error_until_its_thread_has_had_it(elsewhere, writ
     if written_before:
         x.mul_(1)
     elsewhere(lambda: x.add_(bad_lookup()))
-    pytest.raises(IndexError, x.item)
-    pytest.raises(IndexError, (x + 1).item)
-    pytest.raises(IndexError, elsewhere, wait)
+    with pytest.raises(IndexError):
+        x.item()
+    with pytest.raises(IndexError):
+        (x + 1).item()
+    with pytest.raises(IndexError):
+        elsewhere(wait)
     assert (x.item(), (x + 1).item()) == (1, 2)
 
 
@@ -103,7 +108,8 @@ def test_running_out_of_memory_fails_the_thread_that_asked_for_it(elsewhere):
     torch.weft.set_per_process_memory_fraction(0.1)
     try:
         assert thrice.tolist() == [3] * 3
-        pytest.raises(torch.OutOfMemoryError, elsewhere, wait)
+        with pytest.raises(torch.OutOfMemoryError):
+            elsewhere(wait)
     finally:
         torch.weft.set_per_process_memory_fraction(1)
     with pytest.raises(RuntimeError, match="has no value"):
@@ -144,7 +150,8 @@ def test_backward_belongs_to_the_thread_that_called_it(elsewhere, mistake):
         our_step()
         eager_step()
     assert_same(ours, expected)
-    pytest.raises(IndexError, elsewhere, wait)
+    with pytest.raises(IndexError):
+        elsewhere(wait)
     elsewhere(their_step)
     assert_same(theirs, expected)
 
@@ -155,7 +162,8 @@ def test_a_thread_may_first_use_the_device_under_the_profiler(elsewhere):
     def profiled():
         with torch.autograd.profiler.profile() as profile:
             step(tail=FailsInBackward.apply)
-        pytest.raises(IndexError, wait)
+        with pytest.raises(IndexError):
+            wait()
         return {event.name for event in profile.function_events}
 
     assert "aten::linear" in elsewhere(profiled)
