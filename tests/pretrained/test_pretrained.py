@@ -1,4 +1,4 @@
-"""Published models give eager's outputs. The first run downloads 1.7 GB from Hugging Face."""
+"""Published models give eager's outputs. The first run downloads about 2 GB from Hugging Face."""
 
 import pytest
 import transformers
