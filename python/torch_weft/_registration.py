@@ -31,6 +31,18 @@ def _refusing_weft(export: Callable[..., object]) -> Callable[..., object]:
     return guarded
 
 
+def _choosing_as_on_cpu(adjust: Callable[..., object]) -> Callable[..., object]:
+    """For a device that it does not know, the chunked loss would add up in 16 bits."""
+
+    @functools.wraps(adjust)
+    def adjusted(*args: object, **kwargs: object) -> object:
+        if getattr(kwargs.get("device"), "type", None) == "weft":
+            kwargs["device"] = torch.device("cpu")
+        return adjust(*args, **kwargs)
+
+    return adjusted
+
+
 def register() -> None:
     backend_registration.rename_privateuse1_backend("weft")
     torch._register_device_module("weft", _device_module)
@@ -38,4 +50,7 @@ def register() -> None:
     register_optimizer_step_post_hook(_end_step)
     for name in ("__dlpack__", "__dlpack_device__"):
         setattr(torch.Tensor, name, _refusing_weft(getattr(torch.Tensor, name)))
+    options = getattr(torch.nn, "LinearCrossEntropyOptions", None)
+    if options is not None and hasattr(options, "_adjust"):
+        options._adjust = _choosing_as_on_cpu(options._adjust)
     atexit.register(_C.drain)

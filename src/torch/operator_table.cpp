@@ -146,12 +146,13 @@ class WritingKernel final : public c10::OperatorKernel {
     return true;
   }
 
-  /// A pointwise operator may write exactly over an input. Others may not overlap one.
+  /// A pointwise operator may write exactly over an input. Others may not overlap one, and an empty
+  /// target that is an input may not be resized.
   bool conflict(const Tensor& target, const c10::IValue& input) const {
     bool found = false;
     mapTensors(input, [&](const Tensor& source) {
       found |= isOnDevice(source) && source.is_alias_of(target) &&
-               !(is_pointwise_ && canWriteWhileReading(target, source));
+               !(is_pointwise_ && target.numel() > 0 && canWriteWhileReading(target, source));
       return source;
     });
     return found;

@@ -46,6 +46,15 @@ def with_gradient(function):
             lambda x: F.adaptive_avg_pool2d(x, 3),
             ["_adaptive_avg_pool2d", "_adaptive_avg_pool2d_backward"],
         ),
+        (lambda x: F.interpolate(x, scale_factor=2), ["upsample_nearest2d_backward"]),
+        (
+            lambda x: F.interpolate(x, scale_factor=1.5),
+            ["upsample_nearest2d", "upsample_nearest2d_backward"],
+        ),
+        (
+            lambda x: F.interpolate(x, scale_factor=2, mode="bilinear"),
+            ["upsample_bilinear2d", "upsample_bilinear2d_backward"],
+        ),
         (
             lambda x: F.scaled_dot_product_attention(*[x.contiguous()] * 3, is_causal=True),
             [ATTENTION, ATTENTION + "_backward"],
@@ -55,6 +64,21 @@ def with_gradient(function):
 def test_stays_in_the_graph(function, calls, format):
     x = (torch.rand(2, 3, 8, 8) + 0.1).contiguous(memory_format=format).requires_grad_()
     check(with_gradient(function), x, calls=calls, rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("mode", ["sum", "mean", "max"])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.parametrize("options", [{}, {"include_last_offset": True}, {"padding_idx": 1}])
+def test_an_embedding_bag_stays_in_the_graph(mode, dtype, options):
+    def bags(weight):
+        indices = torch.arange(9, device=weight.device) % 4
+        offsets = torch.arange(0, 10, 3, device=weight.device)
+        return F.embedding_bag(indices, weight, offsets, mode=mode, **options)
+
+    weight = sample(4, 5, dtype=dtype)
+    check(bags, weight, calls=["_embedding_bag_forward_only"])
+    calls = ["_embedding_bag", "_embedding_bag_backward"]
+    check(with_gradient(bags), weight.requires_grad_(), calls=calls)
 
 
 def test_complex_arithmetic_stays_in_the_graph():
@@ -139,6 +163,20 @@ def many_narrow_terms(x):
 def test_corner_cases_match_eager(program):
     x = sample(3, 3)
     assert_same(program(x.to("weft")), program(x))
+
+
+@pytest.mark.parametrize(
+    "program",
+    [
+        lambda x: x[:0, :1].ldexp_(x[:0]),
+        lambda x: x[0, 0].clone().addr_(x[0], x[1]),
+        lambda x: x.narrow_copy(2, 0, 1),
+    ],
+)
+def test_corner_cases_are_refused_as_in_eager(program):
+    for device in ("cpu", "weft"):
+        with pytest.raises(RuntimeError):
+            program(sample(3, 3).to(device))
 
 
 def test_a_transformer_encoder_with_a_padding_mask():

@@ -151,3 +151,13 @@ def test_bits_do_not_depend_on_the_number_of_threads():
     finally:
         torch.set_num_threads(threads)
     assert len(totals) == 1
+
+
+@pytest.mark.parametrize("dtype", INTEGERS)
+def test_integer_powers_wrap_around(dtype):
+    info = torch.iinfo(dtype)
+    small = torch.arange(max(info.min, -5), 70).to(dtype)
+    edges = torch.tensor([info.min, info.min + 1, info.max - 1, info.max], dtype=dtype)
+    x = torch.cat([small, edges, torch.randint(info.min, info.max, (50,), dtype=dtype)])
+    check(torch.pow, x[:, None], x)
+    check(lambda x: (x**7, 3**x), x, kernels=1)

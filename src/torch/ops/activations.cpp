@@ -59,7 +59,9 @@ Tensor leakyReluBackward(const Tensor& grad, const Tensor& self, const Scalar& s
 }
 
 Tensor hardtanh(const Tensor& self, const Scalar& low, const Scalar& high) {
-  const DType type = floatTypeOf(self);
+  const DType type = typeOf(self);
+  require(isFloat(type) || (type != DType::Bool && !isWideUnsigned(type) && low.isIntegral(false) &&
+                            high.isIntegral(false)));
   const auto bound = [&](const Scalar& value) { return number(value, type).to(mathType(type)); };
   return tensorLike(self, min(max(readMath(self, type), bound(low)), bound(high)).to(type));
 }
@@ -106,6 +108,14 @@ Tensor softplusBackward(const Tensor& grad, const Tensor& self, const Scalar& be
   return e.result(where(scaled > e.parameter(limit), e[0], e[0] * grown / (grown + 1)));
 }
 
+Tensor sigmoidBackward(const Tensor& grad, const Tensor& output) {
+  const Elementwise e(Floats, {grad, output});
+  // Eager rounds each step in float16, but not in bfloat16.
+  const Rounding step{e.type() == DType::BF16 ? DType::F32 : e.type()};
+  const Expr y = e[1];
+  return e.result(step(e[0] * step(1 - y)) * y);
+}
+
 Expr siluBackward(Expr grad, Expr x) {
   const Expr s = sigmoid(x);
   return grad * s * (1 + x * (1 - s));
@@ -130,7 +140,11 @@ Results logSigmoid(const Tensor& self) {
 Tensor logSigmoidBackward(const Tensor& grad, const Tensor& self) {
   const DType type = floatTypeOf(self);
   require(grad.sizes() == self.sizes());
-  return tensorLike(grad, (readMath(grad, type) * sigmoid(-readMath(self, type))).to(type));
+  const Expr x = readMath(self, type);
+  // As the forward pass saved it.
+  const Expr decay = Rounding{type}(exp(-abs(x)));
+  const Expr share = decay / (1 + decay);
+  return tensorLike(grad, (readMath(grad, type) * where(x < 0, 1 - share, share)).to(type));
 }
 
 }  // namespace
@@ -146,8 +160,7 @@ void addActivations(OperatorTable& table) {
   table.lower("gelu", gelu);
   table.lower("gelu_backward", geluBackward);
   lowerUnary(table, {"sigmoid"}, AsFloats, sigmoid);
-  lowerBinary(table, {"sigmoid_backward"}, Floats,
-              [](Expr grad, Expr y) { return grad * (1 - y) * y; });
+  table.lower("sigmoid_backward", sigmoidBackward);
   lowerBinary(table, {"tanh_backward"}, Floats,
               [](Expr grad, Expr y) { return grad * (1 - y * y); });
   table.lower("log_sigmoid_forward", logSigmoid);

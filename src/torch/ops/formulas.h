@@ -14,6 +14,17 @@ inline Expr sigmoid(Expr x) { return 1 / (1 + exp(-x)); }
 inline Expr rsqrt(Expr x) { return 1 / sqrt(x); }
 inline Expr sign(Expr x) { return (x > 0).to(x.type()) - (x < 0).to(x.type()); }
 
+/// Whether a truncating division left a remainder on the wrong side of zero for a flooring one.
+inline Expr roundedUp(Expr remainder, Expr divisor) {
+  return notEqual(remainder, 0) & ((remainder < 0) ^ (divisor < 0));
+}
+
+/// Rounds a step of a formula to `type`, where eager's kernel keeps its steps in a 16-bit type.
+struct Rounding {
+  DType type;
+  Expr operator()(Expr x) const { return x.to(type).to(mathType(type)); }
+};
+
 /// How many elements of `x` each result of a reduction stands for, as a number of its type.
 inline Expr reducedCount(Expr x, DimMask dims) {
   int64_t count = 1;

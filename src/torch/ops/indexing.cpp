@@ -35,12 +35,13 @@ class Selection {
   }
 
   /// Replaces dimension `dim` by the entries of a one-dimensional `index`.
-  void indexAlong(size_t dim, const Tensor& index, Negatives negatives = Negatives::Refused) {
+  void indexAlong(size_t dim, const Tensor& index, ErrorKind kind,
+                  Negatives negatives = Negatives::Refused) {
     require(index.dim() <= 1 && isOnDevice(index));
     Ints sizes(layout_.rank(), 1);
     sizes[dim] = layout_.sizes[dim] = index.numel();
     layout_.strides[dim] = 0;
-    this->index(dim, readIndex(index).reshape(sizes), negatives, ErrorKind::Index);
+    this->index(dim, readIndex(index).reshape(sizes), negatives, kind);
   }
 
   /// As `gather` does: `index` has an entry for each element that is picked.
@@ -166,18 +167,19 @@ Expr fillValue(const Operand& value, const Tensor& self) {
   return read(*value.tensor()).to(typeOf(self));
 }
 
-/// Eager combines 16-bit floats in more precision, or not, depending on strides.
-void requireExactCombining(const Tensor& target, Op combiner) {
-  require(combiner == kOverwrite || !isNarrowFloat(typeOf(target)));
-}
+/// A copy to scatter into. If it keeps the type, it shares the original's value until then.
+Tensor contiguousCopy(const Tensor& self, DType type) { return tensorOf(read(self).to(type)); }
 
-/// A copy to scatter into. It shares the original's value until then.
-Tensor contiguousCopy(const Tensor& self) { return tensorOf(read(self)); }
+Tensor convertedLike(const Tensor& self, const Tensor& result) {
+  return result.dtype() == self.dtype() ? result : contiguousCopy(result, typeOf(self));
+}
 
 Tensor indexSelect(const Tensor& self, int64_t dim, const Tensor& index) {
   require(self.dim() > 0);
+  const size_t d = wrapDim(dim, self.dim());
   Selection selection(self);
-  selection.indexAlong(wrapDim(dim, self.dim()), index);
+  // Eager has a kernel for dimension 1 alone, with an error of its own.
+  selection.indexAlong(d, index, d == 1 ? ErrorKind::Runtime : ErrorKind::Index);
   return tensorOf(selection.read());
 }
 
@@ -239,7 +241,6 @@ Expr scatteredValues(const Tensor& self, const Tensor& index, const Operand& sou
 
 Tensor scatterInto(const Tensor& target, int64_t dim, const Tensor& index, Expr values,
                    Op combiner) {
-  requireExactCombining(target, combiner);
   Selection selection(target);
   selection.indexEach(wrapDim(dim, target.dim()), index);
   return selection.write(values, combiner);
@@ -248,8 +249,10 @@ Tensor scatterInto(const Tensor& target, int64_t dim, const Tensor& index, Expr 
 template <Op Combiner>
 Tensor scatterElements(const Tensor& self, int64_t dim, const Tensor& index,
                        const Operand& source) {
-  return scatterInto(contiguousCopy(self), dim, index, scatteredValues(self, index, source),
-                     Combiner);
+  // Eager combines 16-bit floats in full precision, and rounds once.
+  const DType type = Combiner == kOverwrite ? typeOf(self) : mathType(typeOf(self));
+  const Expr values = scatteredValues(self, index, source).to(type);
+  return convertedLike(self, scatterInto(contiguousCopy(self, type), dim, index, values, Combiner));
 }
 
 Tensor scatterReduce(const Tensor& self, int64_t dim, const Tensor& index, const Tensor& source,
@@ -257,11 +260,10 @@ Tensor scatterReduce(const Tensor& self, int64_t dim, const Tensor& index, const
   static const std::map<std::string, Op> kCombiners{
       {"sum", Op::Add}, {"mean", Op::Add}, {"prod", Op::Mul}, {"amax", Op::Max}, {"amin", Op::Min}};
   const DType type = typeOf(self);
-  require(kCombiners.contains(reduction) && (reduction != "mean" || isFloat(type)));
+  require(kCombiners.contains(reduction) && (reduction != "mean" || type != DType::Bool));
   const Op combiner = kCombiners.at(reduction);
-  requireExactCombining(self, combiner);
-  const Expr values = scatteredValues(self, index, source);
-  Tensor result = contiguousCopy(self);
+  const Expr values = scatteredValues(self, index, source).to(mathType(type));
+  const Tensor result = contiguousCopy(self, values.type());
   if (!include_self) {
     // Any of an element's own values is as good a start for an extreme as the identity is.
     const bool is_extreme = combiner == Op::Max || combiner == Op::Min;
@@ -269,10 +271,14 @@ Tensor scatterReduce(const Tensor& self, int64_t dim, const Tensor& index, const
                 is_extreme ? values : values.constant(combiner == Op::Mul ? 1 : 0), kOverwrite);
   }
   scatterInto(result, dim, index, values, combiner);
-  if (reduction != "mean") return result;
+  if (reduction != "mean") return convertedLike(self, result);
   const Tensor counts = tensorOf(values.constant(include_self ? 1 : 0).expand(self.sizes()));
   scatterInto(counts, dim, index, values.constant(1), Op::Add);
-  return tensorOf(read(result) / max(read(counts), 1));
+  const Rounding step{type};
+  const Expr total = step(read(result));
+  const Expr count = step(where(equal(read(counts), 0), 1, read(counts)));
+  if (isFloat(type)) return tensorOf((total / count).to(type));
+  return tensorOf(total / count - roundedUp(total % count, count).to(type));
 }
 
 /// The k-th selected element takes the k-th element of the source.
@@ -291,49 +297,97 @@ Tensor maskedScatter(const Tensor& self, const Tensor& mask, const Tensor& sourc
   return write(self, where(selected, picked.reshape(self.sizes()), old));
 }
 
-Tensor scatterSlices(const Tensor& self, int64_t dim, const Tensor& index, Expr source,
-                     Op combiner) {
-  requireExactCombining(self, combiner);
-  Selection selection(contiguousCopy(self));
-  selection.indexAlong(wrapDim(dim, self.dim()), index);
+Tensor scatterSlices(const Tensor& self, int64_t dim, const Tensor& index, Expr source, Op combiner,
+                     ErrorKind kind) {
+  Selection selection(contiguousCopy(self, source.type()));
+  selection.indexAlong(wrapDim(dim, self.dim()), index, kind);
   require(self.dim() > 0 && source.hasSizes(selection.layout().sizes));
-  return selection.write(source, combiner);
+  return convertedLike(self, selection.write(source, combiner));
 }
 
 Tensor indexAdd(const Tensor& self, int64_t dim, const Tensor& index, const Tensor& source,
                 const Scalar& alpha) {
   Expr terms = readSameType(source, self);
-  if (!alpha.isIntegral(true) || !alpha.equal(1)) {
-    const DType type = terms.type();
-    terms = (terms.to(mathType(type)) * number(alpha, type).to(mathType(type))).to(type);
+  const DType type = terms.type();
+  const size_t d = wrapDim(dim, self.dim());
+  const bool scales = !alpha.equal(1);
+  // Here eager calls scatter_add, which has its own precision and error.
+  if (!scales && self.dim() > 1 && (d == 0 || std::cmp_equal(d + 1, self.dim())) &&
+      index.scalar_type() == at::kLong) {
+    return scatterSlices(self, dim, index, terms.to(mathType(type)), Op::Add, ErrorKind::Runtime);
   }
-  return scatterSlices(self, dim, index, terms, Op::Add);
+  // Whether eager rounds a 16-bit product before it adds depends on the length of the slice.
+  require(!scales || !isNarrowFloat(type));
+  if (scales) terms = terms * number(alpha, type);
+  return scatterSlices(self, dim, index, terms, Op::Add, ErrorKind::Index);
 }
 
 Tensor indexCopy(const Tensor& self, int64_t dim, const Tensor& index, const Tensor& source) {
   require(index.scalar_type() == at::kLong);
-  return scatterSlices(self, dim, index, readSameType(source, self), kOverwrite);
+  return scatterSlices(self, dim, index, readSameType(source, self), kOverwrite, ErrorKind::Index);
 }
 
 Tensor indexFill(const Tensor& self, int64_t dim, const Tensor& index, const Operand& value) {
   require(index.scalar_type() == at::kLong && !index.is_alias_of(self));
   Selection selection(self);
-  selection.indexAlong(wrapDim(dim, self.dim()), index, Negatives::Wrap);
+  selection.indexAlong(wrapDim(dim, self.dim()), index, ErrorKind::Index, Negatives::Wrap);
   return selection.write(fillValue(value, self), kOverwrite);
+}
+
+/// How often each of `positions` occurs among them.
+Expr frequencies(Expr positions, int64_t extent) {
+  const Layout each{positions.sizes(), Ints(positions.rank())};
+  const std::array indices{Index{positions, {extent, 1}}};
+  const Expr zeros = positions.constant(0).expand(Ints{extent});
+  return gather(scatter(zeros, each, indices, positions.constant(1), Op::Add), each, indices);
 }
 
 Tensor embeddingBackward(const Tensor& grad, const Tensor& indices, int64_t rows,
                          int64_t padding_index, bool by_frequency) {
-  require(!by_frequency && rows > 0 && grad.dim() > 0 &&
-          indices.numel() * grad.size(-1) == grad.numel());
+  require(rows > 0 && grad.dim() > 0 && indices.numel() * grad.size(-1) == grad.numel());
+  require(!by_frequency || !isNarrowFloat(floatTypeOf(grad)));
   const Expr positions = Selection::readIndex(indices).reshape(Ints{indices.numel(), 1});
-  const Expr terms = read(grad).reshape(Ints{indices.numel(), grad.size(-1)});
+  Expr terms = read(grad).reshape(Ints{indices.numel(), grad.size(-1)});
+  if (by_frequency) terms = terms * (1 / frequencies(positions, rows).to(terms.type()));
   const Ints sizes{rows, grad.size(-1)};
   Selection selection(tensorOf(terms.constant(0), sizes, rowMajorStrides(sizes)));
   selection.layout() = {terms.sizes(), {0, 1}};
   selection.index(0, positions, Negatives::Refused, ErrorKind::Index);
   return selection.write(where(equal(positions, number(padding_index, DType::I64)), 0, terms),
                          Op::Add);
+}
+
+enum class BagMode : uint8_t { Sum, Mean, Max };
+
+/// The shape rule of an embedding bag. Its last three results are for the backward pass.
+template <bool ForwardOnly>
+Results bagShapes(const Tensor& weight, const Tensor& indices, const Tensor& offsets,
+                  bool /*by_frequency*/, int64_t mode_number, bool /*sparse*/, const Tensor& scales,
+                  bool has_end_offset, int64_t padding_index) {
+  const at::ScalarType index_type = indices.scalar_type();
+  const int64_t bags = offsets.numel() - (has_end_offset ? 1 : 0);
+  require(mode_number >= 0 && mode_number <= 2 && weight.dim() == 2 && weight.numel() > 0 &&
+          indices.dim() == 1 && indices.numel() > 0 && offsets.dim() == 1 && bags > 0 &&
+          (index_type == at::kLong || index_type == at::kInt) &&
+          offsets.dtype() == indices.dtype());
+  const auto mode = static_cast<BagMode>(mode_number);
+  require(!scales.defined() || (mode == BagMode::Sum && scales.dtype() == weight.dtype() &&
+                                scales.sizes() == indices.sizes()));
+  // Eager's fast kernel does not say which bag each index is in.
+  const bool is_fast = floatTypeOf(weight) != DType::F64 && mode == BagMode::Sum &&
+                       weight.stride(1) == 1 && padding_index < 0 &&
+                       (!scales.defined() || scales.stride(0) == 1);
+  const Ints sizes{bags, weight.size(1)};
+  const Ints counts{ForwardOnly && mode == BagMode::Sum ? offsets.numel() : bags};
+  return {resultOf(sizes, weight), resultOf({is_fast ? 0 : indices.numel()}, indices),
+          resultOf(counts, indices), resultOf(mode == BagMode::Max ? sizes : counts, indices)};
+}
+
+Tensor bagBackwardShape(const Tensor& grad, const Tensor& /*indices*/, const Tensor& /*offsets*/,
+                        const Tensor& /*bags*/, const Tensor& /*counts*/, const Tensor& /*winners*/,
+                        int64_t rows, bool /*by_frequency*/, int64_t /*mode*/, bool sparse) {
+  require(!sparse && grad.dim() == 2 && rows > 0);
+  return resultOf({rows, grad.size(1)}, grad);
 }
 
 }  // namespace
@@ -352,6 +406,9 @@ void addIndexing(OperatorTable& table) {
   table.lowerChecked({"index_copy"}, indexCopy);
   table.lowerChecked({"index_fill_.int_Scalar", "index_fill_.int_Tensor"}, indexFill);
   table.lowerChecked({"embedding_dense_backward"}, embeddingBackward);
+  table.shapeRule("_embedding_bag", bagShapes<false>);
+  table.shapeRule("_embedding_bag_forward_only", bagShapes<true>);
+  table.shapeRule("_embedding_bag_backward", bagBackwardShape);
 }
 
 }  // namespace weft::aten

@@ -2,6 +2,8 @@
 
 #include <ATen/native/TypeProperties.h>
 
+#include <bit>
+
 #include "torch/ops/formulas.h"
 
 namespace weft::aten {
@@ -55,6 +57,15 @@ Expr narrow(Expr x, size_t dim, int64_t start, int64_t length) {
   return view(x.source(), layout, x.type());
 }
 
+Tensor narrowCopy(const Tensor& self, int64_t dim, int64_t start, int64_t length) {
+  // What is declined goes to a composite, for which this is an IndexError.
+  TORCH_CHECK(self.dim() == 0 || dim < self.dim(), "narrow_copy() got dimension ", dim,
+              " of a tensor that has ", self.dim());
+  const size_t d = wrapDim(dim, self.dim());
+  require(self.dim() > 0 && start >= 0 && length > 0 && length <= self.sizes()[d] - start);
+  return tensorOf(narrow(read(self), d, start, length));
+}
+
 /// `padding` holds a pair for each dimension, the last dimension first. A negative one crops.
 Tensor constantPad(const Tensor& self, const Ints& padding, const Scalar& value) {
   require(padding.size() % 2 == 0 && std::ssize(padding) <= 2 * self.dim());
@@ -79,24 +90,26 @@ Tensor constantPad(const Tensor& self, const Ints& padding, const Scalar& value)
 template <size_t Rank, bool Mirrors>
 Tensor edgePad(const Tensor& self, const Ints& padding) {
   require(padding.size() == 2 * Rank && (self.dim() == Rank + 1 || self.dim() == Rank + 2) &&
-          self.suggest_memory_format() == at::MemoryFormat::Contiguous &&
           self.scalar_type() != at::kBool);
+  const at::MemoryFormat format = self.suggest_memory_format();
+  require(self.dim() == Rank + 2 || format == at::MemoryFormat::Contiguous);
   auto [source, layout] = readStorage(self);
   std::vector<Index> indices;
   for (size_t pair = 0; pair < Rank; ++pair) {
     const size_t d = layout.rank() - 1 - pair;
     const IndexedAxis axis{layout.sizes[d], std::exchange(layout.strides[d], 0)};
     for (const int64_t width : {padding[2 * pair], padding[(2 * pair) + 1]}) {
-      require(width >= 0 && (!Mirrors || width < axis.extent));
+      require(!Mirrors || width < axis.extent);
       layout.sizes[d] += width;
     }
+    require(layout.sizes[d] > 0);
     const Expr at =
         coordinate(source.graph(), layout.sizes, d) - number(padding[2 * pair], DType::I64);
     const Expr last = number(axis.extent - 1, DType::I64);
     // A gather clamps its indices, which repeats the edge.
     indices.push_back({Mirrors ? last - abs(last - abs(at)) : at, axis});
   }
-  return tensorOf(gather(source, layout, indices));
+  return tensorOf(gather(source, layout, indices), format);
 }
 
 /// `grad` at `start` along `dim`, with zeros around it.
@@ -164,10 +177,45 @@ Tensor roll(const Tensor& self, const Ints& shifts, const Ints& dims) {
   return tensorOf(x);
 }
 
+/// Nearest-neighbour upsampling by powers of two, which repeats each element. Eager's positions
+/// for other factors come from rounded products.
+template <size_t Rank>
+bool repeatsElements(Arguments arguments) {
+  const Tensor& self = arguments[0].toTensor();
+  const Ints sizes = arguments[1].toIntVector();
+  if (self.dim() != Rank + 2 || sizes.size() != Rank || self.numel() == 0) return false;
+  for (size_t axis = 0; axis < Rank; ++axis) {
+    const int64_t factor = sizes[axis] / self.sizes()[2 + axis];
+    const std::optional<double> scale = arguments[2 + axis].toOptional<double>();
+    if (factor < 1 || !std::has_single_bit(static_cast<uint64_t>(factor)) ||
+        factor * self.sizes()[2 + axis] != sizes[axis] || sizes[axis] > (1 << 24) ||
+        (scale && *scale != static_cast<double>(factor))) {
+      return false;
+    }
+  }
+  return true;
+}
+
+Tensor repeatElements(const Tensor& self, const Ints& output) {
+  floatTypeOf(self);
+  Ints sizes{self.size(0), self.size(1)};
+  Ints single = sizes;
+  Ints repeated = sizes;
+  for (size_t axis = 0; axis < output.size(); ++axis) {
+    const int64_t size = self.sizes()[2 + axis];
+    sizes.push_back(output[axis]);
+    single.insert(single.end(), {size, 1});
+    repeated.insert(repeated.end(), {size, output[axis] / size});
+  }
+  return tensorOf(read(self).reshape(single).expand(repeated).reshape(sizes),
+                  self.suggest_memory_format());
+}
+
 }  // namespace
 
 void addJoins(OperatorTable& table) {
   table.lower("cat", cat);
+  table.lower("narrow_copy", narrowCopy);
   table.lower("constant_pad_nd", constantPad);
   table.lower("reflection_pad1d", edgePad<1, true>);
   table.lower("reflection_pad2d", edgePad<2, true>);
@@ -179,6 +227,9 @@ void addJoins(OperatorTable& table) {
   table.lower("select_backward", selectBackward);
   table.lower("flip", flip);
   table.lower("roll", roll);
+  table.lowerIf("upsample_nearest1d", repeatsElements<1>, repeatElements);
+  table.lowerIf("upsample_nearest2d", repeatsElements<2>, repeatElements);
+  table.lowerIf("upsample_nearest3d", repeatsElements<3>, repeatElements);
 }
 
 }  // namespace weft::aten

@@ -72,6 +72,8 @@ Results nllLoss(const Tensor& input, const Tensor& target, const Tensor& weight,
                 int64_t ignore_index) {
   requireReduction(reduction);
   const Targets targets(input, target, weight, ignore_index, Spatial);
+  // Eager adds 16-bit losses up in 16 bits.
+  require(!isNarrowFloat(targets.type()) || reduction == at::Reduction::None);
   const Expr losses = targets.weighted(-targets.pick(input));
   targets.checkRange();
   const auto result = [&](Expr value, at::IntArrayRef sizes) {
@@ -95,7 +97,8 @@ Tensor nllLossBackward(const Tensor& grad, const Tensor& input, const Tensor& ta
   require((each ? grad.sizes() == target.sizes() : grad.numel() == 1) &&
           total_weight.numel() == 1 && input.numel() > 0);
   Expr g = readMath(grad, targets.type()).reshape(each ? targets.sizes() : Ints());
-  if (reduction == at::Reduction::Mean) g = g / readMath(total_weight, targets.type()).reshape({});
+  if (reduction == at::Reduction::Mean)
+    g = Rounding{targets.type()}(g / readMath(total_weight, targets.type()).reshape({}));
   targets.checkRange();
   return tensorOf(where(targets.isTarget(input), targets.weighted(-g), 0).to(targets.type()));
 }
@@ -109,7 +112,7 @@ Tensor reduced(const Elementwise& e, Expr losses, int64_t reduction) {
   return tensorOf(total.to(e.type()).reshape({}));
 }
 
-/// The gradient of a loss on `input - target`, given the loss's slope there.
+/// The gradient of a loss on `input - target`. `slope` takes that, and each element's share.
 template <typename Slope>
 Tensor distanceBackward(const Tensor& grad, const Tensor& input, const Tensor& target,
                         int64_t reduction, Slope slope) {
@@ -118,19 +121,20 @@ Tensor distanceBackward(const Tensor& grad, const Tensor& input, const Tensor& t
   const double share =
       reduction == at::Reduction::Mean ? 1.0 / static_cast<double>(input.numel()) : 1.0;
   const Expr distance = readMath(input, type) - readMath(target, type);
-  return tensorOf(
-      (slope(distance) * number(share, distance.type()) * readMath(grad, type)).to(type));
+  return tensorOf((slope(distance, share) * readMath(grad, type)).to(type));
 }
 
 Tensor squaredError(const Tensor& input, const Tensor& target, int64_t reduction) {
   const Elementwise e(Accepts::Floats, {input, target});
-  return reduced(e, square(e[0] - e[1]), reduction);
+  return reduced(e, square(Rounding{e.type()}(e[0] - e[1])), reduction);
 }
 
 Tensor squaredErrorBackward(const Tensor& grad, const Tensor& input, const Tensor& target,
                             int64_t reduction) {
-  return distanceBackward(grad, input, target, reduction,
-                          [](Expr distance) { return 2 * distance; });
+  const Rounding step{typeOf(input)};
+  return distanceBackward(grad, input, target, reduction, [&](Expr distance, double share) {
+    return step(step(number(2 * share, distance.type())) * step(distance));
+  });
 }
 
 /// Huber loss is smooth L1 loss times its width.
@@ -138,6 +142,8 @@ template <bool IsHuber>
 Tensor smoothL1(const Tensor& input, const Tensor& target, int64_t reduction, double width) {
   require(width > 0 && input.dtype() == target.dtype() && input.sizes() == target.sizes());
   const Elementwise e(Accepts::Floats, {input, target});
+  // In these, eager rounds each step.
+  require(e.type() != (IsHuber ? DType::BF16 : DType::F16));
   const Expr size = abs(e[0] - e[1]);
   const Expr w = e.parameter(width);
   const Expr losses = where(size < w, 0.5 * size * size / w, size - 0.5 * w);
@@ -147,11 +153,11 @@ Tensor smoothL1(const Tensor& input, const Tensor& target, int64_t reduction, do
 template <bool IsHuber>
 Tensor smoothL1Backward(const Tensor& grad, const Tensor& input, const Tensor& target,
                         int64_t reduction, double width) {
-  require(width > 0);
-  return distanceBackward(grad, input, target, reduction, [&](Expr distance) {
+  require(width > 0 && !(IsHuber && isNarrowFloat(typeOf(input))));
+  return distanceBackward(grad, input, target, reduction, [&](Expr distance, double share) {
     const Expr w = number(width, distance.type());
     const Expr clamped = min(max(distance, -w), w);
-    return IsHuber ? clamped : clamped / w;
+    return (IsHuber ? clamped : clamped / w) * number(share, w.type());
   });
 }
 

@@ -5,16 +5,24 @@ namespace {
 
 using Wanted = std::array<bool, 3>;
 
+/// Along any dimension but the last, how eager rounds 16-bit floats depends on its vector width.
+DimMask softmaxRow(const Tensor& self, int64_t dim) {
+  const size_t d = wrapDim(dim, self.dim());
+  require(!isNarrowFloat(typeOf(self)) || std::cmp_greater_equal(d + 1, self.dim()));
+  return dimBit(d);
+}
+
 template <bool TakesLog>
 Tensor softmax(const Tensor& self, int64_t dim, bool half_to_float) {
   require(!half_to_float);
   const DType type = floatTypeOf(self);
-  const DimMask row = dimBit(wrapDim(dim, self.dim()));
+  const DimMask row = softmaxRow(self, dim);
+  const Rounding step{type};
   const Expr x = readMath(self, type);
   const Expr shifted = x - reduce(Op::Max, x, row);
   const Expr grown = exp(shifted);
   const Expr total = sum(grown, row);
-  return tensorOf((TakesLog ? shifted - log(total) : grown * (1 / total)).to(type));
+  return tensorOf((TakesLog ? shifted - step(log(step(total))) : grown * (1 / total)).to(type));
 }
 
 template <bool TookLog>
@@ -22,7 +30,7 @@ Tensor softmaxBackward(const Tensor& grad, const Tensor& output, int64_t dim,
                        at::ScalarType input_type) {
   require(grad.sizes() == output.sizes() && input_type == grad.scalar_type());
   const DType type = floatTypeOf(grad);
-  const DimMask row = dimBit(wrapDim(dim, grad.dim()));
+  const DimMask row = softmaxRow(grad, dim);
   const Expr g = readMath(grad, type);
   const Expr y = readMath(output, type);
   return tensorOf((TookLog ? g - exp(y) * sum(g, row) : (g - sum(g * y, row)) * y).to(type));
@@ -46,6 +54,8 @@ class Norm {
   }
 
   Expr x() const { return x_; }
+  /// The type of the parameters and of saved statistics.
+  DType parameterType() const { return parameter_type_; }
   Expr operand(const Tensor& tensor) const {
     require(tensor.numel() == product(sizes_));
     return readMath(tensor, type_).reshape(sizes_);
@@ -135,6 +145,8 @@ Norm layerNormOf(const Tensor& input, const Ints& shape, const Tensor& weight, c
   };
   require(!shape.empty() && leading >= 0 && input.dim() < 64 &&
           input.sizes().slice(leading).equals(shape) && has_shape(weight) && has_shape(bias));
+  // With rows of one element, what should be zero is eager's own rounding error.
+  require(product(shape) > 1);
   const DimMask row = dimBit(input.dim()) - dimBit(leading);
   return {input, input.sizes().vec(), row, row, {weight, bias}};
 }
@@ -151,14 +163,38 @@ Results layerNorm(const Tensor& input, const Ints& shape, const Tensor& weight, 
 Results layerNormBackward(const Tensor& grad, const Tensor& input, const Ints& shape,
                           const Tensor& centre, const Tensor& scale, const Tensor& weight,
                           const Tensor& bias, Wanted wanted) {
+  // Eager adds the parameters' gradients up in 16 bits, a row at a time, on each of its threads.
+  require(!isNarrowFloat(typeOf(input)) || (!wanted[1] && !wanted[2]));
   const Norm norm = layerNormOf(input, shape, weight, bias);
   return norm.results(
       norm.gradients(grad, norm.statistic(centre), norm.statistic(scale), weight, true), wanted,
       input, at::MemoryFormat::Contiguous, shape);
 }
 
+Results layerNormBackwardShapes(const Tensor& grad, const Tensor& input, const Ints& shape,
+                                const Tensor& /*centre*/, const Tensor& /*scale*/,
+                                const Tensor& weight, const Tensor& bias, Wanted wanted) {
+  const auto fits = [&](const Tensor& parameter, bool is_wanted) {
+    return parameter.defined() ? parameter.sizes().equals(shape) : !is_wanted;
+  };
+  require(input.numel() > 0 && grad.sizes() == input.sizes() && fits(weight, wanted[1]) &&
+          fits(bias, wanted[2]));
+  return {wanted[0] ? resultOf(input.sizes(), input) : Tensor(),
+          wanted[1] ? resultOf(shape, weight) : Tensor(),
+          wanted[2] ? resultOf(shape, bias) : Tensor()};
+}
+
+/// Eager's kernels for any other layout round 16-bit floats after every step.
+bool suitsBatchNorm(const Tensor& tensor) {
+  return !tensor.defined() || tensor.is_contiguous() ||
+         tensor.is_contiguous(at::MemoryFormat::ChannelsLast) ||
+         tensor.is_contiguous(at::MemoryFormat::ChannelsLast3d);
+}
+
 Norm batchNormOf(const Tensor& input, std::initializer_list<Tensor> parameters) {
   require(input.dim() >= 2 && input.dim() < 64);
+  require(!isNarrowFloat(typeOf(input)) ||
+          (suitsBatchNorm(input) && std::ranges::all_of(parameters, suitsBatchNorm)));
   return {input, input.sizes().vec(), ~dimBit(1), dimBit(1), parameters};
 }
 
@@ -170,26 +206,36 @@ Results batchNorm(const Tensor& input, const Tensor& weight, const Tensor& bias,
                   const Tensor& running_mean, const Tensor& running_variance, bool training,
                   double momentum, double epsilon) {
   const Norm norm = batchNormOf(input, {weight, bias, running_mean, running_variance});
-  const auto [centre, variance] =
-      training ? norm.meanAndVariance()
-               : std::pair(norm.statistic(running_mean), norm.statistic(running_variance));
-  const Expr scale = norm.inverseDeviation(variance, epsilon);
-  const Tensor output =
-      norm.output(norm.apply(centre, scale, weight, bias), input, batchNormFormat(input));
-  if (!training) return {output, norm.nothing(), norm.nothing()};
+  const auto output = [&](Expr centre, Expr scale) {
+    return norm.output(norm.apply(centre, scale, weight, bias), input, batchNormFormat(input));
+  };
+  if (!training) {
+    const Expr scale = norm.inverseDeviation(norm.statistic(running_variance), epsilon);
+    return {output(norm.statistic(running_mean), scale), norm.nothing(), norm.nothing()};
+  }
+
+  // Eager normalises with the statistics as it saves them. In bfloat16 it also rounds each step.
+  const Rounding saved{norm.parameterType()};
+  const Rounding step{saved.type == DType::BF16 ? saved.type : norm.x().type()};
+  const Expr count = reducedCount(norm.x(), ~dimBit(1));
+  const Expr centre = mean(norm.x(), ~dimBit(1));
+  const bool channels_are_inner = !input.is_contiguous() || input.stride(1) == 1;
+  const Expr squares =
+      step(sum(square(norm.x() - (channels_are_inner ? step(centre) : centre)), ~dimBit(1)));
+  const Expr scale = norm.inverseDeviation(step(squares / step(count)), epsilon);
+  const Tensor result = output(saved(centre), saved(scale));
 
   require(running_mean.defined() == running_variance.defined());
   if (running_mean.defined()) {
-    const Expr count = reducedCount(norm.x(), ~dimBit(1));
-    const Expr rate = number(momentum, count.type());
-    const auto blend = [&](const Tensor& running, Expr latest) {
-      return (rate * latest + (1 - rate) * norm.statistic(running)).reshape(running.sizes());
+    const Expr rate = step(number(momentum, count.type()));
+    const auto blend = [&](const Tensor& running, Expr share) {
+      return (share + step(step(1 - rate) * norm.statistic(running))).reshape(running.sizes());
     };
-    const Expr new_variance = blend(running_variance, variance * count / (count - 1));
-    write(running_mean, blend(running_mean, centre));
+    const Expr new_variance = blend(running_variance, rate * step(squares / step(count - 1)));
+    write(running_mean, blend(running_mean, step(rate * step(centre))));
     write(running_variance, new_variance);
   }
-  return {output, norm.small(centre, {input.size(1)}), norm.small(scale, {input.size(1)})};
+  return {result, norm.small(centre, {input.size(1)}), norm.small(scale, {input.size(1)})};
 }
 
 Results batchNormBackward(const Tensor& grad, const Tensor& input, const Tensor& weight,
@@ -197,6 +243,8 @@ Results batchNormBackward(const Tensor& grad, const Tensor& input, const Tensor&
                           const Tensor& saved_mean, const Tensor& saved_scale, bool training,
                           double epsilon, Wanted wanted) {
   const Norm norm = batchNormOf(input, {weight, running_mean, running_variance, saved_mean});
+  require(!isNarrowFloat(typeOf(input)) ||
+          (suitsBatchNorm(grad) && grad.suggest_memory_format() == input.suggest_memory_format()));
   const Expr centre = norm.statistic(training ? saved_mean : running_mean);
   const Expr scale = training ? norm.statistic(saved_scale)
                               : norm.inverseDeviation(norm.statistic(running_variance), epsilon);
@@ -216,6 +264,7 @@ Norm groupNormOf(const Tensor& input, int64_t batch, int64_t channels, int64_t a
 
 Results groupNorm(const Tensor& input, const Tensor& weight, const Tensor& bias, int64_t batch,
                   int64_t channels, int64_t area, int64_t groups, double epsilon) {
+  require(input.is_contiguous(input.suggest_memory_format()));
   const Norm norm = groupNormOf(input, batch, channels, area, groups, {weight, bias});
   const auto [centre, variance] = norm.meanAndVariance();
   const Expr scale = norm.inverseDeviation(variance, epsilon);
@@ -242,6 +291,7 @@ void addNormalization(OperatorTable& table) {
   table.lower("_log_softmax_backward_data", softmaxBackward<true>);
   table.lower("native_layer_norm", layerNorm);
   table.lower("native_layer_norm_backward", layerNormBackward);
+  table.shapeRule("native_layer_norm_backward", layerNormBackwardShapes);
   table.lower({"native_batch_norm", "_native_batch_norm_legit"}, batchNorm);
   table.lower("_native_batch_norm_legit.no_stats",
               [](const Tensor& input, const Tensor& weight, const Tensor& bias, bool training,

@@ -1,3 +1,5 @@
+#include <ATen/ops/addr.h>
+
 #include "torch/ops/formulas.h"
 
 namespace weft::aten {
@@ -9,29 +11,54 @@ using std::numbers::pi;
 
 bool isBool(const Operand& operand) { return promotedType(operand) == at::kBool; }
 
+/// Some of eager's 16-bit kernels round once in their vector loop, and after each step in the
+/// scalar loop that takes what is left. This declines unless nothing is left on any hardware.
+void requireWholeVectors(DType type, std::initializer_list<Operand> operands) {
+  if (!isNarrowFloat(type)) return;
+  const Tensor* first = nullptr;
+  for (const Operand& operand : operands) {
+    const Tensor* tensor = operand.tensor();
+    if (tensor == nullptr || tensor->dim() == 0) continue;
+    if (first == nullptr) first = tensor;
+    require(tensor->is_non_overlapping_and_dense() && tensor->sizes() == first->sizes() &&
+            tensor->strides() == first->strides());
+  }
+  require(first != nullptr && first->numel() % 64 == 0);
+}
+
 /// The integer 1, which is every operator's default, costs no multiplication.
-Expr addScaled(const Elementwise& e, Expr a, Expr b, const Scalar& alpha, bool negate) {
+Tensor addScaled(const Operand& self, const Operand& other, const Scalar& alpha, bool negate) {
+  const Elementwise e(NumbersAndBool, {self, other});
+  const Expr a = e[0];
+  const Expr b = e[1];
   const bool is_bool = e.type() == DType::Bool;
   require((is_bool || !alpha.isBoolean()) && (isFloat(e.type()) || alpha.isIntegral(true)));
-  if (alpha.isIntegral(true) && alpha.equal(1)) return negate ? a - b : a + b;
-  return mulAdd(b, number(negate ? -alpha : alpha, e.type()).to(a.type()), a);
+  if (alpha.isIntegral(true) && alpha.equal(1)) return e.result(negate ? a - b : a + b);
+  if (!alpha.equal(1) && !alpha.equal(-1)) requireWholeVectors(e.type(), {self, other});
+  return e.result(mulAdd(b, number(negate ? -alpha : alpha, e.type()).to(a.type()), a));
 }
 
 Tensor add(const Operand& self, const Operand& other, const Scalar& alpha) {
-  const Elementwise e(NumbersAndBool, {self, other});
-  return e.result(addScaled(e, e[0], e[1], alpha, false));
+  return addScaled(self, other, alpha, false);
 }
 
 Tensor subtract(const Operand& self, const Operand& other, const Scalar& alpha) {
   require(!isBool(self) && !isBool(other));
-  const Elementwise e(Numbers, {self, other});
-  return e.result(addScaled(e, e[0], e[1], alpha, true));
+  return addScaled(self, other, alpha, true);
+}
+
+/// One element, however it is broadcast.
+bool isLone(const Operand& operand) {
+  const Tensor* tensor = operand.tensor();
+  for (int64_t d = 0; tensor != nullptr && d < tensor->dim(); ++d) {
+    if (tensor->size(d) > 1 && tensor->stride(d) != 0) return false;
+  }
+  return true;
 }
 
 /// Eager does not round a lone multiplier or divisor to a 16-bit type.
 Expr secondFactor(const Elementwise& e, const Operand& other) {
-  const bool is_lone = other.tensor() == nullptr || other.tensor()->numel() == 1;
-  return is_lone ? e.as(1, mathType(e.type())) : e[1];
+  return isLone(other) ? e.as(1, mathType(e.type())) : e[1];
 }
 
 Tensor multiply(const Operand& self, const Operand& other) {
@@ -44,35 +71,34 @@ Tensor divide(const Operand& self, const Operand& other) {
   return e.result(e[0] / secondFactor(e, other));
 }
 
-/// Whether a truncating division left a remainder on the wrong side of zero for a flooring one.
-Expr roundedUp(Expr remainder, Expr divisor) {
-  return notEqual(remainder, 0) & ((remainder < 0) ^ (divisor < 0));
-}
-
-Expr floorDivide(Expr a, Expr b) {
+Expr floorDivide(Expr a, Expr b, Rounding step) {
   const Expr remainder = a % b;
   const Expr excess = roundedUp(remainder, b).to(a.type());
   if (!isFloat(a.type())) return a / b - excess;
   // `floor(a / b)` would be wrong where the quotient rounds up to a whole number.
-  const Expr near = (a - remainder) / b - excess;
+  const Expr near = step(step(step(a - remainder) / b) - excess);
   const Expr whole = floor(near) + (near - floor(near) > 0.5).to(a.type());
   return where(equal(b, 0), a / b, where(equal(near, 0), copysign(0, a / b), whole));
 }
 
-Expr truncDivide(Expr a, Expr b) { return isFloat(a.type()) ? trunc(a / b) : a / b; }
-Expr truncRemainder(Expr a, Expr b) { return a % b; }
-Expr floorRemainder(Expr a, Expr b) {
+Expr truncDivide(Expr a, Expr b, Rounding step) {
+  return isFloat(a.type()) ? trunc(step(a / b)) : a / b;
+}
+
+Expr truncRemainder(Expr a, Expr b, Rounding /*step*/) { return a % b; }
+Expr floorRemainder(Expr a, Expr b, Rounding /*step*/) {
   const Expr remainder = a % b;
   return where(roundedUp(remainder, b), remainder + b, remainder);
 }
 
-template <Expr (*Formula)(Expr, Expr)>
+template <Expr (*Formula)(Expr, Expr, Rounding)>
 Tensor wholeDivision(const Operand& self, const Operand& other) {
   const Elementwise e(Numbers, {self, other});
-  // Eager rounds between the steps of these, and differently for each kind of operand.
-  require(!isNarrowFloat(e.type()) || Formula == truncRemainder || Formula == floorRemainder);
+  // Eager finds a quotient by a lone divisor in full precision, and else rounds each step.
+  const bool is_precise = (Formula == truncDivide || Formula == floorDivide) && isLone(other);
+  const DType step_type = is_precise ? mathType(e.type()) : e.type();
   const Expr a = e[0];
-  const Expr b = e[1];
+  const Expr b = e.as(1, step_type).to(a.type());
   if (!isFloat(e.type())) {
     if (const std::optional<Scalar> known = other.hostValue()) {
       const uint64_t kept_bits = static_cast<uint64_t>(known->toLong())
@@ -82,7 +108,7 @@ Tensor wholeDivision(const Operand& self, const Operand& other) {
       check(equal(b, 0), "ZeroDivisionError");
     }
   }
-  return e.result(Formula(a, b));
+  return e.result(Formula(a, b, {step_type}));
 }
 
 Tensor divideWithMode(const Operand& self, const Operand& other,
@@ -93,6 +119,37 @@ Tensor divideWithMode(const Operand& self, const Operand& other,
                          : wholeDivision<floorDivide>(self, other);
 }
 
+/// Wraps around as repeated multiplication does, and truncates the result of a negative exponent.
+/// It takes less work if the exponent is known to have few `bits`.
+Expr integerPower(Expr base, Expr exponent, int64_t bits = 64) {
+  // After this many squarings an even base is 0, and an odd one is 1 + t where t * t * t is 0.
+  const int64_t squarings = std::max<int64_t>(3, ((8 * byteSize(base.type())) + 2) / 3 - 2);
+  Expr result = base.constant(1);
+  Expr factor = base;
+  Expr rest = exponent;
+  for (int64_t i = 0; i < std::min(bits, squarings); ++i) {
+    result = where(equal(rest & 1, 0), result, result * factor);
+    factor = square(factor);
+    rest = rest >> 1;
+  }
+  if (bits <= squarings) return result;
+  // So three terms of the binomial series stand for all the remaining bits.
+  const Expr t = factor - 1;
+  const Expr series = 1 + rest * t + rest * (rest - 1) * (t * (t >> 1));
+  const Expr vanishes = (equal(factor, 0) & (rest > 0)) | ((exponent < 0) & notEqual(abs(base), 1));
+  return where(vanishes, 0, where(equal(factor, 0), result, result * series));
+}
+
+Expr power(Expr base, Expr exponent) {
+  return isFloat(base.type()) ? pow(base, exponent) : integerPower(base, exponent);
+}
+
+Tensor inverseRoot(const Tensor& self) {
+  const Elementwise e(AsFloats, {self});
+  requireWholeVectors(e.type(), {self});
+  return e.result(rsqrt(e[0]));
+}
+
 Tensor powerOfNumber(const Tensor& self, const Scalar& exponent) {
   const Elementwise e(Numbers, {self}, promotedType({self, exponent}));
   const Expr x = e[0];
@@ -100,18 +157,23 @@ Tensor powerOfNumber(const Tensor& self, const Scalar& exponent) {
   if (n == 0) return e.result(x.constant(1));
   if (n == 1) return e.result(x);
   if (n == 2) return e.result(x * x);
-  if (n == 3) return e.result(x * x * x);
-  require(isFloat(e.type()));
+  // Eager has short cuts for bfloat16, which round each step, and none for float16.
+  const Rounding step{e.type() == DType::BF16 ? e.type() : x.type()};
+  if (n == 3) return e.result(step(x * x) * x);
+  if (!isFloat(e.type())) {
+    require(n > 0);
+    return e.result(integerPower(x, number(exponent, e.type()), std::ilogb(n) + 1));
+  }
   if (n == 0.5 && e.type() != DType::F16) return e.result(sqrt(x));
-  if (n == -0.5 && e.type() != DType::F16) return e.result(rsqrt(x));
+  if (n == -0.5 && e.type() != DType::F16) return inverseRoot(self);
   if (n == -1) return e.result(1 / x);
-  if (n == -2) return e.result(1 / (x * x));
+  if (n == -2) return e.result(1 / step(x * x));
   return e.result(pow(x, number(exponent, e.type()).to(x.type())));
 }
 
 Tensor numberToPower(const Scalar& base, const Tensor& exponent) {
-  const Elementwise e(Floats, {base, exponent});
-  return tensorOf(pow(e[0], e[1]).to(e.type()));
+  const Elementwise e(Numbers, {base, exponent});
+  return tensorOf(power(e[0], e[1]).to(e.type()));
 }
 
 Tensor clamp(const Tensor& self, const Operand& low, const Operand& high) {
@@ -158,6 +220,29 @@ Tensor addQuotient(const Tensor& self, const Tensor& a, const Tensor& b, const S
   require(a.is_floating_point() || b.is_floating_point());
   const Elementwise e(Floats, {self, a, b});
   return e.result(e[0] + e.parameter(value) * e[1] / e[2]);
+}
+
+Tensor addOuterProduct(const Tensor& self, const Tensor& left, const Tensor& right,
+                       const Scalar& beta, const Scalar& alpha) {
+  require(left.dim() == 1 && right.dim() == 1 && self.dim() <= 2 && !beta.isBoolean() &&
+          !alpha.isBoolean());
+  const Tensor column = makeTensor({left.size(0), 1}, {left.stride(0), 1}, left.scalar_type());
+  const Elementwise e(Floats, {self, column, right});
+  const Rounding step{e.type()};
+  const auto weight = [&](const Scalar& value) { return step(number(value, e.type())); };
+  const Expr product = step(step(weight(alpha) * step(read(left)).reshape(column.sizes())) * e[2]);
+  // A zero weight hides NaN and infinities.
+  const Expr total = where(equal(weight(beta), 0), product, step(weight(beta) * e[0]) + product);
+  require(total.hasSizes(Ints{left.size(0), right.size(0)}));
+  return e.result(total);
+}
+
+/// Eager knows this form by the address of `self`, which a boxed call loses. It would be resized.
+Tensor& addOuterProductInPlace(Tensor& self, const Tensor& left, const Tensor& right,
+                               const Scalar& beta, const Scalar& alpha) {
+  TORCH_CHECK(self.sizes().equals({left.numel(), right.numel()}), "addr_ expected sizes [",
+              left.numel(), ", ", right.numel(), "], but got ", self.sizes());
+  return at::addr_out(self, self, left, right, beta, alpha);
 }
 
 Tensor nanToNumber(const Tensor& self, std::optional<double> nan, std::optional<double> high,
@@ -211,9 +296,9 @@ Expr acosh(Expr x) {
   return where(huge, result + ln2, result);
 }
 
-template <Op Rounding>
+template <Op Direction>
 Expr rounded(Expr x) {
-  return isFloat(x.type()) ? pointwise(Rounding, {x}) : x;
+  return isFloat(x.type()) ? pointwise(Direction, {x}) : x;
 }
 
 void addArithmetic(OperatorTable& table) {
@@ -231,13 +316,16 @@ void addArithmetic(OperatorTable& table) {
                      wholeDivision<floorRemainder>);
   table.lower("pow.Tensor_Scalar", powerOfNumber);
   table.lower("pow.Scalar", numberToPower);
-  lowerBinary(table, {"pow.Tensor_Tensor"}, Floats, pow);
+  lowerBinary(table, {"pow.Tensor_Tensor"}, Numbers, power);
   table.lower({"lerp.Scalar", "lerp.Tensor"}, lerp);
   table.lower("addcmul", addProduct);
   table.lower("addcdiv", addQuotient);
+  table.lower("addr", addOuterProduct);
+  table.library().impl("addr_", TORCH_FN(addOuterProductInPlace));
   lowerUnary(table, {"neg"}, Numbers, [](Expr x) { return -x; });
   lowerUnary(table, {"abs"}, Numbers, abs);
-  lowerUnary(table, {"sign", "sgn"}, Numbers, sign);
+  lowerUnary(table, {"sign", "sgn"}, NumbersAndBool,
+             [](Expr x) { return x.type() == DType::Bool ? x : sign(x); });
   lowerUnary(table, {"floor"}, Numbers, rounded<Op::Floor>);
   lowerUnary(table, {"ceil"}, Numbers, rounded<Op::Ceil>);
   lowerUnary(table, {"trunc"}, Numbers, rounded<Op::Trunc>);
@@ -252,7 +340,7 @@ void addElementary(OperatorTable& table) {
   };
   unary("reciprocal", [](Expr x) { return 1 / x; });
   unary("sqrt", sqrt);
-  unary("rsqrt", rsqrt);
+  table.lower("rsqrt", inverseRoot);
   unary("exp", exp);
   unary("exp2", [](Expr x) { return pow(2, x); });
   unary("expm1", expm1);
@@ -274,8 +362,12 @@ void addElementary(OperatorTable& table) {
   unary("acosh", acosh);
   unary("atanh", [](Expr x) { return copysign(0.5 * log1p(2 * abs(x) / (1 - abs(x))), x); });
   lowerBinary(table, {"atan2"}, AsFloats, atan2);
-  lowerBinary(table, {"xlogy.Tensor"}, AsFloats,
-              [](Expr x, Expr y) { return where(equal(x, 0) & ~isNan(y), 0, x * log(y)); });
+  table.lower("xlogy.Tensor", [](const Operand& self, const Operand& other) {
+    const Elementwise e(AsFloats, {self, other});
+    const Expr x = e[0];
+    const Expr y = e[1];
+    return e.result(where(equal(x, 0) & ~isNan(y), 0, x * Rounding{e.type()}(log(y))));
+  });
   lowerBinary(table, {"logaddexp"}, Floats, [](Expr a, Expr b) {
     return where(equal(a, b) & equal(abs(a), kInfinity), a, max(a, b) + log1p(exp(-abs(a - b))));
   });

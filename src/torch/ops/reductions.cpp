@@ -51,6 +51,33 @@ Expr readAs(const Tensor& self, DType type) {
   return read(self).to(type).to(mathType(type));
 }
 
+/// From this many terms on, eager's order of addition depends on the hardware.
+constexpr int64_t kShortSum = 16;
+
+/// Adds a few dense floats in eager's order and precision. Where large terms cancel, as in the
+/// gradient of a scale, the order decides the result. Positions are arguments, so that one kernel
+/// serves every length.
+Expr shortSum(const Tensor& self) {
+  const int64_t count = self.numel();
+  Ints order(count);
+  std::iota(order.begin(), order.end(), 0);
+  // What does not fill a vector of 8 goes first, or else follows the first of 4 partial sums.
+  if (count >= 8) {
+    std::ranges::rotate(order, order.begin() + 8);
+  } else if (count > 4) {
+    std::rotate(order.begin() + 1, order.begin() + 4, order.end());
+  }
+  order.resize(kShortSum - 1, -1);
+  const auto [source, layout] = readStorage(self);
+  Expr result = source.constant(0);
+  for (const int64_t place : order) {
+    const Index index{number(place, DType::I64), {count, 1}};
+    const Expr term = gather(source, {{}, {}, layout.offset}, std::array{index});
+    result = result + where(index.value < 0, 0, term);
+  }
+  return result;
+}
+
 template <Op Combiner>
 Tensor total(const Tensor& self, const Ints& dims, bool keep, OptionalType wanted) {
   const Reduction r(self, dims, keep);
@@ -58,6 +85,10 @@ Tensor total(const Tensor& self, const Ints& dims, bool keep, OptionalType wante
       typeOf(wanted.value_or(self.is_floating_point() ? self.scalar_type() : at::kLong));
   // Eager rounds a 16-bit product at each step.
   require(Combiner == Op::Add || !isNarrowFloat(type));
+  if (Combiner == Op::Add && type == DType::F32 && typeOf(self) == type && r.count() > 2 &&
+      r.count() < kShortSum && r.count() == self.numel() && self.is_non_overlapping_and_dense()) {
+    return r.result(shortSum(self), type);
+  }
   return r.result(reduce(Combiner, readAs(self, type), r.dims()), type);
 }
 
@@ -114,7 +145,10 @@ Tensor logical(const Tensor& self, const Ints& dims, bool keep) {
 /// Here an empty list means no dimensions, and only an absent one means all.
 template <Op Combiner>
 Tensor logicalOverList(const Tensor& self, const std::optional<Ints>& dims, bool keep) {
-  require(!dims || !dims->empty());
+  if (dims && dims->empty()) {
+    const DType type = self.scalar_type() == at::kByte ? DType::U8 : DType::Bool;
+    return tensorOf(read(self).to(DType::Bool).to(type));
+  }
   return logical<Combiner>(self, dims.value_or(Ints()), keep);
 }
 
