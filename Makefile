@@ -27,6 +27,7 @@ test: build
 
 conformance: build
 	$(BIN)/python tests/device/conformance.py $(ARGS)
+	$(if $(ARGS),,$(BIN)/python tests/device/operator_routes.py)
 
 fuzz: build
 	$(BIN)/python tests/device/fuzz.py $(or $(ARGS),0 10000)

@@ -1,10 +1,10 @@
 """Runs PyTorch's own databases of operators, modules and optimizers against CPU eager.
 
-    python tests/device/conformance.py [GROUP ...]
-
 A group is a dtype, errors, modules or optimizers. With none, it runs them all.
 """
 
+import argparse
+import collections
 import copy
 import functools
 import itertools
@@ -24,6 +24,8 @@ from torch.utils._pytree import tree_leaves, tree_map
 import torch
 
 DTYPES = ["float32", "float64", "bfloat16", "float16", "int64", "bool"]
+#: Counts the comparisons by kind, to show what a pass stands for.
+tally = collections.Counter()
 
 
 def name_of(op):
@@ -53,7 +55,8 @@ def gradients(outputs, inputs):
 
 def plain_form(op, x, args, kwargs):
     result = op(x, *args, **kwargs)
-    return result, gradients(result, (x, args, kwargs))
+    inputs = tensors_in((x, args, kwargs))
+    return result, gradients(result, inputs), inputs
 
 
 @torch.no_grad()
@@ -62,22 +65,39 @@ def in_place_form(op, x, args, kwargs):
 
 
 @torch.no_grad()
-def out_form(op, x, args, kwargs):
-    out = tree_map(lambda t: t.new_empty(0), op(x, *args, **kwargs))
+def out_form(op, x, args, kwargs, like=lambda t: t.new_empty(0)):
+    out = tree_map(like, op(x, *args, **kwargs))
     op(x, *args, **kwargs, out=tuple(out) if isinstance(out, tuple) else out)
     return out
+
+
+def strided_out_form(op, x, args, kwargs):
+    return out_form(op, x, args, kwargs, lambda t: t.new_zeros((*t.shape, 2))[..., 1])
 
 
 def metadata(tree):
     return [(t.shape, t.dtype) for t in tensors_in(tree)]
 
 
+def error_of(run, device):
+    try:
+        run(device)
+        weft.sync(wait=True)
+    except Exception as error:
+        return type(error)
+    return None
+
+
 def compare(run, values=True):
-    """Where eager refuses, there is nothing to compare."""
+    """Where eager refuses, the device must raise an error of the same type."""
     try:
         expected = run("cpu")
-    except Exception:
+    except Exception as error:
+        tally["refused by both"] += 1
+        ours = error_of(run, "weft")
+        assert ours is type(error), f"{ours} where eager raises {error!r}"
         return
+    tally["compared"] += 1
     actual = run("weft")
     weft.sync(wait=True)
     if values:
@@ -86,10 +106,34 @@ def compare(run, values=True):
         assert metadata(actual) == metadata(expected)
 
 
-def call(form, op, sample, device):
+def arguments_on(device, op, sample):
     x, args, kwargs = placed((sample.input, sample.args, sample.kwargs), device)
     # CUDA, too, wants these on the host.
-    return form(op, x, sample.args if op.name == "tensor_split" else args, kwargs)
+    return x, sample.args if op.name == "tensor_split" else args, kwargs
+
+
+def call(form, op, sample, device):
+    return form(op, *arguments_on(device, op, sample))
+
+
+def honours_strides(op, sample):
+    """A few of eager's kernels, such as gelu's, write to an `out=` tensor as if it were dense."""
+    try:
+        results = [call(form, op, sample, "cpu") for form in (out_form, strided_out_form)]
+        torch.testing.assert_close(*results, equal_nan=True)
+    except Exception:
+        return False
+    return True
+
+
+def spread(samples, most):
+    """At most so many, evenly spaced."""
+    return samples[:: -(-len(samples) // most)] if most and samples else samples
+
+
+def describe(sample):
+    brief = lambda t: f"{t.dtype}{list(t.shape)}" if isinstance(t, torch.Tensor) else t  # noqa: E731
+    return str(tree_map(brief, (sample.input, sample.args, sample.kwargs))).replace("torch.", "")
 
 
 def check_operator(op, dtype, most_samples=None):
@@ -99,28 +143,32 @@ def check_operator(op, dtype, most_samples=None):
         and dtype.is_floating_point
         and dtype in op.supported_backward_dtypes("cpu")
     )
-    samples = list(op.sample_inputs("cpu", dtype, requires_grad=differentiable))
-    samples = samples[:: -(-len(samples) // most_samples) if most_samples and samples else 1]
+    samples = spread(
+        list(op.sample_inputs("cpu", dtype, requires_grad=differentiable)), most_samples
+    )
     strided = [] if "as_strided" in op.name else [sample.noncontiguous() for sample in samples]
     forms = [plain_form]
     forms += [in_place_form] if op.inplace_variant else []
     forms += [out_form] if op.supports_out else []
-    for form, sample in [*itertools.product(forms, samples), *((plain_form, s) for s in strided)]:
-        compare(
-            functools.partial(call, form, op, sample), values=not re.search(RANDOM, name_of(op))
+    cases = [*itertools.product(forms, samples), *((plain_form, s) for s in strided)]
+    if op.supports_out:
+        cases += [(strided_out_form, s) for s in spread(samples, 2) if honours_strides(op, s)]
+    for form, sample in cases:
+        tally["with an empty input"] += any(
+            t.numel() == 0 for t in tensors_in((sample.input, sample.args))
         )
+        try:
+            compare(
+                functools.partial(call, form, op, sample), values=not re.search(RANDOM, name_of(op))
+            )
+        except Exception as error:
+            raise AssertionError(f"{form.__name__} of {describe(sample)}: {error!r}") from error
 
 
 def check_errors(op):
     for case in op.error_inputs("cpu") if op.error_inputs_func else []:
-        errors = []
-        for device in ("cpu", "weft"):
-            try:
-                call(plain_form, op, case.sample_input, device)
-                weft.sync(wait=True)
-                errors.append(None)
-            except Exception as error:
-                errors.append(type(error))
+        run = functools.partial(call, plain_form, op, case.sample_input)
+        errors = [error_of(run, device) for device in ("cpu", "weft")]
         assert errors[0] in (None, errors[1]), f"{errors} for {case.error_regex}"
 
 
@@ -181,7 +229,10 @@ def check_optimizer(info):
 
 
 def operators_for(dtype):
-    return [op for op in op_db if dtype in op.supported_dtypes("cpu")]
+    """The jiterator's operators claim the CPU, but run only on CUDA."""
+    return [
+        op for op in op_db if dtype in op.supported_dtypes("cpu") and "jiterator" not in op.name
+    ]
 
 
 def is_excepted(name, group):
@@ -206,31 +257,44 @@ def checks_of(group, most_samples=None):
     }
 
 
-def run_group(group):
-    """Returns each check's failure, or None."""
+def run_group(group, only, most_samples):
+    """Returns the names of the checks that failed, the number of checks, and the tally."""
     warnings.simplefilter("ignore")
     torch.set_num_threads(1)
-    outcomes = {}
-    for name, check in checks_of(group).items():
+    tally.clear()
+    checks = {n: check for n, check in checks_of(group, most_samples).items() if re.search(only, n)}
+    failed = []
+    for name, check in checks.items():
         try:
             check()
-            outcomes[name] = None
         except Exception as error:
-            outcomes[name] = " ".join(f"{type(error).__name__}: {error}".split())[:300]
+            failed.append(name)
             if not is_excepted(name, group):
-                print(f"{group} {name}: {outcomes[name]}", flush=True)
-    return outcomes
+                print(f"{group} {name}: {' '.join(str(error).split())[:600]}", flush=True)
+    return failed, len(checks), dict(tally)
 
 
 def main():
-    groups = sys.argv[1:] or [*DTYPES, "errors", "modules", "optimizers"]
-    with multiprocessing.get_context("spawn").Pool() as pool:
-        results = dict(zip(groups, pool.map(run_group, groups, chunksize=1), strict=True))
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("groups", nargs="*", metavar="GROUP")
+    parser.add_argument("--only", default="", metavar="REGEX", help="check the names that match")
+    parser.add_argument("--samples", type=int, help="at most this many for each operator or module")
+    options = parser.parse_args()
+    groups = options.groups or [*DTYPES, "errors", "modules", "optimizers"]
+    run = functools.partial(run_group, only=options.only, most_samples=options.samples)
+    if len(groups) == 1:
+        results = [run(groups[0])]
+    else:
+        with multiprocessing.get_context("spawn").Pool() as pool:
+            results = pool.map(run, groups, chunksize=1)
     unexpected = 0
-    for group, outcomes in results.items():
-        failed = [name for name, outcome in outcomes.items() if outcome]
+    for group, (failed, count, counts) in zip(groups, results, strict=True):
         unexpected += sum(not is_excepted(name, group) for name in failed)
-        print(f"{group}: {len(outcomes) - len(failed)} of {len(outcomes)} pass")
+        print(
+            f"{group}: {count - len(failed)} of {count} pass",
+            *(f"; {n} {kind}" for kind, n in counts.items()),
+            sep="",
+        )
     sys.exit(unexpected > 0)
 
 

@@ -14,19 +14,4 @@ EXCEPTIONS = [
         {"float32", "float64", "bfloat16", "float16", "int64", "bool"},
         "The device has no sparse tensors, and says so.",
     ),
-    (
-        {"narrow_copy"},
-        {"errors"},
-        "A bad dimension is an IndexError, as on CUDA, where the CPU raises RuntimeError.",
-    ),
-    (
-        {"cov", "native_layer_norm", "nn.functional.layer_norm"},
-        {"float32"},
-        "A gradient that is zero in exact arithmetic differs by up to 4e-5, from cancellation.",
-    ),
-    (
-        {"linalg.householder_product"},
-        {"float32"},
-        "One element of a gradient is off by 1.2e-5, after a long chain of products.",
-    ),
 ]

@@ -160,4 +160,5 @@ def test_integer_powers_wrap_around(dtype):
     edges = torch.tensor([info.min, info.min + 1, info.max - 1, info.max], dtype=dtype)
     x = torch.cat([small, edges, torch.randint(info.min, info.max, (50,), dtype=dtype)])
     check(torch.pow, x[:, None], x)
-    check(lambda x: (x**7, 3**x), x, kernels=1)
+    check(lambda x: 3**x, x)
+    check(lambda x: x**7, x, kernels=1)
