@@ -152,7 +152,7 @@ class WritingKernel final : public c10::OperatorKernel {
     bool found = false;
     mapTensors(input, [&](const Tensor& source) {
       found |= isOnDevice(source) && source.is_alias_of(target) &&
-               !(is_pointwise_ && target.numel() > 0 && canWriteWhileReading(target, source));
+               (!is_pointwise_ || target.numel() == 0 || !canWriteWhileReading(target, source));
       return source;
     });
     return found;
@@ -278,6 +278,12 @@ void registerOperators() {
   for (const DispatchKey key :
        {DispatchKey::SparsePrivateUse1, DispatchKey::SparseCsrPrivateUse1}) {
     makeLibrary("_", key).fallback(torch::CppFunction::makeFromBoxedFunction<refuseSparse>());
+  }
+  // PyTorch's kernel for every device would make a tensor that nothing could then read.
+  for (const DispatchKey key : {DispatchKey::PrivateUse1, DispatchKey::SparseCsrPrivateUse1}) {
+    makeLibrary("aten", key)
+        .impl("_sparse_compressed_tensor_unsafe",
+              torch::CppFunction::makeFromBoxedFunction<refuseSparse>());
   }
 }
 

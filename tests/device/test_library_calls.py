@@ -179,6 +179,13 @@ def test_corner_cases_are_refused_as_in_eager(program):
             program(sample(3, 3).to(device))
 
 
+@pytest.mark.filterwarnings("ignore:Sparse CSR")
+@pytest.mark.parametrize("layout", [torch.sparse_coo, torch.sparse_csr])
+def test_a_sparse_tensor_is_refused_when_it_is_moved(layout):
+    with pytest.raises(NotImplementedError, match="weft has no sparse tensors"):
+        torch.eye(3).to_sparse(layout=layout).to("weft")
+
+
 def test_a_transformer_encoder_with_a_padding_mask():
     model = torch.nn.TransformerEncoder(
         torch.nn.TransformerEncoderLayer(8, 2, 8, batch_first=True), 1
