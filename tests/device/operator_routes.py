@@ -90,8 +90,9 @@ def routes_of(op):
 
 
 def usual_route(routes):
-    """Arguments for which there is nothing to compute say little about an operator."""
-    return max(routes, key=lambda route: (route != Route.NO_WORK, routes[route], route))
+    """The commonest. An operator that needs a kernel for any arguments is not free."""
+    usual = max(sorted(routes), key=routes.get)
+    return Route.KERNEL if usual == Route.NO_WORK and Route.KERNEL in routes else usual
 
 
 def page(routes_by_name):

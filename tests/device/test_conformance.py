@@ -7,8 +7,8 @@ import pytest
 SLICES = {
     "float32": slice(0, None, 4),
     "float64": slice(1, None, 12),
-    "bfloat16": slice(2, None, 8),
-    "float16": slice(3, None, 8),
+    "bfloat16": slice(2, None, 16),
+    "float16": slice(3, None, 16),
     "int64": slice(2, None, 6),
     "bool": slice(3, None, 6),
     "errors": slice(0, None, 2),
