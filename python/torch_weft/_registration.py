@@ -31,6 +31,18 @@ def _refusing_weft(export: Callable[..., object]) -> Callable[..., object]:
     return guarded
 
 
+def _choosing_as_on_cpu(adjust: Callable[..., object]) -> Callable[..., object]:
+    """For a device that it does not know, the chunked loss would add up in 16 bits."""
+
+    @functools.wraps(adjust)
+    def adjusted(*args: object, **kwargs: object) -> object:
+        if getattr(kwargs.get("device"), "type", None) == "weft":
+            kwargs["device"] = torch.device("cpu")
+        return adjust(*args, **kwargs)
+
+    return adjusted
+
+
 def register() -> None:
     backend_registration.rename_privateuse1_backend("weft")
     torch._register_device_module("weft", _device_module)

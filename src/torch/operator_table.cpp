@@ -146,12 +146,13 @@ class WritingKernel final : public c10::OperatorKernel {
     return true;
   }
 
-  /// A pointwise operator may write exactly over an input. Others may not overlap one.
+  /// A pointwise operator may write exactly over an input. Others may not overlap one, and an empty
+  /// target that is an input may not be resized.
   bool conflict(const Tensor& target, const c10::IValue& input) const {
     bool found = false;
     mapTensors(input, [&](const Tensor& source) {
       found |= isOnDevice(source) && source.is_alias_of(target) &&
-               !(is_pointwise_ && canWriteWhileReading(target, source));
+               (!is_pointwise_ || target.numel() == 0 || !canWriteWhileReading(target, source));
       return source;
     });
     return found;
@@ -277,6 +278,12 @@ void registerOperators() {
   for (const DispatchKey key :
        {DispatchKey::SparsePrivateUse1, DispatchKey::SparseCsrPrivateUse1}) {
     makeLibrary("_", key).fallback(torch::CppFunction::makeFromBoxedFunction<refuseSparse>());
+  }
+  // PyTorch's kernel for every device would make a tensor that nothing could then read.
+  for (const DispatchKey key : {DispatchKey::PrivateUse1, DispatchKey::SparseCsrPrivateUse1}) {
+    makeLibrary("aten", key)
+        .impl("_sparse_compressed_tensor_unsafe",
+              torch::CppFunction::makeFromBoxedFunction<refuseSparse>());
   }
 }
 
