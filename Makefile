@@ -9,7 +9,7 @@ ARGS ?=
 BIN := $(CURDIR)/.venv/bin
 BUILD := build/dev
 ENVIRONMENT := .venv/ready-for-torch-$(WEFT_TORCH_VERSION)
-CXX_FILES = $(shell find src include tests examples -name '*.cpp' -o -name '*.h')
+CXX_FILES = $(shell find src include tests examples benchmarks -name '*.c' -o -name '*.cpp' -o -name '*.h')
 # gcn_train needs sparse tensors, which the device does not have.
 WORKLOADS := bert_infer minilm_ragged llama_generate llama_train resnet_infer resnet_train \
              video_train mlp_train array
@@ -52,6 +52,7 @@ demo: build
 bench: build
 	$(BIN)/python benchmarks/run.py $(or $(ARGS),$(WORKLOADS))
 	$(if $(ARGS),,$(BIN)/python benchmarks/recording.py)
+	$(if $(ARGS),,$(BIN)/python benchmarks/gemm.py)
 
 wheel: build
 	rm -rf dist

@@ -22,8 +22,7 @@ def fine_tune(name: str) -> list[float]:
     """Returns the loss at each step, and then the loss on reviews that it was not trained on."""
     transformers.set_seed(0)
     tokenizer = transformers.AutoTokenizer.from_pretrained(name)
-    # Transformers' own hand-written kernels exist only for the devices that it knows.
-    model = transformers.AutoModelForSequenceClassification.from_pretrained(name, use_kernels=False)
+    model = transformers.AutoModelForSequenceClassification.from_pretrained(name)
     reviews = [
         {**tokenizer(" ".join(words)), "label": label}
         for subject in SUBJECTS

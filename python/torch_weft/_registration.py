@@ -9,7 +9,7 @@ from torch.utils import backend_registration
 
 import torch
 
-from . import _C, _device_module
+from . import _C, _device_module, _hub_kernels
 
 
 def _end_step(optimizer: torch.optim.Optimizer, *_: object) -> None:
@@ -50,4 +50,8 @@ def register() -> None:
     register_optimizer_step_post_hook(_end_step)
     for name in ("__dlpack__", "__dlpack_device__"):
         setattr(torch.Tensor, name, _refusing_weft(getattr(torch.Tensor, name)))
+    options = getattr(torch.nn, "LinearCrossEntropyOptions", None)
+    if options is not None and hasattr(options, "_adjust"):
+        options._adjust = _choosing_as_on_cpu(options._adjust)
+    _hub_kernels.admit_weft()
     atexit.register(_C.finish)

@@ -11,11 +11,16 @@ namespace weft {
 namespace {
 
 void print(std::ostream& out, const Access& access) {
+  if (access.leader != kNoValue) {
+    out << " [as v" << access.leader << " + arg" << access.base << ']';
+    return;
+  }
   out << " [arg" << access.base;
   for (size_t d = 0; d < access.strides.size(); ++d) {
     if (access.strides[d] == Access::kZero) continue;
     out << " + i" << d;
-    if (access.strides[d] != Access::kUnit) out << " * arg" << access.strides[d];
+    if (access.strides[d] == Access::kTwo) out << " * 2";
+    if (access.strides[d] >= 0) out << " * arg" << access.strides[d];
   }
   out << ']';
 }
@@ -51,8 +56,20 @@ std::string Kernel::key() const {
   appendToKey(key, std::array{outer_rank, inner_rank, static_cast<int32_t>(lanes_are_outer)});
   appendToKey(key, code);
   // Arguments are numbered in order, so an access's base follows from what precedes it.
-  for (const Access& access : accesses) appendToKey(key, access.strides);
+  for (const Access& access : accesses) {
+    appendToKey(key, access.strides);
+    appendToKey(key, std::array{access.leader});
+  }
   return key;
+}
+
+Ints Arguments::bound(std::span<std::byte* const> addresses, IntSpan scalar_values) const {
+  Ints result = values;
+  for (const auto& [argument, node] : buffers) {
+    result[argument] += reinterpret_cast<int64_t>(addresses[node]);
+  }
+  for (const auto& [argument, slot] : scalars) result[argument] = scalar_values[slot];
+  return result;
 }
 
 std::string toString(const Kernel& kernel) {

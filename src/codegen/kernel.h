@@ -10,11 +10,18 @@ namespace weft {
 struct Access {
   static constexpr int32_t kZero = -1;
   static constexpr int32_t kUnit = -2;
+  /// Only for a load along the lanes, which then takes two vectors and drops every other element.
+  static constexpr int32_t kTwo = -3;
+  static constexpr int32_t classOf(int64_t stride) { return static_cast<int32_t>(-1 - stride); }
+  static constexpr int64_t strideOf(int32_t known) { return -1 - known; }
 
   /// The argument that holds the first element's address, or an Index's first value.
   int32_t base = 0;
-  /// For each loop: kZero, kUnit or the argument that holds the stride.
+  /// For each loop: one of the classes above, or the argument that holds the stride.
   std::vector<int32_t> strides;
+  /// If not kNoValue: an earlier load that moves in step with this one, as a window's taps do.
+  /// `base` then holds the distance from that, and no loop has to advance this address.
+  ValueId leader = kNoValue;
 };
 
 /// A loop nest with no sizes, strides, addresses or scalars in it: they are 64-bit arguments, of
@@ -33,6 +40,10 @@ struct Kernel {
   std::vector<Access> accesses;
 
   int32_t rank() const { return outer_rank + inner_rank; }
+  /// Negative if there is none.
+  int32_t laneLoop() const {
+    return lanes_are_outer ? outer_rank - 1 : inner_rank > 0 ? rank() - 1 : -1;
+  }
   int count(Op op) const;
   int passCount() const;
   /// Whether threads may share one row, by each taking a part of the first inner loop.
@@ -59,6 +70,9 @@ struct Arguments {
   std::vector<Scalar> scalars;
   /// The Check node of each fault record.
   std::vector<NodeId> checks;
+
+  /// `addresses` is indexed by node, and `scalar_values` by slot.
+  Ints bound(std::span<std::byte* const> addresses, IntSpan scalar_values) const;
 };
 
 std::string toString(const Kernel& kernel);

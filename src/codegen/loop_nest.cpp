@@ -98,6 +98,7 @@ void reorder(Loops& loops, Body& body, const std::vector<size_t>& order) {
 /// How badly the accesses would fare with lanes along a loop.
 int laneCost(const Loops& loops, const Body& body, size_t d) {
   const bool has_inner = innerCount(loops) > 1;
+  bool follows_memory = false;
   int cost = loops[d].extent <= kTinyExtent ? 1 << 16 : 0;
   for (const Instruction& instruction : body.code) {
     if (instruction.address < 0 || instruction.op == Op::Index) continue;
@@ -111,9 +112,11 @@ int laneCost(const Loops& loops, const Body& body, size_t d) {
       cost += stride != 1 && (in_inner_loop || instruction.block % 2 == 1) ? 3 : 0;
     } else {
       cost += stride != 0 && stride != 1 && in_inner_loop ? 2 : 0;
+      follows_memory |= stride == 1;
     }
   }
-  return cost;
+  // Lanes that are no better placed along an inner loop would only have to be combined.
+  return cost + (loops[d].inner && !follows_memory && cost > 0 ? 1 : 0);
 }
 
 /// In a kernel with no inner loops, a loop that is better stepped through for each vector: a tiny
@@ -169,44 +172,56 @@ int32_t addArgument(Arguments& arguments, int64_t value) {
   return static_cast<int32_t>(arguments.values.size() - 1);
 }
 
-Access accessFor(const Instruction& instruction, const Affine& address, Arguments& arguments) {
+Access accessFor(const Instruction& instruction, const Affine& address, int32_t lane_loop,
+                 Arguments& arguments) {
   const bool in_memory = instruction.op != Op::Index;
   Access access;
   access.base =
       addArgument(arguments, address.offset * (in_memory ? byteSize(instruction.type) : 1));
   if (in_memory) arguments.buffers.push_back({access.base, instruction.node()});
-  for (const int64_t stride : address.strides) {
-    if (stride == 0 || stride == 1) {
-      access.strides.push_back(stride == 0 ? Access::kZero : Access::kUnit);
-    } else {
-      access.strides.push_back(addArgument(arguments, stride));
-    }
+  for (int32_t loop = 0; loop < std::ssize(address.strides); ++loop) {
+    const int64_t stride = address.strides[loop];
+    const int64_t most = loop == lane_loop && instruction.op == Op::Load ? 2 : 1;
+    access.strides.push_back(stride >= 0 && stride <= most ? Access::classOf(stride)
+                                                           : addArgument(arguments, stride));
   }
   return access;
 }
 
-}  // namespace
+ValueId findLeader(const Body& body, ValueId id) {
+  const Instruction& load = body.code[id];
+  const Ints& strides = body.addressOf(load).strides;
+  if (load.op != Op::Load || std::ranges::count(strides, 0) == std::ssize(strides)) return kNoValue;
+  for (ValueId earlier = 0; earlier < id; ++earlier) {
+    const Instruction& other = body.code[earlier];
+    if (other.op == Op::Load && other.node() == load.node() && other.type == load.type &&
+        other.block == load.block && body.addressOf(other).strides == strides) {
+      return earlier;
+    }
+  }
+  return kNoValue;
+}
 
-LoopNest buildLoopNest(const Group& group) {
-  Body body = Joiner(group).run();
-  Loops loops = group.loops;
-  coalesce(loops, body.addresses);
-
+LoopNest separateArguments(const Loops& loops, const Body& body, bool lanes_are_outer) {
   LoopNest nest;
   Kernel& kernel = nest.kernel;
   Arguments& arguments = nest.arguments;
-  kernel.lanes_are_outer = arrangeLoops(loops, body);
-  if (loops.empty() || loops[0].inner) {
-    loops.insert(loops.begin(), Loop());
-    for (Affine& address : body.addresses) address.strides.insert(address.strides.begin(), 0);
-  }
+  kernel.lanes_are_outer = lanes_are_outer;
   kernel.inner_rank = static_cast<int32_t>(std::ranges::count(loops, true, &Loop::inner));
   kernel.outer_rank = static_cast<int32_t>(loops.size()) - kernel.inner_rank;
   for (const Loop& loop : loops) addArgument(arguments, loop.extent);
 
   for (Instruction instruction : body.code) {
     if (instruction.address >= 0) {
-      kernel.accesses.push_back(accessFor(instruction, body.addressOf(instruction), arguments));
+      const Affine& address = body.addressOf(instruction);
+      if (const ValueId leader = findLeader(body, static_cast<ValueId>(kernel.code.size()));
+          leader != kNoValue) {
+        const int64_t distance = address.offset - body.addressOf(body.code[leader]).offset;
+        kernel.accesses.push_back({addArgument(arguments, distance * byteSize(instruction.type)),
+                                   kernel.accesses[kernel.code[leader].address].strides, leader});
+      } else {
+        kernel.accesses.push_back(accessFor(instruction, address, kernel.laneLoop(), arguments));
+      }
       instruction.address = static_cast<int32_t>(kernel.accesses.size() - 1);
       instruction.immediate = 0;
       if (!instruction.writesMemory()) instruction.tag = 0;
@@ -222,6 +237,25 @@ LoopNest buildLoopNest(const Group& group) {
   }
   kernel.argument_count = static_cast<int32_t>(arguments.values.size());
   return nest;
+}
+
+}  // namespace
+
+LoopNest buildLoopNest(const Group& group) {
+  Body body = Joiner(group).run();
+  Loops loops = group.loops;
+  coalesce(loops, body.addresses);
+  const bool lanes_are_outer = arrangeLoops(loops, body);
+  if (loops.empty() || loops[0].inner) {
+    loops.insert(loops.begin(), Loop());
+    for (Affine& address : body.addresses) address.strides.insert(address.strides.begin(), 0);
+  }
+  return separateArguments(loops, body, lanes_are_outer);
+}
+
+LoopNest buildBlockNest(const Group& group) {
+  ensure(group.loops.size() == 2, "a block has rows and columns");
+  return separateArguments(group.loops, Joiner(group).run(), !group.loops[1].inner);
 }
 
 }  // namespace weft

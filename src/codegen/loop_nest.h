@@ -14,4 +14,7 @@ struct LoopNest {
 /// what is passed at launch.
 LoopNest buildLoopNest(const Group& group);
 
+/// The same, for a group over rows and columns, whose loops stay as they are.
+LoopNest buildBlockNest(const Group& group);
+
 }  // namespace weft

@@ -107,6 +107,47 @@ Expr view(Expr source, const Layout& layout, DType type) {
           graph.add(Op::View, type, layout.sizes, std::array{source.id()}, attributesOf(layout))};
 }
 
+Expr withoutReshapes(Expr value) {
+  const Graph& graph = value.graph();
+  while (value.source().id() != value.id() &&
+         graph.elementCount(value.id()) == graph.elementCount(value.source().id()) &&
+         value.layout().isContiguous()) {
+    value = value.source();
+  }
+  return value;
+}
+
+Strided stridedOf(Expr value) {
+  // Deeper chains are rare, and would make recording quadratic.
+  constexpr size_t kMaxViews = 6;
+  std::vector<Expr> views;
+  for (; views.size() < kMaxViews && value.source().id() != value.id(); value = value.source()) {
+    views.push_back(value);
+  }
+  Strided result{value, views.empty() ? Layout::rowMajor(value.sizes()) : views.back().layout()};
+  for (size_t i = views.size(); i-- > 1;) {
+    const Layout outer = views[i - 1].layout();
+    const std::optional<Layout> both = compose(outer, result.layout);
+    result = both ? Strided{result.source, *both} : Strided{views[i], outer};
+  }
+  return result;
+}
+
+Expr anchor(Expr value) {
+  const NodeId id = value.id();
+  return {value.graph(), value.graph().addLike(Op::Anchor, value.type(), id, {&id, 1})};
+}
+
+Expr inMemory(Expr value) {
+  const NodeId id = withoutReshapes(value).id();
+  return {value.graph(), value.graph().add(Op::Keep, value.type(), value.sizes(), {&id, 1})};
+}
+
+Expr resultOfRoutine(Graph& graph, NodeId routine, IntSpan sizes) {
+  constexpr std::array<int64_t, 1> kPreallocated{1};
+  return {graph, graph.add(Op::Result, graph[routine].type, sizes, {&routine, 1}, kPreallocated)};
+}
+
 Expr pad(Expr inside, Expr outside, IntSpan sizes, IntSpan starts) {
   Graph& graph = inside.graph();
   if (inside.hasSizes(sizes)) return inside;
@@ -114,7 +155,7 @@ Expr pad(Expr inside, Expr outside, IntSpan sizes, IntSpan starts) {
           graph.add(Op::Pad, inside.type(), sizes, std::array{inside.id(), outside.id()}, starts)};
 }
 
-Expr reduce(Op combiner, Expr source, DimMask dims) {
+Expr reduce(Op combiner, Expr source, DimMask dims, bool unrolled) {
   Graph& graph = source.graph();
   Ints sizes = source.sizes();
   DimMask reduced = 0;
@@ -124,7 +165,8 @@ Expr reduce(Op combiner, Expr source, DimMask dims) {
     sizes[d] = 1;
   }
   if (reduced == 0) return source;
-  const std::array attributes{static_cast<int64_t>(combiner), static_cast<int64_t>(reduced)};
+  const std::array attributes{static_cast<int64_t>(combiner), static_cast<int64_t>(reduced),
+                              static_cast<int64_t>(unrolled)};
   return {graph, graph.add(Op::Reduce, source.type(), sizes, std::array{source.id()}, attributes)};
 }
 

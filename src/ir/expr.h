@@ -60,10 +60,26 @@ Expr coordinate(Graph& graph, IntSpan sizes, size_t dim);
 
 /// Selects from the row-major elements of `source`, whose bytes are read as `type`.
 Expr view(Expr source, const Layout& layout, DType type);
+/// The same elements in the same order, for a reader that needs no shape.
+Expr withoutReshapes(Expr value);
+
+/// A value as strides over another, which is behind as many views as compose.
+struct Strided {
+  Expr source;
+  Layout layout;
+};
+Strided stridedOf(Expr value);
+
+Expr anchor(Expr value);
+/// For a value that will be read many times: it is computed once, and stored row-major.
+Expr inMemory(Expr value);
+/// The next result of the routine that was added last.
+Expr resultOfRoutine(Graph& graph, NodeId routine, IntSpan sizes);
+
 /// Places `inside` at `starts` within `sizes`; the other elements come from `outside`.
 Expr pad(Expr inside, Expr outside, IntSpan sizes, IntSpan starts);
 /// `combiner` is Add, Mul, Max or Min.
-Expr reduce(Op combiner, Expr source, DimMask dims);
+Expr reduce(Op combiner, Expr source, DimMask dims, bool unrolled = false);
 Expr scan(Op combiner, Expr source, size_t dim);
 
 /// An I64 value that broadcasts against a layout and moves each of its elements along an axis.

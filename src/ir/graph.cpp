@@ -62,13 +62,6 @@ void Graph::reserveLike(const Graph& other) {
   attributes_.reserve(other.attributes_.size());
 }
 
-void Graph::truncate(NodeId count) {
-  if (count >= size()) return;
-  operands_.resize(nodes_[count].operands_at);
-  attributes_.resize(nodes_[count].attributes_at);
-  nodes_.resize(count);
-}
-
 std::string Graph::key() const {
   std::string key;
   appendToKey(key, nodes_);

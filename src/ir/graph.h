@@ -43,13 +43,19 @@ struct IndexedAxis {
 ///   View      source                layout              may read the bytes as another type
 ///   Gather    source, indices...    layout, axes        a View, displaced by clamped indices
 ///   Pad       inside, outside       starts              `inside` laid over `outside`
-///   Reduce    source                combiner, dim mask  keeps reduced dimensions, with size 1
+///   Reduce    source                combiner, dim mask, keeps reduced dimensions, with size 1
+///                                   is unrolled
 ///   Scan      source                combiner, dim mask  the running results along one dimension
 ///   Update    base, value           layout, kOverwrite  `base` with a region replaced
 ///   Scatter   base, value, indices  layout, axes,       an Update, displaced, in element order
 ///                                   combiner
 ///   Check     failed, culprit       slot                fails the program where `failed` holds
+///   Anchor    source                -                   the same value; what is computed from it
+///                                                       takes over its order in memory
+///   Keep      source                -                   the same value, read from memory
 ///   Call      arguments...          slot, may fail      a library call
+///   Contract  left, right           a `Contraction`     matrix products or a convolution
+///   Attend, AttendBackward          an `Attention`
 ///   Result    call                  is preallocated     follows its call, in order of results
 ///
 /// A layout is stored as its offset and then its strides.
@@ -81,6 +87,8 @@ class Graph {
   bool reduces(NodeId reduce, size_t dim) const {
     return ((static_cast<uint64_t>(attributes(reduce)[1]) >> dim) & 1U) != 0;
   }
+  /// Whether a Reduce, over its last dimension alone, is compiled for that dimension's size.
+  bool isUnrolled(NodeId reduce) const { return attributes(reduce)[2] != 0; }
   /// For Input, Scalar, Check and Call: the index of what the recorder keeps beside the graph.
   size_t slot(NodeId id) const { return static_cast<size_t>(attributes(id)[0]); }
   bool mayFail(NodeId id) const;
@@ -89,8 +97,6 @@ class Graph {
 
   /// Makes room for as much as `other` holds.
   void reserveLike(const Graph& other);
-  /// Drops the nodes from `count` on.
-  void truncate(NodeId count);
   /// Equal for two graphs only if they are the same but for their inputs' and scalars' values.
   std::string key() const;
 

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <numeric>
 
+#include "ir/affine.h"
+
 namespace weft {
 
 Ints rowMajorStrides(IntSpan sizes) {
@@ -62,6 +64,14 @@ Layout Layout::permuted(IntSpan order) const {
   return result;
 }
 
+Layout Layout::dimensions(size_t first, size_t end) const {
+  const auto part = [&](IntSpan list) {
+    list = list.subspan(first, end - first);
+    return Ints(list.begin(), list.end());
+  };
+  return {part(sizes), part(strides)};
+}
+
 Ints Layout::memoryOrder() const {
   Ints order(rank());
   std::iota(order.begin(), order.end(), 0);
@@ -80,6 +90,29 @@ Layout Layout::expanded(IntSpan target) const {
     if (sizes[d] != 1) result.strides[added + d] = strides[d];
   }
   return result;
+}
+
+std::optional<Layout> compose(const Layout& outer, const Layout& inner) {
+  const Layout source = inner.coalesced();
+  std::vector<Range> ranges;
+  for (const int64_t size : outer.sizes) ranges.push_back({0, size - 1});
+  const Affine position{outer.offset, outer.strides};
+  Affine result{source.offset, Ints(outer.rank())};
+  if (source.rank() == 1) {
+    result.addScaled(position, source.strides[0]);
+  } else if (const auto coordinates = toCoordinates(position, ranges, source.sizes)) {
+    for (size_t d = 0; d < source.rank(); ++d)
+      result.addScaled((*coordinates)[d], source.strides[d]);
+  } else {
+    return std::nullopt;
+  }
+  return Layout{outer.sizes, std::move(result.strides), result.offset};
+}
+
+Ints inverseOf(IntSpan order) {
+  Ints inverse(order.size());
+  for (size_t d = 0; d < order.size(); ++d) inverse[order[d]] = static_cast<int64_t>(d);
+  return inverse;
 }
 
 }  // namespace weft

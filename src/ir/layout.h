@@ -1,5 +1,7 @@
 #pragma once
 
+#include <optional>
+
 #include "ir/dim.h"
 
 namespace weft {
@@ -20,6 +22,8 @@ struct Layout {
   /// The same elements in the same order, with as few dimensions as possible.
   Layout coalesced() const;
   Layout permuted(IntSpan order) const;
+  /// Those from `first` up to `end`, with no offset.
+  Layout dimensions(size_t first, size_t end) const;
   /// The dimensions from the largest stride to the smallest.
   Ints memoryOrder() const;
   /// Broadcasts to `target`, aligning the last dimensions.
@@ -28,6 +32,12 @@ struct Layout {
   friend bool operator==(const Layout&, const Layout&) = default;
 };
 
+/// Where `outer` selects from what `inner` has selected: one layout that does both, if there is
+/// one.
+std::optional<Layout> compose(const Layout& outer, const Layout& inner);
+
+/// The permutation that undoes `order`.
+Ints inverseOf(IntSpan order);
 Ints rowMajorStrides(IntSpan sizes);
 bool isRowMajor(IntSpan sizes, IntSpan strides);
 

@@ -11,7 +11,8 @@ namespace weft {
 /// Primitives that start a value, move elements or have an effect. `Graph` describes each.
 #define WEFT_STRUCTURAL_OPS(X) \
   X(Input, 0) X(Empty, 0) X(Constant, 0) X(Scalar, 0) X(Iota, 1) X(View, 0) X(Gather, 4) \
-  X(Pad, 3) X(Reduce, 1) X(Scan, 12) X(Update, 0) X(Scatter, 4) X(Check, 1) X(Call, 0) X(Result, 0)
+  X(Pad, 3) X(Reduce, 1) X(Scan, 12) X(Update, 0) X(Scatter, 4) X(Check, 1) X(Anchor, 0) X(Keep, 0) \
+  X(Call, 0) X(Contract, 0) X(Attend, 0) X(AttendBackward, 0) X(Result, 0)
 
 /// Primitives whose operands have their own shape, or no dimensions.
 /// Div truncates and Rem takes the dividend's sign; on integers both tolerate any divisor.
@@ -43,6 +44,12 @@ inline constexpr Op kOverwrite = Op::Store;
 constexpr bool isPointwise(Op op) { return op >= Op::Cast && op <= Op::Select; }
 constexpr bool isComparison(Op op) { return op >= Op::Equal && op <= Op::LessEqual; }
 constexpr bool isPartialWrite(Op op) { return op == Op::Update || op == Op::Scatter; }
+/// Generated code that works on tiles rather than on elements.
+constexpr bool isRoutine(Op op) { return op >= Op::Contract && op <= Op::AttendBackward; }
+/// Takes whole values in memory, and is followed by its Results.
+constexpr bool isCall(Op op) { return op == Op::Call || isRoutine(op); }
+/// A step of its own, across which fusion does not move work.
+constexpr bool isBarrier(Op op) { return isCall(op) || isPartialWrite(op); }
 
 std::string_view nameOf(Op op);
 int costOf(Op op);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "ir/contraction.h"
 #include "ir/printer.h"
 
 namespace weft {
@@ -35,15 +36,18 @@ Problem checkPointwise(const Graph& graph, NodeId id) {
   return nullptr;
 }
 
-Problem checkIndexing(const Graph& graph, NodeId id) {
-  const NodeId region = isPartialWrite(graph[id].op) ? graph.operands(id)[1] : id;
-  const Layout layout = graph.layout(id);
+bool liesWithin(const Layout& layout, int64_t count) {
   int64_t low = layout.offset;
   int64_t high = layout.offset;
-  const auto extend = [&](int64_t extent, int64_t stride) {
-    (stride < 0 ? low : high) += (extent - 1) * stride;
-  };
-  for (size_t d = 0; d < layout.rank(); ++d) extend(layout.sizes[d], layout.strides[d]);
+  for (size_t d = 0; d < layout.rank(); ++d) {
+    (layout.strides[d] < 0 ? low : high) += (layout.sizes[d] - 1) * layout.strides[d];
+  }
+  return low >= 0 && high < count;
+}
+
+Problem checkIndexing(const Graph& graph, NodeId id) {
+  const NodeId region = isPartialWrite(graph[id].op) ? graph.operands(id)[1] : id;
+  Layout layout = graph.layout(id);
   const NodeSpan indices = graph.indices(id);
   for (size_t i = 0; i < indices.size(); ++i) {
     const IndexedAxis axis = graph.indexedAxis(id, i);
@@ -51,10 +55,29 @@ Problem checkIndexing(const Graph& graph, NodeId id) {
         axis.extent < 1) {
       return "a malformed index";
     }
-    extend(axis.extent, axis.stride);
+    layout.sizes.push_back(axis.extent);
+    layout.strides.push_back(axis.stride);
   }
   const int64_t available = graph.byteCount(graph.operands(id)[0]) / byteSize(graph[region].type);
-  return low < 0 || high >= available ? "it reaches outside its operand" : nullptr;
+  return liesWithin(layout, available) ? nullptr : "it reaches outside its operand";
+}
+
+Problem checkContraction(const Graph& graph, NodeId id) {
+  const Contraction contraction = Contraction::of(graph, id);
+  const NodeSpan operands = graph.operands(id);
+  const DType type = graph[id].type;
+  if (!isFloat(type) || graph[operands[0]].type != type ||
+      mathType(graph[operands[1]].type) != type) {
+    return "the factors' types do not fit";
+  }
+  if (contraction.depthOf(contraction.left).sizes != contraction.depthOf(contraction.right).sizes ||
+      contraction.right.sizes[0] != contraction.batch()) {
+    return "the factors' shapes do not fit";
+  }
+  const bool fits = liesWithin(contraction.right, graph.elementCount(operands[1])) &&
+                    (!contraction.margins.empty() ||
+                     liesWithin(contraction.left, graph.elementCount(operands[0])));
+  return fits ? nullptr : "it reaches outside its operand";
 }
 
 Problem checkPad(const Graph& graph, NodeId id) {
@@ -79,6 +102,7 @@ Problem check(const Graph& graph, NodeId id) {
   if (isPointwise(op)) return checkPointwise(graph, id);
   if (op == Op::View || op == Op::Gather || isPartialWrite(op)) return checkIndexing(graph, id);
   if (op == Op::Pad) return checkPad(graph, id);
+  if (op == Op::Contract) return checkContraction(graph, id);
   if ((op == Op::Reduce || op == Op::Scan) && isNarrowFloat(graph[id].type))
     return "arithmetic on a 16-bit float";
   return nullptr;

@@ -16,7 +16,7 @@ class Fuser {
 
   void addCall(NodeId id) {
     append(id, {.call = id});
-    last_barrier_ = nodes_[id].step;
+    noteBarrier(id);
   }
 
   void addResult(NodeId id) { nodes_[id].step = nodes_[graph_.operands(id)[0]].step; }
@@ -32,7 +32,7 @@ class Fuser {
       const auto [first, second] = std::minmax(nodes_[partner].step, nodes_[id].step);
       if (first != second) tryMerge(first, second);
     }
-    if (isPartialWrite(graph_[id].op)) last_barrier_ = std::max(last_barrier_, nodes_[id].step);
+    noteBarrier(id);
   }
 
   std::vector<Step> finish() {
@@ -46,7 +46,7 @@ class Fuser {
             isPartialWrite(graph_[member.stage.node].op);
       }
     }
-    std::erase_if(steps_, [](const Step& s) { return !s.isCall() && s.group.members.empty(); });
+    std::erase_if(steps_, [](const Step& s) { return s.isEmpty(); });
     return std::move(steps_);
   }
 
@@ -58,6 +58,10 @@ class Fuser {
     std::vector<NodeId> before;
     std::vector<NodeId> after;
   };
+
+  void noteBarrier(NodeId id) {
+    if (isBarrier(graph_[id].op)) last_barrier_ = std::max(last_barrier_, nodes_[id].step);
+  }
 
   void order(NodeId first, NodeId second) {
     nodes_[first].after.push_back(second);
@@ -131,7 +135,6 @@ class Fuser {
   const Graph& graph_;
   std::vector<NodeState> nodes_;
   std::vector<Step> steps_;
-  /// The latest library call or partial write.
   int last_barrier_ = kBeforeAll;
   NodeId last_fallible_ = kNoNode;
 };
@@ -145,7 +148,7 @@ std::vector<Step> fuse(const Graph& graph, NodeSpan outputs,
   for (NodeId id = 0; id < graph.size(); ++id) {
     if (placements[id] == Placement::Stage) fuser.addStage(std::move(*next_stage++));
     if (placements[id] != Placement::Given) continue;
-    if (graph[id].op == Op::Call) fuser.addCall(id);
+    if (isCall(graph[id].op)) fuser.addCall(id);
     if (graph[id].op == Op::Result) fuser.addResult(id);
   }
   return fuser.finish();

@@ -5,15 +5,17 @@
 
 namespace weft {
 
-/// A kernel or a library call.
+/// A kernel, a call, or a contraction with a kernel as its epilogue.
 struct Step {
   Group group;
   NodeId call = kNoNode;
 
   bool isCall() const { return call != kNoNode; }
+  bool hasKernel() const { return !group.members.empty(); }
+  bool isEmpty() const { return !isCall() && !hasKernel(); }
 };
 
-/// Orders the stages and library calls, merging each stage with the ones that it reads from and
+/// Orders the stages and calls, merging each stage with the ones that it reads from and
 /// with neighbours that read the same memory. It goes once through the program, so the time is
 /// linear and the order stays close to the program's, whose memory use people have tuned.
 std::vector<Step> fuse(const Graph& graph, NodeSpan outputs,

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "passes/alignment.h"
+#include "passes/placement.h"
 
 namespace weft {
 namespace {
@@ -11,6 +12,15 @@ namespace {
 constexpr size_t kMaxInstructions = 640;
 /// Longer rows leave the cache between passes, and are better shared among threads.
 constexpr int64_t kMaxMultiPassRow = int64_t{1} << 18;
+
+/// A kernel that goes down its columns uses one cache line of each row, so far fewer of them stay.
+constexpr int64_t kMaxMultiPassColumn = 512;
+
+bool allowsSeveralPasses(const Loops& loops) {
+  const bool walks_columns =
+      !loops.empty() && !loops.back().inner && loops.back().extent > kTinyExtent;
+  return innerCount(loops) <= (walks_columns ? kMaxMultiPassColumn : kMaxMultiPassRow);
+}
 
 size_t instructionCount(const Group& group) {
   size_t count = 0;
@@ -99,7 +109,7 @@ bool merge(Group& host, const std::vector<bool>& shared, Group& guest, bool gues
     assignBlocks(first);
     return first;
   };
-  if (innerCount(alignment->loops) > kMaxMultiPassRow && combine(host, guest).passCount() > 1) {
+  if (!allowsSeveralPasses(alignment->loops) && combine(host, guest).passCount() > 1) {
     return false;
   }
   host = combine(std::move(host), std::move(guest));

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <utility>
 
 #include "passes/body_builder.h"
 
@@ -61,11 +62,19 @@ class Inliner {
       const ValueId total = body_.add({.op = node.op,
                                        .type = node.type,
                                        .operands = {valueOf(operands[0], {}), kNoValue, kNoValue},
+                                       .tag = isWindowSum() ? kFewTerms : 0,
                                        .immediate = static_cast<int64_t>(graph_.combiner(root_))});
       store(kOverwrite, total, node.op == Op::Scan ? positions_[kEveryElement] : outerPosition());
     } else {
       store(kOverwrite, compute(root_, {}), Affine(positions_[kEveryElement]));
     }
+  }
+
+  bool isWindowSum() const {
+    constexpr int64_t kMaxRows = 128;
+    const NodeId source = graph_.operands(root_)[0];
+    return graph_[source].op == Op::Reduce && graph_.isUnrolled(source) &&
+           innerCount(loops_) <= kMaxRows;
   }
 
   Affine outerPosition() const {
@@ -98,15 +107,20 @@ class Inliner {
       case Op::Constant:
       case Op::Scalar:
         return body_.add({.op = node.op, .type = node.type, .immediate = graph_.attributes(id)[0]});
-      case Op::Iota: return index(id, 0, Affine(positions_[site.position]));
+      case Op::Iota: return index(id, 0, Affine(positions_[site.position]), DType::I64);
+      case Op::Keep: return valueOf(graph_.operands(id)[0], site);
       case Op::View:
       case Op::Gather: return computeView(id, site);
       case Op::Pad: return computePad(id, site);
       case Op::Reduce: return unrollReduction(id, site);
       default: break;
     }
-    Instruction instruction{.op = node.op, .type = node.type};
     const NodeSpan operands = graph_.operands(id);
+    if (node.op == Op::Cast && node.type == DType::I32 && graph_[operands[0]].op == Op::Iota &&
+        placements_[operands[0]] == Placement::Inline) {
+      return index(id, 0, Affine(positions_[site.position]), DType::I32);
+    }
+    Instruction instruction{.op = node.op, .type = node.type};
     for (size_t i = 0; i < operands.size(); ++i)
       instruction.operands[i] = valueOf(operands[i], site);
     return body_.add(instruction);
@@ -177,15 +191,13 @@ class Inliner {
                       .operands = {within, value, valueOf(outside, site)}});
   }
 
-  /// `0 <= coordinate < limit`, as one unsigned comparison.
+  /// `0 <= coordinate < limit`, as one unsigned comparison, in 32 bits where they are enough.
   ValueId isBelow(NodeId id, size_t dim, const Affine& coordinate, int64_t limit) {
-    const auto asUnsigned = [&](ValueId value) {
-      return body_.add(
-          {.op = Op::Cast, .type = DType::U64, .operands = {value, kNoValue, kNoValue}});
-    };
+    const DType type =
+        std::in_range<int32_t>(graph_.shape(id)[dim].value()) ? DType::U32 : DType::U64;
     const auto tag = static_cast<int32_t>(2 * dim);
-    const ValueId at = asUnsigned(index(id, tag, coordinate));
-    return binary(Op::Less, DType::Bool, at, asUnsigned(size(id, tag + 1, limit)));
+    return binary(Op::Less, DType::Bool, index(id, tag, coordinate, type),
+                  size(id, tag + 1, limit, type));
   }
 
   /// Assumes `0 <= coordinate < limit`, if that bounds a single variable.
@@ -203,9 +215,22 @@ class Inliner {
     const int64_t extent = graph_.elementCount(source) / graph_.elementCount(id);
     Affine position;
     position.addScaled(positions_[site.position], extent);
+    // Only in a window: the program's own products are rounded before it sums them.
+    const bool sums_products = graph_.isUnrolled(id) && graph_.combiner(id) == Op::Add &&
+                               graph_[source].op == Op::Mul &&
+                               placements_[source] == Placement::Inline;
     ValueId total = kNoValue;
     for (int64_t i = 0; i < extent; ++i, ++position.offset) {
-      const ValueId term = valueOf(source, {intern(position), site.guard, site.entered});
+      const Site tap{intern(position), site.guard, site.entered};
+      if (i > 0 && sums_products) {
+        const NodeSpan factors = graph_.operands(source);
+        total =
+            body_.add({.op = Op::MulAdd,
+                       .type = graph_[id].type,
+                       .operands = {valueOf(factors[0], tap), valueOf(factors[1], tap), total}});
+        continue;
+      }
+      const ValueId term = valueOf(source, tap);
       total = i == 0 ? term : binary(graph_.combiner(id), graph_[id].type, total, term);
     }
     return total;
@@ -239,16 +264,19 @@ class Inliner {
   }
 
   /// A number that is passed at launch, because it depends on sizes.
-  ValueId size(NodeId origin, int32_t tag, int64_t value) {
-    return body_.add({.op = Op::Index, .type = DType::I64, .tag = tag, .immediate = origin},
+  ValueId size(NodeId origin, int32_t tag, int64_t value, DType type = DType::I64) {
+    return body_.add({.op = Op::Index, .type = type, .tag = tag, .immediate = origin},
                      {value, Ints(loops_.size())});
   }
 
-  ValueId index(NodeId origin, int32_t tag, const Affine& position) {
+  ValueId index(NodeId origin, int32_t tag, const Affine& position, DType type) {
     const ValueId value = body_.add(
-        {.op = Op::Index, .type = DType::I64, .tag = tag, .immediate = origin}, loopPart(position));
-    const ValueId moved = displacement(origin, position);
-    return moved == kNoValue ? value : binary(Op::Add, DType::I64, value, moved);
+        {.op = Op::Index, .type = type, .tag = tag, .immediate = origin}, loopPart(position));
+    ValueId moved = displacement(origin, position);
+    if (moved == kNoValue) return value;
+    if (type != DType::I64)
+      moved = body_.add({.op = Op::Cast, .type = type, .operands = {moved, kNoValue, kNoValue}});
+    return binary(Op::Add, type, value, moved);
   }
 
   Affine loopPart(Affine position) const {

@@ -99,6 +99,10 @@ std::vector<StepMemory> planMemory(const Graph& graph, NodeSpan outputs,
       }
     }
     std::vector<NodeId> dying = memory.releases;
+    // An epilogue runs while its contraction is still reading.
+    if (step.isCall()) {
+      for (const NodeId operand : graph.operands(step.call)) std::erase(dying, operand);
+    }
     for (const Member& member : step.group.members) {
       if (!member.escapes) continue;
       memory.destinations.push_back(destinationOf(graph, step.group, member, dying));

@@ -1,11 +1,14 @@
 #pragma once
 
 #include "passes/fusion.h"
+#include "passes/layouts.h"
 #include "passes/memory_plan.h"
 
 namespace weft {
 
 struct Schedule {
+  /// All nodes below are this graph's.
+  Rewritten program;
   /// The Input nodes that are used.
   std::vector<NodeId> inputs;
   std::vector<Step> steps;
@@ -13,7 +16,7 @@ struct Schedule {
   std::vector<StepMemory> memory;
 };
 
-/// Every pass, in order: from a graph to the steps that put `outputs` in memory.
-Schedule schedule(const Graph& graph, NodeSpan outputs);
+/// Every pass, in order: from a graph to the steps that put its outputs in memory.
+Schedule schedule(const Graph& recorded, NodeSpan recorded_outputs);
 
 }  // namespace weft

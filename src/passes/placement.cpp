@@ -19,7 +19,6 @@ struct Demand {
   NodeId region = kNoNode;
   NodeId last_reader = 0;
   NodeId overwritten_by = kNoNode;
-  /// How many library calls and partial writes come before it: steps that fusion cannot cross.
   uint32_t barriers_before = 0;
   bool is_output = false;
   bool live = false;
@@ -42,6 +41,7 @@ struct Price {
 };
 
 bool isTinyReduction(const Graph& graph, NodeId id) {
+  if (graph.isUnrolled(id)) return true;
   const Ints sizes = graph.sizes(graph.operands(id)[0]);
   size_t last = sizes.size() - 1;
   while (sizes[last] == 1) --last;
@@ -59,7 +59,10 @@ bool isNeverInlined(const Graph& graph, NodeId id) {
 bool rereads(const Graph& graph, NodeId reader, size_t position) {
   const Op op = graph[reader].op;
   if (position == 0 && op == Op::Gather) return true;
-  if (op == Op::View) return graph.layout(reader).broadcasts();
+  if (op == Op::View) {
+    return graph.layout(reader).broadcasts() ||
+           graph.byteCount(reader) > graph.byteCount(graph.operands(reader)[0]);
+  }
   return graph[graph.operands(reader)[position]].rank == 0 && graph.elementCount(reader) > 1;
 }
 
@@ -67,7 +70,8 @@ bool readsMemory(const Graph& graph, NodeId reader, size_t position) {
   const Node& node = graph[reader];
   const Node& operand = graph[graph.operands(reader)[position]];
   if (isPartialWrite(node.op)) return position == 0 && operand.op != Op::Empty;
-  return node.op == Op::Call || (node.op == Op::View && node.type != operand.type);
+  return isCall(node.op) || node.op == Op::Keep ||
+         (node.op == Op::View && node.type != operand.type);
 }
 
 void addReader(const Graph& graph, NodeId reader, size_t position, std::vector<Demand>& demands) {
@@ -98,9 +102,8 @@ std::vector<Demand> findDemands(const Graph& graph, NodeSpan outputs) {
     demands[output].is_output = demands[output].live = demands[output].in_memory = true;
   }
   for (NodeId id = 1; id < graph.size(); ++id) {
-    const Op previous = graph[id - 1].op;
-    demands[id].barriers_before = demands[id - 1].barriers_before +
-                                  (previous == Op::Call || isPartialWrite(previous) ? 1 : 0);
+    demands[id].barriers_before =
+        demands[id - 1].barriers_before + (isBarrier(graph[id - 1].op) ? 1 : 0);
   }
   for (NodeId id = graph.size(); id-- > 0;) {
     demands[id].live |= graph.mayFail(id);
@@ -130,7 +133,10 @@ Price priceOf(const Graph& graph, NodeId id, const std::vector<Demand>& demands,
   }
   // Two views of one value are two loads.
   if (graph[id].op == Op::View && price.full_size_load < kSeveral) price.full_size_load = id;
-  if (graph[id].op == Op::Reduce) price.cost *= kTinyExtent;
+  if (graph[id].op == Op::Reduce) {
+    const int64_t terms = graph.elementCount(operands[0]) / graph.elementCount(id);
+    price.cost *= static_cast<int>(std::max(terms, kTinyExtent));
+  }
   // A view of a view adds no instruction, but it does deepen the recursion.
   if (graph[id].op == Op::View && graph[operands[0]].op == Op::View) ++price.cost;
   return price;
@@ -168,7 +174,7 @@ std::vector<Placement> placeValues(const Graph& graph, NodeSpan outputs) {
     const Op op = graph[id].op;
     prices[id] = {.loads = 1, .full_size_load = id, .expires = demand.overwritten_by};
     if (op != Op::Input && !demand.is_output) prices[id].held_bytes = graph.byteCount(id);
-    if (op == Op::Input || op == Op::Call || op == Op::Result) {
+    if (op == Op::Input || isCall(op) || op == Op::Result) {
       placements[id] = Placement::Given;
       continue;
     }

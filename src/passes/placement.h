@@ -12,7 +12,7 @@ enum class Placement : uint8_t {
   Dead,    ///< Nothing needs it.
   Inline,  ///< Computed again inside each reader.
   Stage,   ///< Computed once, by a loop of its own that fusion may still merge with its readers'.
-  Given,   ///< Comes from outside the generated code: an input, a library call or its result.
+  Given,   ///< Comes from outside the generated code: an input, a call or its result.
 };
 
 /// Decides which values are computed once. These are the ones that must reach memory, and the ones

@@ -11,12 +11,15 @@ namespace weft {
 using ValueId = int32_t;
 inline constexpr ValueId kNoValue = -1;
 
+/// The tag of a Reduce over the rows of a window, which is too short to need a wider sum.
+inline constexpr int32_t kFewTerms = 1;
+
 /// The work for one element. Besides the pointwise primitives:
 ///
 ///   Op          Operands              Immediate  Meaning
 ///   Constant    -                     bits
 ///   Scalar      -                     slot
-///   Index       -                     origin     the value of `address`, as I64
+///   Index       -                     origin     the value of `address`, as an integer
 ///   Load        displacement, guard   node       reads nothing where the guard is false
 ///   Store       displacement, value   node
 ///   Accumulate  displacement, value   node       combines with memory, as its tag says

@@ -4,6 +4,7 @@
 #include <cstring>
 #include <unordered_map>
 
+#include "runtime/crew.h"
 #include "runtime/ownership.h"
 #include "runtime/recovery.h"
 
@@ -35,12 +36,7 @@ struct Failure {
 /// One attempt at running a trace.
 class Run {
  public:
-  Run(Trace& trace, Host& host, Metrics& metrics)
-      : trace_(trace),
-        host_(host),
-        metrics_(metrics),
-        values_(trace.graph.size()),
-        addresses_(trace.graph.size()) {}
+  Run(Trace& trace, Host& host, Metrics& metrics) : crew_(host), trace_(trace), metrics_(metrics) {}
 
   std::optional<Failure> operator()(Planner& planner) {
     std::optional<Failure> failure;
@@ -48,13 +44,15 @@ class Run {
       std::vector<NodeId> outputs;
       outputs.reserve(trace_.outputs.size());
       for (const Trace::Output& output : trace_.outputs) outputs.push_back(output.node);
-      failure = follow(*planner.planFor(trace_.graph, outputs));
+      plan_ = planner.planFor(trace_.graph, outputs);
+      failure = follow(*plan_);
     } catch (...) {
       failure = {blamed_, std::current_exception()};
     }
+    if (failure && plan_) failure->node = plan_->program.originOf(failure->node);
     if (failure && !committed_) return failure;
-    for (const Trace::Output& output : trace_.outputs) {
-      output.buffer->memory = values_[output.node];
+    for (size_t i = 0; i < trace_.outputs.size(); ++i) {
+      trace_.outputs[i].buffer->memory = values_[plan_->program.outputs[i]];
     }
     return failure;
   }
@@ -63,27 +61,45 @@ class Run {
   bool committed() const { return committed_; }
 
  private:
+  const Graph& graph() const { return plan_->program.graph; }
+
   std::optional<Failure> follow(const Plan& plan) {
     const Stopwatch stopwatch(metrics_, Counter::ExecuteNanoseconds);
+    values_.resize(graph().size());
+    addresses_.resize(graph().size());
     for (const NodeId input : plan.inputs) {
-      set(input, trace_.inputs[trace_.graph.slot(input)]->contents());
+      set(input, trace_.inputs[graph().slot(input)]->contents());
     }
     for (const Trace::Output& output : trace_.outputs) ++replacements_[output.previous.get()];
-    for (size_t s = 0; s < plan.steps.size(); ++s) {
-      const Plan::Step& step = plan.steps[s];
-      if (s >= plan.first_safe_step) letGoOfInputs(step.memory);
-      if (std::optional<Failure> failure = perform(step)) return failure;
+    std::optional<Failure> failure;
+    size_t next = 0;
+    const auto advance = [&] {
+      const Plan::Step& step = plan.steps[next];
+      if (next++ >= plan.first_safe_step) letGoOfInputs(step.memory);
+      failure = perform(step);
+      if (failure) return;
       for (const NodeId dead : step.memory.releases) values_[dead].reset();
+    };
+    const auto isGenerated = [&](size_t s) {
+      return !failure && s < plan.steps.size() && !plan.steps[s].isLibraryCall();
+    };
+    while (!failure && next < plan.steps.size()) {
+      advance();
+      // A library call needs the team for itself.
+      if (!crew_.isWanted() || !isGenerated(next) || !isGenerated(next + 1)) continue;
+      crew_.gatherFor([&] {
+        while (isGenerated(next)) advance();
+      });
     }
-    return std::nullopt;
+    return failure;
   }
 
   /// Lets go of the inputs that only this trace holds, if the step can then free or overwrite them.
   /// A storage's old value is kept unless it is overwritten, so that a failure loses little.
   void letGoOfInputs(const StepMemory& memory) {
     for (const NodeId id : memory.releases) {
-      if (trace_.graph[id].op != Op::Input) continue;
-      std::shared_ptr<Buffer>& buffer = trace_.inputs[trace_.graph.slot(id)];
+      if (graph()[id].op != Op::Input) continue;
+      std::shared_ptr<Buffer>& buffer = trace_.inputs[graph().slot(id)];
       const bool is_donor = std::ranges::count(memory.destinations, id, &Destination::donor) > 0;
       const int64_t holders = 1 + (is_donor ? replacements_[buffer.get()] : 0);
       if (!hasOwners(buffer, holders)) continue;
@@ -117,41 +133,49 @@ class Run {
     made_.clear();
     for (const Destination& destination : destinations) {
       blamed_ = step.launch ? destination.node : step.call;
-      made_.push_back(memoryFor(destination));
+      // An epilogue may write over its own contraction's result.
+      const bool is_in_place = destination.donor == destinations[0].node;
+      made_.push_back(is_in_place ? made_[0] : memoryFor(destination));
       addresses_[destination.node] = made_.back().get();
     }
-    if (!step.launch) {
+    if (step.isLibraryCall()) {
       call(step);
       return std::nullopt;
     }
     metrics_.add(Counter::KernelsLaunched);
-    if (const auto failed = step.launch->run(host_, addresses_, trace_.scalars)) {
-      return Failure{failed->check,
-                     trace_.checks[trace_.graph.slot(failed->check)](failed->culprit)};
+    if (step.routine) {
+      step.routine->run(
+          crew_, {addresses_, trace_.scalars, packedFormsOf(graph().operands(step.call)[1])});
+    } else if (const auto failed = step.launch->run(crew_, addresses_, trace_.scalars)) {
+      return Failure{failed->check, trace_.checks[graph().slot(failed->check)](failed->culprit)};
     }
     for (size_t i = 0; i < made_.size(); ++i) set(destinations[i].node, std::move(made_[i]));
     return std::nullopt;
   }
 
+  PackedForms* packedFormsOf(NodeId id) const {
+    return graph()[id].op == Op::Input ? &trace_.inputs[graph().slot(id)]->packed_forms : nullptr;
+  }
+
   void call(const Plan::Step& step) {
     blamed_ = step.call;
     std::vector<Memory> arguments;
-    for (const NodeId operand : trace_.graph.operands(step.call))
-      arguments.push_back(values_[operand]);
-    const std::vector<NodeId> nodes = resultsOf(trace_.graph, step.call);
+    for (const NodeId operand : graph().operands(step.call)) arguments.push_back(values_[operand]);
+    const std::vector<NodeId> nodes = resultsOf(graph(), step.call);
     std::vector<Memory> results(nodes.size());
     for (size_t i = 0; i < made_.size(); ++i) {
       results[step.memory.destinations[i].node - nodes[0]] = std::move(made_[i]);
     }
-    LibraryCall& call = *trace_.calls[trace_.graph.slot(step.call)];
+    LibraryCall& call = *trace_.calls[graph().slot(step.call)];
     metrics_.addLibraryCall(call.name());
     call.run(arguments, results);
     for (size_t i = 0; i < nodes.size(); ++i) set(nodes[i], std::move(results[i]));
   }
 
+  Crew crew_;
   Trace& trace_;
-  Host& host_;
   Metrics& metrics_;
+  std::shared_ptr<const Plan> plan_;
   std::vector<Memory> values_;
   std::vector<std::byte*> addresses_;
   std::vector<Memory> made_;

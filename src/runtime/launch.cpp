@@ -2,10 +2,12 @@
 
 #include <algorithm>
 
+#include "runtime/interval.h"
+
 namespace weft {
 namespace {
 
-/// Work is counted in vector instructions. Less than this does not repay waking another thread.
+/// Work is counted in vector instructions.
 constexpr int64_t kTaskWork = 24'000;
 /// Enough tasks to keep many cores level, and few enough that claiming them costs nothing.
 constexpr int64_t kMaxTasks = 256;
@@ -17,10 +19,10 @@ constexpr int64_t kOrderedBandItems = 16;
 
 }  // namespace
 
-Launch::Launch(LoopNest nest, std::shared_ptr<const cpu::CompiledKernel> code)
-    : code_(std::move(code)), arguments_(std::move(nest.arguments)) {
+Launch::Launch(KernelStore& store, LoopNest nest)
+    : code_(store.request(nest.kernel)), arguments_(std::move(nest.arguments)) {
   const Kernel& kernel = nest.kernel;
-  const int64_t lanes = code_->lanes();
+  const int64_t lanes = cpu::lanesOf(kernel);
   Ints steps(arguments_.values.begin(), arguments_.values.begin() + kernel.rank());
   int64_t& along_lanes = steps[(kernel.lanes_are_outer ? kernel.outer_rank : kernel.rank()) - 1];
   along_lanes = ceilDiv(along_lanes, lanes);
@@ -49,8 +51,10 @@ Launch::Launch(LoopNest nest, std::shared_ptr<const cpu::CompiledKernel> code)
                               !kernel.canSplitRows() &&
                               kernel.count(Op::Reduce) + kernel.count(Op::Scan) == 0;
   band_extent_ = std::max<int64_t>(walks_in_order ? kOrderedBandRows : part_extent_, 1);
-  const int64_t most_tasks = walks_in_order ? ceilDiv(items_, kOrderedBandItems) : items_ * parts_;
-  tasks_ = std::clamp<int64_t>(items_ * item_work / kTaskWork, 1, std::min(most_tasks, kMaxTasks));
+  const int64_t most_tasks = walks_in_order
+                                 ? items_ / along_lanes * ceilDiv(along_lanes, kOrderedBandItems)
+                                 : items_ * parts_;
+  tasks_ = std::min({tasksFor(items_ * item_work, kTaskWork), most_tasks, kMaxTasks});
 }
 
 /// A task is a range of (part, item) pairs, with the items running fastest.
@@ -69,18 +73,14 @@ void Launch::runTask(int64_t task, const int64_t* arguments, Slice slice) const 
     do {
       slice.row_begin = slice.row_end;
       slice.row_end = std::min(slice.row_begin + band_extent_, part_end);
-      (*code_)(arguments, slice);
+      code_->as<KernelFunction>()(arguments, &slice);
     } while (slice.row_end < part_end);
   }
 }
 
 std::optional<FailedCheck> Launch::run(Host& host, std::span<std::byte* const> addresses,
                                        IntSpan scalars) const {
-  Ints arguments = arguments_.values;
-  for (const auto& [argument, node] : arguments_.buffers) {
-    arguments[argument] += reinterpret_cast<int64_t>(addresses[node]);
-  }
-  for (const auto& [argument, slot] : arguments_.scalars) arguments[argument] = scalars[slot];
+  const Ints arguments = arguments_.bound(addresses, scalars);
   std::vector<Fault> faults(arguments_.checks.size());
   const Memory partials =
       partial_bytes_ > 0 ? MemoryPool::instance().allocate(partial_bytes_) : nullptr;
@@ -94,7 +94,7 @@ std::optional<FailedCheck> Launch::run(Host& host, std::span<std::byte* const> a
   parallelFor(host, tasks_, [&](int64_t task) { runTask(task, arguments.data(), slice); });
   if (partials) {
     slice.row_part = RowPart::Combine;
-    (*code_)(arguments.data(), slice);
+    code_->as<KernelFunction>()(arguments.data(), &slice);
   }
 
   std::optional<FailedCheck> earliest;

@@ -2,9 +2,9 @@
 
 #include <optional>
 
-#include "codegen/llvm/compiler.h"
 #include "codegen/loop_nest.h"
 #include "runtime/host.h"
+#include "runtime/kernel_store.h"
 #include "runtime/memory.h"
 
 namespace weft {
@@ -18,7 +18,7 @@ struct FailedCheck {
 /// alone, so a reduction gives the same bits on any number of threads.
 class Launch {
  public:
-  Launch(LoopNest nest, std::shared_ptr<const cpu::CompiledKernel> code);
+  Launch(KernelStore& store, LoopNest nest);
 
   /// `addresses` is indexed by node. Returns the earliest check that failed.
   std::optional<FailedCheck> run(Host& host, std::span<std::byte* const> addresses,
@@ -27,7 +27,7 @@ class Launch {
  private:
   void runTask(int64_t task, const int64_t* arguments, Slice slice) const;
 
-  std::shared_ptr<const cpu::CompiledKernel> code_;
+  KernelStore::Code code_;
   Arguments arguments_;
   int64_t items_ = 1;
   int64_t tasks_ = 1;

@@ -7,6 +7,7 @@
 #include <cstdlib>
 #include <cstring>
 #include <string>
+#include <utility>
 
 #include "ir/dim.h"
 #include "runtime/ownership.h"
@@ -74,8 +75,22 @@ MemoryPool& MemoryPool::instance() {
   return *pool;
 }
 
-std::byte* MemoryPool::take(int64_t size) {
+bool MemoryPool::canSpare(int64_t bytes) const {
   const std::scoped_lock lock(mutex_);
+  return usage_.in_use + bytes <= limit_ / 2;
+}
+
+void MemoryPool::dropSpares(std::unique_lock<std::mutex>& lock) {
+  auto dropped = std::exchange(spares_, {});
+  // Freeing them takes the lock.
+  lock.unlock();
+  dropped.clear();
+  lock.lock();
+}
+
+std::byte* MemoryPool::take(int64_t size) {
+  std::unique_lock lock(mutex_);
+  if (!spares_.empty() && usage_.in_use + size > limit_ / 4 * 3) dropSpares(lock);
   std::byte* block = nullptr;
   if (std::vector<std::byte*>& blocks = free_[size]; !blocks.empty()) {
     block = blocks.back();
@@ -141,7 +156,8 @@ void MemoryPool::shrinkCacheTo(int64_t bytes) {
 }
 
 void MemoryPool::emptyCache() {
-  const std::scoped_lock lock(mutex_);
+  std::unique_lock lock(mutex_);
+  dropSpares(lock);
   shrinkCacheTo(0);
 }
 
@@ -154,6 +170,20 @@ void MemoryPool::resetPeak() {
   const std::scoped_lock lock(mutex_);
   usage_.peak = usage_.in_use;
   usage_.peak_reserved = usage_.in_use + usage_.cached;
+}
+
+Spare::Spare(const Memory& memory) : memory_(memory) {
+  MemoryPool& pool = MemoryPool::instance();
+  const std::scoped_lock lock(pool.mutex_);
+  pool.spares_.emplace(memory.get(), memory);
+}
+
+Spare::~Spare() {
+  // Held here, so that it is freed after the lock.
+  const Memory memory = get();
+  MemoryPool& pool = MemoryPool::instance();
+  const std::scoped_lock lock(pool.mutex_);
+  pool.spares_.erase(memory.get());
 }
 
 }  // namespace weft

@@ -7,6 +7,7 @@
 #include <memory>
 #include <mutex>
 #include <stdexcept>
+#include <unordered_map>
 #include <vector>
 
 namespace weft {
@@ -40,12 +41,16 @@ class MemoryPool {
   Memory allocateZeros(int64_t bytes);
   /// Counts memory from elsewhere as in use, until `release` is called to free it.
   Memory adopt(std::byte* data, int64_t bytes, std::function<void()> release);
+  /// Whether there is room for a Spare of this size.
+  bool canSpare(int64_t bytes) const;
+
   /// The most that may be in use or kept. It starts as the size of the machine's memory and swap.
   void setLimit(int64_t bytes);
   /// `handler` may throw an exception of the embedding program's in place of OutOfMemory.
   void setOutOfMemoryHandler(void (*handler)(const OutOfMemory&)) {
     out_of_memory_handler_ = handler;
   }
+  /// Spares go too.
   void emptyCache();
   Usage usage() const;
   void resetPeak();
@@ -54,16 +59,36 @@ class MemoryPool {
   std::mutex& mutex() { return mutex_; }
 
  private:
+  friend class Spare;
+
   static int64_t machineMemory();
+  void dropSpares(std::unique_lock<std::mutex>& lock);
   std::byte* take(int64_t size);
   void addInUse(int64_t bytes);
   void shrinkCacheTo(int64_t bytes);
 
   mutable std::mutex mutex_;
   std::map<int64_t, std::vector<std::byte*>> free_;
+  std::unordered_map<const std::byte*, Memory> spares_;
   Usage usage_;
   int64_t limit_ = machineMemory();
   void (*out_of_memory_handler_)(const OutOfMemory&) = nullptr;
+};
+
+/// Memory whose contents can be made again. The pool takes it back once three quarters of its
+/// limit are in use.
+class Spare {
+ public:
+  explicit Spare(const Memory& memory);
+  Spare(const Spare&) = delete;
+  Spare& operator=(const Spare&) = delete;
+  ~Spare();
+
+  /// Null if it has been taken back.
+  Memory get() const { return memory_.lock(); }
+
+ private:
+  std::weak_ptr<std::byte> memory_;
 };
 
 }  // namespace weft

@@ -1,29 +1,34 @@
 #pragma once
 
+#include "passes/layouts.h"
 #include "passes/memory_plan.h"
-#include "runtime/disk_cache.h"
 #include "runtime/launch.h"
-#include "runtime/lru_cache.h"
-#include "runtime/metrics.h"
+#include "runtime/routine.h"
 
 namespace weft {
 
 /// All that is needed to run one graph again, with other inputs and scalars.
 struct Plan {
+  /// A kernel, a routine, or else a library call.
   struct Step {
-    /// A kernel, or else `call`.
     std::optional<Launch> launch;
+    std::unique_ptr<Routine> routine;
+    /// The node of a routine or a library call.
     NodeId call = kNoNode;
     StepMemory memory;
+
+    bool isLibraryCall() const { return !launch && !routine; }
   };
 
+  /// All nodes in a plan are this graph's.
+  Rewritten program;
   std::vector<NodeId> inputs;
   std::vector<Step> steps;
   /// The steps from this one on cannot fail on bad data, and so may overwrite inputs.
   size_t first_safe_step = 0;
 };
 
-/// Finds or builds plans, and finds or compiles their kernels. Every cache is bounded.
+/// Finds a graph's plan in a bounded cache, or builds it.
 class Planner {
  public:
   /// Kernels are also kept in `cache_folder`, unless that is empty.
@@ -32,18 +37,11 @@ class Planner {
   std::shared_ptr<const Plan> planFor(const Graph& graph, NodeSpan outputs);
 
  private:
-  using Code = std::shared_ptr<const cpu::CompiledKernel>;
+  Plan build(const Graph& recorded, NodeSpan outputs);
 
-  Plan build(const Graph& graph, NodeSpan outputs);
-  std::vector<Code> compile(const std::vector<LoopNest>& nests);
-  /// From the disk, or else from the compiler. Any thread of the team may call it.
-  Code load(const Kernel& kernel);
-
-  Host& host_;
   Metrics& metrics_;
   LruCache<const Plan> plans_;
-  LruCache<const cpu::CompiledKernel> kernels_;
-  DiskCache disk_;
+  KernelStore kernels_;
 };
 
 }  // namespace weft

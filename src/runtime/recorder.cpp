@@ -10,17 +10,6 @@ Layout layoutOf(IntSpan sizes, IntSpan strides, int64_t offset) {
   return {Ints(sizes.begin(), sizes.end()), Ints(strides.begin(), strides.end()), offset};
 }
 
-/// A storage needs its elements in order, and no shape; so copies of one value share a node.
-Expr withoutReshapes(Expr value) {
-  const Graph& graph = value.graph();
-  while (value.source().id() != value.id() &&
-         graph.elementCount(value.id()) == graph.elementCount(value.source().id()) &&
-         value.layout().isContiguous()) {
-    value = value.source();
-  }
-  return value;
-}
-
 }  // namespace
 
 void Recorder::beginTurn(Caller& caller) {
@@ -86,6 +75,7 @@ void Recorder::write(Storage& storage, IntSpan sizes, IntSpan strides, int64_t o
 }
 
 void Recorder::assign(Storage& storage, Expr value) {
+  // A storage needs no shape, so copies of one value share a node.
   if (value.op() == Op::View) value = withoutReshapes(value);
   ensure(graph().byteCount(value.id()) == storage.bytes_, "a value does not fill its storage");
   // A new copy of a value that is in memory is ready as it stands.

@@ -16,15 +16,48 @@ namespace {
 constexpr size_t kSoftTraceLength = 8192;
 constexpr size_t kHardTraceLength = 49152;
 constexpr int64_t kMaxRetainedBytes = int64_t{128} << 20;
+/// Enough work to be worth a cut, and enough recording to run it during.
+constexpr int64_t kHeadStartBytes = int64_t{4} << 20;
+constexpr size_t kHeadStartLength = 256;
 /// One trace running and one ready keeps the executor busy; more would only hold memory.
 constexpr uint64_t kMaxRunAhead = 2;
 constexpr std::chrono::milliseconds kInterruptInterval{50};
 
 std::string nameOf(FlushCause cause) {
-  constexpr std::array kNames{"a sync", "a read", "the budget", "an operator that runs at once",
-                              "a failure"};
+  constexpr std::array kNames{
+      "a sync",   "a read", "the budget", "a head start", "an operator that runs at once",
+      "a failure"};
   return kNames[static_cast<size_t>(cause)];
 }
+
+/// Threads that are waiting for an executor, and so leave their cores to it.
+std::atomic<int> waiting_threads = 0;
+
+struct Waiting {
+  Waiting() { ++waiting_threads; }
+  Waiting(const Waiting&) = delete;
+  Waiting& operator=(const Waiting&) = delete;
+  ~Waiting() { --waiting_threads; }
+};
+
+/// For work that has a head start on the program. Of two threads, one is the program's until it
+/// waits: a team would spend its time waiting for the member that shares that core.
+class PoliteHost final : public Host {
+ public:
+  explicit PoliteHost(Host& host) : host_(host) {}
+
+  int threadCount() const override { return host_.threadCount(); }
+  void runOnTeam(const std::function<void(int, int)>& worker) override {
+    if (threadCount() == 2 && waiting_threads == 0) {
+      worker(0, 1);
+    } else {
+      host_.runOnTeam(worker);
+    }
+  }
+
+ private:
+  Host& host_;
+};
 
 template <typename Work>
 class FunctionTask : public Executor::Task {
@@ -37,6 +70,11 @@ class FunctionTask : public Executor::Task {
 };
 
 }  // namespace
+
+Runtime::Runtime(Host& host, std::filesystem::path cache_folder)
+    : host_(host), planner_(std::make_unique<Planner>(host, metrics_, std::move(cache_folder))) {}
+
+Runtime::~Runtime() = default;
 
 Runtime::Recording::Recording(Runtime& runtime) : runtime_(runtime) {
   std::unique_lock lock(runtime.mutex_);
@@ -84,13 +122,17 @@ void Runtime::flushLocked(FlushCause cause) {
   ensure(recording_depth_ == 0, "a flush in the middle of an operator");
   if (recorder_.length() == 0) return;
   checkNotOrphan();
+  streamed_bytes_ = 0;
   Trace trace = recorder_.cut(executor_.lastSubmitted() + 1);
   if (trace.outputs.empty() && trace.checks.empty() && trace.calls.empty()) return;
   metrics_.add(Counter::Flushes);
   if (isDebugging(DebugLevel::Flushes)) {
     debugPrint("flushing " + std::to_string(trace.graph.size()) + " nodes for " + nameOf(cause));
   }
-  submit([this, trace = std::move(trace)]() mutable { execute(trace, planner_, host_, metrics_); });
+  submit([this, cause, trace = std::move(trace)]() mutable {
+    PoliteHost polite(host_);
+    execute(trace, *planner_, cause == FlushCause::HeadStart ? polite : host_, metrics_);
+  });
 }
 
 void Runtime::limitRunAhead() {
@@ -101,6 +143,7 @@ void Runtime::limitRunAhead() {
 void Runtime::waitQuietly(uint64_t ticket, bool interruptible) {
   if (executor_.isDone(ticket) || is_orphan_) return;
   const Stopwatch stopwatch(metrics_, Counter::WaitNanoseconds);
+  const Waiting waiting;
   host_.block([&] {
     while (!executor_.wait(ticket, kInterruptInterval)) {
       if (interruptible) host_.checkInterrupt();
@@ -131,6 +174,16 @@ void Runtime::flush(FlushCause cause) {
     flushLocked(cause);
   }
   limitRunAhead();
+}
+
+void Runtime::beforeStreaming(int64_t bytes) {
+  std::unique_lock lock(mutex_);
+  const bool starts = recording_depth_ == 0 && !is_orphan_ &&
+                      recorder_.length() >= kHeadStartLength && streamed_bytes_ >= kHeadStartBytes;
+  if (starts) flushLocked(FlushCause::HeadStart);
+  streamed_bytes_ += bytes;
+  lock.unlock();
+  if (starts) limitRunAhead();
 }
 
 void Runtime::synchronize(FlushCause cause) {
@@ -185,7 +238,7 @@ Memory Runtime::fetchForWriting(Storage& storage) {
     own = MemoryPool::instance().allocate(storage.bytes());
     std::memcpy(own.get(), shared.get(), storage.bytes());
   }
-  // Even in place it takes a new buffer, which leaves behind any omission.
+  // Even in place it takes a new buffer, which leaves behind any omission and packed forms.
   Recorder::relocate(storage, own);
   return own;
 }

@@ -1,14 +1,18 @@
 #pragma once
 
+#include <filesystem>
 #include <optional>
 
 #include "runtime/executor.h"
-#include "runtime/planner.h"
+#include "runtime/host.h"
+#include "runtime/metrics.h"
 #include "runtime/recorder.h"
 
 namespace weft {
 
-enum class FlushCause : uint8_t { Sync, Read, Budget, ImmediateOperator, Failure };
+class Planner;
+
+enum class FlushCause : uint8_t { Sync, Read, Budget, HeadStart, ImmediateOperator, Failure };
 
 /// The device: a recorder that any thread may use, and the executor that it feeds.
 ///
@@ -17,8 +21,8 @@ enum class FlushCause : uint8_t { Sync, Read, Budget, ImmediateOperator, Failure
 class Runtime {
  public:
   /// Kernels persist in `cache_folder`, if there is one.
-  explicit Runtime(Host& host, std::filesystem::path cache_folder = {})
-      : host_(host), planner_(host, metrics_, std::move(cache_folder)) {}
+  explicit Runtime(Host& host, std::filesystem::path cache_folder = {});
+  ~Runtime();
 
   /// Holds the recorder for the length of one operator, so that no flush falls inside it. It may be
   /// nested. Nothing may wait while one exists.
@@ -42,6 +46,9 @@ class Runtime {
 
   /// Starts the pending work.
   void flush(FlushCause cause);
+  /// Comes before an operator that streams `bytes` from memory and needs little else. Such work can
+  /// run while the program records more, so it is started once enough of it is pending.
+  void beforeStreaming(int64_t bytes);
   /// Starts the pending work, and waits until all work is done.
   void synchronize(FlushCause cause = FlushCause::Sync);
   /// Waits for the work that has been started, and raises nothing.
@@ -89,10 +96,12 @@ class Runtime {
   /// By id.
   std::vector<std::unique_ptr<Storage>> storages_;
   std::vector<uint32_t> free_ids_;
+  /// By the pending work.
+  int64_t streamed_bytes_ = 0;
   bool is_orphan_ = false;
 
   // The executor thread's own.
-  Planner planner_;
+  std::unique_ptr<Planner> planner_;
   int thread_count_ = 0;
   Executor executor_;
 };

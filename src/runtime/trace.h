@@ -6,6 +6,7 @@
 #include "ir/graph.h"
 #include "runtime/caller.h"
 #include "runtime/memory.h"
+#include "runtime/packed_forms.h"
 
 namespace weft {
 
@@ -15,6 +16,8 @@ struct Buffer {
   Memory memory;
   uint64_t ticket = 0;
   Omission omission;
+
+  PackedForms packed_forms;
 
   /// Throws if the value was lost.
   const Memory& contents() const;

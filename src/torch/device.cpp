@@ -5,6 +5,7 @@
 #include <c10/core/impl/DeviceGuardImplInterface.h>
 #include <pthread.h>
 
+#include "runtime/disk_cache.h"
 #include "torch/generator.h"
 #include "torch/library_allocator.h"
 #include "torch/operator_table.h"

@@ -55,6 +55,7 @@ bool accepts(const OperatorTable::Handler& handler, Arguments arguments, Results
 }
 
 bool Family::record(Arguments arguments, Results& results) const {
+  if (entry.prelude != nullptr) entry.prelude(arguments);
   if (entry.lowering && (entry.is_lowered == nullptr || entry.is_lowered(arguments))) {
     const std::string origin = entry.checks_data ? describeOrigin(name) : std::string();
     const Runtime::Recording recording(runtime());
@@ -267,9 +268,10 @@ torch::Library& makeLibrary(const char* space, DispatchKey key) {
 
 void registerOperators() {
   OperatorTable table(makeLibrary("aten", DispatchKey::PrivateUse1));
-  for (const auto add : {addActivations, addAttention, addContractions, addCopies, addCreation,
-                         addIndexing, addJoins, addLosses, addNormalization, addPointwise,
-                         addPooling, addRandom, addRecurrent, addReductions, addViews}) {
+  for (const auto add :
+       {addActivations, addAttention, addProducts, addConvolutions, addCopies, addCreation,
+        addIndexing, addJoins, addLosses, addNormalization, addPointwise, addPooling, addRandom,
+        addRecurrent, addReductions, addViews}) {
     add(table);
   }
   Registrar(table.library()).run(table.entries());

@@ -55,6 +55,7 @@ class OperatorTable {
   struct Entry {
     Handler lowering;
     bool (*is_lowered)(Arguments) = nullptr;
+    void (*prelude)(Arguments) = nullptr;
     Handler shape_rule;
     bool checks_data = false;
     bool fallible = true;
@@ -87,6 +88,9 @@ class OperatorTable {
     entries_[name].is_lowered = applies;
   }
 
+  /// `function` runs before the operator is recorded, and so may flush.
+  void prelude(const char* name, void (*function)(Arguments)) { entries_[name].prelude = function; }
+
   /// `function` returns new tensors like the operator's results, or declines. The operator then
   /// becomes a library call inside the graph.
   template <typename Function>
@@ -118,7 +122,8 @@ class OperatorTable {
 // One for each file in ops/.
 void addActivations(OperatorTable& table);
 void addAttention(OperatorTable& table);
-void addContractions(OperatorTable& table);
+void addProducts(OperatorTable& table);
+void addConvolutions(OperatorTable& table);
 void addCopies(OperatorTable& table);
 void addCreation(OperatorTable& table);
 void addIndexing(OperatorTable& table);

@@ -52,6 +52,15 @@ TEST_P(Assembly, EveryKindOfAccessCompilesForEveryType) {
   }
 }
 
+TEST_P(Assembly, ATileKeepsItsSumsInRegisters) {
+  const cpu::Target& target = GetParam().target;
+  const Tile tile{.vectors = target.processor == "haswell" ? 2 : 4};
+  const std::string assembly = cpu::assemblyOf(tile, target);
+  EXPECT_TRUE(std::regex_search(assembly, std::regex(GetParam().instruction))) << assembly;
+  EXPECT_FALSE(std::regex_search(assembly, std::regex(R"([yz]mm\d+, -?\d*\(%rsp|str\tq\d+, \[sp)")))
+      << assembly;
+}
+
 INSTANTIATE_TEST_SUITE_P(
     Targets, Assembly,
     ::testing::Values(Machine{{"x86_64-linux-gnu", "haswell", "", 32}, R"(vfmadd\d+ps.*%ymm)"},

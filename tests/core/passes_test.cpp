@@ -1,3 +1,5 @@
+#include "ir/contraction.h"
+#include "ir/convolution.h"
 #include "passes/pipeline.h"
 #include "program.h"
 
@@ -31,6 +33,36 @@ TEST(Fusion, ACostlyValueIsNotRecomputedForEachBroadcast) {
   const Expr matrix = input(graph, {40, 50});
   EXPECT_EQ(scheduleOf(matrix * exp(row)).steps.size(), 2U);
   EXPECT_EQ(scheduleOf(matrix * (row + 1)).steps.size(), 1U);
+}
+
+Expr squared(Expr matrix) {
+  const Layout rows = Layout::rowMajor({1, matrix.size(0), matrix.size(1)});
+  return contract(matrix, matrix, {rows, rows});
+}
+
+TEST(Epilogue, ItRunsInPlaceButNeverOverAFactor) {
+  Graph graph;
+  const Expr x = input(graph, {40, 40});
+  const Expr y = squared(x);
+  const Schedule result = scheduleOf(tanh(x + y));
+  ASSERT_EQ(result.steps.size(), 1U);
+  EXPECT_EQ(result.memory[0].destinations.at(1).donor, y.id());
+}
+
+TEST(Epilogue, AReaderOfOtherBlocksStaysApart) {
+  Graph graph;
+  const Expr y = squared(input(graph, {40, 40}));
+  EXPECT_EQ(scheduleOf(y + y.permute(Ints{1, 0})).steps.size(), 2U);
+}
+
+TEST(Layouts, ChannelsStayLastBetweenConvolutions) {
+  Graph graph;
+  const Slide slide{.positions = 8, .taps = 3, .start = -1};
+  const Convolution layer{{slide, slide}, 1, {2, 8, 8, 32}, {32, 32, 3, 3}};
+  const Expr filter = input(graph, layer.filter_sizes);
+  Expr x = channelsFirst(input(graph, layer.input_sizes));
+  for (int i = 0; i < 3; ++i) x = tanh(x + channelsFirst(layer.output(channelsLast(x), filter)));
+  EXPECT_EQ(scheduleOf(channelsLast(x)).steps.size(), 3U);
 }
 
 TEST(MemoryPlan, AnOperandIsOverwrittenOnlyIfItIsReadInStep) {

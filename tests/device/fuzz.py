@@ -87,8 +87,14 @@ def tensors_of(scope):
 def is_exact(tensor):
     """Whether products and sums of such values are still exact in every type."""
     limit = 16 if tensor.element_size() == 2 else 256
-    finite = tensor.double().nan_to_num(0, 0, 0)
-    return tensor.numel() == 0 or not tensor.is_floating_point() or finite.abs().max() <= limit
+    if tensor.numel() == 0 or not tensor.is_floating_point():
+        return True
+    return tensor.nan_to_num(0, 0, 0).abs_().max().item() <= limit
+
+
+def broadcasts_to(shape, target):
+    pairs = zip(reversed(shape), reversed(target), strict=False)
+    return len(shape) <= len(target) and all(size in (1, wanted) for size, wanted in pairs)
 
 
 class Writer:
@@ -123,10 +129,7 @@ class Writer:
             name, other = self.pick()
             text = self.view(name, other) if r.random() < 0.6 else name
             try:
-                if (
-                    torch.broadcast_shapes(eval(text, self.scope).shape, tensor.shape)
-                    == tensor.shape
-                ):
+                if broadcasts_to(eval(text, self.scope).shape, tensor.shape):
                     return text
             except (RuntimeError, IndexError):
                 continue
@@ -155,6 +158,23 @@ class Writer:
                 f".flip({dim})",
             ]
         )
+
+    def window(self, name, x):
+        """A pool, or a convolution, whose order in memory then spreads to what follows it."""
+        r = self.random
+        rank, taps, step = x.dim() - 2, r.randint(1, 3), r.choice([1, 1, 2])
+        options = f"{step}, {r.randint(0, taps // 2)}"
+        if x.dim() > 5 or r.random() < 0.3:
+            return f"F.max_pool{min(rank, 2)}d({name}, {taps}, {options})"
+        groups = r.choice([1, 1, x.shape[1]])
+        sizes = [
+            r.choice([17, 130]) if groups == 1 else groups,
+            x.shape[1] // groups,
+            *[taps] * rank,
+        ]
+        # The seed keeps infinities out: whether one meets the padding's zeros is not defined.
+        weight = f"data({5 * self.seed() + 1}, {sizes}, {x.dtype}, dev)"
+        return f"F.conv{rank}d({name}, {weight}, None, {options}, 1, {groups})"
 
     def value(self):
         r = self.random
@@ -187,6 +207,12 @@ class Writer:
             lambda: f"{name}[{':, ' * dim}{along}]": 1,
             lambda: f"{name}.gather({dim}, positions({self.seed()}, {each}, {size}, dev))": 1,
             lambda: f"({name} @ {name}.mT)": 1,
+            lambda: (
+                f"({name} @ data({self.seed()}, [{x.shape[-1]}, 70], {x.dtype}, dev))"
+                if x.dim()
+                else name
+            ): 1,
+            lambda: self.window(name, x) if x.dim() >= 3 and x.numel() > 0 else name: 4,
             lambda: f"{name}.sort({dim}, stable=True)[0]" if x.dim() else name: 0.3,
             self.fresh: 1,
         }
@@ -233,9 +259,13 @@ class Writer:
                 exec(line, self.scope)
             except (RuntimeError, IndexError, ValueError, TypeError):
                 continue
-            if all(
-                t.numel() <= MAX_ELEMENTS and is_exact(t) for t in tensors_of(self.scope).values()
-            ):
+            # Only what is new, or has been written to.
+            changed = [
+                t for t in tensors_of(self.scope).values() if getattr(t, "seen", None) != t._version
+            ]
+            for tensor in changed:
+                tensor.seen = tensor._version
+            if all(t.numel() <= MAX_ELEMENTS and is_exact(t) for t in changed):
                 self.lines.append(line)
             else:
                 self.scope = run(self.lines, "cpu")

@@ -97,3 +97,21 @@ def run_python(source, **options):
         check=False,
         **options,
     )
+
+
+def whole_numbers(*sizes, dtype=torch.float32):
+    """Their products and sums are exact, so that every order of summation gives the same bits."""
+    return torch.randint(-3, 4, sizes).to(dtype)
+
+
+def with_gradients(function):
+    """Returns `function`'s result, and its gradients for a seed of whole numbers."""
+
+    def run(*inputs):
+        result = function(*inputs)
+        generator = torch.Generator().manual_seed(0)
+        seed = torch.randint(-2, 3, result.shape, generator=generator).to(result)
+        wanted = [t for t in inputs if isinstance(t, torch.Tensor) and t.requires_grad]
+        return result, torch.autograd.grad(result, wanted, seed)
+
+    return run

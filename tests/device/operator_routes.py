@@ -21,7 +21,10 @@ INTRODUCTION = f"""\
 How each operator in PyTorch {torch.__version__.partition("+")[0]}'s `op_db` runs on the device, as
 `weft.metrics()` showed for up to {MOST_SAMPLES} of its samples: forward only, and in float32 if
 it has that. [Conformance](conformance.md#what-is-left-to-the-library) lists what differs in 16
-bits. `F` is `torch.nn.functional`, and † marks an operator that takes a dearer route for some
+bits. The samples are small, so matrix products, convolutions and attention may appear as library
+calls here; [larger ones are generated](usage.md#kinds-of-operator).
+
+`F` is `torch.nn.functional`, and † marks an operator that takes a dearer route for some
 arguments. `python tests/device/operator_routes.py` writes this page, as does `make conformance`.
 """
 

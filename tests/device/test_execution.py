@@ -36,13 +36,13 @@ def test_sync_returns_before_the_work_is_done():
         weft.sync()
         started = weft.metrics()
     assert started.flushes == 1
-    assert started.library_calls.get("aten::mm", 0) < counts.library_calls["aten::mm"] == 8
+    assert started.kernels_launched < counts.kernels_launched == 8
 
 
 def test_metrics_have_the_documented_fields_and_reset():
     x = sample(300, 300).to("weft")
     with counting():
-        (x @ x).acosh().sinh().cpu()
+        x.lgamma().acosh().sinh().cpu()
     metrics = weft.metrics()
     assert {field.name for field in dataclasses.fields(metrics)} == {
         "ops_recorded",

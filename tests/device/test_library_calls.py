@@ -35,14 +35,6 @@ def with_gradient(function):
             ["convolution", "convolution_backward"],
         ),
         (
-            lambda x: F.max_pool2d(x, 2),
-            ["max_pool2d_with_indices", "max_pool2d_with_indices_backward"],
-        ),
-        (
-            lambda x: F.max_pool3d(x[None], 2),
-            ["max_pool3d_with_indices", "max_pool3d_with_indices_backward"],
-        ),
-        (
             lambda x: F.adaptive_avg_pool2d(x, 3),
             ["_adaptive_avg_pool2d", "_adaptive_avg_pool2d_backward"],
         ),
@@ -56,7 +48,7 @@ def with_gradient(function):
             ["upsample_bilinear2d", "upsample_bilinear2d_backward"],
         ),
         (
-            lambda x: F.scaled_dot_product_attention(*[x.contiguous()] * 3, is_causal=True),
+            lambda x: F.scaled_dot_product_attention(*[x[:1, :1].contiguous()] * 3, is_causal=True),
             [ATTENTION, ATTENTION + "_backward"],
         ),
     ],
@@ -98,7 +90,7 @@ def test_a_strided_operand_is_not_copied():
     with counting() as counts:
         torch.weft.reset_peak_memory_stats()
         before = torch.weft.memory_allocated()
-        product = x.t()[:4] @ x.t()
+        product = torch.addmv(x[0], x.t(), x[1])
     assert counts.kernels_launched == 0
     assert torch.weft.max_memory_allocated() - before <= 2 * product.nbytes
 

@@ -60,7 +60,7 @@ def outputs(model, inputs):
 def test_matches_eager(name):
     torch.manual_seed(0)
     kind, make_inputs = MODELS[name]
-    model = getattr(transformers, kind).from_pretrained(name, use_kernels=False)
+    model = getattr(transformers, kind).from_pretrained(name)
     inputs = make_inputs(name)
     expected = outputs(model, inputs)
     with counting() as counts:

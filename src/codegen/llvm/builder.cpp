@@ -93,6 +93,24 @@ void Builder::loop(Value* begin, Value* end, int64_t step,
   SetInsertPoint(after);
 }
 
+void Builder::repeat(Value* count, const Body& body) {
+  llvm::AllocaInst* left = variable(count);
+  llvm::BasicBlock* top = newBlock();
+  llvm::BasicBlock* after = newBlock();
+  CreateBr(top);
+  SetInsertPoint(top);
+  body();
+  Value* fewer = CreateSub(read(left), index(1));
+  CreateStore(fewer, left);
+  CreateCondBr(CreateIsNotNull(fewer), top, after);
+  SetInsertPoint(after);
+}
+
+void Builder::prefetch(Value* address, unsigned locality) {
+  CreateIntrinsic(llvm::Intrinsic::prefetch, {getPtrTy()},
+                  {address, /*write=*/getInt32(0), getInt32(locality), /*data=*/getInt32(1)});
+}
+
 Value* Builder::callPerLane(const std::string& name, llvm::ArrayRef<Value*> operands) {
   Type* type = operands[0]->getType();
   Type* element = type->getScalarType();

@@ -48,6 +48,12 @@ class Builder : public llvm::IRBuilder<> {
   void branch(Value* condition, const Body& usual, const Body& rare);
   void loop(Value* begin, Value* end, int64_t step, const std::function<void(Value*)>& body);
 
+  /// `count` is at least 1.
+  void repeat(Value* count, const Body& body);
+
+  /// A locality of 3 is the first cache, and 2 the second.
+  void prefetch(Value* address, unsigned locality);
+
   /// Calls the C library's `name` (`namef` for floats) on each lane.
   Value* callPerLane(const std::string& name, llvm::ArrayRef<Value*> operands);
 

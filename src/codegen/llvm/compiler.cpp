@@ -6,6 +6,7 @@
 #include "codegen/llvm/builder.h"
 #include "codegen/llvm/kernel_emitter.h"
 #include "codegen/llvm/loader.h"
+#include "codegen/llvm/tile_emitter.h"
 
 namespace weft::cpu {
 namespace {
@@ -15,8 +16,10 @@ constexpr const char* kEntry = "weft_kernel";
 unsigned lanesFor(const Kernel& kernel, const Target& target) {
   constexpr unsigned kFloatsInCacheLine = 16;
   const unsigned native = target.vector_bytes / sizeof(float);
-  const int lane_loop = (kernel.lanes_are_outer ? kernel.outer_rank : kernel.rank()) - 1;
-  const auto is_strided = [&](const Access& access) { return access.strides[lane_loop] >= 0; };
+  const int lane_loop = std::max(kernel.laneLoop(), 0);
+  const auto is_strided = [&](const Access& access) {
+    return access.strides[lane_loop] >= 0 || access.strides[lane_loop] == Access::kTwo;
+  };
   if (std::ranges::any_of(kernel.accesses, is_strided)) return native;
   // A loop down the columns should use all of each cache line that it touches.
   const bool walks_columns = kernel.lanes_are_outer && kernel.inner_rank > 0;
@@ -42,6 +45,14 @@ std::string generate(const Kernel& kernel, const Target& target, llvm::CodeGenFi
   return translate(*module, target, form);
 }
 
+std::string generate(const Tile& tile, const Target& target, llvm::CodeGenFileType form) {
+  llvm::LLVMContext context;
+  const std::unique_ptr<llvm::Module> module = makeModule(context, target);
+  emitTile(tile, target.vector_bytes / byteSize(tile.type),
+           addFunction(*module, target, kEntry, {llvm::PointerType::getUnqual(context)}));
+  return translate(*module, target, form);
+}
+
 }  // namespace
 
 const Target& Target::host() {
@@ -54,6 +65,8 @@ const Target& Target::host() {
     }
     if (features.lookup("avx")) target.vector_bytes = 32;
     if (features.lookup("avx512f")) target.vector_bytes = 64;
+    if (features.lookup("avx512f") || target.triple.starts_with("aarch64"))
+      target.vector_registers = 32;
     return target;
   }();
   return host;
@@ -63,8 +76,17 @@ std::string objectOf(const Kernel& kernel) {
   return generate(kernel, Target::host(), llvm::CodeGenFileType::ObjectFile);
 }
 
-CompiledKernel::CompiledKernel(const Kernel& kernel, std::string_view object)
-    : code_(loadFunction(object, kEntry)), lanes_(lanesFor(kernel, Target::host())) {}
+std::string objectOf(const Tile& tile) {
+  return generate(tile, Target::host(), llvm::CodeGenFileType::ObjectFile);
+}
+
+int64_t lanesOf(const Kernel& kernel) { return lanesFor(kernel, Target::host()); }
+
+void MachineCode::load(std::string_view object) { code_ = loadFunction(object, kEntry); }
+
+std::string assemblyOf(const Tile& tile, const Target& target) {
+  return generate(tile, target, llvm::CodeGenFileType::AssemblyFile);
+}
 
 std::string assemblyOf(const Kernel& kernel, const Target& target) {
   return generate(kernel, target, llvm::CodeGenFileType::AssemblyFile);

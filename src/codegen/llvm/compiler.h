@@ -5,6 +5,7 @@
 
 #include "codegen/cpu_abi.h"
 #include "codegen/kernel.h"
+#include "codegen/tile.h"
 
 // This header and fingerprint.h are the ways into the LLVM code, and expose none of LLVM.
 
@@ -16,6 +17,7 @@ struct Target {
   /// As LLVM spells them: "+avx2,-avx512f".
   std::string features;
   int vector_bytes = 16;
+  int vector_registers = 16;
 
   static const Target& host();
   bool operator==(const Target&) const = default;
@@ -23,24 +25,28 @@ struct Target {
 
 /// Compiles a kernel to an object file for the host. Any number of threads may do so at once.
 std::string objectOf(const Kernel& kernel);
+std::string objectOf(const Tile& tile);
 
-/// Machine code for one kernel. It is freed with this object.
-class CompiledKernel {
+/// How many elements the host's code for a kernel does at a time.
+int64_t lanesOf(const Kernel& kernel);
+
+/// One loaded function. It is freed with this object.
+class MachineCode {
  public:
-  /// `object` is what `objectOf` gave for the kernel, in this process or another.
-  CompiledKernel(const Kernel& kernel, std::string_view object);
+  /// `object` is what `objectOf` gave, in this process or another.
+  void load(std::string_view object);
 
-  void operator()(const int64_t* arguments, const Slice& slice) const {
-    reinterpret_cast<KernelFunction>(code_.get())(arguments, &slice);
+  template <typename Function>
+  Function as() const {
+    return reinterpret_cast<Function>(code_.get());
   }
-  int64_t lanes() const { return lanes_; }
 
  private:
   std::shared_ptr<void> code_;
-  int64_t lanes_;
 };
 
 /// The assembly for a kernel, on any x86-64 or AArch64 target.
 std::string assemblyOf(const Kernel& kernel, const Target& target);
+std::string assemblyOf(const Tile& tile, const Target& target);
 
 }  // namespace weft::cpu

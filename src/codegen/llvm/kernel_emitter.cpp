@@ -25,7 +25,8 @@ Op combinerOf(const Instruction& reduce) { return static_cast<Op>(reduce.immedia
 /// Float sums run in doubles. That keeps any length accurate, and costs little, since one chain of
 /// additions is bound by latency anyway.
 DType accumulatorType(const Instruction& reduce) {
-  const bool rounds = combinerOf(reduce) == Op::Add || reduce.op == Op::Scan;
+  const bool rounds =
+      (combinerOf(reduce) == Op::Add && reduce.tag != kFewTerms) || reduce.op == Op::Scan;
   return reduce.type == DType::F32 && rounds ? DType::F64 : reduce.type;
 }
 
@@ -34,9 +35,7 @@ class KernelEmitter {
   KernelEmitter(const Kernel& kernel, unsigned lanes, llvm::Function& function)
       : kernel_(kernel),
         lanes_(lanes),
-        lane_loop_(kernel.lanes_are_outer  ? kernel.outer_rank - 1
-                   : kernel.inner_rank > 0 ? kernel.rank() - 1
-                                           : -1),
+        lane_loop_(kernel.laneLoop()),
         b_(function),
         memory_(b_, lanes),
         arguments_(function.getArg(0)),
@@ -46,7 +45,7 @@ class KernelEmitter {
   void run() {
     classify();
     for (State& state : states_) {
-      if (state.access == nullptr) continue;
+      if (!state.hasOwnAddress()) continue;
       state.address = argument(state.access->base);
       if (state.code->op != Op::Index)
         state.address = b_.CreateIntToPtr(state.address, b_.getPtrTy());
@@ -68,6 +67,8 @@ class KernelEmitter {
     /// The access's address, as far as the loops that have been entered determine it.
     Value* address = nullptr;
     llvm::AllocaInst* accumulator = nullptr;
+
+    bool hasOwnAddress() const { return access != nullptr && access->leader == kNoValue; }
   };
   using States = std::vector<State*>;
 
@@ -119,13 +120,13 @@ class KernelEmitter {
 
   Value* stride(const State& state, int loop) {
     const int32_t stride = loop < 0 ? Access::kZero : state.access->strides[loop];
-    return stride >= 0 ? argument(stride) : b_.index(stride == Access::kUnit ? 1 : 0);
+    return stride >= 0 ? argument(stride) : b_.index(Access::strideOf(stride));
   }
 
   Value* addressAt(const State& state, int loop, Value* position) {
     const int32_t kind = state.access->strides[loop];
     if (kind == Access::kZero) return state.address;
-    Value* step = kind == Access::kUnit ? position : b_.CreateMul(position, argument(kind));
+    Value* step = kind == Access::kUnit ? position : b_.CreateMul(position, stride(state, loop));
     return state.code->op == Op::Index
                ? b_.CreateAdd(state.address, step)
                : b_.CreateGEP(b_.memoryType(state.code->type), state.address, step);
@@ -138,7 +139,7 @@ class KernelEmitter {
       return;
     }
     for (State& state : states_) {
-      if (state.access != nullptr && state.code->block == block.value_or(state.code->block)) {
+      if (state.hasOwnAddress() && state.code->block == block.value_or(state.code->block)) {
         state.address = addressAt(state, loop, position);
       }
     }
@@ -146,7 +147,10 @@ class KernelEmitter {
 
   /// The position along the lanes is added at each use, where it folds into the instruction.
   Value* addressOf(const State& state) {
-    return state.varies ? addressAt(state, lane_loop_, memory_.position()) : state.address;
+    const State& owner = state.hasOwnAddress() ? state : states_[state.access->leader];
+    Value* address =
+        state.varies ? addressAt(owner, lane_loop_, memory_.position()) : owner.address;
+    return state.hasOwnAddress() ? address : bytesAfter(address, argument(state.access->base));
   }
 
   /// Cuts the slice's items into runs. The other outer loops count like an odometer, so the only
@@ -412,10 +416,18 @@ class KernelEmitter {
             b_.index(1)};
   }
 
-  /// Whether a load is the first pass over a row that no other item reads.
-  bool streams(const State& load) const {
-    return load.code->block == 1 && !kernel_.lanes_are_outer &&
-           load.access->strides[kernel_.outer_rank - 1] != Access::kZero;
+  /// Asks for what later items will need of a first pass, where the hardware would not foresee it:
+  /// its prefetcher stops at each page, and follows only a few rows at once.
+  void prefetch(const State& state, const Location& location) {
+    constexpr int64_t kBytesAlongRow = 2048;
+    constexpr int64_t kBytesAcrossColumns = 192;
+    if (state.code->block != 1 || !state.hasOwnAddress() ||
+        state.access->strides[kernel_.outer_rank - 1] == Access::kZero) {
+      return;
+    }
+    const bool walks_columns =
+        kernel_.lanes_are_outer && state.access->strides[lane_loop_] == Access::kUnit;
+    memory_.prefetch(location, walks_columns ? kBytesAcrossColumns : kBytesAlongRow);
   }
 
   void emitLoads(const States& loads) {
@@ -426,7 +438,7 @@ class KernelEmitter {
     const auto emit = [&](bool full) {
       for (size_t i = 0; i < loads.size(); ++i) {
         const Location location = locateGuarded(*loads[i]);
-        if (full && streams(*loads[i])) memory_.prefetch(location);
+        if (full) prefetch(*loads[i], location);
         b_.CreateStore(memory_.load(location, full), loaded[i]);
       }
     };
@@ -436,19 +448,51 @@ class KernelEmitter {
     }
   }
 
+  /// A condition as one part that all lanes share and one that differs. Either may be absent.
+  std::pair<ValueId, ValueId> splitCondition(ValueId id) const {
+    if (id == kNoValue || !valueVaries(id)) return {id, kNoValue};
+    const Instruction& code = kernel_.code[id];
+    if (code.op == Op::And && !valueVaries(code.operands[0]))
+      return {code.operands[0], code.operands[1]};
+    return {kNoValue, id};
+  }
+
+  /// What all lanes share becomes a branch, which spares the vector units.
+  Value* emitSelect(const State& state) {
+    const auto [shared, each] = splitCondition(state.code->operands[0]);
+    Value* value = operand(state, 1);
+    if (each != kNoValue) value = b_.CreateSelect(states_[each].vector, value, operand(state, 2));
+    return shared == kNoValue ? value
+                              : b_.CreateSelect(states_[shared].value, value, operand(state, 2));
+  }
+
+  Value* emitIrregularLoad(const State& state) {
+    const Location location = locate(state);
+    const auto [shared, each] = splitCondition(state.code->operands[1]);
+    if (shared == kNoValue || location.displacement != nullptr)
+      return memory_.loadIrregular(location, operand(state, 1));
+    return memory_.loadIrregular(memory_.guarded(location, states_[shared].value),
+                                 states_[each].vector);
+  }
+
+  Value* emitIndex(const State& state) {
+    Type* type = b_.registerType(state.code->type);
+    Value* first = b_.CreateTrunc(addressOf(state), type);
+    if (!state.varies) return first;
+    Value* step = b_.CreateVectorSplat(lanes_, b_.CreateTrunc(stride(state, lane_loop_), type));
+    return b_.CreateAdd(b_.CreateVectorSplat(lanes_, first),
+                        b_.CreateMul(Builder::laneNumbers(type, lanes_), step));
+  }
+
   Value* compute(const State& state) {
     const Instruction& code = *state.code;
     switch (code.op) {
       case Op::Constant: return emitNumber(b_, code.type, b_.index(code.immediate));
       case Op::Scalar: return emitNumber(b_, code.type, argument(code.immediate));
-      case Op::Index:
-        if (!state.varies) return state.address;
-        return b_.CreateAdd(b_.CreateVectorSplat(lanes_, addressOf(state)),
-                            b_.CreateMul(Builder::laneNumbers(b_.getInt64Ty(), lanes_),
-                                         b_.CreateVectorSplat(lanes_, stride(state, lane_loop_))));
+      case Op::Index: return emitIndex(state);
       case Op::Load:
-        return state.varies ? memory_.loadIrregular(locate(state), operand(state, 1))
-                            : memory_.loadScalar(locateGuarded(state));
+        return state.varies ? emitIrregularLoad(state) : memory_.loadScalar(locateGuarded(state));
+      case Op::Select: return emitSelect(state);
       case Op::Scan: return emitScan(state);
       case Op::Reload: return b_.fromMemory(code.type, memory_.load(locateInRow(code), true));
       default: break;
@@ -476,7 +520,9 @@ class KernelEmitter {
       }
       accumulate(state, term);
     } else if (state.varies) {
-      memory_.store(locate(state), operand(state, 1), code.writeCombiner(), full);
+      const Location location = locate(state);
+      if (full && kernel_.lanes_are_outer) prefetch(state, location);
+      memory_.store(location, operand(state, 1), code.writeCombiner(), full);
     } else {
       memory_.storeScalar(locate(state), operand(state, 1), code.writeCombiner());
     }

@@ -1,5 +1,7 @@
 #include "codegen/llvm/memory.h"
 
+#include <llvm/Analysis/VectorUtils.h>
+
 #include "codegen/cpu_abi.h"
 #include "codegen/llvm/arithmetic.h"
 
@@ -11,9 +13,9 @@ bool hasStride(const Location& location, uint64_t stride) {
   return known != nullptr && known->equalsInt(stride) && location.displacement == nullptr;
 }
 
-/// Masked moves of narrower elements are missing before AVX-512; LLVM would branch on each lane.
+/// Masked loads of narrower elements are missing before AVX-512; LLVM would branch on each lane.
 bool canMask(const Location& location) {
-  return hasStride(location, 1) && byteSize(location.type) >= 4;
+  return (hasStride(location, 1) || hasStride(location, 2)) && byteSize(location.type) >= 4;
 }
 
 llvm::Align alignmentOf(const Location& location) { return llvm::Align(byteSize(location.type)); }
@@ -28,7 +30,7 @@ Value* MemoryEmitter::activeLanes() const {
 
 Value* MemoryEmitter::zeros() const {
   llvm::Module& module = *b_.GetInsertBlock()->getModule();
-  Type* type = llvm::ArrayType::get(b_.getIntNTy(8 * kLaneBytes), lanes_);
+  Type* type = llvm::ArrayType::get(b_.getIntNTy(8 * kLaneBytes), uint64_t{2} * lanes_);
   return module.getOrInsertGlobal("zeros", type, [&] {
     return new llvm::GlobalVariable(module, type, true, llvm::GlobalValue::PrivateLinkage,
                                     llvm::Constant::getNullValue(type), "zeros");
@@ -57,16 +59,40 @@ Value* MemoryEmitter::loadScalar(const Location& location) const {
                        b_.CreateLoad(b_.memoryType(location.type), location.pointer));
 }
 
+Value* MemoryEmitter::loadMasked(const Location& location, Value* mask) const {
+  const bool skips = hasStride(location, 2);
+  if (skips) {
+    // As whole words, which is how the processor has its masks.
+    Value* words = b_.CreateSExt(mask, Builder::shapedLike(b_.getInt32Ty(), mask));
+    words = b_.CreateShuffleVector(words, llvm::Constant::getNullValue(words->getType()),
+                                   llvm::createInterleaveMask(lanes_, 2));
+    mask = b_.CreateIsNeg(words);
+  }
+  Type* type = Builder::shapedLike(b_.memoryType(location.type), mask);
+  Value* loaded = b_.CreateMaskedLoad(type, location.pointer, alignmentOf(location), mask,
+                                      llvm::Constant::getNullValue(type));
+  return skips ? b_.CreateShuffleVector(loaded, llvm::createStrideMask(0, 2, lanes_)) : loaded;
+}
+
+/// The second vector starts one element early, so that it ends with the last one that is wanted.
+Value* MemoryEmitter::loadEveryOther(const Location& location) const {
+  const auto from = [&](unsigned first) {
+    Value* pointer = b_.CreateConstGEP1_64(b_.memoryType(location.type), location.pointer, first);
+    return b_.CreateAlignedLoad(vectorType(location.type), pointer, alignmentOf(location));
+  };
+  llvm::SmallVector<int, 16> picks = llvm::createStrideMask(0, 2, lanes_);
+  for (unsigned lane = lanes_ / 2; lane < lanes_; ++lane) ++picks[lane];
+  return b_.CreateShuffleVector(from(0), from(lanes_ - 1), picks);
+}
+
 Value* MemoryEmitter::load(const Location& location, bool full) const {
   Type* type = vectorType(location.type);
   Value* result = llvm::Constant::getNullValue(type);
   if (full && hasStride(location, 1)) {
     return b_.CreateAlignedLoad(type, location.pointer, alignmentOf(location));
   }
-  if (canMask(location)) {
-    return b_.CreateMaskedLoad(type, location.pointer, alignmentOf(location), activeLanes(),
-                               result);
-  }
+  if (full && hasStride(location, 2)) return loadEveryOther(location);
+  if (canMask(location)) return loadMasked(location, activeLanes());
   const auto read = [&](Value* lane) {
     return b_.CreateLoad(type->getScalarType(), element(location, lane));
   };
@@ -82,14 +108,9 @@ Value* MemoryEmitter::load(const Location& location, bool full) const {
   return b_.read(staged);
 }
 
-void MemoryEmitter::prefetch(const Location& location) const {
-  // The hardware's own prefetcher stops at each page.
-  constexpr int64_t kBytesAhead = 2048;
-  if (!hasStride(location, 1)) return;
-  Value* ahead = b_.CreateConstGEP1_64(b_.getInt8Ty(), location.pointer, kBytesAhead);
-  b_.CreateIntrinsic(
-      llvm::Intrinsic::prefetch, {b_.getPtrTy()},
-      {ahead, /*write=*/b_.getInt32(0), /*locality=*/b_.getInt32(3), /*data=*/b_.getInt32(1)});
+void MemoryEmitter::prefetch(const Location& location, int64_t bytes_ahead) const {
+  if (!hasStride(location, 1) && !hasStride(location, 2)) return;
+  b_.prefetch(b_.CreateConstGEP1_64(b_.getInt8Ty(), location.pointer, bytes_ahead), 3);
 }
 
 Value* MemoryEmitter::gather(const Location& location, Value* mask) const {
@@ -107,14 +128,10 @@ Value* MemoryEmitter::loadIrregular(const Location& location, Value* guard) cons
   if (hasStride(location, 0)) {
     return b_.CreateVectorSplat(lanes_, loadScalar(guarded(location, b_.any(mask))));
   }
-  Type* type = vectorType(location.type);
-  if (canMask(location)) {
-    return b_.CreateMaskedLoad(type, location.pointer, alignmentOf(location), mask,
-                               llvm::Constant::getNullValue(type));
-  }
+  if (canMask(location)) return loadMasked(location, mask);
   if (!hasStride(location, 1)) return b_.fromMemory(location.type, gather(location, mask));
   // All but the vectors that straddle a guard's edge are wholly in or wholly out.
-  llvm::AllocaInst* result = b_.variable(type);
+  llvm::AllocaInst* result = b_.variable(vectorType(location.type));
   Value* all = b_.CreateAndReduce(mask);
   b_.branch(
       b_.CreateICmpEQ(all, b_.any(mask)),
@@ -135,16 +152,35 @@ void MemoryEmitter::storeScalar(const Location& location, Value* value, Op combi
   b_.CreateStore(b_.toMemory(location.type, value), location.pointer);
 }
 
+/// In pieces of half a vector, a quarter and so on. A masked store is slow on AMD's processors,
+/// holds up any later load that it overlaps, and does not exist for narrow elements.
+void MemoryEmitter::storeFirstLanes(const Location& location, Value* value) const {
+  llvm::AllocaInst* staged = b_.variable(value);
+  Value* count = remaining();
+  for (unsigned piece = lanes_ / 2; piece > 0; piece /= 2) {
+    b_.branch(
+        b_.CreateIsNotNull(b_.CreateAnd(count, piece)),
+        [&] {
+          Value* first = b_.CreateAnd(count, lanes_ - (2 * piece));
+          Type* type = llvm::FixedVectorType::get(b_.memoryType(location.type), piece);
+          Value* part =
+              b_.CreateAlignedLoad(type, b_.lanePointer(staged, first), alignmentOf(location));
+          b_.CreateAlignedStore(part, element(location, first), alignmentOf(location));
+        },
+        nullptr);
+  }
+}
+
 void MemoryEmitter::store(const Location& location, Value* value, Op combiner, bool full) const {
   const DType type = location.type;
-  if (full ? hasStride(location, 1) : canMask(location)) {
+  if (hasStride(location, 1)) {
     if (combiner != kOverwrite)
       value = combine(combiner, type, b_.fromMemory(type, load(location, full)), value);
     value = b_.toMemory(type, value);
     if (full) {
       b_.CreateAlignedStore(value, location.pointer, alignmentOf(location));
     } else {
-      b_.CreateMaskedStore(value, location.pointer, alignmentOf(location), activeLanes());
+      storeFirstLanes(location, value);
     }
     return;
   }

@@ -40,7 +40,7 @@ class MemoryEmitter {
   /// For a location with no displacement. The result is in its memory type.
   Value* load(const Location& location, bool full) const;
   /// Asks for what a loop over a contiguous location will read a little later.
-  void prefetch(const Location& location) const;
+  void prefetch(const Location& location, int64_t bytes_ahead) const;
   /// For any location. `guard` is a vector, or null.
   Value* loadIrregular(const Location& location, Value* guard) const;
 
@@ -56,6 +56,9 @@ class MemoryEmitter {
   Value* element(const Location& location, Value* lane) const;
   Value* gather(const Location& location, Value* mask) const;
   Value* zeros() const;
+  void storeFirstLanes(const Location& location, Value* value) const;
+  Value* loadMasked(const Location& location, Value* mask) const;
+  Value* loadEveryOther(const Location& location) const;
   Value* combine(Op combiner, DType type, Value* stored, Value* value) const;
   void forEachLane(bool full, const std::function<void(Value*)>& body) const;
 

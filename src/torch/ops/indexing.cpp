@@ -1,4 +1,5 @@
 #include <ATen/ExpandUtils.h>
+#include <ATen/TensorUtils.h>
 
 #include "torch/ops/copies.h"
 #include "torch/ops/formulas.h"
@@ -139,10 +140,14 @@ struct AdvancedSelection : Selection {
   at::DimVector resultStrides() {
     std::vector<Layout> layouts{layout()};
     for (const Tensor& index : tensors) {
-      Layout spread = Layout{index.sizes().vec(), index.strides().vec()}.expanded(index_sizes);
-      spread.sizes.resize(spread.rank() + trailing, 1);
-      spread.strides.resize(spread.rank(), 0);
-      layouts.push_back(std::move(spread));
+      const Layout own = Layout{index.sizes().vec(), index.strides().vec()}.expanded(index_sizes);
+      // It reshapes each index, and the strides that this gives dimensions of size 1 count too.
+      Ints sizes(layout().rank() - own.rank() - trailing, 1);
+      sizes.insert(sizes.end(), own.sizes.begin(), own.sizes.end());
+      sizes.resize(layout().rank(), 1);
+      Ints strides =
+          at::detail::computeStride(own.sizes, own.strides, sizes).value_or(Ints(sizes.size()));
+      layouts.push_back({std::move(sizes), std::move(strides)});
     }
     std::vector<Geometry> geometries;
     geometries.reserve(layouts.size());

@@ -2,9 +2,14 @@
 // have no CPU kernel to fall back on. They are composed of others, and fuse like those.
 
 #include <ATen/TensorOperators.h>
+#include <ATen/ops/_thnn_fused_lstm_cell.h>
 #include <ATen/ops/cat.h>
+#include <ATen/ops/dropout.h>
+#include <ATen/ops/linear.h>
+#include <ATen/ops/lstm_native.h>
+#include <ATen/ops/stack.h>
 
-#include "torch/operator_table.h"
+#include "torch/ops/composites.h"
 
 namespace weft::aten {
 namespace {
@@ -85,9 +90,66 @@ std::tuple<Tensor, Tensor, Tensor, Tensor, Tensor> gruCellBackward(const Tensor&
           has_bias ? hiddens.sum(0) : Tensor()};
 }
 
+struct LstmRun {
+  Tensor outputs;
+  Tensor hidden;
+  Tensor cell;
+};
+
+/// One direction of one layer. `weights` are the input's and the state's, and then any biases.
+LstmRun runLstmLayer(const Tensor& input, Tensor hidden, Tensor cell, at::TensorList weights,
+                     bool reversed) {
+  const OptionalTensor bias =
+      weights.size() > 2 ? OptionalTensor(weights[2] + weights[3]) : std::nullopt;
+  std::vector<Tensor> steps = at::linear(input, weights[0], bias).unbind();
+  const Tensor recurrent = weights[1].t();
+  for (size_t i = 0; i < steps.size(); ++i) {
+    Tensor& step = steps[reversed ? steps.size() - 1 - i : i];
+    std::tie(hidden, cell, std::ignore) =
+        at::_thnn_fused_lstm_cell(step, hidden.mm(recurrent), cell);
+    step = hidden;
+  }
+  return {at::stack(steps), hidden, cell};
+}
+
+/// PyTorch's own composition multiplies the input one step at a time on an outside device. Here
+/// that is one large product for each layer, and so are its gradients.
+std::tuple<Tensor, Tensor, Tensor> lstm(const Tensor& input, at::TensorList state,
+                                        at::TensorList weights, bool has_biases, int64_t layers,
+                                        double dropout, bool training, bool bidirectional,
+                                        bool batch_first) {
+  const int64_t directions = bidirectional ? 2 : 1;
+  const int64_t each = has_biases ? 4 : 2;
+  const bool is_plain = input.dim() == 3 && input.numel() > 0 && layers > 0 && state.size() == 2 &&
+                        std::ssize(weights) == layers * directions * each && state[0].dim() == 3 &&
+                        state[0].sizes() == state[1].sizes() &&
+                        state[0].size(0) == layers * directions;
+  if (!is_plain) {
+    return at::native::lstm(input, state, weights, has_biases, layers, dropout, training,
+                            bidirectional, batch_first);
+  }
+  Tensor sequence = batch_first ? input.transpose(0, 1) : input;
+  std::vector<Tensor> hiddens;
+  std::vector<Tensor> cells;
+  for (int64_t layer = 0; layer < layers; ++layer) {
+    if (layer > 0 && training && dropout != 0) sequence = at::dropout(sequence, dropout, true);
+    std::vector<Tensor> outputs;
+    for (int64_t run = layer * directions; run < (layer + 1) * directions; ++run) {
+      const LstmRun done = runLstmLayer(sequence, state[0][run], state[1][run],
+                                        weights.slice(run * each, each), !outputs.empty());
+      outputs.push_back(done.outputs);
+      hiddens.push_back(done.hidden);
+      cells.push_back(done.cell);
+    }
+    sequence = bidirectional ? at::cat(outputs, 2) : outputs[0];
+  }
+  return {batch_first ? sequence.transpose(0, 1) : sequence, at::stack(hiddens), at::stack(cells)};
+}
+
 }  // namespace
 
 void addRecurrent(OperatorTable& table) {
+  replaceComposite(table, "lstm.input", TORCH_FN(lstm));
   table.library().impl("_thnn_fused_lstm_cell", TORCH_FN(lstmCell));
   table.library().impl("_thnn_fused_lstm_cell_backward_impl", TORCH_FN(lstmCellBackward));
   table.library().impl("_thnn_fused_gru_cell", TORCH_FN(gruCell));

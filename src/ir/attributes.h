@@ -1,0 +1,38 @@
+#pragma once
+
+#include "ir/layout.h"
+
+// For nodes whose attributes are a structure.
+
+namespace weft {
+
+inline void appendLayout(Ints& attributes, const Layout& layout) {
+  attributes.push_back(std::ssize(layout.sizes));
+  attributes.push_back(layout.offset);
+  attributes.insert(attributes.end(), layout.sizes.begin(), layout.sizes.end());
+  attributes.insert(attributes.end(), layout.strides.begin(), layout.strides.end());
+}
+
+class AttributeReader {
+ public:
+  explicit AttributeReader(IntSpan attributes) : rest_(attributes) {}
+
+  bool isDone() const { return rest_.empty(); }
+  int64_t number() { return numbers(1)[0]; }
+  Layout layout() {
+    const auto rank = static_cast<size_t>(number());
+    const int64_t offset = number();
+    return {numbers(rank), numbers(rank), offset};
+  }
+
+ private:
+  Ints numbers(size_t count) {
+    const IntSpan taken = rest_.first(count);
+    rest_ = rest_.subspan(count);
+    return {taken.begin(), taken.end()};
+  }
+
+  IntSpan rest_;
+};
+
+}  // namespace weft

@@ -1,0 +1,182 @@
+#include "ir/convolution.h"
+
+#include <algorithm>
+
+#include "ir/contraction.h"
+
+namespace weft {
+namespace {
+
+/// With fewer channels, the padding is put in memory, so that a whole row of taps is one run.
+constexpr int64_t kMinChannelsForMargins = 32;
+/// With fewer output channels, packing the windows for the filter's gradient is not repaid.
+constexpr int64_t kMinChannelsToPackWindows = 128;
+
+/// `first`, the `count` numbers from `from` on, and `last`.
+Ints orderWith(std::initializer_list<int64_t> first, int64_t from, int64_t count,
+               std::initializer_list<int64_t> last) {
+  Ints order(first);
+  for (int64_t d = 0; d < count; ++d) order.push_back(from + d);
+  order.insert(order.end(), last);
+  return order;
+}
+
+/// Splits a dimension into groups, and puts the groups first.
+Layout byGroup(Layout layout, size_t dim, int64_t groups) {
+  layout.sizes[dim] /= groups;
+  layout.strides.insert(layout.strides.begin(), layout.strides[dim] * layout.sizes[dim]);
+  layout.sizes.insert(layout.sizes.begin(), groups);
+  return layout;
+}
+
+/// Over groups, batch, positions, taps and a group's channels.
+Layout patchesOf(Expr image, Slides slides, int64_t groups) {
+  const int64_t count = std::ssize(slides);
+  Ints order = orderWith({0}, 1, count, {});
+  for (const int64_t d : orderWith({}, count + 2, count, {count + 1})) order.push_back(d);
+  const Layout patches = windowsOver(Layout::rowMajor(image.sizes()), 1, slides).permuted(order);
+  return byGroup(patches, patches.rank() - 1, groups);
+}
+
+/// `filter` is over groups, a group's output channels, taps and its input channels.
+Expr correlate(Expr image, std::vector<Slide> slides, const Strided& filter) {
+  const int64_t count = std::ssize(slides);
+  const int64_t groups = filter.layout.sizes[0];
+  Contraction contraction{
+      .right = filter.layout, .depth_rank = count + 1, .batch_follows_rows = true};
+  int64_t taps = 0;
+  for (const Slide& slide : slides) taps += slide.taps;
+  if (filter.layout.sizes.back() < kMinChannelsForMargins || taps > kMaxMarginTaps) {
+    image = padForWindows(image, 1, slides, image.constant(0));
+  }
+  Ints sizes{image.size(0)};
+  for (int64_t d = 0; d < count; ++d) {
+    const Slide& slide = slides[d];
+    sizes.push_back(slide.positions);
+    if (slide.staysWithin(image.size(d + 1))) continue;
+    contraction.margins.push_back(
+        {d + 1, d, slide.start, slide.step, slide.dilation, image.size(d + 1)});
+  }
+  sizes.push_back(groups * filter.layout.sizes[1]);
+  contraction.left = patchesOf(image, slides, groups);
+  return contract(withoutReshapes(image), filter.source, contraction).reshape(sizes);
+}
+
+/// A depthwise filter, to broadcast against an image's windows.
+Expr alongChannels(Expr filter) {
+  const auto count = static_cast<int64_t>(filter.rank() - 2);
+  // Copied with the channels last, so that they fill the vectors.
+  const Expr turned =
+      inMemory(filter.permute(orderWith({1}, 2, count, {0})).to(mathType(filter.type())));
+  Ints sizes(count + 1, 1);
+  sizes.push_back(filter.size(0));
+  for (int64_t d = 0; d < count; ++d) sizes.push_back(filter.size(d + 2));
+  const Expr weights = turned.permute(orderWith({0, count + 1}, 1, count, {}));
+  return view(weights.source(), *compose(Layout::rowMajor(sizes), weights.layout()),
+              weights.type());
+}
+
+/// The input elements whose position leaves one remainder, and the taps that reach them.
+struct Phase {
+  Slide slide;
+  int64_t last_tap;
+};
+
+Phase phaseOf(const Slide& slide, int64_t size, int64_t remainder) {
+  const int64_t first_tap = (remainder - slide.start) % slide.step;
+  const int64_t taps = ceilDiv(slide.taps - first_tap, slide.step);
+  const int64_t start = ((remainder - slide.start) / slide.step) - ((taps - 1) * slide.dilation);
+  return {{ceilDiv(size - remainder, slide.step), taps, start, 1, slide.dilation},
+          first_tap + ((taps - 1) * slide.step)};
+}
+
+}  // namespace
+
+Expr Convolution::output(Expr input, Expr filter) const {
+  if (isDepthwise()) {
+    const Expr terms = windowsInMemory(input, 1, slides, input.constant(0)) * alongChannels(filter);
+    return reduceTaps(Op::Add, terms, slides.size());
+  }
+  Strided weights = stridedOf(filter.permute(orderWith({0}, 2, std::ssize(slides), {1})));
+  weights.layout = byGroup(weights.layout, 0, groups);
+  return correlate(input, slides, weights);
+}
+
+/// With a step, each phase of the input is a convolution of its own, so that no zeros are
+/// multiplied.
+Expr Convolution::inputGradient(Expr grad, Expr filter) const {
+  if (isDepthwise()) return spreadOverWindows(grad, 1, slides, input_sizes, alongChannels(filter));
+  const size_t count = slides.size();
+  Strided weights = stridedOf(filter);
+  weights.layout =
+      byGroup(weights.layout, 0, groups).permuted(orderWith({0, 2}, 3, std::ssize(slides), {1}));
+  Ints steps;
+  for (const Slide& slide : slides) steps.push_back(slide.step);
+  const bool has_gaps = std::ranges::any_of(slides, [](const Slide& s) { return s.taps < s.step; });
+  Expr result = has_gaps ? grad.constant(0).expand(input_sizes)
+                         : empty(grad.graph(), grad.type(), input_sizes);
+
+  for (int64_t number = 0; number < product(steps); ++number) {
+    Layout region = Layout::rowMajor(input_sizes);
+    Strided taps = weights;
+    std::vector<Slide> reverse(count);
+    int64_t rest = number;
+    for (size_t d = count; d-- > 0; rest /= steps[d]) {
+      const Phase phase = phaseOf(slides[d], input_sizes[d + 1], rest % steps[d]);
+      reverse[d] = phase.slide;
+      region.offset += rest % steps[d] * region.strides[d + 1];
+      region.sizes[d + 1] = phase.slide.positions;
+      region.strides[d + 1] *= steps[d];
+      taps.layout.offset += phase.last_tap * taps.layout.strides[d + 2];
+      taps.layout.sizes[d + 2] = phase.slide.taps;
+      taps.layout.strides[d + 2] *= -steps[d];
+    }
+    if (std::ranges::any_of(reverse, [](const Slide& s) { return s.positions < 1 || s.taps < 1; }))
+      continue;
+    const Expr part = correlate(grad, reverse, taps);
+    result = region.sizes == input_sizes ? part : update(result, region, part);
+  }
+  return result;
+}
+
+Expr Convolution::filterGradient(Expr grad, Expr input) const {
+  const int64_t count = std::ssize(slides);
+  std::vector<Slide> moved = slides;
+  const Expr padded = padForWindows(input, 1, moved, input.constant(0));
+  // Over groups, taps, a group's channels; and then over batch and positions.
+  Ints order = orderWith({0}, count + 2, count + 1, {});
+  for (const int64_t d : orderWith({}, 1, count + 1, {})) order.push_back(d);
+  const Layout patches = patchesOf(padded, moved, groups).permuted(order);
+  const Layout channels = byGroup(
+      Layout::rowMajor(grad.sizes()).permuted(orderWith({count + 1}, 0, count + 1, {})), 0, groups);
+  const Ints taps(filter_sizes.begin() + 2, filter_sizes.end());
+
+  if (isDepthwise()) {
+    const Expr all = view(inMemory(padded), windowsOver(Layout::rowMajor(padded.sizes()), 1, moved),
+                          padded.type());
+    Ints turn = orderWith({}, 0, count + 1, {});
+    for (const int64_t d : orderWith({}, count + 2, count, {count + 1})) turn.push_back(d);
+    Ints spread = grad.sizes();
+    spread.insert(spread.end() - 1, count, 1);
+    const Expr sums =
+        sum(all.permute(turn) * inMemory(grad).reshape(spread), dimBit(count + 1) - 1);
+    return sums.reshape(Ints{product(taps), groups}).permute(Ints{1, 0}).reshape(filter_sizes);
+  }
+
+  const int64_t outputs = filter_sizes[0] / groups;
+  if (outputs >= kMinChannelsToPackWindows || product(taps) == 1) {
+    // Packing can put the columns in any order, so the result has the filter's.
+    Ints as_filter = orderWith({0, count + 1}, 1, count, {});
+    for (const int64_t d : orderWith({}, count + 2, count + 1, {})) as_filter.push_back(d);
+    return contract(withoutReshapes(grad), withoutReshapes(padded),
+                    {channels, patches.permuted(as_filter), count + 1})
+        .reshape(filter_sizes);
+  }
+  const Expr sums =
+      contract(withoutReshapes(padded), withoutReshapes(grad), {patches, channels, count + 1});
+  return sums.reshape(Ints{groups, product(taps), filter_sizes[1], outputs})
+      .permute(Ints{0, 3, 2, 1})
+      .reshape(filter_sizes);
+}
+
+}  // namespace weft

@@ -1,0 +1,16 @@
+#pragma once
+
+#include "torch/operator_table.h"
+
+// What matrix products, convolutions and attention share.
+
+namespace weft::aten {
+
+/// Whether generated code should do `products` multiplications of `type`. The library keeps what
+/// is too small to fill a few tiles, and 16-bit floats on processors that multiply them directly.
+bool suitsTiles(at::ScalarType type, int64_t products);
+
+/// A value in the type of its arithmetic, and in the order in which it lies.
+Strided widened(Expr value);
+
+}  // namespace weft::aten

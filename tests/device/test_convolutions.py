@@ -1,0 +1,162 @@
+"""Convolutions as generated code, and the layouts that are chosen around them."""
+
+import copy
+import math
+import random
+
+import pytest
+import torch.nn.functional as F
+from harness import assert_same, check, counting, sample, whole_numbers, with_gradients
+
+import torch
+from torch import nn
+
+EXACT = {"rtol": 0, "atol": 0}
+#: Groups, and the input and output channels of each.
+CHANNELS = [(1, 3, 20), (1, 1, 9), (1, 33, 17), (1, 40, 130)]
+CHANNELS += [(2, 32, 5), (3, 4, 36), (19, 1, 1), (6, 1, 2)]
+
+
+def random_convolution(chooser):
+    rank = chooser.choice([1, 2, 2, 2, 3])
+    groups, inputs, outputs = chooser.choice(CHANNELS)
+    pick = lambda *choices: [chooser.choice(choices) for _ in range(rank)]  # noqa: E731
+    taps = pick(1, 2, 3, 3, 5) if rank < 3 else pick(1, 2, 3)
+    stride, dilation = chooser.choice([(pick(1), pick(1, 2, 3)), (pick(1, 2, 2, 3), pick(1))])
+    transposed = chooser.random() < 0.35
+    extra = [chooser.randrange(s) if transposed else 0 for s in stride]
+    options = (stride, pick(0, 1, 1, 2, 4), dilation, transposed, extra, groups)
+    sizes = {1: pick(1, 50, 301), 2: pick(1, 6, 13, 20), 3: pick(2, 5, 8)}[rank]
+    dtype = chooser.choice([torch.float32, torch.float32, torch.float64])
+    x = whole_numbers(chooser.choice([1, 2, 5]), groups * inputs, *sizes, dtype=dtype)
+    shape = (groups * inputs, outputs) if transposed else (groups * outputs, inputs)
+    w = whole_numbers(*shape, *taps, dtype=dtype)
+    if rank > 1 and chooser.random() < 0.3:
+        form = torch.channels_last if rank == 2 else torch.channels_last_3d
+        x, w = x.to(memory_format=form), w.to(memory_format=form)
+    return x, w, whole_numbers(groups * outputs, dtype=dtype), options
+
+
+@pytest.mark.parametrize("seed", range(80))
+def test_any_convolution_and_its_gradients(seed):
+    chooser = random.Random(seed)
+    while True:
+        x, w, b, options = random_convolution(chooser)
+        try:
+            y = torch.convolution(x, w, b, *options)
+        except RuntimeError:
+            continue
+        if y.numel() > 0 and (x if options[3] else y).numel() * w[0].numel() > 140_000:
+            break
+    convolve = with_gradients(lambda *inputs: torch.convolution(*inputs, *options))
+    check(convolve, *(t.requires_grad_() for t in (x, w, b)), **EXACT)
+
+
+def test_one_dimension_has_eagers_strides():
+    x, w = whole_numbers(16, 300, 1).mT, whole_numbers(40, 2, 1).mT
+    check(with_gradients(F.conv1d), x.requires_grad_(), w.requires_grad_(), **EXACT)
+    x, w = whole_numbers(4, 300, 6).mT, whole_numbers(40, 3, 6).mT
+    check(with_gradients(F.conv1d), x.requires_grad_(), w.requires_grad_(), **EXACT)
+
+
+def test_float16():
+    inputs = [whole_numbers(*s, dtype=torch.float16) for s in [(2, 32, 9, 9), (8, 32, 3, 3), (8,)]]
+    convolve = with_gradients(lambda *inputs: F.conv2d(*inputs, padding=1))
+    check(convolve, *(t.requires_grad_() for t in inputs), **EXACT)
+
+
+@pytest.mark.parametrize("groups", [1, 8])
+def test_an_infinite_gradient_reaches_only_what_is_under_its_window(groups):
+    grad, w = whole_numbers(4, 8, 25, 25), whole_numbers(8, 8 // groups, 3, 3).abs() + 1
+    grad[1, 2, 4, 4] = torch.inf
+    check(lambda g, w: F.conv_transpose2d(g, w, stride=2, groups=groups), grad, w, **EXACT)
+
+
+def test_a_dilation_of_zero_is_refused():
+    x, w = sample(2, 32, 12, 12).to("weft"), sample(32, 32, 3, 3).to("weft")
+    with pytest.raises(RuntimeError, match="dilation"):
+        F.conv2d(x, w, dilation=0).cpu()
+
+
+def test_padding_that_dwarfs_the_image_is_not_put_in_memory():
+    x, w = whole_numbers(64, 3, 8, 8), whole_numbers(64, 3, 3, 3)
+    check(lambda x, w: F.conv2d(x, w, stride=10**5, padding=10**5), x, w, calls=["convolution"])
+
+
+class Block(nn.Module):
+    def __init__(self, channels):
+        super().__init__()
+        self.layers = nn.Sequential(
+            nn.Conv2d(channels, channels, 3, padding=1, bias=False),
+            nn.BatchNorm2d(channels),
+            nn.ReLU(),
+            nn.Conv2d(channels, channels, 3, padding=1, bias=False),
+            nn.BatchNorm2d(channels),
+        )
+
+    def forward(self, x):
+        return (self.layers(x) + x).relu()
+
+
+@torch.no_grad()
+def test_nothing_is_converted_between_layers():
+    def launches(blocks):
+        model = nn.Sequential(*(Block(32) for _ in range(blocks))).double().eval()
+        x = sample(2, 32, 10, 10, dtype=torch.float64)
+        ours, moved = copy.deepcopy(model).to("weft"), x.to("weft")
+        with counting() as counts:
+            y = ours(moved)
+        assert_same(y, model(x))
+        assert not counts.library_calls
+        return counts.kernels_launched
+
+    # Each layer is its convolution, and one tiny kernel for the norm's scale.
+    assert launches(4) - launches(2) == 2 * 2 * 2
+
+
+BETWEEN = {
+    "pool": lambda y: F.max_pool2d(y, 3, 2, 1) + F.avg_pool2d(y, 2),
+    "batch norm": lambda y: F.batch_norm(y, None, None, training=True),
+    "group norm": lambda y: F.group_norm(y, 4),
+    "gate": lambda y: y * y.mean((2, 3), keepdim=True).sigmoid(),
+    "softmax": lambda y: y.softmax(1) + y.softmax(3) + y.cumsum(2),
+    "cat": lambda y: torch.cat([y[:, 3:], y[:, :3].relu()], 1),
+    "long cat": lambda y: torch.cat(y.chunk(8, 1)[::-1], 1),
+    "shuffle": lambda y: y.view(3, 4, 4, 8, 12).transpose(1, 2).reshape(y.shape),
+    "tokens": lambda y: F.layer_norm(y.flatten(2).mT, (16,)).mT.reshape(y.shape),
+    "odd reshape": lambda y: y.reshape(-1, 9).softmax(1).reshape(y.shape),
+    "write": lambda y: y.clone().index_fill_(2, torch.tensor([1, 5]).to(y.device), 2.0),
+    "slice write": lambda y: torch.slice_scatter(y, y[:, 4:8] * 2, 1, 0, 4),
+    "gather": lambda y: y[:, :, torch.tensor([7, 0, 0, 3]).to(y.device)].flip(3),
+    "pad": lambda y: F.pad(y, (1, 2, 0, 1), "circular") + F.pad(y, (2, 1, 1, 0)),
+    "transpose": lambda y: y.mT[..., :8, :] + y[..., :8],
+}
+
+
+@pytest.mark.parametrize("name", BETWEEN)
+def test_layouts_pass_through(name):
+    def network(x, first, second):
+        return F.conv2d(BETWEEN[name](F.conv2d(x, first, padding=1)), second, padding=1)
+
+    shapes = [(3, 5, 8, 12), (16, 5, 3, 3), (20, 16, 3, 3)]
+    inputs = [sample(*s, dtype=torch.float64) / math.sqrt(s[1]) for s in shapes]
+    check(with_gradients(network), *(t.requires_grad_() for t in inputs))
+
+
+def test_a_failure_between_convolutions_keeps_earlier_writes():
+    x, w = whole_numbers(2, 32, 12, 12), whole_numbers(8, 32, 3, 3)
+    before, after = (torch.ones(2, 8, 10, 10).to("weft") for _ in range(2))
+    y = F.conv2d(x.to("weft"), w.to("weft"))
+    before += y
+    y[torch.tensor([5]).to("weft")]
+    after += y
+    with pytest.raises(IndexError, match="index 5"):
+        after.cpu()
+    assert torch.equal(before.cpu(), F.conv2d(x, w) + 1)
+    assert torch.equal(after.cpu(), torch.ones(2, 8, 10, 10))
+
+
+def test_a_step_with_a_dilation_leaves_the_inputs_gradient_to_the_library():
+    inputs = [whole_numbers(*s).requires_grad_() for s in [(2, 8, 30, 30), (8, 8, 3, 3)]]
+    convolve = with_gradients(lambda x, w: F.conv2d(x, w, stride=2, dilation=2))
+    check(convolve, *inputs, calls=["convolution_backward"], **EXACT)

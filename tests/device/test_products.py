@@ -1,0 +1,187 @@
+"""Matrix products as generated code."""
+
+import os
+import random
+
+import pytest
+import torch.nn.functional as F
+import torch_weft as weft
+from harness import FLOATS, check, counting, sample, whole_numbers, with_gradients
+
+import torch
+
+EXACT = {"rtol": 0, "atol": 0}
+
+
+def strided(chooser, *sizes, dtype):
+    """Transposed, sliced or broadcast at random."""
+    kind = chooser.choice(["plain", "plain", "transposed", "transposed", "sliced", "broadcast"])
+    if kind == "transposed":
+        return whole_numbers(*sizes[:-2], sizes[-1], sizes[-2], dtype=dtype).mT
+    if kind == "sliced":
+        return whole_numbers(*sizes[:-1], 2 * sizes[-1] + 3, dtype=dtype)[..., 3::2]
+    if kind == "broadcast":
+        return whole_numbers(1, *sizes[1:], dtype=dtype).expand(sizes)
+    return whole_numbers(*sizes, dtype=dtype)
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_any_sizes_and_strides(seed):
+    chooser = random.Random(seed)
+    batch = chooser.choice([(), (), (1,), (3,)])
+    m = n = k = 1
+    while not 20_000 < m * n * k < 30_000_000:
+        m, n, k = (chooser.choice([1, 2, 5, 7, 16, 33, 70, 200, 517, 3001]) for _ in range(3))
+    dtype = chooser.choice(FLOATS[:2])
+    left, right = (strided(chooser, *batch, *sizes, dtype=dtype) for sizes in [(m, k), (k, n)])
+    add = torch.baddbmm if batch else torch.addmm
+    check(torch.bmm if batch else torch.mm, left, right, **EXACT)
+    bias = whole_numbers(*chooser.choice([(n,), (m, 1), (*batch, m, n), ()]), dtype=dtype)
+    check(lambda *inputs: add(*inputs, beta=2, alpha=-0.5), bias, left, right, **EXACT)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.float16])
+def test_linear_and_its_gradients(dtype):
+    inputs = [whole_numbers(*s, dtype=dtype) for s in [(3, 17, 50), (37, 50), (37,)]]
+    check(with_gradients(F.linear), *(t.requires_grad_() for t in inputs), **EXACT)
+
+
+def test_bfloat16_rounds_once():
+    x, w, b = (whole_numbers(*s, dtype=torch.bfloat16) for s in [(20, 900), (37, 900), (37,)])
+    actual = F.linear(x.to("weft"), w.to("weft"), b.to("weft")).cpu()
+    assert torch.equal(actual, F.linear(x.float(), w.float(), b.float()).bfloat16())
+
+
+@pytest.mark.parametrize("depth", [300, 100_000])
+def test_sums_are_as_accurate_as_eagers(depth):
+    a, b = sample(13, depth), sample(depth, 21)
+    exact = a.double() @ b.double()
+    ours = (a.to("weft") @ b.to("weft")).cpu()
+    assert (ours - exact).norm() <= 2 * (a @ b - exact).norm()
+
+
+def test_infinities_and_nan_stay_in_their_rows_and_columns():
+    a, b = whole_numbers(31, 40), whole_numbers(40, 35)
+    a[30, 39], a[3, 0], b[7, 34] = torch.inf, torch.nan, -torch.inf
+    check(torch.mm, a, b, **EXACT)
+    check(lambda c, a, b: c.addmm(a, b, beta=0), torch.full((35,), torch.nan), a, b, **EXACT)
+
+
+def test_bias_activation_and_residual_are_an_epilogue():
+    inputs = whole_numbers(4, 75, 96) / 8, whole_numbers(96, 96) / 8, sample(96)
+    check(lambda x, w, b: F.gelu(F.linear(x, w, b)) + x, *inputs, kernels=1)
+
+
+def test_an_epilogue_does_not_write_over_a_factor():
+    def block(x, w):
+        doubled = (x * 2).cumsum(1)
+        return doubled @ w + doubled
+
+    check(block, whole_numbers(40, 700), whole_numbers(700, 700), kernels=2, **EXACT)
+
+
+@pytest.mark.parametrize(
+    "after",
+    [
+        lambda y: y.t().contiguous() + 1,
+        lambda y: y + y.t(),
+        lambda y: y[1:] - y[:-1],
+        lambda y: (y + torch.arange(60, device=y.device), y.sum(0)),
+        lambda y: y.view(6, 10, 60) + y[:10],
+        lambda y: y.view(torch.int32) + 1,
+    ],
+)
+def test_readers_that_are_no_plain_epilogue(after):
+    check(lambda a, b: after(a @ b), whole_numbers(60, 300), whole_numbers(300, 60), **EXACT)
+
+
+def test_new_sizes_compile_nothing():
+    w = sample(80, 64).to("weft")
+    F.linear(sample(50, 64).to("weft"), w).relu().cpu()
+    with counting() as counts:
+        for rows in range(7, 20):
+            F.linear(sample(rows, 64).to("weft"), w[: 60 + rows]).relu().cpu()
+    assert counts.kernels_compiled == 0
+    assert not counts.library_calls
+
+
+@pytest.mark.parametrize("needs_gradients", [False, True])
+def test_decoding_starts_while_it_is_being_recorded(needs_gradients):
+    w = torch.eye(1024).to("weft").requires_grad_()
+    x = start = sample(1, 1024).to("weft")
+    with counting() as counts, torch.set_grad_enabled(needs_gradients):
+        for _ in range(200):
+            x = F.linear(x, w)
+    assert (counts.flushes == 1) if needs_gradients else (2 < counts.flushes < 10)
+    assert torch.equal(x.cpu(), start.cpu())
+
+
+def test_bits_do_not_depend_on_threads():
+    a, b = sample(50, 9000).to("weft"), sample(9000, 70).to("weft")
+    threads = torch.get_num_threads()
+    results = []
+    try:
+        for count in (1, 2, 5):
+            torch.set_num_threads(count)
+            results.append((a @ b).cpu())
+    finally:
+        torch.set_num_threads(threads)
+    assert all(torch.equal(result, results[0]) for result in results)
+
+
+class TestPackedWeights:
+    @staticmethod
+    def use(x, w, times=3):
+        for _ in range(times):
+            assert torch.equal(F.linear(x, w).cpu(), F.linear(x.cpu(), w.cpu()))
+
+    @staticmethod
+    def allocated():
+        weft.sync(wait=True)
+        return torch.weft.memory_allocated()
+
+    @pytest.mark.parametrize("dtype", [torch.float32, torch.float16])
+    def test_one_copy_is_kept_in_the_weights_own_type(self, dtype):
+        x, w = (whole_numbers(*s, dtype=dtype).to("weft") for s in [(8, 512), (512, 512)])
+        torch.weft.empty_cache()
+        before = self.allocated()
+        self.use(x, w, times=1)
+        assert self.allocated() == before
+        self.use(x, w)
+        self.use(x, w.t())
+        assert self.allocated() == before + w.nbytes
+        torch.weft.empty_cache()
+        assert self.allocated() == before
+        self.use(x, w)
+        size = w.nbytes
+        del w
+        assert self.allocated() == before - size
+
+    @pytest.mark.parametrize(
+        "change",
+        [
+            lambda w: w.add_(1),
+            lambda w: w.data.mul_(2),
+            lambda w: w[5].zero_(),
+            lambda w: w.copy_(whole_numbers(96, 96)),
+            lambda w: w.put_(torch.tensor([7]).to("weft"), torch.tensor([99.0]).to("weft")),
+            lambda w: w.untyped_storage().fill_(0),
+        ],
+    )
+    def test_a_change_is_seen(self, change):
+        x, w = whole_numbers(8, 96).to("weft"), whole_numbers(96, 96).to("weft")
+        self.use(x, w)
+        change(w)
+        self.use(x, w)
+
+    def test_they_are_dropped_under_pressure(self):
+        x, w = whole_numbers(8, 2048).to("weft"), whole_numbers(2048, 2048).to("weft")
+        self.use(x, w)
+        with_copy = self.allocated()
+        total = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+        torch.weft.set_per_process_memory_fraction(with_copy / total)
+        try:
+            self.use(x, w)
+            assert self.allocated() <= with_copy - w.nbytes
+        finally:
+            torch.weft.set_per_process_memory_fraction(1.0)

@@ -1,0 +1,54 @@
+"""An LSTM, whose input is multiplied for all steps at once."""
+
+import copy
+
+import pytest
+from harness import assert_same, counting, sample
+
+import torch
+from torch import nn
+
+
+@pytest.mark.filterwarnings("ignore:LSTM with projections")
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"num_layers": 3, "bidirectional": True},
+        {"num_layers": 2, "batch_first": True, "bias": False},
+        {"proj_size": 36},
+    ],
+)
+def test_outputs_states_and_gradients(options):
+    def run(model, x):
+        output, (hidden, cell) = model(x)
+        loss = output.sin().sum() + hidden.square().sum() + cell.sum()
+        return output, hidden, cell, torch.autograd.grad(loss, list(model.parameters()))
+
+    model, x = nn.LSTM(30, 50, **options).double(), sample(11, 12, 30, dtype=torch.float64)
+    with counting() as counts:
+        actual = run(copy.deepcopy(model).to("weft"), x.to("weft"))
+    assert_same(actual, run(model, x))
+    assert not counts.library_calls
+
+
+@torch.no_grad()
+def test_a_step_has_one_product():
+    model = nn.LSTM(30, 50).to("weft")
+
+    def launches(steps):
+        x = sample(steps, 20, 30).to("weft")
+        with counting() as counts:
+            output = model(x)
+        assert output[0].shape == (steps, 20, 50)
+        return counts.kernels_launched
+
+    # The product, the cell, and the copy into the output.
+    assert launches(20) - launches(10) == 10 * 3
+
+
+def test_dropout_falls_between_layers_in_training_only():
+    model, x = nn.LSTM(4, 5, 2, dropout=1.0), sample(3, 2, 4)
+    for training in (True, False):
+        model.train(training)
+        assert_same(copy.deepcopy(model).to("weft")(x.to("weft")), model(x))
