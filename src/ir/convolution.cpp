@@ -141,19 +141,10 @@ Expr Convolution::inputGradient(Expr grad, Expr filter) const {
 
 Expr Convolution::filterGradient(Expr grad, Expr input) const {
   const int64_t count = std::ssize(slides);
-  std::vector<Slide> moved = slides;
-  const Expr padded = padForWindows(input, 1, moved, input.constant(0));
-  // Over groups, taps, a group's channels; and then over batch and positions.
-  Ints order = orderWith({0}, count + 2, count + 1, {});
-  for (const int64_t d : orderWith({}, 1, count + 1, {})) order.push_back(d);
-  const Layout patches = patchesOf(padded, moved, groups).permuted(order);
-  const Layout channels = byGroup(
-      Layout::rowMajor(grad.sizes()).permuted(orderWith({count + 1}, 0, count + 1, {})), 0, groups);
   const Ints taps(filter_sizes.begin() + 2, filter_sizes.end());
 
   if (isDepthwise()) {
-    const Expr all = view(inMemory(padded), windowsOver(Layout::rowMajor(padded.sizes()), 1, moved),
-                          padded.type());
+    const Expr all = windowsInMemory(input, 1, slides, input.constant(0));
     Ints turn = orderWith({}, 0, count + 1, {});
     for (const int64_t d : orderWith({}, count + 2, count, {count + 1})) turn.push_back(d);
     Ints spread = grad.sizes();
@@ -163,6 +154,14 @@ Expr Convolution::filterGradient(Expr grad, Expr input) const {
     return sums.reshape(Ints{product(taps), groups}).permute(Ints{1, 0}).reshape(filter_sizes);
   }
 
+  std::vector<Slide> moved = slides;
+  const Expr padded = padForWindows(input, 1, moved, input.constant(0));
+  // Over groups, taps, a group's channels; and then over batch and positions.
+  Ints order = orderWith({0}, count + 2, count + 1, {});
+  for (const int64_t d : orderWith({}, 1, count + 1, {})) order.push_back(d);
+  const Layout patches = patchesOf(padded, moved, groups).permuted(order);
+  const Layout channels = byGroup(
+      Layout::rowMajor(grad.sizes()).permuted(orderWith({count + 1}, 0, count + 1, {})), 0, groups);
   const int64_t outputs = filter_sizes[0] / groups;
   if (outputs >= kMinChannelsToPackWindows || product(taps) == 1) {
     // Packing can put the columns in any order, so the result has the filter's.
