@@ -17,7 +17,7 @@ export PATH := $(BIN):$(PATH)
 
 .PHONY: build test test-pretrained soak conformance fuzz sanitize demo bench wheel test-wheel lint format clean
 
-build: $(BUILD)/build.ninja
+build: $(BUILD)/build.ninja $(BIN)/weft
 	$(BIN)/cmake --build $(BUILD) -j $(JOBS)
 	@$(BIN)/cmake --install $(BUILD) --prefix python > /dev/null
 
@@ -83,6 +83,10 @@ $(ENVIRONMENT): requirements-dev.txt tools/install_system_packages.sh
 	echo $(CURDIR)/python > "$$($(BIN)/python -c 'import site; print(site.getsitepackages()[0])')/torch_weft.pth"
 	rm -f .venv/ready-for-torch-*
 	touch $@
+
+$(BIN)/weft: $(ENVIRONMENT)
+	printf '#!%s\nfrom torch_weft._cli import main\nmain()\n' $(BIN)/python > $@
+	chmod +x $@
 
 $(BUILD)/build.ninja: $(ENVIRONMENT)
 	$(BIN)/cmake -S . -B $(BUILD) -G Ninja -DPython_EXECUTABLE=$(BIN)/python -DWEFT_BUILD_TESTS=ON

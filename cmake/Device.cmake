@@ -29,8 +29,10 @@ target_compile_options(weft PRIVATE -fopenmp)
 target_compile_options(weft PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
 target_link_options(weft PRIVATE -fopenmp LINKER:--no-undefined LINKER:-Bsymbolic-functions)
 
-Python_add_library(_C MODULE WITH_SOABI src/bindings/interpreter.cpp src/bindings/module.cpp)
-target_link_libraries(_C PRIVATE weft)
+file(GLOB binding_sources CONFIGURE_DEPENDS src/bindings/*.cpp)
+Python_add_library(_C MODULE WITH_SOABI ${binding_sources})
+target_link_libraries(_C PRIVATE weft ${torch_dir}/lib/libtorch_python.so)
+target_include_directories(_C SYSTEM PRIVATE ${torch_dir}/include/torch/csrc/api/include)
 set_target_properties(_C PROPERTIES CXX_VISIBILITY_PRESET hidden)
 
 set(build_info ${PROJECT_BINARY_DIR}/_build_info.py)

@@ -4,10 +4,26 @@ from ._compatibility import check_torch_release as _check_torch_release
 
 _check_torch_release()
 
+from ._benchmark import Timing, benchmark  # noqa: E402
+from ._C import UnexpectedSync  # noqa: E402
+from ._callbacks import when_ready  # noqa: E402
+from ._explain import Explanation, explain  # noqa: E402
 from ._metrics import Metrics, metrics, reset_metrics  # noqa: E402
 from ._registration import register as _register  # noqa: E402
-from ._sync import sync  # noqa: E402
+from ._sync import forbid_sync, sync  # noqa: E402
 
 _register()
 
-__all__ = ["Metrics", "metrics", "reset_metrics", "sync"]
+__all__ = [
+    "Explanation",
+    "Metrics",
+    "Timing",
+    "UnexpectedSync",
+    "benchmark",
+    "explain",
+    "forbid_sync",
+    "metrics",
+    "reset_metrics",
+    "sync",
+    "when_ready",
+]

@@ -57,6 +57,11 @@ def synchronize(device: _Device = None) -> None:
     sync(wait=True)
 
 
+def Event(enable_timing: bool = False) -> torch.Event:
+    """Recording a timed event waits for the work before it, so that it marks the true time."""
+    return torch.Event("weft", enable_timing=enable_timing)
+
+
 def manual_seed(seed: int) -> None:
     _C.set_generator_state(int(seed) % 2**64, 0)
 

@@ -1,8 +1,37 @@
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from . import _C
 
-_LISTED_CALLS = 10
+
+class Sync(NamedTuple):
+    """The times that one line started work or waited for it, for one cause."""
+
+    cause: str
+    #: Empty, with a line of 0, if no frame was the user's.
+    file: str
+    line: int
+    #: Whether the program could not go on without the work.
+    blocks: bool
+    times: int
+    flushes: int
+    wait_seconds: float
+
+
+class Cost(NamedTuple):
+    """The runs of the kernels that are named after the same operators, or of one library call."""
+
+    name: str
+    runs: int
+    seconds: float
+
+
+class _Details(NamedTuple):
+    syncs: tuple[Sync, ...] = ()
+    kernel_costs: tuple[Cost, ...] = ()
+    library_costs: tuple[Cost, ...] = ()
+    compiles: tuple[str, ...] = ()
+    replays: int = 0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -21,25 +50,58 @@ class Metrics:
     execute_seconds: float
     wait_seconds: float
 
+    # Not a field, so that `dataclasses.asdict` gives plain totals.
+    _details = _Details()
+
+    @property
+    def syncs(self) -> tuple[Sync, ...]:
+        """Those that block come first, and then the most frequent."""
+        return self._details.syncs
+
+    @property
+    def kernel_costs(self) -> tuple[Cost, ...]:
+        """The costliest first."""
+        return self._details.kernel_costs
+
+    @property
+    def library_costs(self) -> tuple[Cost, ...]:
+        """The costliest first."""
+        return self._details.library_costs
+
+    @property
+    def compiles(self) -> tuple[str, ...]:
+        """Why each of the last 64 plans and kernels had to be made, the oldest first."""
+        return self._details.compiles
+
+    @property
+    def replays(self) -> int:
+        """Runs of graphs from ``torch.compile`` that dispatched no operator."""
+        return self._details.replays
+
     def __str__(self) -> str:
-        calls = sorted(self.library_calls.items(), key=lambda call: (-call[1], call[0]))
-        lines = [
-            f"{self.ops_recorded} operators became {self.kernels_launched} kernel launches "
-            f"and {sum(self.library_calls.values())} library calls",
-            f"flushes {self.flushes}, host reads {self.host_reads}, "
-            f"plans built {self.plans_built}, kernels compiled {self.kernels_compiled}",
-            f"seconds: trace {self.trace_seconds:.3f}, compile {self.compile_seconds:.3f}, "
-            f"execute {self.execute_seconds:.3f}, wait {self.wait_seconds:.3f}",
-            *(f"{count:8} {name}" for name, count in calls[:_LISTED_CALLS]),
-        ]
-        if len(calls) > _LISTED_CALLS:
-            lines.append(f"{'':8} and {len(calls) - _LISTED_CALLS} other operators")
-        return "\n".join(lines)
+        from ._report import report
+
+        return report(self)
+
+
+def _costliest_first(rows: list[tuple[str, int, float]]) -> tuple[Cost, ...]:
+    return tuple(sorted(map(Cost._make, rows), key=lambda cost: -cost.seconds))
 
 
 def metrics() -> Metrics:
     """Takes a snapshot. It does not wait, so work that has not run yet is not counted."""
-    return Metrics(**_C.metrics())
+    syncs = sorted(map(Sync._make, _C.syncs()), key=lambda s: (not s.blocks, -s.times))
+    details = _Details(
+        tuple(syncs),
+        _costliest_first(_C.kernel_costs()),
+        _costliest_first(_C.library_costs()),
+        tuple(_C.compiles()),
+        _C.replays(),
+    )
+    calls = {cost.name: cost.runs for cost in sorted(details.library_costs)}
+    snapshot = Metrics(**_C.totals(), library_calls=calls)
+    object.__setattr__(snapshot, "_details", details)
+    return snapshot
 
 
 def reset_metrics() -> None:

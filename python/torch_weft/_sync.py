@@ -1,6 +1,7 @@
-import torch
+import contextlib
+from collections.abc import Iterator
 
-from . import _C
+from . import _C, _callbacks
 
 
 def sync(wait: bool = False) -> None:
@@ -9,7 +10,21 @@ def sync(wait: bool = False) -> None:
     No program needs this for its results, but a timing does.
     """
     if wait:
-        # By way of PyTorch's bindings, which give a kernel's error its Python type.
-        torch.Stream(device="weft").synchronize()
+        _C.synchronize()
+        _callbacks.finish()
     else:
         _C.flush()
+
+
+@contextlib.contextmanager
+def forbid_sync() -> Iterator[None]:
+    """A region in which waiting for the device raises ``UnexpectedSync``, before anything is done.
+
+    It covers this thread and its backward passes, and also serves as a decorator. Work may still
+    start, as it does at the end of an optimizer step.
+    """
+    _C.add_sync_bans(1)
+    try:
+        yield
+    finally:
+        _C.add_sync_bans(-1)

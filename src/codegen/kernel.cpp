@@ -58,7 +58,7 @@ std::string Kernel::key() const {
   // Arguments are numbered in order, so an access's base follows from what precedes it.
   for (const Access& access : accesses) {
     appendToKey(key, access.strides);
-    appendToKey(key, std::array{access.leader});
+    appendToKey(key, std::array{access.leader, access.bounds});
   }
   return key;
 }

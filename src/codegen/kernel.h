@@ -22,6 +22,9 @@ struct Access {
   /// If not kNoValue: an earlier load that moves in step with this one, as a window's taps do.
   /// `base` then holds the distance from that, and no loop has to advance this address.
   ValueId leader = kNoValue;
+  /// If not negative: two arguments from this one on hold the ends of the buffer. Between them, a
+  /// load need not heed its guard, since nothing uses the lanes where that is false.
+  int32_t bounds = -1;
 };
 
 /// A loop nest with no sizes, strides, addresses or scalars in it: they are 64-bit arguments, of

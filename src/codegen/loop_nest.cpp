@@ -202,7 +202,23 @@ ValueId findLeader(const Body& body, ValueId id) {
   return kNoValue;
 }
 
-LoopNest separateArguments(const Loops& loops, const Body& body, bool lanes_are_outer) {
+/// Whether a load has a guard, and takes whole vectors from one place.
+bool isWorthBounds(const Instruction& load, const Access& access, int32_t lane_loop) {
+  return load.op == Op::Load && load.operands[0] == kNoValue && load.operands[1] != kNoValue &&
+         lane_loop >= 0 &&
+         (access.strides[lane_loop] == Access::kUnit || access.strides[lane_loop] == Access::kTwo);
+}
+
+int32_t addBounds(const Graph& graph, NodeId node, Arguments& arguments) {
+  const int32_t first = addArgument(arguments, 0);
+  arguments.buffers.push_back({first, node});
+  arguments.buffers.push_back({addArgument(arguments, graph.byteCount(node)), node});
+  return first;
+}
+
+/// Without a graph, no access has bounds.
+LoopNest separateArguments(const Loops& loops, const Body& body, bool lanes_are_outer,
+                           const Graph* graph) {
   LoopNest nest;
   Kernel& kernel = nest.kernel;
   Arguments& arguments = nest.arguments;
@@ -221,6 +237,10 @@ LoopNest separateArguments(const Loops& loops, const Body& body, bool lanes_are_
                                    kernel.accesses[kernel.code[leader].address].strides, leader});
       } else {
         kernel.accesses.push_back(accessFor(instruction, address, kernel.laneLoop(), arguments));
+      }
+      if (graph != nullptr &&
+          isWorthBounds(instruction, kernel.accesses.back(), kernel.laneLoop())) {
+        kernel.accesses.back().bounds = addBounds(*graph, instruction.node(), arguments);
       }
       instruction.address = static_cast<int32_t>(kernel.accesses.size() - 1);
       instruction.immediate = 0;
@@ -241,7 +261,7 @@ LoopNest separateArguments(const Loops& loops, const Body& body, bool lanes_are_
 
 }  // namespace
 
-LoopNest buildLoopNest(const Group& group) {
+LoopNest buildLoopNest(const Graph& graph, const Group& group) {
   Body body = Joiner(group).run();
   Loops loops = group.loops;
   coalesce(loops, body.addresses);
@@ -250,12 +270,12 @@ LoopNest buildLoopNest(const Group& group) {
     loops.insert(loops.begin(), Loop());
     for (Affine& address : body.addresses) address.strides.insert(address.strides.begin(), 0);
   }
-  return separateArguments(loops, body, lanes_are_outer);
+  return separateArguments(loops, body, lanes_are_outer, &graph);
 }
 
 LoopNest buildBlockNest(const Group& group) {
   ensure(group.loops.size() == 2, "a block has rows and columns");
-  return separateArguments(group.loops, Joiner(group).run(), !group.loops[1].inner);
+  return separateArguments(group.loops, Joiner(group).run(), !group.loops[1].inner, nullptr);
 }
 
 }  // namespace weft

@@ -12,7 +12,7 @@ struct LoopNest {
 
 /// Joins a group's stages into one body, orders its loops, and separates what is compiled from
 /// what is passed at launch.
-LoopNest buildLoopNest(const Group& group);
+LoopNest buildLoopNest(const Graph& graph, const Group& group);
 
 /// The same, for a group over rows and columns, whose loops stay as they are.
 LoopNest buildBlockNest(const Group& group);

@@ -6,12 +6,12 @@ namespace weft {
 namespace {
 
 NodeId addAttention(Op op, std::span<const Expr> operands, const Attention& attention) {
-  Ints attributes;
+  Ints attributes{attention.scale_slot};
   for (const Layout* layout : {&attention.query, &attention.key, &attention.value}) {
     appendLayout(attributes, *layout);
   }
   appendLayout(attributes, attention.gradient);
-  attributes.insert(attributes.end(), {attention.is_causal, attention.scale_slot});
+  attributes.push_back(attention.is_causal ? 1 : 0);
   if (attention.mask) appendLayout(attributes, *attention.mask);
   std::vector<NodeId> ids;
   for (const Expr& operand : operands) ids.push_back(operand.id());
@@ -26,8 +26,9 @@ Ints withHeadsInside(const Layout& layout) {
 
 Attention Attention::of(const Graph& graph, NodeId id) {
   AttributeReader in(graph.attributes(id));
+  const int64_t scale_slot = in.number();
   Attention result{in.layout(), in.layout(),      in.layout(), std::nullopt,
-                   in.layout(), in.number() != 0, in.number()};
+                   in.layout(), in.number() != 0, scale_slot};
   if (!in.isDone()) result.mask = in.layout();
   return result;
 }

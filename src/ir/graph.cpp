@@ -24,6 +24,17 @@ NodeId Graph::addLike(Op op, DType type, NodeId like, NodeSpan operands) {
   return append(op, type, nodes_[like].rank, nodes_[like].shape_at, operands);
 }
 
+NodeId Graph::addCopy(const Graph& from, NodeId id, NodeSpan copies, int64_t slot_shift) {
+  const Node& node = from[id];
+  const NodeId copy = append(node.op, node.type, node.rank, dims_.size(), from.operands(id));
+  for (NodeId& operand : std::span(operands_).last(node.operand_count)) operand = copies[operand];
+  if (isPartialWrite(node.op)) last_partial_write_ = copy;
+  for (const Dim dim : from.shape(id)) dims_.push_back(dim);
+  for (const int64_t attribute : from.attributes(id)) attributes_.push_back(attribute);
+  if (slot_shift != 0) attributes_[nodes_[copy].attributes_at] += slot_shift;
+  return copy;
+}
+
 int64_t Graph::elementCount(NodeId id) const {
   int64_t count = 1;
   for (const Dim dim : shape(id)) count *= dim.value();

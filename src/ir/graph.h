@@ -65,6 +65,10 @@ class Graph {
   /// As `add`, with the shape of the node `like`.
   NodeId addLike(Op op, DType type, NodeId like, NodeSpan operands);
 
+  /// Adds a node of another graph, whose nodes have the numbers `copies` here. `slot_shift` is
+  /// added to its slot.
+  NodeId addCopy(const Graph& from, NodeId id, NodeSpan copies, int64_t slot_shift = 0);
+
   NodeId size() const { return static_cast<NodeId>(nodes_.size()); }
   const Node& operator[](NodeId id) const { return nodes_[id]; }
   NodeSpan operands(NodeId id) const {
@@ -89,7 +93,8 @@ class Graph {
   }
   /// Whether a Reduce, over its last dimension alone, is compiled for that dimension's size.
   bool isUnrolled(NodeId reduce) const { return attributes(reduce)[2] != 0; }
-  /// For Input, Scalar, Check and Call: the index of what the recorder keeps beside the graph.
+  /// For Input, Scalar, Check and Call: the index of what the recorder keeps beside the graph. For
+  /// attention, that of its scale.
   size_t slot(NodeId id) const { return static_cast<size_t>(attributes(id)[0]); }
   bool mayFail(NodeId id) const;
   /// Whether an Update or a Scatter has been added since node `id`.

@@ -22,7 +22,8 @@ Schedule schedule(const Graph& recorded, NodeSpan recorded_outputs) {
   for (NodeId id = 0; id < graph.size(); ++id) {
     if (graph[id].op == Op::Input && placements[id] != Placement::Dead) inputs.push_back(id);
   }
-  return {std::move(program), std::move(inputs), std::move(steps), std::move(memory)};
+  return {std::move(program), std::move(inputs), std::move(placements), std::move(steps),
+          std::move(memory)};
 }
 
 }  // namespace weft

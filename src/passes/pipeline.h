@@ -11,6 +11,7 @@ struct Schedule {
   Rewritten program;
   /// The Input nodes that are used.
   std::vector<NodeId> inputs;
+  std::vector<Placement> placements;
   std::vector<Step> steps;
   /// One for each step.
   std::vector<StepMemory> memory;

@@ -20,7 +20,7 @@ inline constexpr int32_t kFewTerms = 1;
 ///   Constant    -                     bits
 ///   Scalar      -                     slot
 ///   Index       -                     origin     the value of `address`, as an integer
-///   Load        displacement, guard   node       reads nothing where the guard is false
+///   Load        displacement, guard   node       unspecified where the guard is false
 ///   Store       displacement, value   node
 ///   Accumulate  displacement, value   node       combines with memory, as its tag says
 ///   Reduce      value                 combiner   combines over the inner loops

@@ -1,12 +1,15 @@
 #pragma once
 
+#include <pthread.h>
 #include <atomic>
 #include <exception>
+
 #include <memory>
 
 namespace weft {
 
 class Caller;
+class Recorder;
 
 /// An error that one caller's work met, and that ended that work.
 struct Setback {
@@ -39,6 +42,13 @@ class Caller : public std::enable_shared_from_this<Caller> {
 
   /// While this holds, what it records is dropped. Any thread may ask.
   bool hasFailed() const { return has_failed_; }
+
+  /// The thread that it began on.
+  const pthread_t thread = pthread_self();
+  /// While there are any, it must not wait for the device.
+  std::atomic<int> sync_bans = 0;
+  /// Takes what it records, in place of the trace. The runtime's lock guards it.
+  Recorder* capture = nullptr;
 
   // For the executor thread, or for when that has none of this caller's work.
 

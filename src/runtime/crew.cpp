@@ -9,6 +9,8 @@ namespace {
 /// Longer than the usual gap between two parallel kernels, and short beside a time slice.
 constexpr std::chrono::microseconds kPatience{150};
 
+std::atomic<int> onlookers = 0;
+
 void relax() {
 #if defined(__x86_64__)
   __builtin_ia32_pause();
@@ -30,6 +32,17 @@ bool spinUntil(Condition holds) {
 
 }  // namespace
 
+Crew::Onlooker::Onlooker() { ++onlookers; }
+Crew::Onlooker::~Onlooker() { --onlookers; }
+
+void Crew::runOnHost(const std::function<void(int, int)>& worker) {
+  if (has_head_start_ && thread_count_ == 2 && onlookers == 0) {
+    worker(0, 1);
+  } else {
+    host_.runOnTeam(worker);
+  }
+}
+
 void Crew::announce() {
   ++announcements_;
   announcements_.notify_all();
@@ -37,7 +50,7 @@ void Crew::announce() {
 
 void Crew::runOnTeam(const std::function<void(int, int)>& worker) {
   if (size_ == 0) {
-    host_.runOnTeam([&](int member, int size) {
+    runOnHost([&](int member, int size) {
       if (member == 0) is_wanted_ = size > 1;
       worker(member, size);
     });
@@ -67,7 +80,7 @@ void Crew::gatherFor(const std::function<void()>& work) {
   std::exception_ptr error;
   const uint32_t seen = announcements_;
   is_dismissed_ = false;
-  host_.runOnTeam([&](int member, int size) {
+  runOnHost([&](int member, int size) {
     if (member != 0) {
       serve(member, seen);
       return;

@@ -14,7 +14,18 @@ namespace weft {
 /// crew stays awake for a while instead, and a member that comes too late is not waited for.
 class Crew final : public Host {
  public:
-  explicit Crew(Host& host) : host_(host), thread_count_(host.threadCount()) {}
+  /// Exists while one of the program's threads waits, and so leaves its core to the team.
+  struct Onlooker {
+    Onlooker();
+    Onlooker(const Onlooker&) = delete;
+    Onlooker& operator=(const Onlooker&) = delete;
+    ~Onlooker();
+  };
+
+  /// Work that has a head start shares the cores with the program. Of two threads, one is then the
+  /// program's until it waits: a team would spend its time waiting for the member on that core.
+  Crew(Host& host, bool has_head_start)
+      : host_(host), thread_count_(host.threadCount()), has_head_start_(has_head_start) {}
 
   int threadCount() const override { return thread_count_; }
   /// While the crew is gathered, only the caller is sure to run `worker`, and others may run it
@@ -29,9 +40,11 @@ class Crew final : public Host {
  private:
   void serve(int member, uint32_t seen);
   void announce();
+  void runOnHost(const std::function<void(int, int)>& worker);
 
   Host& host_;
   int thread_count_;
+  bool has_head_start_;
   bool is_wanted_ = false;
   /// Zero unless it is gathered.
   int size_ = 0;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 #include <unordered_map>
+#include <utility>
 
 #include "runtime/crew.h"
 #include "runtime/ownership.h"
@@ -36,7 +37,13 @@ struct Failure {
 /// One attempt at running a trace.
 class Run {
  public:
-  Run(Trace& trace, Host& host, Metrics& metrics) : crew_(host), trace_(trace), metrics_(metrics) {}
+  /// A probe is not the program's work, and so is not charged to its kernels.
+  Run(Trace& trace, Host& host, Metrics& metrics, bool is_probe = false)
+      : host_(host),
+        crew_(host, trace.has_head_start),
+        trace_(trace),
+        metrics_(metrics),
+        is_probe_(is_probe) {}
 
   std::optional<Failure> operator()(Planner& planner) {
     std::optional<Failure> failure;
@@ -44,7 +51,7 @@ class Run {
       std::vector<NodeId> outputs;
       outputs.reserve(trace_.outputs.size());
       for (const Trace::Output& output : trace_.outputs) outputs.push_back(output.node);
-      plan_ = planner.planFor(trace_.graph, outputs);
+      plan_ = planner.planFor(trace_, outputs);
       failure = follow(*plan_);
     } catch (...) {
       failure = {blamed_, std::current_exception()};
@@ -61,6 +68,24 @@ class Run {
   bool committed() const { return committed_; }
 
  private:
+  /// Charges a step with the time since the last one ended, which takes one reading of the clock.
+  class Meter {
+   public:
+    Meter(Run& run, Cost& cost, std::unique_ptr<Span> span)
+        : run_(run), cost_(cost), span_(std::move(span)) {}
+    Meter(const Meter&) = delete;
+    Meter& operator=(const Meter&) = delete;
+    ~Meter() {
+      const Clock::time_point now = Clock::now();
+      cost_.add(now - std::exchange(run_.last_finish_, now));
+    }
+
+   private:
+    Run& run_;
+    Cost& cost_;
+    std::unique_ptr<Span> span_;
+  };
+
   const Graph& graph() const { return plan_->program.graph; }
 
   std::optional<Failure> follow(const Plan& plan) {
@@ -71,6 +96,7 @@ class Run {
       set(input, trace_.inputs[graph().slot(input)]->contents());
     }
     for (const Trace::Output& output : trace_.outputs) ++replacements_[output.previous.get()];
+    last_finish_ = Clock::now();
     std::optional<Failure> failure;
     size_t next = 0;
     const auto advance = [&] {
@@ -143,6 +169,8 @@ class Run {
       return std::nullopt;
     }
     metrics_.add(Counter::KernelsLaunched);
+    const Meter meter(*this, is_probe_ ? metrics_.kernelCost(step.name) : *step.cost,
+                      host_.span("kernel", step.name));
     if (step.routine) {
       step.routine->run(
           crew_, {addresses_, trace_.scalars, packedFormsOf(graph().operands(step.call)[1])});
@@ -167,14 +195,16 @@ class Run {
       results[step.memory.destinations[i].node - nodes[0]] = std::move(made_[i]);
     }
     LibraryCall& call = *trace_.calls[graph().slot(step.call)];
-    metrics_.addLibraryCall(call.name());
+    const Meter meter(*this, metrics_.libraryCost(call.name()), host_.span("call", call.name()));
     call.run(arguments, results);
     for (size_t i = 0; i < nodes.size(); ++i) set(nodes[i], std::move(results[i]));
   }
 
+  Host& host_;
   Crew crew_;
   Trace& trace_;
   Metrics& metrics_;
+  bool is_probe_;
   std::shared_ptr<const Plan> plan_;
   std::vector<Memory> values_;
   std::vector<std::byte*> addresses_;
@@ -184,6 +214,7 @@ class Run {
   /// The node that an exception is put down to.
   NodeId blamed_ = 0;
   bool committed_ = false;
+  Clock::time_point last_finish_;
 };
 
 }  // namespace
@@ -201,6 +232,23 @@ void execute(Trace& trace, Planner& planner, Host& host, Metrics& metrics) {
     }
     rewind(trace, failure->node, failure->error);
   }
+}
+
+std::optional<std::vector<Memory>> evaluate(const Trace& trace, NodeSpan nodes, Planner& planner,
+                                            Host& host) {
+  // The original still holds the inputs, so none is overwritten.
+  Trace probe{trace.graph, trace.scalars, trace.inputs, trace.calls, trace.checks};
+  probe.operators = trace.operators;
+  probe.site = trace.site;
+  for (const NodeId id : nodes) {
+    probe.outputs.push_back({.node = id, .buffer = std::make_shared<Buffer>()});
+  }
+  Metrics unread;
+  if (Run(probe, host, unread, /*is_probe=*/true)(planner)) return std::nullopt;
+  std::vector<Memory> values;
+  values.reserve(nodes.size());
+  for (const Trace::Output& output : probe.outputs) values.push_back(output.buffer->memory);
+  return values;
 }
 
 }  // namespace weft

@@ -12,4 +12,9 @@ namespace weft {
 /// and run again.
 void execute(Trace& trace, Planner& planner, Host& host, Metrics& metrics);
 
+/// The values of any of a trace's nodes, unless it fails. The trace and its inputs stay as they
+/// are.
+std::optional<std::vector<Memory>> evaluate(const Trace& trace, NodeSpan nodes, Planner& planner,
+                                            Host& host);
+
 }  // namespace weft

@@ -2,10 +2,18 @@
 
 #include <cstdint>
 #include <functional>
+#include <stdexcept>
 
 #include "runtime/caller.h"
+#include "runtime/cause.h"
 
 namespace weft {
+
+/// A bar on a profiler's timeline, for as long as it exists.
+class Span {
+ public:
+  virtual ~Span() = default;
+};
 
 /// What the runtime needs from the program that embeds it. The defaults use one thread.
 class Host {
@@ -21,13 +29,22 @@ class Host {
   virtual int threadCount() const { return 1; }
   /// Called on the executor thread before its first work, and whenever the count changes.
   virtual void setUpExecutorThread() {}
-  /// Runs `worker` once on each thread of the executor's team, which includes the caller.
-  /// Each is told its number, and the size of the team.
+  /// Runs `worker` on threads of the executor's team: on the caller, and at best on each of the
+  /// others. Each is told its number, and the size of the team.
   virtual void runOnTeam(const std::function<void(int, int)>& worker) { worker(0, 1); }
   /// Runs `wait`, which may sleep for long. An interpreter lets go of its lock here.
   virtual void block(const std::function<void()>& wait) { wait(); }
   /// Called now and then during a long wait, which it may end by throwing.
   virtual void checkInterrupt() {}
+
+  /// The user's line that the calling thread is working for. No lock may be held.
+  virtual CallSite callSite() { return {}; }
+  /// Throws the error for a wait that the program has forbidden.
+  virtual void refuseSync(const std::string& message) { throw std::runtime_error(message); }
+  /// Null unless a profiler is running. The name is `kind`, then `detail`.
+  virtual std::unique_ptr<Span> span(std::string_view /*kind*/, std::string_view /*detail*/) {
+    return nullptr;
+  }
 };
 
 /// Calls `task` for each number below `count`. A thread starts on a share of its own, so that one

@@ -8,6 +8,7 @@
 #include "runtime/host.h"
 #include "runtime/lru_cache.h"
 #include "runtime/metrics.h"
+#include "runtime/novelty.h"
 
 namespace weft {
 
@@ -21,29 +22,36 @@ class KernelStore {
   /// Kernels are also kept in `folder`, unless that is empty.
   KernelStore(Host& host, Metrics& metrics, std::filesystem::path folder);
 
+  /// Names the step that the next requests are for.
+  void beginStep(std::string name) { step_ = std::move(name); }
   /// The code can be run once `fulfilRequests` has returned.
   Code request(const Kernel& kernel) { return request("loop nest " + kernel.key(), kernel); }
   Code request(const Tile& tile) { return request("tile " + toString(tile), tile); }
-  void fulfilRequests();
+  /// `site` is the flush that needs them.
+  void fulfilRequests(const CallSite& site);
 
  private:
   struct Request {
     Source source;
+    std::string step;
     std::shared_ptr<cpu::MachineCode> code = std::make_shared<cpu::MachineCode>();
   };
 
   template <typename Kind>
   Code request(const std::string& key, const Kind& source) {
     if (Code known = loaded_.find(key)) return known;
-    return requests_.try_emplace(key, Request{source}).first->second.code;
+    return requests_.try_emplace(key, Request{source, step_}).first->second.code;
   }
 
-  std::string compile(const Source& source);
+  /// Why it has to be compiled.
+  std::string accountOf(const Request& request, const CallSite& site);
 
   Host& host_;
   Metrics& metrics_;
   LruCache<const cpu::MachineCode> loaded_;
   DiskCache disk_;
+  KernelHistory history_;
+  std::string step_;
   std::map<std::string, Request> requests_;
 };
 

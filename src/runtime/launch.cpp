@@ -16,6 +16,8 @@ constexpr int64_t kBandRows = 64;
 /// A scatter's rows go in order, so each thread takes wide columns through all the bands.
 constexpr int64_t kOrderedBandRows = 4;
 constexpr int64_t kOrderedBandItems = 16;
+/// Narrow rows come in taller bands, so that the cache misses of many are under way at once.
+constexpr int64_t kOrderedBandVectors = 192;
 
 }  // namespace
 
@@ -50,7 +52,8 @@ Launch::Launch(KernelStore& store, LoopNest nest)
   const bool walks_in_order = kernel.lanes_are_outer && kernel.passCount() == 1 &&
                               !kernel.canSplitRows() &&
                               kernel.count(Op::Reduce) + kernel.count(Op::Scan) == 0;
-  band_extent_ = std::max<int64_t>(walks_in_order ? kOrderedBandRows : part_extent_, 1);
+  band_extent_ = walks_in_order ? std::max(kOrderedBandRows, kOrderedBandVectors / along_lanes)
+                                : std::max<int64_t>(part_extent_, 1);
   const int64_t most_tasks = walks_in_order
                                  ? items_ / along_lanes * ceilDiv(along_lanes, kOrderedBandItems)
                                  : items_ * parts_;

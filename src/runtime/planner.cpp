@@ -15,26 +15,32 @@ constexpr size_t kPlanOverhead = 1024;
 }  // namespace
 
 Planner::Planner(Host& host, Metrics& metrics, std::filesystem::path cache_folder)
-    : metrics_(metrics),
+    : host_(host),
+      metrics_(metrics),
       plans_(kPlanCacheBytes),
       kernels_(host, metrics, std::move(cache_folder)) {}
 
-std::shared_ptr<const Plan> Planner::planFor(const Graph& graph, NodeSpan outputs) {
-  std::string key = graph.key();
+std::shared_ptr<const Plan> Planner::planFor(const Trace& trace, NodeSpan outputs) {
+  std::string key = trace.graph.key();
   appendToKey(key, outputs);
   if (std::shared_ptr<const Plan> known = plans_.find(key)) return known;
 
   const Stopwatch stopwatch(metrics_, Counter::CompileNanoseconds);
-  if (isDebugging(DebugLevel::Code)) debugPrint("planning\n" + toString(graph));
-  auto plan = std::make_shared<const Plan>(build(graph, outputs));
+  const std::string size = std::to_string(trace.operators.size()) + " operators";
+  const auto span = host_.span("plan", size);
+  metrics_.addCompile("planning " + size + placeOf(trace.site) + ": " +
+                      history_.add(trace, outputs));
+  if (isDebugging(DebugLevel::Code)) debugPrint(toString(trace.graph));
+  auto plan = std::make_shared<const Plan>(build(trace, outputs));
   metrics_.add(Counter::PlansBuilt);
   const size_t weight = key.size() + kPlanOverhead;
   plans_.insert(std::move(key), plan, weight);
   return plan;
 }
 
-Plan Planner::build(const Graph& recorded, NodeSpan outputs) {
-  Schedule schedule = weft::schedule(recorded, outputs);
+Plan Planner::build(const Trace& trace, NodeSpan outputs) {
+  Schedule schedule = weft::schedule(trace.graph, outputs);
+  const std::vector<std::vector<NodeId>> works = workOfSteps(schedule);
   Plan plan{std::move(schedule.program), std::move(schedule.inputs)};
   const Graph& graph = plan.program.graph;
   plan.steps.reserve(schedule.steps.size());
@@ -44,15 +50,19 @@ Plan Planner::build(const Graph& recorded, NodeSpan outputs) {
     planned.call = step.call;
     planned.memory = std::move(schedule.memory[s]);
     if (mayFail(graph, step)) plan.first_safe_step = s + 1;
+    if (step.isCall() && graph[step.call].op == Op::Call) continue;
+    planned.name = nameOfWork(trace.operators, works[s]);
+    planned.cost = &metrics_.kernelCost(planned.name);
+    kernels_.beginStep(planned.name);
     if (!step.isCall()) {
-      planned.launch.emplace(kernels_, buildLoopNest(step.group));
+      planned.launch.emplace(kernels_, buildLoopNest(graph, step.group));
     } else if (graph[step.call].op == Op::Contract) {
       planned.routine = planContraction(kernels_, graph, step);
-    } else if (isRoutine(graph[step.call].op)) {
+    } else {
       planned.routine = planAttention(kernels_, graph, step.call);
     }
   }
-  kernels_.fulfilRequests();
+  kernels_.fulfilRequests(trace.site);
   return plan;
 }
 

@@ -16,6 +16,9 @@ struct Plan {
     /// The node of a routine or a library call.
     NodeId call = kNoNode;
     StepMemory memory;
+    /// After the operators of the first trace that had this plan. A library call has its own.
+    std::string name;
+    Cost* cost = nullptr;
 
     bool isLibraryCall() const { return !launch && !routine; }
   };
@@ -34,12 +37,14 @@ class Planner {
   /// Kernels are also kept in `cache_folder`, unless that is empty.
   Planner(Host& host, Metrics& metrics, std::filesystem::path cache_folder);
 
-  std::shared_ptr<const Plan> planFor(const Graph& graph, NodeSpan outputs);
+  std::shared_ptr<const Plan> planFor(const Trace& trace, NodeSpan outputs);
 
  private:
-  Plan build(const Graph& recorded, NodeSpan outputs);
+  Plan build(const Trace& trace, NodeSpan outputs);
 
+  Host& host_;
   Metrics& metrics_;
+  PlanHistory history_;
   LruCache<const Plan> plans_;
   KernelStore kernels_;
 };

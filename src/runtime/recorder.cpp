@@ -12,6 +12,21 @@ Layout layoutOf(IntSpan sizes, IntSpan strides, int64_t offset) {
 
 }  // namespace
 
+uint64_t Recorder::newTraceNumber() {
+  static std::atomic<uint64_t> last = 0;
+  return ++last;
+}
+
+void Recorder::requireOwn(const Storage& storage) const {
+  if (storage.home_ != this) throw Uncapturable("it uses a tensor that is not among its arguments");
+}
+
+void Recorder::beginOperator(const char* name) {
+  std::vector<Operator>& operators = trace_.operators;
+  if (!operators.empty() && operators.back().first == graph().size()) operators.pop_back();
+  operators.push_back({graph().size(), name});
+}
+
 void Recorder::beginTurn(Caller& caller) {
   std::vector<Trace::Turn>& turns = trace_.turns;
   if (!turns.empty() && turns.back().caller.get() == &caller) return;
@@ -30,6 +45,12 @@ Expr Recorder::scalar(DType type, int64_t bits) {
   return {graph(), graph().add(Op::Scalar, type, {}, {}, slot)};
 }
 
+std::pair<Expr, Expr> Recorder::draws(Draws first, int64_t count) {
+  trace_.draws.push_back({std::ssize(trace_.scalars), count});
+  return {scalar(DType::U64, static_cast<int64_t>(first.offset)),
+          scalar(DType::U64, static_cast<int64_t>(first.seed))};
+}
+
 Expr Recorder::input(const std::shared_ptr<Buffer>& buffer, int64_t bytes, DType type,
                      IntSpan sizes) {
   if (buffer->trace_number != trace_number_) {
@@ -45,6 +66,7 @@ Expr Recorder::input(const std::shared_ptr<Buffer>& buffer, int64_t bytes, DType
 }
 
 Expr Recorder::contents(Storage& storage, DType type, IntSpan sizes) {
+  requireOwn(storage);
   if (storage.isPending()) return {graph(), storage.pending_};
   if (storage.buffer_) return input(storage.buffer_, storage.bytes_, type, sizes);
   if (storage.bytes_ % byteSize(type) != 0) type = DType::U8;
@@ -75,6 +97,7 @@ void Recorder::write(Storage& storage, IntSpan sizes, IntSpan strides, int64_t o
 }
 
 void Recorder::assign(Storage& storage, Expr value) {
+  requireOwn(storage);
   // A storage needs no shape, so copies of one value share a node.
   if (value.op() == Op::View) value = withoutReshapes(value);
   ensure(graph().byteCount(value.id()) == storage.bytes_, "a value does not fill its storage");
@@ -93,6 +116,7 @@ void Recorder::assign(Storage& storage, Expr value) {
 }
 
 void Recorder::assign(Storage& storage, Memory memory, DType type) {
+  requireOwn(storage);
   auto buffer = std::make_shared<Buffer>(Buffer{.memory = std::move(memory)});
   if (!storage.hasValue()) {
     storage.buffer_ = std::move(buffer);
@@ -112,6 +136,20 @@ void Recorder::forget(Storage& storage) {
   if (storage.buffer_ && storage.buffer_->trace_number == trace_number_) {
     retained_bytes_ += storage.bytes_;
   }
+}
+
+void Recorder::adopt(Storage& storage) {
+  storage.home_ = this;
+  storage.pending_ = kNoNode;
+  storage.buffer_.reset();
+}
+
+std::vector<NodeId> Recorder::pendingNodes() const {
+  std::vector<NodeId> nodes;
+  for (const Storage* storage : written_) {
+    if (storage != nullptr) nodes.push_back(storage->pending_);
+  }
+  return nodes;
 }
 
 void Recorder::check(Expr failed, Expr culprit, CheckError error) {
@@ -152,11 +190,12 @@ Trace Recorder::cut(uint64_t ticket) {
   }
   written_.clear();
   retained_bytes_ = 0;
-  ++trace_number_;
+  trace_number_ = newTraceNumber();
   Trace finished = std::exchange(trace_, {});
   // Programs repeat themselves.
   trace_.graph.reserveLike(finished.graph);
   trace_.writes.reserve(finished.writes.size());
+  trace_.operators.reserve(finished.operators.size());
   return finished;
 }
 

@@ -5,17 +5,27 @@
 
 namespace weft {
 
+/// Work cannot be captured, because it needs values or reaches beyond its arguments.
+class Uncapturable : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
 /// The bytes behind any number of tensors. Reading takes its current value and writing gives it a
 /// new one, so aliasing needs no further thought. Its size is fixed.
 class Storage {
  public:
-  Storage(int64_t bytes, uint32_t id) : bytes_(bytes), id_(id) {}
+  Storage(int64_t bytes, uint32_t id, Recorder& home) : bytes_(bytes), id_(id), home_(&home) {}
 
   int64_t bytes() const { return bytes_; }
   /// Small, and unique among the storages that exist.
   uint32_t id() const { return id_; }
   bool isPending() const { return pending_ != kNoNode; }
   bool hasValue() const { return isPending() || buffer_ != nullptr; }
+  /// In the trace of its home, if it is pending.
+  NodeId pendingNode() const { return pending_; }
+  /// The one recorder that may use it.
+  Recorder& home() const { return *home_; }
   /// The value as of the last flush.
   const std::shared_ptr<Buffer>& buffer() const { return buffer_; }
 
@@ -24,6 +34,7 @@ class Storage {
 
   int64_t bytes_;
   uint32_t id_;
+  Recorder* home_;
   std::shared_ptr<Buffer> buffer_;
   NodeId pending_ = kNoNode;
   /// While pending: its number in the trace.
@@ -34,11 +45,16 @@ class Storage {
 class Recorder {
  public:
   Graph& graph() { return trace_.graph; }
+  const Trace& trace() const { return trace_; }
   /// What is recorded from now on is `caller`'s.
   void beginTurn(Caller& caller);
+  /// See `Operator`.
+  void beginOperator(const char* name);
 
   /// A number that is passed to kernels at launch; `bits` is as from `encodeNumber`.
   Expr scalar(DType type, int64_t bits);
+  /// The offset and the seed of `count` random numbers, as U64 scalars.
+  std::pair<Expr, Expr> draws(Draws first, int64_t count);
 
   /// The whole of a storage's value. If it is not in the graph yet, it enters as `type`, and with
   /// `sizes` if they cover it.
@@ -53,6 +69,8 @@ class Recorder {
   static void relocate(Storage& storage, Memory memory);
   /// Must be called before a storage is destroyed.
   void forget(Storage& storage);
+  /// Takes over a storage of a recorder that is gone, without its value.
+  void adopt(Storage& storage);
 
   /// Fails the program where `failed` holds. `culprit` is an I64 of the same shape.
   void check(Expr failed, Expr culprit, CheckError error);
@@ -60,6 +78,12 @@ class Recorder {
   NodeId call(std::unique_ptr<LibraryCall> call, NodeSpan arguments, bool may_fail);
   Expr result(NodeId call, DType type, IntSpan sizes, bool preallocated);
 
+  void compareLater(Trace::Comparison comparison) {
+    trace_.comparisons.push_back(std::move(comparison));
+  }
+
+  /// The values that a flush would store.
+  std::vector<NodeId> pendingNodes() const;
   /// Nodes and writes so far.
   size_t length() const { return trace_.graph.size() + trace_.writes.size(); }
   /// Bytes that would be free by now if the trace had run.
@@ -72,10 +96,14 @@ class Recorder {
   Trace cut(uint64_t ticket);
 
  private:
+  friend class Fragment;
+
+  static uint64_t newTraceNumber();
+  void requireOwn(const Storage& storage) const;
   Expr input(const std::shared_ptr<Buffer>& buffer, int64_t bytes, DType type, IntSpan sizes);
 
   Trace trace_;
-  uint64_t trace_number_ = 1;
+  uint64_t trace_number_ = newTraceNumber();
   /// Null where the storage has been destroyed.
   std::vector<Storage*> written_;
   int64_t retained_bytes_ = 0;

@@ -46,6 +46,7 @@ class Sieve {
   void run(NodeId failed = kNoNode, const std::exception_ptr& error = nullptr) {
     std::vector<Trace::Turn> turns;
     auto write = trace_.writes.begin();
+    auto recorded = trace_.operators.begin();
     for (uint32_t turn = 0; turn < trace_.turns.size(); ++turn) {
       Caller& caller = *trace_.turns[turn].caller;
       turns.push_back({trace_.turns[turn].caller, graph_.size()});
@@ -56,11 +57,16 @@ class Sieve {
           copyWrite(*write, caller);
         }
         if (id == end) break;
+        for (; recorded != trace_.operators.end() && recorded->first == id; ++recorded) {
+          recorded->first = graph_.size();
+        }
         if (id == failed) fail(caller, error);
         copyNode(id, caller);
       }
     }
     std::erase_if(trace_.outputs, [&](Trace::Output& output) { return !redirect(output); });
+    trace_.operators.erase(recorded, trace_.operators.end());
+    trace_.comparisons.clear();
     trace_.graph = std::move(graph_);
     trace_.writes = std::move(writes_);
     trace_.turns = std::move(turns);

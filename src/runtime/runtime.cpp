@@ -1,10 +1,11 @@
 #include "runtime/runtime.h"
 
-#include <array>
 #include <cstring>
 #include <new>
 #include <utility>
 
+#include "runtime/audit.h"
+#include "runtime/crew.h"
 #include "runtime/debug.h"
 #include "runtime/execution.h"
 #include "runtime/ownership.h"
@@ -23,42 +24,6 @@ constexpr size_t kHeadStartLength = 256;
 constexpr uint64_t kMaxRunAhead = 2;
 constexpr std::chrono::milliseconds kInterruptInterval{50};
 
-std::string nameOf(FlushCause cause) {
-  constexpr std::array kNames{
-      "a sync",   "a read", "the budget", "a head start", "an operator that runs at once",
-      "a failure"};
-  return kNames[static_cast<size_t>(cause)];
-}
-
-/// Threads that are waiting for an executor, and so leave their cores to it.
-std::atomic<int> waiting_threads = 0;
-
-struct Waiting {
-  Waiting() { ++waiting_threads; }
-  Waiting(const Waiting&) = delete;
-  Waiting& operator=(const Waiting&) = delete;
-  ~Waiting() { --waiting_threads; }
-};
-
-/// For work that has a head start on the program. Of two threads, one is the program's until it
-/// waits: a team would spend its time waiting for the member that shares that core.
-class PoliteHost final : public Host {
- public:
-  explicit PoliteHost(Host& host) : host_(host) {}
-
-  int threadCount() const override { return host_.threadCount(); }
-  void runOnTeam(const std::function<void(int, int)>& worker) override {
-    if (threadCount() == 2 && waiting_threads == 0) {
-      worker(0, 1);
-    } else {
-      host_.runOnTeam(worker);
-    }
-  }
-
- private:
-  Host& host_;
-};
-
 template <typename Work>
 class FunctionTask : public Executor::Task {
  public:
@@ -76,11 +41,14 @@ Runtime::Runtime(Host& host, std::filesystem::path cache_folder)
 
 Runtime::~Runtime() = default;
 
-Runtime::Recording::Recording(Runtime& runtime) : runtime_(runtime) {
+Runtime::Recording::Recording(Runtime& runtime, const char* name) : runtime_(runtime) {
   std::unique_lock lock(runtime.mutex_);
   if (runtime.recording_depth_ == 0) {
     stopwatch_.emplace(runtime.metrics_, Counter::TraceNanoseconds);
-    runtime.recorder_.beginTurn(runtime.host_.caller());
+    Caller& caller = runtime.host_.caller();
+    runtime.held_ = caller.capture != nullptr ? caller.capture : &runtime.recorder_;
+    runtime.held_->beginTurn(caller);
+    if (name != nullptr) runtime.held_->beginOperator(name);
   }
   ++runtime.recording_depth_;
   lock.release();
@@ -88,12 +56,49 @@ Runtime::Recording::Recording(Runtime& runtime) : runtime_(runtime) {
 
 // NOLINTNEXTLINE(bugprone-exception-escape): what would make the flush refuse is ruled out first.
 Runtime::Recording::~Recording() {
-  const bool cuts =
-      --runtime_.recording_depth_ == 0 && runtime_.isOverBudget() && !runtime_.is_orphan_;
-  if (cuts) runtime_.flushLocked(FlushCause::Budget);
+  const bool cuts = --runtime_.recording_depth_ == 0 && runtime_.held_ == &runtime_.recorder_ &&
+                    runtime_.isOverBudget() && !runtime_.is_orphan_;
   stopwatch_.reset();
   runtime_.mutex_.unlock();
-  if (cuts) runtime_.limitRunAhead();
+  if (cuts) runtime_.flush(FlushCause::Budget);
+}
+
+Runtime::Sync::Sync(Runtime& runtime, const Reason& reason, Kind kind)
+    : runtime_(runtime), cause_(reason.cause), site_(runtime.host_.callSite()) {
+  tally_.cause = toString(reason, site_);
+  if (runtime.isCapturing()) throw Uncapturable("it needs " + tally_.cause);
+  tally_.blocks = kind == Kind::Waits;
+  // Blocking is for finding errors, and must not add any.
+  if (tally_.blocks && cause_ != FlushCause::Blocking && runtime.host_.caller().sync_bans > 0) {
+    runtime.host_.refuseSync(tally_.cause + placeOf(site_) +
+                             " would wait for the device, inside weft.forbid_sync()");
+  }
+  span_ = runtime.host_.span(tally_.blocks ? "wait for" : "flush for", tally_.cause);
+}
+
+// NOLINTNEXTLINE(bugprone-exception-escape): only if a few bytes cannot be had.
+Runtime::Sync::~Sync() {
+  if (cause_ < FlushCause::Read && tally_.flushes == 0 && tally_.wait_nanoseconds == 0) return;
+  tally_.file = std::move(site_.file);
+  tally_.line = site_.line;
+  tally_.count = 1;
+  runtime_.metrics_.addSyncs(std::move(tally_));
+}
+
+Runtime::Capture::Capture(Runtime& runtime) : runtime_(runtime), caller_(runtime.host_.caller()) {
+  const std::scoped_lock lock(runtime.mutex_);
+  if (caller_.capture != nullptr) throw Uncapturable("it calls another compiled function");
+  caller_.capture = &recorder_;
+  ++runtime.captures_;
+}
+
+Runtime::Capture::~Capture() {
+  const std::scoped_lock lock(runtime_.mutex_);
+  for (const std::unique_ptr<Storage>& storage : runtime_.storages_) {
+    if (storage && &storage->home() == &recorder_) runtime_.recorder_.adopt(*storage);
+  }
+  caller_.capture = nullptr;
+  --runtime_.captures_;
 }
 
 bool Runtime::isOverBudget() const {
@@ -118,7 +123,7 @@ void Runtime::checkNotOrphan() const {
   }
 }
 
-void Runtime::flushLocked(FlushCause cause) {
+void Runtime::flushLocked(Sync& sync) {
   ensure(recording_depth_ == 0, "a flush in the middle of an operator");
   if (recorder_.length() == 0) return;
   checkNotOrphan();
@@ -126,42 +131,50 @@ void Runtime::flushLocked(FlushCause cause) {
   Trace trace = recorder_.cut(executor_.lastSubmitted() + 1);
   if (trace.outputs.empty() && trace.checks.empty() && trace.calls.empty()) return;
   metrics_.add(Counter::Flushes);
+  ++sync.tally_.flushes;
   if (isDebugging(DebugLevel::Flushes)) {
-    debugPrint("flushing " + std::to_string(trace.graph.size()) + " nodes for " + nameOf(cause));
+    debugPrint("flushing " + std::to_string(trace.operators.size()) + " operators for " +
+               sync.tally_.cause + placeOf(sync.site_));
   }
-  submit([this, cause, trace = std::move(trace)]() mutable {
-    PoliteHost polite(host_);
-    execute(trace, *planner_, cause == FlushCause::HeadStart ? polite : host_, metrics_);
+  trace.site = sync.site_;
+  trace.has_head_start = sync.cause_ == FlushCause::HeadStart || sync.cause_ == FlushCause::Replay;
+  submit([this, trace = std::move(trace)]() mutable {
+    if (!trace.comparisons.empty()) audit(trace, *planner_, host_);
+    execute(trace, *planner_, host_, metrics_);
   });
+  ++cuts_;
+  cuts_.notify_all();
 }
 
-void Runtime::limitRunAhead() {
-  const uint64_t last = executor_.lastSubmitted();
-  if (last > kMaxRunAhead) waitQuietly(last - kMaxRunAhead);
+void Runtime::flush(Sync& sync) {
+  const std::scoped_lock lock(mutex_);
+  flushLocked(sync);
 }
 
-void Runtime::waitQuietly(uint64_t ticket, bool interruptible) {
-  if (executor_.isDone(ticket) || is_orphan_) return;
+int64_t Runtime::waitQuietly(uint64_t ticket, bool interruptible) {
+  if (executor_.isDone(ticket) || is_orphan_) return 0;
   const Stopwatch stopwatch(metrics_, Counter::WaitNanoseconds);
-  const Waiting waiting;
+  const Crew::Onlooker onlooker;
   host_.block([&] {
     while (!executor_.wait(ticket, kInterruptInterval)) {
       if (interruptible) host_.checkInterrupt();
     }
   });
+  return stopwatch.nanoseconds();
 }
 
-void Runtime::wait(uint64_t ticket) {
+void Runtime::wait(uint64_t ticket, Sync& sync) {
   if (!executor_.isDone(ticket)) checkNotOrphan();
-  waitQuietly(ticket, /*interruptible=*/true);
+  sync.tally_.wait_nanoseconds += waitQuietly(ticket, /*interruptible=*/true);
   Caller& caller = host_.caller();
   if (!caller.hasFailed() || is_orphan_) return;
 
   // The executor clears the failure itself, after it has dropped all that was recorded until now.
   std::exception_ptr error;
   {
+    Sync recovery(*this, FlushCause::Failure, Sync::Kind::Starts);
     const std::scoped_lock lock(mutex_);
-    flushLocked(FlushCause::Failure);
+    flushLocked(recovery);
     ticket = submit([&] { error = caller.recover(); });
   }
   waitQuietly(ticket);
@@ -169,29 +182,37 @@ void Runtime::wait(uint64_t ticket) {
 }
 
 void Runtime::flush(FlushCause cause) {
-  {
-    const std::scoped_lock lock(mutex_);
-    flushLocked(cause);
-  }
-  limitRunAhead();
+  Sync sync(*this, cause, Sync::Kind::Starts);
+  flush(sync);
+  const uint64_t last = executor_.lastSubmitted();
+  if (last > kMaxRunAhead) sync.tally_.wait_nanoseconds += waitQuietly(last - kMaxRunAhead);
 }
 
 void Runtime::beforeStreaming(int64_t bytes) {
+  if (isCapturing()) return;
   std::unique_lock lock(mutex_);
-  const bool starts = recording_depth_ == 0 && !is_orphan_ &&
-                      recorder_.length() >= kHeadStartLength && streamed_bytes_ >= kHeadStartBytes;
-  if (starts) flushLocked(FlushCause::HeadStart);
+  if (recording_depth_ == 0 && !is_orphan_ && recorder_.length() >= kHeadStartLength &&
+      streamed_bytes_ >= kHeadStartBytes) {
+    lock.unlock();
+    flush(FlushCause::HeadStart);
+    lock.lock();
+  }
   streamed_bytes_ += bytes;
-  lock.unlock();
-  if (starts) limitRunAhead();
 }
 
 void Runtime::synchronize(FlushCause cause) {
+  Sync sync(*this, cause);
+  flush(sync);
+  wait(executor_.lastSubmitted(), sync);
+}
+
+void Runtime::block() {
   {
     const std::scoped_lock lock(mutex_);
-    flushLocked(cause);
+    // One lowering may call another.
+    if (recording_depth_ > 0) return;
   }
-  wait(executor_.lastSubmitted());
+  synchronize(FlushCause::Blocking);
 }
 
 void Runtime::drain() { waitQuietly(executor_.lastSubmitted()); }
@@ -200,8 +221,9 @@ void Runtime::finish() {
   if (is_orphan_) return;
   Caller& caller = host_.caller();
   {
+    Sync sync(*this, FlushCause::Sync, Sync::Kind::Starts);
     const std::scoped_lock lock(mutex_);
-    if (recorder_.mayFail()) flushLocked(FlushCause::Sync);
+    if (recorder_.mayFail()) flushLocked(sync);
   }
   drain();
   caller.reportUnraised();
@@ -209,27 +231,52 @@ void Runtime::finish() {
 
 bool Runtime::isIdle() { return executor_.isDone(executor_.lastSubmitted()); }
 
-Memory Runtime::fetch(Storage& storage, FlushCause cause) {
+Memory Runtime::fetch(Storage& storage, const Reason& reason) {
+  Sync sync(*this, reason);
+  return fetch(storage, sync);
+}
+
+Memory Runtime::fetch(Storage& storage, Sync& sync) {
   std::shared_ptr<Buffer> buffer;
   {
     const std::scoped_lock lock(mutex_);
     ensure(recording_depth_ == 0, "a wait in the middle of an operator");
-    if (storage.isPending()) flushLocked(cause);
+    if (storage.isPending()) flushLocked(sync);
     if (!storage.hasValue()) {
       recorder_.assign(storage, MemoryPool::instance().allocateZeros(storage.bytes()), DType::U8);
     }
     buffer = storage.buffer();
   }
-  wait(buffer->ticket);
+  wait(buffer->ticket, sync);
   if (const std::exception_ptr error = buffer->omission.errorFor(host_.caller())) {
     std::rethrow_exception(error);
   }
   return buffer->contents();
 }
 
-Memory Runtime::fetchForWriting(Storage& storage) {
-  synchronize(FlushCause::ImmediateOperator);
-  const Memory shared = fetch(storage, FlushCause::ImmediateOperator);
+Memory Runtime::fetchOnceFlushed(Storage& storage) {
+  std::shared_ptr<Buffer> buffer;
+  host_.block([&] {
+    std::unique_lock lock(mutex_);
+    while (storage.isPending()) {
+      const uint32_t seen = cuts_;
+      lock.unlock();
+      cuts_.wait(seen);
+      lock.lock();
+    }
+    buffer = storage.buffer();
+    lock.unlock();
+    while (buffer && !executor_.wait(buffer->ticket, kInterruptInterval)) {
+    }
+  });
+  if (!buffer) return MemoryPool::instance().allocateZeros(storage.bytes());
+  return buffer->omission.is_blank ? nullptr : buffer->memory;
+}
+
+Memory Runtime::fetchForWriting(Storage& storage, Sync& sync) {
+  flush(sync);
+  wait(executor_.lastSubmitted(), sync);
+  const Memory shared = fetch(storage, sync);
   const std::scoped_lock lock(mutex_);
   // The two owners are the storage's buffer and `shared`.
   const bool is_unshared = hasOwners(storage.buffer(), 1) && hasOwners(shared, 2);
@@ -269,7 +316,8 @@ Storage* Runtime::create(int64_t bytes) {
     storages_.emplace_back();
   }
   const uint32_t id = free_ids_.back();
-  storages_[id] = std::make_unique<Storage>(bytes, id);
+  storages_[id] =
+      std::make_unique<Storage>(bytes, id, isCapturing() ? *host_.caller().capture : recorder_);
   free_ids_.pop_back();
   return storages_[id].get();
 }
@@ -282,7 +330,7 @@ Storage* Runtime::find(uint32_t id) {
 void Runtime::destroy(Storage* storage) {
   std::unique_ptr<Storage> owner;  // Its memory is freed outside the lock.
   const std::scoped_lock lock(mutex_);
-  recorder_.forget(*storage);
+  storage->home().forget(*storage);
   owner = std::move(storages_[storage->id()]);
   free_ids_.push_back(owner->id());
 }
@@ -290,9 +338,11 @@ void Runtime::destroy(Storage* storage) {
 void Runtime::beforeFork() {
   mutex_.lock();
   MemoryPool::instance().mutex().lock();
+  metrics_.mutex().lock();
 }
 
 void Runtime::afterFork(bool in_child) {
+  metrics_.mutex().unlock();
   MemoryPool::instance().mutex().unlock();
   if (!in_child) {
     mutex_.unlock();

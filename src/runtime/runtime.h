@@ -12,7 +12,13 @@ namespace weft {
 
 class Planner;
 
-enum class FlushCause : uint8_t { Sync, Read, Budget, HeadStart, ImmediateOperator, Failure };
+/// Slow ways of running, for debugging.
+struct DebugModes {
+  /// Waits after each operator.
+  bool blocks = false;
+  /// Lowerings come with references: see audit.h.
+  bool audits = false;
+};
 
 /// The device: a recorder that any thread may use, and the executor that it feeds.
 ///
@@ -28,21 +34,69 @@ class Runtime {
   /// nested. Nothing may wait while one exists.
   class Recording {
    public:
-    explicit Recording(Runtime& runtime);
+    /// `name` is an Operator's. Without one, the nodes count as the last operator's.
+    explicit Recording(Runtime& runtime, const char* name = nullptr);
     Recording(const Recording&) = delete;
     Recording& operator=(const Recording&) = delete;
     ~Recording();  // NOLINT(bugprone-exception-escape)
 
-    Recorder& operator*() const { return runtime_.recorder_; }
-    Recorder* operator->() const { return &runtime_.recorder_; }
+    Recorder& operator*() const { return *runtime_.held_; }
+    Recorder* operator->() const { return runtime_.held_; }
 
    private:
     Runtime& runtime_;
     std::optional<Stopwatch> stopwatch_;
   };
 
+  /// One occasion on which the program starts work or waits for it, which is put down to a cause
+  /// and a line. Making one refuses it, if the caller has forbidden that. No lock may be held.
+  class Sync {
+   public:
+    enum class Kind : bool { Starts, Waits };
+
+    Sync(Runtime& runtime, const Reason& reason, Kind kind = Kind::Waits);
+    Sync(const Sync&) = delete;
+    Sync& operator=(const Sync&) = delete;
+    ~Sync();  // NOLINT(bugprone-exception-escape)
+
+   private:
+    friend class Runtime;
+
+    Runtime& runtime_;
+    FlushCause cause_;
+    CallSite site_;
+    SyncTally tally_;
+    std::unique_ptr<Span> span_;
+  };
+
+  /// While it exists, this caller's work goes to a recorder of its own, and never runs. It may use
+  /// only storages that are made meanwhile, and these lose their values at the end. Whatever would
+  /// need a value throws Uncapturable.
+  class Capture {
+   public:
+    explicit Capture(Runtime& runtime);
+    Capture(const Capture&) = delete;
+    Capture& operator=(const Capture&) = delete;
+    ~Capture();
+
+   private:
+    Runtime& runtime_;
+    Caller& caller_;
+    Recorder recorder_;
+  };
+  bool isCapturing() { return captures_ > 0 && host_.caller().capture != nullptr; }
+
   /// For code that runs inside a Recording.
-  Recorder& heldRecorder() { return recorder_; }
+  Recorder& heldRecorder() { return *held_; }
+
+  DebugModes modes() const { return modes_; }
+  void setModes(DebugModes modes) { modes_ = modes; }
+  /// Comes after each operator that was recorded.
+  void afterOperator() {
+    if (modes().blocks) [[unlikely]] {
+      block();
+    }
+  }
 
   /// Starts the pending work.
   void flush(FlushCause cause);
@@ -58,9 +112,13 @@ class Runtime {
   bool isIdle();
 
   /// Waits for a storage's value, which must not be written to.
-  Memory fetch(Storage& storage, FlushCause cause);
+  Memory fetch(Storage& storage, Sync& sync);
+  Memory fetch(Storage& storage, const Reason& reason);
+  /// Waits until someone else has flushed a storage's value, and that is ready. Returns null if it
+  /// was lost to a failure, and raises nothing.
+  Memory fetchOnceFlushed(Storage& storage);
   /// Waits for all work, and returns memory that belongs to this storage alone.
-  Memory fetchForWriting(Storage& storage);
+  Memory fetchForWriting(Storage& storage, Sync& sync);
   /// Runs `work` on the executor thread, with its team of threads, and waits for it.
   void runOnExecutor(const std::function<void()>& work);
 
@@ -69,6 +127,7 @@ class Runtime {
   Storage* find(uint32_t id);
   void destroy(Storage* storage);
 
+  Host& host() { return host_; }
   Metrics& metrics() { return metrics_; }
 
   /// For `pthread_atfork`. Threads do not survive a fork, so a child can start no work if its
@@ -78,14 +137,16 @@ class Runtime {
 
  private:
   bool isOverBudget() const;
-  void flushLocked(FlushCause cause);
+  void block();
+  void flush(Sync& sync);
+  void flushLocked(Sync& sync);
   template <typename Work>
   uint64_t submit(Work work);
   void checkNotOrphan() const;
-  void limitRunAhead();
   /// Raises no failure. It can be interrupted only if the task refers to nothing of the caller's.
-  void waitQuietly(uint64_t ticket, bool interruptible = false);
-  void wait(uint64_t ticket);
+  /// Returns the nanoseconds that it took.
+  int64_t waitQuietly(uint64_t ticket, bool interruptible = false);
+  void wait(uint64_t ticket, Sync& sync);
 
   /// Recursive, because a storage may be destroyed in the middle of an operator.
   std::recursive_mutex mutex_;
@@ -93,6 +154,12 @@ class Runtime {
   Host& host_;
   Metrics metrics_;
   Recorder recorder_;
+  /// The one that the current Recording uses.
+  Recorder* held_ = &recorder_;
+  std::atomic<int> captures_ = 0;
+  std::atomic<DebugModes> modes_;
+  /// Changes with each flush.
+  std::atomic<uint32_t> cuts_ = 0;
   /// By id.
   std::vector<std::unique_ptr<Storage>> storages_;
   std::vector<uint32_t> free_ids_;

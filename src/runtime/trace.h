@@ -5,7 +5,9 @@
 
 #include "ir/graph.h"
 #include "runtime/caller.h"
+#include "runtime/cause.h"
 #include "runtime/memory.h"
+#include "runtime/operators.h"
 #include "runtime/packed_forms.h"
 
 namespace weft {
@@ -36,6 +38,25 @@ class LibraryCall {
   virtual void run(std::span<const Memory> arguments, std::span<Memory> results) = 0;
 };
 
+/// Another way to compute an operator, with which its kernels can be compared.
+class Reference {
+ public:
+  virtual ~Reference() = default;
+  /// An operand with no value is null. So is a result that it cannot vouch for.
+  virtual std::vector<Memory> compute(std::span<const Memory> operands) = 0;
+  /// Says how two values of a result differ, if by more than rounding.
+  virtual std::optional<std::string> difference(size_t result, const Memory& actual,
+                                                const Memory& expected,
+                                                std::span<const Memory> operands) = 0;
+};
+
+/// A stretch of a generator's stream. Draw number i is a hash of `seed` and `offset + i`, so it
+/// does not depend on when, where or how often it is computed.
+struct Draws {
+  uint64_t seed;
+  uint64_t offset;
+};
+
 /// Makes the exception for a failed Check, from the value that it blames.
 using CheckError = std::function<std::exception_ptr(int64_t culprit)>;
 
@@ -64,14 +85,36 @@ struct Trace {
     NodeId first;
   };
 
+  /// The scalars `slot` and `slot + 1` are the offset and the seed of `count` random numbers.
+  struct Draw {
+    int64_t slot;
+    int64_t count;
+  };
+  /// An operator that began at node `first`, and the whole values of the storages that it read
+  /// (kNoNode for none) and wrote.
+  struct Comparison {
+    std::shared_ptr<Reference> reference;
+    NodeId first;
+    std::vector<NodeId> operands;
+    std::vector<NodeId> results;
+  };
+
   Graph graph;
   Ints scalars;
   std::vector<std::shared_ptr<Buffer>> inputs;
-  std::vector<std::unique_ptr<LibraryCall>> calls;
+  std::vector<std::shared_ptr<LibraryCall>> calls;
   std::vector<CheckError> checks;
   std::vector<Write> writes;
   std::vector<Output> outputs;
   std::vector<Turn> turns;
+  std::vector<Operator> operators;
+  std::vector<Draw> draws;
+  std::vector<Comparison> comparisons;
+
+  /// Where it was flushed.
+  CallSite site;
+  /// Whether the program is expected to go on recording while it runs.
+  bool has_head_start = false;
 };
 
 }  // namespace weft

@@ -109,18 +109,8 @@ Ints nodeSizes(const at::Tensor& tensor, DType type) {
 void record(const c10::OperatorHandle& op, c10::ArrayRef<c10::IValue> inputs,
             c10::ArrayRef<at::Tensor> results, bool results_are_arguments, Fallible fallible) {
   Mirror mirror;
-  torch::jit::Stack arguments;
-  for (size_t i = 0; i < inputs.size(); ++i) {
-    checkDevices(op.schema(), i, inputs[i]);
-    arguments.push_back(mapTensors(inputs[i], [&](const at::Tensor& tensor) {
-      if (isOnDevice(tensor)) return mirror(tensor);
-      // The program may change a host tensor before the call runs.
-      at::Tensor copy = tensor.clone();
-      if (tensor.unsafeGetTensorImpl()->is_wrapped_number())
-        copy.unsafeGetTensorImpl()->set_wrapped_number(true);
-      return copy;
-    }));
-  }
+  for (size_t i = 0; i < inputs.size(); ++i) checkDevices(op.schema(), i, inputs[i]);
+  torch::jit::Stack arguments = mirror.snapshot(inputs);
   std::vector<DeferredCall::Result> promises;
   for (size_t i = 0; i < results.size(); ++i) {
     if (!results[i].defined()) continue;
@@ -131,7 +121,7 @@ void record(const c10::OperatorHandle& op, c10::ArrayRef<c10::IValue> inputs,
   if (promises.empty()) return;
 
   std::string origin = fallible == Fallible::Yes ? describeOrigin(op.operator_name().name) : "";
-  const Runtime::Recording recorder(runtime());
+  const Runtime::Recording recorder(runtime(), op.operator_name().name.c_str());
   std::vector<NodeId> operands;
   std::vector<c10::Storage> storages;
   for (const auto& [tensor, host] : mirror.entries()) {

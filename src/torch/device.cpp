@@ -10,6 +10,7 @@
 #include "torch/library_allocator.h"
 #include "torch/operator_table.h"
 #include "torch/pinned_allocator.h"
+#include "torch/profiler.h"
 #include "torch/storage.h"
 #include "torch/thread_identity.h"
 
@@ -25,6 +26,7 @@ class TorchHost final : public Host {
   void setUpExecutorThread() override {
     at::init_num_threads();
     poolThisThreadsAllocations();
+    borrowProfilerOnThisThread();
   }
 
   void runOnTeam(const std::function<void(int, int)>& worker) override {
@@ -36,6 +38,12 @@ class TorchHost final : public Host {
 
   void block(const std::function<void()>& wait) override { interpreter.block(wait); }
   void checkInterrupt() override { interpreter.check_signals(); }
+
+  CallSite callSite() override { return interpreter.call_site(caller().thread); }
+  void refuseSync(const std::string& message) override { interpreter.refuse_sync(message); }
+  std::unique_ptr<Span> span(std::string_view kind, std::string_view detail) override {
+    return profilerSpan(kind, detail);
+  }
 
   Interpreter interpreter;
 };
@@ -76,7 +84,7 @@ class DeviceGuard final : public c10::impl::DeviceGuardImplInterface {
   void record(void** event, const c10::Stream& /*target*/, c10::DeviceIndex /*index*/,
               c10::EventFlag flag) const override {
     if (flag != c10::EventFlag::BACKEND_DEFAULT) return;
-    runtime().synchronize();
+    runtime().synchronize(FlushCause::Event);
     if (*event == nullptr) *event = new Time();
     *static_cast<Time*>(*event) = std::chrono::steady_clock::now();
   }
@@ -180,8 +188,7 @@ void registerDevice() {
 void setInterpreter(const Interpreter& interpreter) { host().interpreter = interpreter; }
 
 std::string describeOrigin(const std::string& operator_name) {
-  const std::string line = host().interpreter.users_line();
-  return "from " + operator_name + (line.empty() ? "" : " at " + line) + ", which weft ran later";
+  return "from " + operator_name + placeOf(host().callSite()) + ", which weft ran later";
 }
 
 }  // namespace weft::aten

@@ -25,8 +25,12 @@ struct Interpreter {
   void (*block)(const std::function<void()>& wait) = [](const auto& wait) { wait(); };
   /// Throws if the user has interrupted the program.
   void (*check_signals)() = [] {};
-  /// The user's file and line, or nothing. It takes the interpreter's lock.
-  std::string (*users_line)() = [] { return std::string(); };
+  /// The user's line on this thread, or else on the one that it works for. It takes the
+  /// interpreter's lock.
+  CallSite (*call_site)(pthread_t principal) = [](pthread_t /*principal*/) { return CallSite(); };
+  void (*refuse_sync)(const std::string& message) = [](const std::string& message) {
+    throw std::runtime_error(message);
+  };
 };
 
 void setInterpreter(const Interpreter& interpreter);

@@ -60,6 +60,10 @@ const at::Generator& defaultGenerator() {
 }
 
 Draws takeDraws(const std::optional<at::Generator>& generator, int64_t count) {
+  if (runtime().isCapturing()) {
+    if (generator && generator->defined()) throw Uncapturable("it has a generator of its own");
+    return {};
+  }
   auto* source = at::get_generator_or_default<Generator>(generator, defaultGenerator());
   const std::scoped_lock lock(source->mutex_);
   const Draws draws{source->current_seed(), source->get_offset()};

@@ -1,4 +1,5 @@
 #include <ATen/TensorIterator.h>
+#include <c10/util/ScopeExit.h>
 
 #include "torch/generator.h"
 #include "torch/library_call.h"
@@ -24,18 +25,26 @@ class ImmediateCall {
   explicit ImmediateCall(const c10::OperatorHandle& op) : op_(op) {}
 
   void run(torch::jit::Stack& stack) {
+    const std::string& name = op_.operator_name().name;
+    if (runtime().isCapturing()) throw Uncapturable(name + " has to run at once");
     const size_t count = op_.schema().arguments().size();
     torch::jit::Stack host;
     for (size_t i = 0; i < count; ++i) host.push_back(toHost(i, torch::jit::peek(stack, i, count)));
     const int64_t bytes = bindMemory();
 
-    runtime().metrics().addLibraryCall(op_.operator_name().name);
+    const auto call = [&] {
+      const auto span = runtime().host().span("call", name);
+      const auto charge = c10::make_scope_exit([&, start = Clock::now()] {
+        runtime().metrics().libraryCost(name).add(Clock::now() - start);
+      });
+      callOnHost(op_, host);
+    };
     // Large work belongs on the executor's team of threads. Operators from outside ATen may need
     // this thread's state, or Python.
-    if (bytes > kSerialBytes && op_.operator_name().name.starts_with("aten::")) {
-      runtime().runOnExecutor([&] { callOnHost(op_, host); });
+    if (bytes > kSerialBytes && name.starts_with("aten::")) {
+      runtime().runOnExecutor(call);
     } else {
-      callOnHost(op_, host);
+      call();
     }
 
     adoptResizes();
@@ -83,17 +92,31 @@ class ImmediateCall {
 
   int64_t bindMemory() {
     int64_t bytes = 0;
+    std::optional<Runtime::Sync> sync;
     // Written storages go first: sharing is judged before this call adds to it.
     for (const bool written : {true, false}) {
       for (const auto& [tensor, host] : mirror_.entries()) {
         Storage& storage = storageOf(tensor.storage());
         if (storage.bytes() == 0 || writesTo(tensor) != written) continue;
-        bindStorage(host, written ? runtime().fetchForWriting(storage)
-                                  : runtime().fetch(storage, FlushCause::ImmediateOperator));
         bytes += storage.bytes();
+        if (!storage.hasValue()) {
+          // So an operator that only fills a new tensor waits for nothing.
+          bindStorage(host, giveZeros(storage));
+          continue;
+        }
+        if (!sync)
+          sync.emplace(runtime(), Reason(FlushCause::ImmediateOperator, op_.operator_name().name));
+        bindStorage(host, written ? runtime().fetchForWriting(storage, *sync)
+                                  : runtime().fetch(storage, *sync));
       }
     }
     return bytes;
+  }
+
+  static Memory giveZeros(Storage& storage) {
+    Memory memory = MemoryPool::instance().allocateZeros(storage.bytes());
+    Runtime::Recording(runtime())->assign(storage, memory, DType::U8);
+    return memory;
   }
 
   bool writesTo(const at::Tensor& tensor) const {

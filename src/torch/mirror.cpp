@@ -74,4 +74,18 @@ at::Tensor Mirror::operator()(const at::Tensor& tensor) {
   return tensorOn(entries_.back().host, tensor);
 }
 
+std::vector<c10::IValue> Mirror::snapshot(c10::ArrayRef<c10::IValue> arguments) {
+  std::vector<c10::IValue> copies;
+  for (const c10::IValue& argument : arguments) {
+    copies.push_back(mapTensors(argument, [&](const at::Tensor& tensor) {
+      if (isOnDevice(tensor)) return (*this)(tensor);
+      at::Tensor copy = tensor.clone();
+      if (tensor.unsafeGetTensorImpl()->is_wrapped_number())
+        copy.unsafeGetTensorImpl()->set_wrapped_number(true);
+      return copy;
+    }));
+  }
+  return copies;
+}
+
 }  // namespace weft::aten

@@ -34,6 +34,8 @@ class Mirror {
   };
 
   at::Tensor operator()(const at::Tensor& tensor);
+  /// Arguments for a later call. Host tensors are copied, since the program may change them.
+  std::vector<c10::IValue> snapshot(c10::ArrayRef<c10::IValue> arguments);
   std::vector<Entry>& entries() { return entries_; }
 
  private:

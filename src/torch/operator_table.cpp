@@ -2,8 +2,10 @@
 
 #include <c10/util/ScopeExit.h>
 
+#include "torch/eager_reference.h"
 #include "torch/library_call.h"
 #include "torch/ops/copies.h"
+#include "torch/ops/families.h"
 
 namespace weft::aten {
 namespace {
@@ -57,10 +59,14 @@ bool accepts(const OperatorTable::Handler& handler, Arguments arguments, Results
 bool Family::record(Arguments arguments, Results& results) const {
   if (entry.prelude != nullptr) entry.prelude(arguments);
   if (entry.lowering && (entry.is_lowered == nullptr || entry.is_lowered(arguments))) {
-    const std::string origin = entry.checks_data ? describeOrigin(name) : std::string();
-    const Runtime::Recording recording(runtime());
+    const bool audits = runtime().modes().audits;
+    const std::string origin = entry.checks_data || audits ? describeOrigin(name) : std::string();
+    const Runtime::Recording recording(runtime(), name.c_str());
     setOrigin(entry.checks_data ? &origin : nullptr);
+    std::optional<ReferenceRecorder> reference;
+    if (audits) reference.emplace(op, arguments, origin);
     if (accepts(entry.lowering, arguments, results)) {
+      if (reference) reference->finish(results);
       runtime().metrics().add(Counter::OpsRecorded);
       return true;
     }
@@ -92,6 +98,7 @@ class PlainKernel final : public c10::OperatorKernel {
     Results results;
     if (family_.record(torch::jit::last(*stack, count_), results)) {
       replaceArguments(*stack, count_, results);
+      runtime().afterOperator();
     } else if (family_.is_composite && !family_.entry.shape_rule) {
       op.callBoxedForDispatchKey(kCompositeKey, *stack);
     } else {
@@ -127,6 +134,7 @@ class WritingKernel final : public c10::OperatorKernel {
       return;
     }
     replaceArguments(*stack, count, targets);
+    runtime().afterOperator();
   }
 
  private:
@@ -270,8 +278,8 @@ void registerOperators() {
   OperatorTable table(makeLibrary("aten", DispatchKey::PrivateUse1));
   for (const auto add :
        {addActivations, addAttention, addProducts, addConvolutions, addCopies, addCreation,
-        addIndexing, addJoins, addLosses, addNormalization, addPointwise, addPooling, addRandom,
-        addRecurrent, addReductions, addViews}) {
+        addEmbeddings, addIndexing, addInterpolation, addJoins, addLosses, addNormalization,
+        addPointwise, addPooling, addRandom, addRecurrent, addReductions, addViews}) {
     add(table);
   }
   Registrar(table.library()).run(table.entries());

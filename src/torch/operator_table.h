@@ -119,24 +119,6 @@ class OperatorTable {
   std::map<std::string, Entry> entries_;
 };
 
-// One for each file in ops/.
-void addActivations(OperatorTable& table);
-void addAttention(OperatorTable& table);
-void addProducts(OperatorTable& table);
-void addConvolutions(OperatorTable& table);
-void addCopies(OperatorTable& table);
-void addCreation(OperatorTable& table);
-void addIndexing(OperatorTable& table);
-void addJoins(OperatorTable& table);
-void addLosses(OperatorTable& table);
-void addNormalization(OperatorTable& table);
-void addPointwise(OperatorTable& table);
-void addPooling(OperatorTable& table);
-void addRandom(OperatorTable& table);
-void addRecurrent(OperatorTable& table);
-void addReductions(OperatorTable& table);
-void addViews(OperatorTable& table);
-
 std::vector<c10::OperatorHandle> atenOperators();
 /// Such as `add.Tensor`.
 std::string shortName(const c10::OperatorHandle& op);

@@ -1,5 +1,6 @@
 #include "torch/thread_identity.h"
 
+#include <c10/core/AutogradState.h>
 #include <c10/util/ThreadLocalDebugInfo.h>
 
 // PyTorch hands a thread's stack of "debug info" on to the threads that work for it.
@@ -40,6 +41,8 @@ std::shared_ptr<c10::DebugInfoBase> popProfiler() {
 
 Caller& currentCaller() {
   if (auto* known = DebugStack::get(callerKind())) return *static_cast<CallerInfo*>(known)->caller;
+  // A backward pass only records, so handing it to another thread would cost more than it does.
+  c10::AutogradState::get_tls_state().set_multithreading_enabled(false);
   const auto info = std::make_shared<CallerInfo>();
   // A profiler that is running must find itself on top when it stops.
   std::shared_ptr<c10::DebugInfoBase> profiler = popProfiler();

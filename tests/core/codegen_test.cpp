@@ -12,7 +12,8 @@ template <typename Formula>
 Kernel kernelOf(const Ints& sizes, Formula formula) {
   Graph graph;
   const Expr output = formula(input(graph, sizes));
-  return buildLoopNest(schedule(graph, std::array{output.id()}).steps.at(0).group).kernel;
+  const Schedule planned = schedule(graph, std::array{output.id()});
+  return buildLoopNest(planned.program.graph, planned.steps.at(0).group).kernel;
 }
 
 TEST(Kernel, TheKeyHoldsClassesAndNoSizes) {

@@ -15,6 +15,10 @@ constexpr int kPrologue = 0;
 constexpr int kRun = 1;
 constexpr int kItem = 2;
 
+/// In place of a loop that a scalar follows.
+constexpr int kFixed = -1;
+constexpr int kUnforeseeable = std::numeric_limits<int>::max();
+
 bool isEffect(Op op) {
   return op == Op::Store || op == Op::Accumulate || op == Op::Check || op == Op::Spill ||
          op == Op::Reduce;
@@ -40,7 +44,8 @@ class KernelEmitter {
         memory_(b_, lanes),
         arguments_(function.getArg(0)),
         slice_(function.getArg(1)),
-        states_(kernel.code.size()) {}
+        states_(kernel.code.size()),
+        positions_(kernel.rank()) {}
 
   void run() {
     classify();
@@ -67,6 +72,11 @@ class KernelEmitter {
     /// The access's address, as far as the loops that have been entered determine it.
     Value* address = nullptr;
     llvm::AllocaInst* accumulator = nullptr;
+    /// For a scalar that follows from loads alone: the deepest loop that those move along.
+    int follows = kFixed;
+    /// For a displacement of whole vectors: whether it is also computed for a later iteration.
+    bool looks_ahead = false;
+    Value* ahead = nullptr;
 
     bool hasOwnAddress() const { return access != nullptr && access->leader == kNoValue; }
   };
@@ -101,7 +111,56 @@ class KernelEmitter {
         state.level = code.block % 2 == 1 ? innermostLevel() : kItem;
         state.varies = kernel_.lanes_are_outer || code.block % 2 == 1;
       }
+      state.follows = loopFollowedBy(state);
+      if (state.varies && state.access != nullptr && code.operands[0] != kNoValue) {
+        State& displacement = states_[code.operands[0]];
+        displacement.looks_ahead =
+            displacement.follows != kFixed && displacement.follows != kUnforeseeable;
+      }
     }
+  }
+
+  int loopFollowedBy(const State& state) const {
+    const Instruction& code = *state.code;
+    if (state.level == kPrologue) return kFixed;
+    const bool is_plain_access =
+        state.hasOwnAddress() && code.operands[0] == kNoValue && code.operands[1] == kNoValue;
+    if (state.varies || !(is_plain_access || isPointwise(code.op))) return kUnforeseeable;
+    int deepest = kFixed;
+    for (int loop = 0; is_plain_access && loop < kernel_.rank(); ++loop) {
+      if (state.access->strides[loop] != Access::kZero) deepest = loop;
+    }
+    for (const ValueId operand : code.operands) {
+      if (operand != kNoValue) deepest = std::max(deepest, states_[operand].follows);
+    }
+    return deepest;
+  }
+
+  /// The value that a scalar will have a few steps on. No prefetcher foresees rows that indices
+  /// pick, and each costs a trip to memory.
+  Value* lookAhead(const State& state) {
+    constexpr int64_t kSteps = 12;
+    const int loop = state.follows;
+    Value* left = b_.CreateSub(b_.CreateSub(argument(loop), positions_[loop]), b_.index(1));
+    Value* steps = b_.CreateBinaryIntrinsic(llvm::Intrinsic::smin, left, b_.index(kSteps));
+    const std::vector<State> present = states_;
+    std::vector<bool> is_needed(&state - states_.data() + 1);
+    is_needed.back() = true;
+    for (size_t id = is_needed.size(); id-- > 0;) {
+      is_needed[id] = is_needed[id] && states_[id].follows == loop;
+      for (const ValueId operand : states_[id].code->operands) {
+        if (is_needed[id] && operand != kNoValue) is_needed[operand] = true;
+      }
+    }
+    for (size_t id = 0; id < is_needed.size(); ++id) {
+      if (!is_needed[id]) continue;
+      State& later = states_[id];
+      if (later.access != nullptr) later.address = addressAt(later, loop, steps);
+      later.value = compute(later);
+    }
+    Value* result = state.value;
+    std::ranges::copy(present, states_.begin());
+    return result;
   }
 
   Value* invariant(Type* type, Value* base, size_t offset) {
@@ -138,6 +197,7 @@ class KernelEmitter {
       memory_.startVector(position, end);
       return;
     }
+    positions_[loop] = position;
     for (State& state : states_) {
       if (state.hasOwnAddress() && state.code->block == block.value_or(state.code->block)) {
         state.address = addressAt(state, loop, position);
@@ -351,6 +411,7 @@ class KernelEmitter {
         effects.push_back(&state);
       } else if (!state.varies) {
         define(state, compute(state));
+        if (state.looks_ahead) state.ahead = lookAhead(state);
       } else {
         (isPlainLoad(state) ? loads : arithmetic).push_back(&state);
       }
@@ -396,6 +457,10 @@ class KernelEmitter {
     const DType type = state.code->type;
     Location location{type, addressOf(state), stride(state, state.varies ? lane_loop_ : -1)};
     if (Value* displacement = uniformOperand(state, 0)) {
+      if (Value* ahead = states_[state.code->operands[0]].ahead; ahead != nullptr && state.varies) {
+        memory_.prefetchVector(
+            {type, b_.CreateGEP(b_.memoryType(type), location.pointer, ahead), location.stride});
+      }
       location.pointer = b_.CreateGEP(b_.memoryType(type), location.pointer, displacement);
     } else {
       location.displacement = operand(state, 0);
@@ -421,7 +486,7 @@ class KernelEmitter {
   void prefetch(const State& state, const Location& location) {
     constexpr int64_t kBytesAlongRow = 2048;
     constexpr int64_t kBytesAcrossColumns = 192;
-    if (state.code->block != 1 || !state.hasOwnAddress() ||
+    if (state.code->block != 1 || !state.hasOwnAddress() || state.code->operands[0] != kNoValue ||
         state.access->strides[kernel_.outer_rank - 1] == Access::kZero) {
       return;
     }
@@ -466,6 +531,26 @@ class KernelEmitter {
                               : b_.CreateSelect(states_[shared].value, value, operand(state, 2));
   }
 
+  /// A masked load is slow, and needed only at the ends of a buffer.
+  Value* emitGuardedLoad(const State& state) {
+    const int32_t bounds = state.access->bounds;
+    if (bounds < 0) return emitIrregularLoad(state);
+    const DType type = state.code->type;
+    const Location location = locate(state);
+    llvm::AllocaInst* loaded = b_.variable(memory_.vectorType(type));
+    b_.branch(
+        memory_.liesWithin(location, argument(bounds), argument(bounds + 1)),
+        [&] {
+          const ValueId shared = splitCondition(state.code->operands[1]).first;
+          const Location wanted =
+              shared == kNoValue ? location : memory_.guarded(location, states_[shared].value);
+          prefetch(state, wanted);
+          b_.CreateStore(memory_.load(wanted, true), loaded);
+        },
+        [&] { b_.CreateStore(b_.toMemory(type, emitIrregularLoad(state)), loaded); });
+    return b_.fromMemory(type, b_.read(loaded));
+  }
+
   Value* emitIrregularLoad(const State& state) {
     const Location location = locate(state);
     const auto [shared, each] = splitCondition(state.code->operands[1]);
@@ -491,7 +576,7 @@ class KernelEmitter {
       case Op::Scalar: return emitNumber(b_, code.type, argument(code.immediate));
       case Op::Index: return emitIndex(state);
       case Op::Load:
-        return state.varies ? emitIrregularLoad(state) : memory_.loadScalar(locateGuarded(state));
+        return state.varies ? emitGuardedLoad(state) : memory_.loadScalar(locateGuarded(state));
       case Op::Select: return emitSelect(state);
       case Op::Scan: return emitScan(state);
       case Op::Reload: return b_.fromMemory(code.type, memory_.load(locateInRow(code), true));
@@ -552,6 +637,8 @@ class KernelEmitter {
   Value* arguments_;
   Value* slice_;
   std::vector<State> states_;
+  /// Of the loops that have been entered, but for the lanes'.
+  std::vector<Value*> positions_;
   /// How many vectors of the current row have been done.
   llvm::AllocaInst* row_position_ = nullptr;
 };

@@ -45,6 +45,12 @@ Location MemoryEmitter::guarded(Location location, Value* guard) const {
   return location;
 }
 
+Value* MemoryEmitter::liesWithin(const Location& location, Value* begin, Value* end) const {
+  const auto address = [&](Value* pointer) { return b_.CreatePtrToInt(pointer, b_.getInt64Ty()); };
+  return b_.CreateAnd(b_.CreateICmpSGE(address(location.pointer), begin),
+                      b_.CreateICmpSLT(address(element(location, b_.index(lanes_ - 1))), end));
+}
+
 Value* MemoryEmitter::element(const Location& location, Value* lane) const {
   return b_.CreateGEP(b_.memoryType(location.type), location.pointer,
                       b_.CreateMul(lane, location.stride));
@@ -111,6 +117,11 @@ Value* MemoryEmitter::load(const Location& location, bool full) const {
 void MemoryEmitter::prefetch(const Location& location, int64_t bytes_ahead) const {
   if (!hasStride(location, 1) && !hasStride(location, 2)) return;
   b_.prefetch(b_.CreateConstGEP1_64(b_.getInt8Ty(), location.pointer, bytes_ahead), 3);
+}
+
+void MemoryEmitter::prefetchVector(const Location& location) const {
+  prefetch(location, 0);
+  prefetch(location, (lanes_ * byteSize(location.type)) - 1);
 }
 
 Value* MemoryEmitter::gather(const Location& location, Value* mask) const {

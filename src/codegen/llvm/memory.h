@@ -16,8 +16,8 @@ struct Location {
   Value* displacement = nullptr;
 };
 
-/// Vector loads and stores. They never touch memory for a lane that is past the end of its loop,
-/// or whose guard is false.
+/// Vector loads and stores. They never touch memory outside a buffer, nor write for a lane that is
+/// past the end of its loop.
 class MemoryEmitter {
  public:
   MemoryEmitter(Builder& builder, unsigned lanes) : b_(builder), lanes_(lanes) {}
@@ -36,11 +36,16 @@ class MemoryEmitter {
   /// Redirects the location to zeros unless `guard`, a scalar, holds.
   Location guarded(Location location, Value* guard) const;
 
+  /// Whether a whole vector lies from the address `begin` up to `end`. The stride is positive.
+  Value* liesWithin(const Location& location, Value* begin, Value* end) const;
+
   Value* loadScalar(const Location& location) const;
   /// For a location with no displacement. The result is in its memory type.
   Value* load(const Location& location, bool full) const;
   /// Asks for what a loop over a contiguous location will read a little later.
   void prefetch(const Location& location, int64_t bytes_ahead) const;
+  /// Asks for both ends of a contiguous location.
+  void prefetchVector(const Location& location) const;
   /// For any location. `guard` is a vector, or null.
   Value* loadIrregular(const Location& location, Value* guard) const;
 

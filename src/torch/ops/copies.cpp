@@ -4,9 +4,13 @@
 #include <ATen/MemoryOverlap.h>
 #include <ATen/TensorIterator.h>
 #include <ATen/core/LegacyTypeDispatch.h>
+#include <ATen/ops/is_nonzero_native.h>
+#include <c10/util/ScopeExit.h>
+#include <sys/mman.h>
 
+#include "torch/eager_reference.h"
 #include "torch/library_call.h"
-#include "torch/operator_table.h"
+#include "torch/ops/composites.h"
 
 namespace weft::aten {
 namespace {
@@ -23,11 +27,24 @@ Layout carrierLayout(const Tensor& tensor) {
   return layout;
 }
 
-void copyAtOnce(const Tensor& target, const Tensor& source) {
+const c10::OperatorHandle& copyOperator() {
   static const c10::OperatorHandle op =
       c10::Dispatcher::singleton().findSchemaOrThrow("aten::copy_", "");
+  return op;
+}
+
+void copyAtOnce(const Tensor& target, const Tensor& source) {
   torch::jit::Stack stack{target, source, false};
-  callAtOnce(op, &stack);
+  callAtOnce(copyOperator(), &stack);
+}
+
+void copyWithReference(const Tensor& target, const Tensor& source, const char* name) {
+  const torch::jit::Stack arguments{target, source, false};
+  std::string origin = describeOrigin("aten::copy_");
+  const Runtime::Recording recorder(runtime(), name);
+  ReferenceRecorder reference(copyOperator(), arguments, std::move(origin));
+  write(target, read(source));
+  reference.finish({});
 }
 
 /// Overwrites a tensor that is all of its storage.
@@ -47,16 +64,29 @@ void copyFromHost(const Tensor& target, const Tensor& source) {
   const Tensor staged =
       makeTensor(source.sizes(), rowMajorStrides(source.sizes()), target.scalar_type());
   uploadInto(staged, source);
-  copyOnDevice(target, staged);
+  copyOnDevice(target, staged, "aten::copy_");
 }
 
-Tensor fetch(const Tensor& tensor) {
+Tensor fetch(const Tensor& tensor, FlushCause cause) {
+  Memory memory = runtime().fetch(storageOf(tensor), cause);
   runtime().metrics().add(Counter::HostReads);
-  return hostTensor(tensor, runtime().fetch(storageOf(tensor), FlushCause::Read));
+  return hostTensor(tensor, std::move(memory));
+}
+
+/// A large host tensor is usually fresh from the system, and faulting its pages in one by one costs
+/// several times what the copy does.
+void askForLargePages(const Tensor& target) {
+  constexpr uintptr_t kLargePage = uintptr_t{2} << 20U;
+  if (!target.is_cpu() || !target.is_non_overlapping_and_dense()) return;
+  const auto begin = reinterpret_cast<uintptr_t>(target.const_data_ptr());
+  const uintptr_t first = (begin + kLargePage - 1) / kLargePage * kLargePage;
+  const uintptr_t end = (begin + target.nbytes()) / kLargePage * kLargePage;
+  if (first < end) madvise(reinterpret_cast<void*>(first), end - first, MADV_HUGEPAGE);
 }
 
 void copyToHost(const Tensor& target, const Tensor& source) {
-  const Tensor value = fetch(source);
+  const Tensor value = fetch(source, FlushCause::Read);
+  askForLargePages(target);
   // A team of threads on this side would compete with the executor's, which is still spinning.
   if (target.numel() < at::internal::GRAIN_SIZE || !runtime().isIdle()) {
     target.copy_(value);
@@ -95,16 +125,26 @@ Tensor& copy(Tensor& target, const Tensor& source, bool /*non_blocking*/) {
     copyFromHost(target, source);
   } else {
     at::assert_no_partial_overlap(target, source);
-    copyOnDevice(target, source);
+    copyOnDevice(target, source, "aten::copy_");
     runtime().metrics().add(Counter::OpsRecorded);
+    runtime().afterOperator();
   }
   return target;
 }
 
+thread_local FlushCause cause_of_item = FlushCause::ReadOfNumber;
+
 Scalar item(const Tensor& tensor) {
   TORCH_CHECK(tensor.numel() > 0, "a Tensor with 0 elements cannot be converted to Scalar");
   const at::AutoDispatchBelowADInplaceOrView below_autograd;
-  return fetch(tensor).as_strided({}, {}).item();
+  return fetch(tensor, cause_of_item).as_strided({}, {}).item();
+}
+
+/// What `if tensor:` calls.
+bool isNonzero(const Tensor& tensor) {
+  cause_of_item = FlushCause::ReadOfCondition;
+  const auto restore = c10::make_scope_exit([] { cause_of_item = FlushCause::ReadOfNumber; });
+  return at::native::is_nonzero(tensor);
 }
 
 /// Every clone is lazy here.
@@ -112,18 +152,22 @@ Tensor lazyClone(const Tensor& tensor) { return tensor.clone(); }
 
 }  // namespace
 
-void copyOnDevice(const Tensor& target, const Tensor& source) {
+void copyOnDevice(const Tensor& target, const Tensor& source, const char* name) {
   if (target.numel() == 0) return;
   const bool same_signs =
       target.is_conj() == source.is_conj() && target.is_neg() == source.is_neg();
   if (same_signs && !target.is_neg() && elementType(target.scalar_type()) &&
       elementType(source.scalar_type())) {
-    const Runtime::Recording recorder(runtime());
+    if (runtime().modes().audits) {
+      copyWithReference(target, source, name);
+      return;
+    }
+    const Runtime::Recording recorder(runtime(), name);
     write(target, read(source));
   } else if (same_signs && target.dtype() == source.dtype()) {
     const Layout from = carrierLayout(source);
     const Layout to = carrierLayout(target);
-    const Runtime::Recording recorder(runtime());
+    const Runtime::Recording recorder(runtime(), name);
     recorder->write(storageOf(target), to.sizes, to.strides, to.offset,
                     recorder->read(storageOf(source), carrierType(source.scalar_type()), from.sizes,
                                    from.strides, from.offset));
@@ -139,7 +183,14 @@ Tensor upload(const Tensor& source) {
   return tensor;
 }
 
+std::optional<Tensor> copyOnceFlushed(const Tensor& tensor) {
+  Memory memory = runtime().fetchOnceFlushed(storageOf(tensor));
+  if (!memory) return std::nullopt;
+  return hostTensor(tensor, std::move(memory)).clone();
+}
+
 void addCopies(OperatorTable& table) {
+  replaceComposite(table, "is_nonzero", TORCH_FN(isNonzero));
   table.library().impl("_lazy_clone", TORCH_FN(lazyClone));
   table.library().impl("copy_", TORCH_FN(copy));
   table.library().impl("_local_scalar_dense", TORCH_FN(item));

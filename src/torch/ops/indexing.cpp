@@ -1,106 +1,13 @@
 #include <ATen/ExpandUtils.h>
 #include <ATen/TensorUtils.h>
 
-#include "torch/ops/copies.h"
 #include "torch/ops/formulas.h"
+#include "torch/ops/selection.h"
 
 namespace weft::aten {
 namespace {
 
 using OptionalTensors = std::vector<std::optional<Tensor>>;
-
-enum class Negatives : bool { Refused, Wrap };
-
-/// The elements of a tensor that indices pick out, to be read or written. Nothing is checked until
-/// then, so that a lowering can still decline.
-class Selection {
- public:
-  explicit Selection(const Tensor& self) : self_(self) {
-    require(!isWideUnsigned(typeOf(self)));
-    std::tie(source_, layout_) = readStorage(self);
-    if (self.dim() == 0) layout_ = {{1}, {1}, layout_.offset};
-    own_ = layout_;
-  }
-
-  Layout& layout() { return layout_; }
-
-  /// Indexes dimension `dim` of the tensor with `positions`, which broadcast against `layout()`.
-  void index(size_t dim, Expr positions, Negatives negatives, ErrorKind kind) {
-    const int64_t extent = own_.sizes[dim];
-    const Expr limit = number(extent, DType::I64);
-    const Expr wrapped = negatives == Negatives::Wrap
-                             ? where(positions < 0, positions + limit, positions)
-                             : positions;
-    indices_.push_back({wrapped, {extent, own_.strides[dim]}});
-    checks_.push_back({(wrapped < 0) | (wrapped >= limit), positions, kind, dim});
-  }
-
-  /// Replaces dimension `dim` by the entries of a one-dimensional `index`.
-  void indexAlong(size_t dim, const Tensor& index, ErrorKind kind,
-                  Negatives negatives = Negatives::Refused) {
-    require(index.dim() <= 1 && isOnDevice(index));
-    Ints sizes(layout_.rank(), 1);
-    sizes[dim] = layout_.sizes[dim] = index.numel();
-    layout_.strides[dim] = 0;
-    this->index(dim, readIndex(index).reshape(sizes), negatives, kind);
-  }
-
-  /// As `gather` does: `index` has an entry for each element that is picked.
-  void indexEach(size_t dim, const Tensor& index) {
-    const Ints sizes = atLeastOneDim(index);
-    require(sizes.size() == layout_.rank() && isOnDevice(index));
-    for (size_t d = 0; d < sizes.size(); ++d) require(d == dim || sizes[d] <= layout_.sizes[d]);
-    layout_.sizes = sizes;
-    layout_.strides[dim] = 0;
-    this->index(dim, readIndex(index).reshape(sizes), Negatives::Refused, ErrorKind::Runtime);
-  }
-
-  Expr read() const {
-    recordChecks();
-    return gather(source_, layout_, indices_);
-  }
-
-  Tensor write(Expr value, Op combiner) const {
-    require(!hasInternalOverlap(self_) && at::is_expandable_to(value.sizes(), layout_.sizes));
-    recordChecks();
-    Storage& storage = storageOf(self_);
-    recorder().assign(storage, scatter(recorder().contents(storage, value.type()), layout_,
-                                       indices_, value, combiner));
-    return self_;
-  }
-
-  static Ints atLeastOneDim(const Tensor& tensor) {
-    return tensor.dim() == 0 ? Ints{1} : tensor.sizes().vec();
-  }
-
-  static Expr readIndex(const Tensor& index) {
-    require(index.scalar_type() == at::kLong || index.scalar_type() == at::kInt);
-    return aten::read(index.is_cpu() && index.dim() > 0 ? upload(index) : index).to(DType::I64);
-  }
-
- private:
-  struct RangeCheck {
-    Expr failed;
-    Expr positions;
-    ErrorKind kind;
-    size_t dim;
-  };
-
-  void recordChecks() const {
-    for (const auto& [failed, positions, kind, dim] : checks_) {
-      check(failed, positions, kind, "index ",
-            " is out of bounds for dimension " + std::to_string(dim) + " with size " +
-                std::to_string(own_.sizes[dim]));
-    }
-  }
-
-  Tensor self_;
-  Expr source_;
-  Layout own_;
-  Layout layout_;
-  std::vector<Index> indices_;
-  std::vector<RangeCheck> checks_;
-};
 
 /// NumPy's advanced indexing, for integer indices.
 struct AdvancedSelection : Selection {
@@ -339,62 +246,6 @@ Tensor indexFill(const Tensor& self, int64_t dim, const Tensor& index, const Ope
   return selection.write(fillValue(value, self), kOverwrite);
 }
 
-/// How often each of `positions` occurs among them.
-Expr frequencies(Expr positions, int64_t extent) {
-  const Layout each{positions.sizes(), Ints(positions.rank())};
-  const std::array indices{Index{positions, {extent, 1}}};
-  const Expr zeros = positions.constant(0).expand(Ints{extent});
-  return gather(scatter(zeros, each, indices, positions.constant(1), Op::Add), each, indices);
-}
-
-Tensor embeddingBackward(const Tensor& grad, const Tensor& indices, int64_t rows,
-                         int64_t padding_index, bool by_frequency) {
-  require(rows > 0 && grad.dim() > 0 && indices.numel() * grad.size(-1) == grad.numel());
-  require(!by_frequency || !isNarrowFloat(floatTypeOf(grad)));
-  const Expr positions = Selection::readIndex(indices).reshape(Ints{indices.numel(), 1});
-  Expr terms = read(grad).reshape(Ints{indices.numel(), grad.size(-1)});
-  if (by_frequency) terms = terms * (1 / frequencies(positions, rows).to(terms.type()));
-  const Ints sizes{rows, grad.size(-1)};
-  Selection selection(tensorOf(terms.constant(0), sizes, rowMajorStrides(sizes)));
-  selection.layout() = {terms.sizes(), {0, 1}};
-  selection.index(0, positions, Negatives::Refused, ErrorKind::Index);
-  return selection.write(where(equal(positions, number(padding_index, DType::I64)), 0, terms),
-                         Op::Add);
-}
-
-enum class BagMode : uint8_t { Sum, Mean, Max };
-
-/// The shape rule of an embedding bag. Its last three results are for the backward pass.
-template <bool ForwardOnly>
-Results bagShapes(const Tensor& weight, const Tensor& indices, const Tensor& offsets,
-                  bool /*by_frequency*/, int64_t mode_number, bool /*sparse*/, const Tensor& scales,
-                  bool has_end_offset, int64_t padding_index) {
-  const at::ScalarType index_type = indices.scalar_type();
-  const int64_t bags = offsets.numel() - (has_end_offset ? 1 : 0);
-  require(mode_number >= 0 && mode_number <= 2 && weight.dim() == 2 && weight.numel() > 0 &&
-          indices.dim() == 1 && indices.numel() > 0 && offsets.dim() == 1 && bags > 0 &&
-          (index_type == at::kLong || index_type == at::kInt) &&
-          offsets.dtype() == indices.dtype());
-  const auto mode = static_cast<BagMode>(mode_number);
-  require(!scales.defined() || (mode == BagMode::Sum && scales.dtype() == weight.dtype() &&
-                                scales.sizes() == indices.sizes()));
-  // Eager's fast kernel does not say which bag each index is in.
-  const bool is_fast = floatTypeOf(weight) != DType::F64 && mode == BagMode::Sum &&
-                       weight.stride(1) == 1 && padding_index < 0 &&
-                       (!scales.defined() || scales.stride(0) == 1);
-  const Ints sizes{bags, weight.size(1)};
-  const Ints counts{ForwardOnly && mode == BagMode::Sum ? offsets.numel() : bags};
-  return {resultOf(sizes, weight), resultOf({is_fast ? 0 : indices.numel()}, indices),
-          resultOf(counts, indices), resultOf(mode == BagMode::Max ? sizes : counts, indices)};
-}
-
-Tensor bagBackwardShape(const Tensor& grad, const Tensor& /*indices*/, const Tensor& /*offsets*/,
-                        const Tensor& /*bags*/, const Tensor& /*counts*/, const Tensor& /*winners*/,
-                        int64_t rows, bool /*by_frequency*/, int64_t /*mode*/, bool sparse) {
-  require(!sparse && grad.dim() == 2 && rows > 0);
-  return resultOf({rows, grad.size(1)}, grad);
-}
-
 }  // namespace
 
 void addIndexing(OperatorTable& table) {
@@ -410,10 +261,6 @@ void addIndexing(OperatorTable& table) {
   table.lowerChecked({"index_add"}, indexAdd);
   table.lowerChecked({"index_copy"}, indexCopy);
   table.lowerChecked({"index_fill_.int_Scalar", "index_fill_.int_Tensor"}, indexFill);
-  table.lowerChecked({"embedding_dense_backward"}, embeddingBackward);
-  table.shapeRule("_embedding_bag", bagShapes<false>);
-  table.shapeRule("_embedding_bag_forward_only", bagShapes<true>);
-  table.shapeRule("_embedding_bag_backward", bagBackwardShape);
 }
 
 }  // namespace weft::aten

@@ -177,40 +177,6 @@ Tensor roll(const Tensor& self, const Ints& shifts, const Ints& dims) {
   return tensorOf(x);
 }
 
-/// Nearest-neighbour upsampling by powers of two, which repeats each element. Eager's positions
-/// for other factors come from rounded products.
-template <size_t Rank>
-bool repeatsElements(Arguments arguments) {
-  const Tensor& self = arguments[0].toTensor();
-  const Ints sizes = arguments[1].toIntVector();
-  if (self.dim() != Rank + 2 || sizes.size() != Rank || self.numel() == 0) return false;
-  for (size_t axis = 0; axis < Rank; ++axis) {
-    const int64_t factor = sizes[axis] / self.sizes()[2 + axis];
-    const std::optional<double> scale = arguments[2 + axis].toOptional<double>();
-    if (factor < 1 || !std::has_single_bit(static_cast<uint64_t>(factor)) ||
-        factor * self.sizes()[2 + axis] != sizes[axis] || sizes[axis] > (1 << 24) ||
-        (scale && *scale != static_cast<double>(factor))) {
-      return false;
-    }
-  }
-  return true;
-}
-
-Tensor repeatElements(const Tensor& self, const Ints& output) {
-  floatTypeOf(self);
-  Ints sizes{self.size(0), self.size(1)};
-  Ints single = sizes;
-  Ints repeated = sizes;
-  for (size_t axis = 0; axis < output.size(); ++axis) {
-    const int64_t size = self.sizes()[2 + axis];
-    sizes.push_back(output[axis]);
-    single.insert(single.end(), {size, 1});
-    repeated.insert(repeated.end(), {size, output[axis] / size});
-  }
-  return tensorOf(read(self).reshape(single).expand(repeated).reshape(sizes),
-                  self.suggest_memory_format());
-}
-
 }  // namespace
 
 void addJoins(OperatorTable& table) {
@@ -227,9 +193,6 @@ void addJoins(OperatorTable& table) {
   table.lower("select_backward", selectBackward);
   table.lower("flip", flip);
   table.lower("roll", roll);
-  table.lowerIf("upsample_nearest1d", repeatsElements<1>, repeatElements);
-  table.lowerIf("upsample_nearest2d", repeatsElements<2>, repeatElements);
-  table.lowerIf("upsample_nearest3d", repeatsElements<3>, repeatElements);
 }
 
 }  // namespace weft::aten

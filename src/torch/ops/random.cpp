@@ -9,12 +9,9 @@ using OptionalGenerator = std::optional<at::Generator>;
 /// 64 random bits for each element of a tensor, drawn in row-major order.
 Expr randomBits(const Tensor& like, const OptionalGenerator& generator) {
   require(like.numel() > 0 && !like.is_neg() && !hasInternalOverlap(like));
-  const auto [seed, offset] = takeDraws(generator, like.numel());
-  const auto scalar = [](uint64_t value) {
-    return recorder().scalar(DType::U64, static_cast<int64_t>(value));
-  };
-  const Expr counter = iota(recorder().graph(), like.sizes()).to(DType::U64) + scalar(offset);
-  return pointwise(Op::RandomBits, {counter, scalar(seed)});
+  const auto [offset, seed] = recorder().draws(takeDraws(generator, like.numel()), like.numel());
+  const Expr counter = iota(recorder().graph(), like.sizes()).to(DType::U64) + offset;
+  return pointwise(Op::RandomBits, {counter, seed});
 }
 
 /// Uniform on [0, 1), from the low `precision` bits.

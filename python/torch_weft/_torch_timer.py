@@ -1,0 +1,65 @@
+"""Makes ``torch.utils.benchmark.Timer`` time the work, and not just its recording.
+
+That waits for the device, but drops each result, and a value that nothing holds is never computed.
+"""
+
+import ast
+import functools
+import itertools
+import timeit
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any
+
+from . import _C
+
+_FLUSH = "_weft_flush"
+
+
+def _keeping_results(statement: str) -> str:
+    """Holds each bare expression's value until a flush at the end, which keeps runs apart."""
+    body = ast.parse(statement).body
+    for number, line in zip(itertools.count(), list(body)):
+        if isinstance(line, ast.Expr):
+            kept = ast.Assign([ast.Name(f"_weft_kept{number}", ast.Store())], line.value)
+            body[number] = ast.copy_location(kept, line)
+    return "\n".join([*map(ast.unparse, body), f"{_FLUSH}()"])
+
+
+def _recorded() -> tuple[int, int]:
+    return _C.totals()["ops_recorded"], _C.replays()
+
+
+class _Timer(timeit.Timer):
+    """A statement that never uses the device is timed as it stands."""
+
+    def __init__(
+        self, stmt: str, setup: str, timer: Callable[[], float], globals: dict[str, Any]
+    ) -> None:
+        super().__init__(stmt, setup, timer, globals)
+        self._rewrite = lambda: timeit.Timer(_keeping_results(stmt), setup, timer, globals)
+        self._globals = globals
+        self._on_device: timeit.Timer | None = None
+
+    def timeit(self, number: int = 1_000_000) -> float:
+        if self._on_device is None:
+            before = _recorded()
+            seconds = super().timeit(number)
+            if _recorded() == before:
+                return seconds
+            self._globals[_FLUSH] = _C.flush
+            self._on_device = self._rewrite()
+        return self._on_device.timeit(number)
+
+
+def adapt(module: ModuleType) -> None:
+    initialize = module.Timer.__init__
+
+    @functools.wraps(initialize)
+    def adapted(self: Any, *args: object, **kwargs: Any) -> None:  # noqa: ANN401
+        language = args[10] if len(args) > 10 else kwargs.get("language", "python")
+        if language in (module.Language.PYTHON, "py", "python") and self._timer_cls is timeit.Timer:
+            self._timer_cls = _Timer
+        initialize(self, *args, **kwargs)
+
+    module.Timer.__init__ = adapted

@@ -1,0 +1,143 @@
+"""PyTorch/XLA's ways of starting work, and of forbidding that."""
+
+import contextlib
+import os
+import sys
+import threading
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
+
+import torch
+
+from .. import _C, _callbacks, _sync
+
+
+class _State(threading.local):
+    def __init__(self) -> None:
+        self.closures: list[Callable[[], object]] = []
+        self.allows_execution = True
+        self.full_graphs = 0
+
+
+_state = _State()
+
+
+def _refuse_if_forbidden(what: str) -> None:
+    if _state.full_graphs or not _state.allows_execution:
+        reason = "compile(full_graph=True)" if _state.full_graphs else "_set_allow_execution(False)"
+        raise _C.UnexpectedSync(f"Unexpected execution: {what} would start work, under {reason}")
+
+
+def set_allow_execution(allowed: bool) -> None:
+    _C.add_sync_bans(_state.allows_execution - bool(allowed))
+    _state.allows_execution = bool(allowed)
+
+
+def get_allow_execution() -> bool:
+    return _state.allows_execution and not _state.full_graphs
+
+
+def sync(wait: bool = False, reset_scope: bool = True) -> None:
+    _refuse_if_forbidden("a sync")
+    _sync.sync(wait)
+    closures, _state.closures = _state.closures, []
+    for closure in closures:
+        closure()
+
+
+def wait_device_ops(devices: Sequence[object] = ()) -> None:
+    """Weft's own cuts are not the program's, so this also covers work that is still pending."""
+    if get_allow_execution():
+        _sync.sync(wait=True)
+    else:
+        _C.drain()
+
+
+def unlazy(tensors: Iterable[torch.Tensor]) -> None:
+    _refuse_if_forbidden("unlazy")
+    _sync.sync(wait=True)
+
+
+def add_step_closure(
+    closure: Callable[..., object], args: Sequence[Any] = (), run_async: bool = False
+) -> None:
+    """The closure runs after the next step's work has been started."""
+
+    def call() -> object:
+        return closure(*args)
+
+    _state.closures.append((lambda: _callbacks.when_ready(call)) if run_async else call)
+
+
+@contextlib.contextmanager
+def _step(full_graph: bool) -> Iterator[None]:
+    if get_allow_execution():
+        _sync.sync()
+    _state.full_graphs += full_graph
+    try:
+        with _sync.forbid_sync() if full_graph else contextlib.nullcontext():
+            yield
+    finally:
+        _state.full_graphs -= full_graph
+    if get_allow_execution():
+        sync()
+
+
+def compile(
+    f: Callable[..., object] | None = None,
+    full_graph: bool | None = False,
+    name: str | None = None,
+    max_different_graphs: int | None = None,
+    custom_compile_options: object = None,
+) -> object:
+    """A decorator or a context manager. The function runs on each call, so no branch is frozen."""
+    region = _step(bool(full_graph))
+    return region if f is None else region(f)
+
+
+def step() -> object:
+    return compile()
+
+
+def optimizer_step(
+    optimizer: torch.optim.Optimizer,
+    barrier: bool = False,
+    optimizer_args: dict[str, Any] | None = None,
+    groups: object = None,
+    pin_layout: bool = True,
+) -> object:
+    if world_size() > 1:
+        raise NotImplementedError("weft cannot average gradients over several processes")
+    loss = optimizer.step(**(optimizer_args or {}))
+    if barrier:
+        sync()
+    return loss
+
+
+def ordinal(variable: str) -> int:
+    return int(os.environ.get(variable, "0"))
+
+
+def world_size() -> int:
+    return int(os.environ.get("WORLD_SIZE", "1"))
+
+
+def launch(
+    fn: Callable[..., object],
+    args: Sequence[object] = (),
+    start_method: str = "spawn",
+    debug_single_process: bool = False,
+) -> None:
+    """There is one device, so this is one call."""
+    fn(ordinal("LOCAL_RANK"), *args)
+
+
+def apply_debug_level() -> None:
+    """PyTorch/XLA's level 1 explains compiles, and 2 executions too, as weft's do."""
+    text = os.environ.get("PT_XLA_DEBUG_LEVEL") or (
+        "2" if os.environ.get("PT_XLA_DEBUG") == "1" else "0"
+    )
+    if text.isdecimal():
+        _C.raise_debug_level(min(int(text), 2))
+    else:
+        print(f"weft: PT_XLA_DEBUG_LEVEL is {text!r}, but must be 0, 1 or 2", file=sys.stderr)

@@ -1,0 +1,53 @@
+"""``torch_xla.debug.metrics``, over weft's own."""
+
+from .._metrics import metrics
+
+
+def _counters() -> dict[str, int]:
+    now = metrics()
+    return {
+        "UncachedCompile": now.plans_built,
+        "CachedCompile": max(now.flushes - now.plans_built, 0),
+        **now.library_calls,
+    }
+
+
+def _times() -> dict[str, tuple[int, float]]:
+    now = metrics()
+    reads = sum(sync.wait_seconds for sync in now.syncs if sync.cause.startswith("a read"))
+    return {
+        "LazyTracing": (now.ops_recorded, now.trace_seconds),
+        "CompileTime": (now.plans_built, now.compile_seconds),
+        "ExecuteTime": (now.flushes, now.execute_seconds),
+        "TransferFromDeviceTime": (now.host_reads, reads),
+    }
+
+
+def counter_names() -> list[str]:
+    return [name for name, value in _counters().items() if value]
+
+
+def counter_value(name: str) -> int | None:
+    return _counters().get(name) or None
+
+
+def metric_names() -> list[str]:
+    return [name for name, (count, _) in _times().items() if count]
+
+
+def metric_data(name: str) -> tuple[int, float, tuple[()]] | None:
+    """The count and the total in nanoseconds. Single samples are not kept."""
+    count, seconds = _times().get(name, (0, 0.0))
+    return (count, seconds * 1e9, ()) if count else None
+
+
+def metrics_report() -> str:
+    return str(metrics())
+
+
+def short_metrics_report(counter_names: object = None, metric_names: object = None) -> str:
+    return metrics_report()
+
+
+def executed_fallback_ops() -> list[str]:
+    return list(metrics().library_calls)

@@ -1,0 +1,94 @@
+#include "bindings/diagnostics.h"
+
+#include <pybind11/stl.h>
+#include <torch/csrc/utils/pybind.h>
+
+#include "codegen/llvm/compiler.h"
+#include "runtime/debug.h"
+#include "runtime/disk_cache.h"
+#include "runtime/drawing.h"
+#include "torch/ops/copies.h"
+#include "torch/profiler.h"
+#include "torch/storage.h"
+
+namespace weft::python {
+namespace {
+
+namespace py = pybind11;
+using aten::runtime;
+
+double secondsOf(int64_t nanoseconds) { return static_cast<double>(nanoseconds) * 1e-9; }
+
+py::dict totals() {
+  using namespace py::literals;
+  const Metrics& metrics = runtime().metrics();
+  return py::dict(
+      "ops_recorded"_a = metrics[Counter::OpsRecorded], "flushes"_a = metrics[Counter::Flushes],
+      "host_reads"_a = metrics[Counter::HostReads], "plans_built"_a = metrics[Counter::PlansBuilt],
+      "kernels_compiled"_a = metrics[Counter::KernelsCompiled],
+      "kernels_launched"_a = metrics[Counter::KernelsLaunched],
+      "trace_seconds"_a = secondsOf(metrics[Counter::TraceNanoseconds]),
+      "compile_seconds"_a = secondsOf(metrics[Counter::CompileNanoseconds]),
+      "execute_seconds"_a = secondsOf(metrics[Counter::ExecuteNanoseconds]),
+      "wait_seconds"_a = secondsOf(metrics[Counter::WaitNanoseconds]));
+}
+
+py::list rowsOf(const std::vector<Metrics::NamedCost>& costs) {
+  py::list rows;
+  for (const auto& [name, runs, nanoseconds] : costs) {
+    rows.append(py::make_tuple(name, runs, secondsOf(nanoseconds)));
+  }
+  return rows;
+}
+
+py::list syncRows() {
+  py::list rows;
+  for (const SyncTally& tally : runtime().metrics().syncs()) {
+    rows.append(py::make_tuple(tally.cause, tally.file, tally.line, tally.blocks, tally.count,
+                               tally.flushes, secondsOf(tally.wait_nanoseconds)));
+  }
+  return rows;
+}
+
+std::pair<std::string, std::string> explainTensors(const std::vector<at::Tensor>& tensors) {
+  const Runtime::Recording recorder(runtime());
+  std::vector<NodeId> wanted;
+  for (const at::Tensor& tensor : tensors) {
+    const Storage& storage = aten::storageOf(tensor.storage());
+    if (storage.isPending()) wanted.push_back(storage.pendingNode());
+  }
+  const std::vector<NodeId> kept = recorder->pendingNodes();
+  const Explanation explanation = explain(recorder->trace(), tensors.empty() ? kept : wanted, kept);
+  return {toString(explanation), toSvg(explanation)};
+}
+
+}  // namespace
+
+void defineDiagnostics(py::module_& module) {
+  module.def("totals", totals);
+  module.def("replays", [] { return runtime().metrics()[Counter::Replays]; });
+  module.def("kernel_costs", [] { return rowsOf(runtime().metrics().kernels()); });
+  module.def("library_costs", [] { return rowsOf(runtime().metrics().libraryCalls()); });
+  module.def("syncs", syncRows);
+  module.def("compiles", [] { return runtime().metrics().compiles(); });
+  module.def("reset_metrics", [] { runtime().metrics().reset(); });
+
+  module.def("explain", explainTensors);
+  module.def("add_sync_bans",
+             [](int count) { return runtime().host().caller().sync_bans += count; });
+  module.def("copy_once_flushed", aten::copyOnceFlushed, py::call_guard<py::gil_scoped_release>());
+  module.def("set_debug_modes",
+             [](bool blocks, bool audits) { runtime().setModes({blocks, audits}); });
+  module.def("raise_debug_level",
+             [](int level) { raiseDebugLevel(static_cast<DebugLevel>(level)); });
+  module.def("start_profiling", aten::startProfiling);
+  module.def("stop_profiling", aten::stopProfiling);
+
+  module.def("cache_folder", [] { return py::bytes(DiskCache::usersFolder().string()); });
+  module.def("processor", [] {
+    const cpu::Target& target = cpu::Target::host();
+    return std::pair(target.processor, target.vector_bytes);
+  });
+}
+
+}  // namespace weft::python

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+namespace weft {
+
+enum class FlushCause : uint8_t {
+  Sync,
+  OptimizerStep,
+  Budget,
+  HeadStart,
+  Replay,
+  Event,
+  Blocking,
+  Failure,
+  /// A copy to the host.
+  Read,
+  ReadOfNumber,
+  ReadOfCondition,
+  ImmediateOperator,
+};
+
+/// Why the program starts work, or waits for it.
+struct Reason {
+  Reason(FlushCause cause, std::string_view operator_name = {})
+      : cause(cause), operator_name(operator_name) {}
+
+  FlushCause cause;
+  /// For an ImmediateOperator.
+  std::string_view operator_name;
+};
+
+/// A line of the user's own code.
+struct CallSite {
+  /// Empty if there is none.
+  std::string file;
+  int line = 0;
+  /// What the line asked a library for, if that explains more than the cause does: "print".
+  std::string_view purpose;
+};
+
+/// Such as "a read (item)".
+std::string toString(const Reason& reason, const CallSite& site);
+/// Such as " at train.py:12", or nothing.
+std::string placeOf(const CallSite& site);
+
+}  // namespace weft

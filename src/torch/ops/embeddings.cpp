@@ -1,0 +1,113 @@
+// The gradients of embeddings and of their bags. A plain lookup is `index_select`, and the forward
+// pass of a bag stays with the library, which is faster there.
+
+#include "torch/operator_table.h"
+#include "torch/ops/selection.h"
+
+namespace weft::aten {
+namespace {
+
+/// How often each of `positions` occurs among them.
+Expr frequencies(Expr positions, int64_t extent) {
+  const Layout each{positions.sizes(), Ints(positions.rank())};
+  const std::array indices{Index{positions, {extent, 1}}};
+  const Expr zeros = positions.constant(0).expand(Ints{extent});
+  return gather(scatter(zeros, each, indices, positions.constant(1), Op::Add), each, indices);
+}
+
+/// A table of `count` rows, in which each row of `terms` has been added at its position.
+Tensor sumOfRows(int64_t count, Expr positions, Expr terms, int64_t padding_index) {
+  const Ints sizes{count, terms.size(1)};
+  Selection selection(tensorOf(terms.constant(0), sizes, rowMajorStrides(sizes)));
+  selection.layout() = {terms.sizes(), {0, 1}};
+  selection.index(0, positions, Negatives::Refused, ErrorKind::Index);
+  return selection.write(where(equal(positions, number(padding_index, DType::I64)), 0, terms),
+                         Op::Add);
+}
+
+Tensor embeddingBackward(const Tensor& grad, const Tensor& indices, int64_t rows,
+                         int64_t padding_index, bool by_frequency) {
+  require(rows > 0 && grad.dim() > 0 && indices.numel() * grad.size(-1) == grad.numel());
+  require(!by_frequency || !isNarrowFloat(floatTypeOf(grad)));
+  const Expr positions = Selection::readIndex(indices).reshape(Ints{indices.numel(), 1});
+  Expr terms = read(grad).reshape(Ints{indices.numel(), grad.size(-1)});
+  if (by_frequency) terms = terms * (1 / frequencies(positions, rows).to(terms.type()));
+  return sumOfRows(rows, positions, terms, padding_index);
+}
+
+enum class BagMode : uint8_t { Sum, Mean, Max };
+
+/// The shape rule of an embedding bag. Its last three results are for the backward pass.
+template <bool ForwardOnly>
+Results bagShapes(const Tensor& weight, const Tensor& indices, const Tensor& offsets,
+                  bool /*by_frequency*/, int64_t mode_number, bool /*sparse*/, const Tensor& scales,
+                  bool has_end_offset, int64_t padding_index) {
+  const at::ScalarType index_type = indices.scalar_type();
+  const int64_t bags = offsets.numel() - (has_end_offset ? 1 : 0);
+  require(mode_number >= 0 && mode_number <= 2 && weight.dim() == 2 && weight.numel() > 0 &&
+          indices.dim() == 1 && indices.numel() > 0 && offsets.dim() == 1 && bags > 0 &&
+          (index_type == at::kLong || index_type == at::kInt) &&
+          offsets.dtype() == indices.dtype());
+  const auto mode = static_cast<BagMode>(mode_number);
+  require(!scales.defined() || (mode == BagMode::Sum && scales.dtype() == weight.dtype() &&
+                                scales.sizes() == indices.sizes()));
+  // Eager's fast kernel does not say which bag each index is in.
+  const bool is_fast = floatTypeOf(weight) != DType::F64 && mode == BagMode::Sum &&
+                       weight.stride(1) == 1 && padding_index < 0 &&
+                       (!scales.defined() || scales.stride(0) == 1);
+  const Ints sizes{bags, weight.size(1)};
+  const Ints counts{ForwardOnly && mode == BagMode::Sum ? offsets.numel() : bags};
+  return {resultOf(sizes, weight), resultOf({is_fast ? 0 : indices.numel()}, indices),
+          resultOf(counts, indices), resultOf(mode == BagMode::Max ? sizes : counts, indices)};
+}
+
+Tensor bagBackwardShape(const Tensor& grad, const Tensor& /*indices*/, const Tensor& /*offsets*/,
+                        const Tensor& /*bags*/, const Tensor& /*counts*/, const Tensor& /*winners*/,
+                        int64_t rows, bool /*by_frequency*/, int64_t /*mode*/, bool sparse) {
+  require(!sparse && grad.dim() == 2 && rows > 0);
+  return resultOf({rows, grad.size(1)}, grad);
+}
+
+/// The bag of each index, in a column: one less than the bags that start at or before it.
+Expr bagsOf(int64_t length, Expr starts) {
+  // Empty bags may start at the very end.
+  const Index start{starts, {length + 1, 1}};
+  const Expr marks = scatter(starts.constant(0).expand(Ints{length + 1}), {starts.sizes(), {0}},
+                             {&start, 1}, starts.constant(1), Op::Add);
+  return scan(Op::Add, view(marks, {{length, 1}, {1, 0}}, DType::I64), 0) - 1;
+}
+
+Tensor bagBackward(const Tensor& grad, const Tensor& indices, const Tensor& offsets,
+                   const Tensor& /*bags*/, const Tensor& counts, const Tensor& /*winners*/,
+                   int64_t rows, bool by_frequency, int64_t mode_number, bool sparse,
+                   const Tensor& scales, int64_t padding_index) {
+  const auto mode = static_cast<BagMode>(mode_number);
+  require(!sparse && !by_frequency && (mode_number == 0 || mode_number == 1) && rows > 0 &&
+          grad.dim() == 2 && !isNarrowFloat(floatTypeOf(grad)) && indices.dim() == 1 &&
+          offsets.dim() == 1 && offsets.size(0) == grad.size(0) &&
+          counts.sizes() == offsets.sizes() &&
+          (!scales.defined() || scales.sizes() == indices.sizes()));
+  const Ints column{indices.numel(), 1};
+  const Expr positions = Selection::readIndex(indices).reshape(column);
+  Expr shares = read(grad);
+  if (mode == BagMode::Mean) {
+    shares = shares * (1 / max(read(counts), 1).to(shares.type())).reshape(Ints{grad.size(0), 1});
+  }
+  const Index bag{bagsOf(indices.numel(), Selection::readIndex(offsets)),
+                  {grad.size(0), grad.size(1)}};
+  Expr terms = gather(shares, {{indices.numel(), grad.size(1)}, {0, 1}}, {&bag, 1});
+  if (scales.defined()) terms = terms * readMath(scales, terms.type()).reshape(column);
+  return sumOfRows(rows, positions, terms, padding_index);
+}
+
+}  // namespace
+
+void addEmbeddings(OperatorTable& table) {
+  table.lowerChecked({"embedding_dense_backward"}, embeddingBackward);
+  table.shapeRule("_embedding_bag", bagShapes<false>);
+  table.shapeRule("_embedding_bag_forward_only", bagShapes<true>);
+  table.shapeRule("_embedding_bag_backward", bagBackwardShape);
+  table.lowerChecked({"_embedding_bag_backward"}, bagBackward);
+}
+
+}  // namespace weft::aten

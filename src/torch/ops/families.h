@@ -1,0 +1,28 @@
+#pragma once
+
+#include "torch/operator_table.h"
+
+// One function for each file in this folder.
+
+namespace weft::aten {
+
+void addActivations(OperatorTable& table);
+void addAttention(OperatorTable& table);
+void addProducts(OperatorTable& table);
+void addConvolutions(OperatorTable& table);
+void addCopies(OperatorTable& table);
+void addCreation(OperatorTable& table);
+void addEmbeddings(OperatorTable& table);
+void addInterpolation(OperatorTable& table);
+void addIndexing(OperatorTable& table);
+void addJoins(OperatorTable& table);
+void addLosses(OperatorTable& table);
+void addNormalization(OperatorTable& table);
+void addPointwise(OperatorTable& table);
+void addPooling(OperatorTable& table);
+void addRandom(OperatorTable& table);
+void addRecurrent(OperatorTable& table);
+void addReductions(OperatorTable& table);
+void addViews(OperatorTable& table);
+
+}  // namespace weft::aten
