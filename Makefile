@@ -10,9 +10,6 @@ BIN := $(CURDIR)/.venv/bin
 BUILD := build/dev
 ENVIRONMENT := .venv/ready-for-torch-$(WEFT_TORCH_VERSION)
 CXX_FILES = $(shell find src include tests examples benchmarks -name '*.c' -o -name '*.cpp' -o -name '*.h')
-# gcn_train needs sparse tensors, which the device does not have.
-WORKLOADS := bert_infer minilm_ragged llama_generate llama_train resnet_infer resnet_train \
-             video_train mlp_train array
 export PATH := $(BIN):$(PATH)
 
 .PHONY: build test test-pretrained soak conformance fuzz sanitize demo bench wheel test-wheel lint format clean
@@ -50,7 +47,7 @@ demo: build
 	$(BIN)/python examples/demo.py
 
 bench: build
-	$(BIN)/python benchmarks/run.py $(or $(ARGS),$(WORKLOADS))
+	$(BIN)/python benchmarks/run.py $(ARGS)
 	$(if $(ARGS),,$(BIN)/python benchmarks/recording.py)
 	$(if $(ARGS),,$(BIN)/python benchmarks/gemm.py)
 

@@ -15,7 +15,7 @@ if(WEFT_TORCH_RELEASE VERSION_LESS 2.11)
 endif()
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${torch_dir}/version.py)
 
-file(GLOB device_sources CONFIGURE_DEPENDS src/torch/*.cpp src/torch/ops/*.cpp)
+file(GLOB device_sources CONFIGURE_DEPENDS src/torch/*.cpp src/torch/*/*.cpp)
 add_library(weft SHARED ${device_sources})
 target_include_directories(weft PRIVATE include)
 target_include_directories(weft SYSTEM PUBLIC ${torch_dir}/include)

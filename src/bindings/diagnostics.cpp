@@ -74,8 +74,7 @@ void defineDiagnostics(py::module_& module) {
   module.def("reset_metrics", [] { runtime().metrics().reset(); });
 
   module.def("explain", explainTensors);
-  module.def("add_sync_bans",
-             [](int count) { return runtime().host().caller().sync_bans += count; });
+  module.def("add_sync_bans", [](int count) { return runtime().caller().sync_bans += count; });
   module.def("copy_once_flushed", aten::copyOnceFlushed, py::call_guard<py::gil_scoped_release>());
   module.def("set_debug_modes",
              [](bool blocks, bool audits) { runtime().setModes({blocks, audits}); });
@@ -85,6 +84,9 @@ void defineDiagnostics(py::module_& module) {
   module.def("stop_profiling", aten::stopProfiling);
 
   module.def("cache_folder", [] { return py::bytes(DiskCache::usersFolder().string()); });
+  module.def("use_cache_folder", [](const std::string& folder, bool is_read_only) {
+    runtime().useCacheFolder(folder, is_read_only);
+  });
   module.def("processor", [] {
     const cpu::Target& target = cpu::Target::host();
     return std::pair(target.processor, target.vector_bytes);

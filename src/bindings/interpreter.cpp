@@ -85,6 +85,8 @@ CallSite innermostUsersLine(PyThreadState* thread, CallSite site) {
     PyObject* name = moduleOf(frame);
     const std::string_view module = name == nullptr ? "" : PyUnicode_AsUTF8(name);
     const std::string_view package = module.substr(0, module.find('.'));
+    // Beyond it is only the launcher of the command.
+    if (module == "torch_weft._cli") break;
     if (module == "torch._tensor_str") site.purpose = "print";
     if (module == "torch.serialization") site.purpose = "save";
     if (package != "torch" && package != "torch_weft") {

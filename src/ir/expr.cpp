@@ -43,9 +43,7 @@ Ints broadcastSizes(std::initializer_list<Expr> operands) {
 
 }  // namespace
 
-bool Expr::hasSizes(IntSpan sizes) const {
-  return std::ranges::equal(graph_->shape(id_), sizes, std::equal_to<Dim>());
-}
+bool Expr::hasSizes(IntSpan sizes) const { return std::ranges::equal(graph_->shape(id_), sizes); }
 
 Expr Expr::constant(double value) const { return weft::constant(*graph_, type(), value); }
 

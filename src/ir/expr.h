@@ -24,7 +24,7 @@ class Expr {
   DType type() const { return (*graph_)[id_].type; }
   size_t rank() const { return (*graph_)[id_].rank; }
   Ints sizes() const { return graph_->sizes(id_); }
-  int64_t size(size_t dim) const { return graph_->shape(id_)[dim].value(); }
+  int64_t size(size_t dim) const { return graph_->shape(id_)[dim]; }
   bool hasSizes(IntSpan sizes) const;
 
   /// A number of this value's type that is compiled into the kernel. Never use it for a number

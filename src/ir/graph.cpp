@@ -29,16 +29,10 @@ NodeId Graph::addCopy(const Graph& from, NodeId id, NodeSpan copies, int64_t slo
   const NodeId copy = append(node.op, node.type, node.rank, dims_.size(), from.operands(id));
   for (NodeId& operand : std::span(operands_).last(node.operand_count)) operand = copies[operand];
   if (isPartialWrite(node.op)) last_partial_write_ = copy;
-  for (const Dim dim : from.shape(id)) dims_.push_back(dim);
+  for (const int64_t dim : from.shape(id)) dims_.push_back(dim);
   for (const int64_t attribute : from.attributes(id)) attributes_.push_back(attribute);
   if (slot_shift != 0) attributes_[nodes_[copy].attributes_at] += slot_shift;
   return copy;
-}
-
-int64_t Graph::elementCount(NodeId id) const {
-  int64_t count = 1;
-  for (const Dim dim : shape(id)) count *= dim.value();
-  return count;
 }
 
 IntSpan Graph::attributes(NodeId id) const {
@@ -63,7 +57,8 @@ IndexedAxis Graph::indexedAxis(NodeId id, size_t index) const {
 }
 
 bool Graph::mayFail(NodeId id) const {
-  return nodes_[id].op == Op::Check || (nodes_[id].op == Op::Call && attributes(id)[1] != 0);
+  return nodes_[id].op == Op::Check || nodes_[id].op == Op::MultiplySparse ||
+         (nodes_[id].op == Op::Call && attributes(id)[1] != 0);
 }
 
 void Graph::reserveLike(const Graph& other) {

@@ -55,6 +55,7 @@ struct IndexedAxis {
 ///   Keep      source                -                   the same value, read from memory
 ///   Call      arguments...          slot, may fail      a library call
 ///   Contract  left, right           a `Contraction`     matrix products or a convolution
+///   MultiplySparse                  a `SparseProduct`
 ///   Attend, AttendBackward          an `Attention`
 ///   Result    call                  is preallocated     follows its call, in order of results
 ///
@@ -74,9 +75,9 @@ class Graph {
   NodeSpan operands(NodeId id) const {
     return {operands_.data() + nodes_[id].operands_at, nodes_[id].operand_count};
   }
-  Shape shape(NodeId id) const { return {dims_.data() + nodes_[id].shape_at, nodes_[id].rank}; }
-  Ints sizes(NodeId id) const { return valuesOf(shape(id)); }
-  int64_t elementCount(NodeId id) const;
+  IntSpan shape(NodeId id) const { return {dims_.data() + nodes_[id].shape_at, nodes_[id].rank}; }
+  Ints sizes(NodeId id) const { return {shape(id).begin(), shape(id).end()}; }
+  int64_t elementCount(NodeId id) const { return product(shape(id)); }
   int64_t byteCount(NodeId id) const { return elementCount(id) * byteSize(nodes_[id].type); }
   IntSpan attributes(NodeId id) const;
 
@@ -94,7 +95,7 @@ class Graph {
   /// Whether a Reduce, over its last dimension alone, is compiled for that dimension's size.
   bool isUnrolled(NodeId reduce) const { return attributes(reduce)[2] != 0; }
   /// For Input, Scalar, Check and Call: the index of what the recorder keeps beside the graph. For
-  /// attention, that of its scale.
+  /// attention, that of its scale, and for a sparse product that of its error.
   size_t slot(NodeId id) const { return static_cast<size_t>(attributes(id)[0]); }
   bool mayFail(NodeId id) const;
   /// Whether an Update or a Scatter has been added since node `id`.
@@ -111,7 +112,7 @@ class Graph {
 
   std::vector<Node> nodes_;
   std::vector<NodeId> operands_;
-  std::vector<Dim> dims_;
+  Ints dims_;
   Ints attributes_;
   NodeId last_partial_write_ = 0;
 };

@@ -12,7 +12,7 @@ namespace weft {
 #define WEFT_STRUCTURAL_OPS(X) \
   X(Input, 0) X(Empty, 0) X(Constant, 0) X(Scalar, 0) X(Iota, 1) X(View, 0) X(Gather, 4) \
   X(Pad, 3) X(Reduce, 1) X(Scan, 12) X(Update, 0) X(Scatter, 4) X(Check, 1) X(Anchor, 0) X(Keep, 0) \
-  X(Call, 0) X(Contract, 0) X(Attend, 0) X(AttendBackward, 0) X(Result, 0)
+  X(Call, 0) X(Contract, 0) X(MultiplySparse, 0) X(Attend, 0) X(AttendBackward, 0) X(Result, 0)
 
 /// Primitives whose operands have their own shape, or no dimensions.
 /// Div truncates and Rem takes the dividend's sign; on integers both tolerate any divisor.

@@ -24,14 +24,8 @@ std::string numberToString(DType type, int64_t bits) {
 std::string toString(const Graph& graph, NodeId id) {
   const Node& node = graph[id];
   std::ostringstream out;
-  out << '%' << id << " = " << nameOf(node.op) << ' ' << nameOf(node.type) << '[';
-  const char* separator = "";
-  for (const Dim dim : graph.shape(id)) {
-    out << separator << (dim.isSymbol() ? "u" : "")
-        << (dim.isSymbol() ? dim.symbolId() : dim.value());
-    separator = ", ";
-  }
-  out << ']';
+  out << '%' << id << " = " << nameOf(node.op) << ' ' << nameOf(node.type)
+      << toString(graph.shape(id));
   for (const NodeId operand : graph.operands(id)) out << " %" << operand;
 
   if (node.op == Op::Constant) {

@@ -95,10 +95,7 @@ Problem check(const Graph& graph, NodeId id) {
   for (const NodeId operand : graph.operands(id)) {
     if (operand >= id) return "an operand comes after its use";
   }
-  for (const Dim dim : graph.shape(id)) {
-    if (dim.isSymbol()) return "an extent is still a symbol";
-    if (dim.value() == 0) return "it is empty";
-  }
+  if (graph.elementCount(id) == 0) return "it is empty";
   if (isPointwise(op)) return checkPointwise(graph, id);
   if (op == Op::View || op == Op::Gather || isPartialWrite(op)) return checkIndexing(graph, id);
   if (op == Op::Pad) return checkPad(graph, id);

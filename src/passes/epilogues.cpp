@@ -42,7 +42,9 @@ std::optional<Group> asEpilogue(const Graph& graph, NodeId contraction, const Gr
       !std::ranges::all_of(reader.members, only_stores)) {
     return std::nullopt;
   }
-  const int64_t width = Contraction::of(graph, contraction).resultRowStride();
+  const int64_t width = graph[contraction].op == Op::Contract
+                            ? Contraction::of(graph, contraction).resultRowStride()
+                            : graph.shape(result).back();
   std::optional<Group> group = overRows(reader, count / width, width);
   if (!group) return std::nullopt;
   for (const Member& member : group->members) {
@@ -65,7 +67,8 @@ void attachEpilogues(const Graph& graph, std::vector<Step>& steps) {
   Step* waiting = nullptr;
   for (Step& step : steps) {
     if (step.isCall()) {
-      waiting = graph[step.call].op == Op::Contract ? &step : nullptr;
+      const Op op = graph[step.call].op;
+      waiting = op == Op::Contract || op == Op::MultiplySparse ? &step : nullptr;
       continue;
     }
     if (waiting == nullptr) continue;

@@ -60,6 +60,8 @@ bool readsInStep(const Group& reader, const LoopMap& reader_map, const Group& ma
       const Member* source = load.op == Op::Load ? maker.find(load.node()) : nullptr;
       if (source == nullptr) continue;
       const Instruction& store = source->stage.effect();
+      // What a scatter leaves at a place is known only once it has ended.
+      if (store.operands[0] != kNoValue || store.op == Op::Accumulate) return false;
       if (load.operands[0] != kNoValue || load.type != store.type ||
           reader_map(member.stage.body.addressOf(load)) !=
               maker_map(source->stage.body.addressOf(store))) {

@@ -193,8 +193,7 @@ class Inliner {
 
   /// `0 <= coordinate < limit`, as one unsigned comparison, in 32 bits where they are enough.
   ValueId isBelow(NodeId id, size_t dim, const Affine& coordinate, int64_t limit) {
-    const DType type =
-        std::in_range<int32_t>(graph_.shape(id)[dim].value()) ? DType::U32 : DType::U64;
+    const DType type = std::in_range<int32_t>(graph_.shape(id)[dim]) ? DType::U32 : DType::U64;
     const auto tag = static_cast<int32_t>(2 * dim);
     return binary(Op::Less, DType::Bool, index(id, tag, coordinate, type),
                   size(id, tag + 1, limit, type));

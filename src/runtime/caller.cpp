@@ -3,6 +3,7 @@
 #include <string>
 #include <utility>
 
+#include "ir/size.h"
 #include "runtime/debug.h"
 
 namespace weft {
@@ -45,6 +46,7 @@ std::exception_ptr Caller::recover() {
   if (!setback) return nullptr;
   setback->is_raised = true;
   has_failed_ = false;
+  Symbol::noteFailure();
   return setback->error;
 }
 

@@ -5,11 +5,19 @@
 namespace weft {
 
 std::string toString(const Reason& reason, const CallSite& site) {
-  constexpr std::array kNames{
-      "a sync",        "an optimizer step",   "the budget",
-      "a head start",  "a compiled function", "a timed event",
-      "blocking mode", "a failure",           "a read (copy to the host)",
-      "a read (item)", "a read (bool)",       "an operator that runs at once"};
+  constexpr std::array kNames{"a sync",
+                              "an optimizer step",
+                              "the budget",
+                              "a head start",
+                              "a compiled function",
+                              "a timed event",
+                              "blocking mode",
+                              "a failure",
+                              "a read (copy to the host)",
+                              "a read (item)",
+                              "a read (bool)",
+                              "a read of a size",
+                              "an operator that runs at once"};
   if (reason.cause >= FlushCause::Read && !site.purpose.empty()) {
     return "a read (" + std::string(site.purpose) + ")";
   }

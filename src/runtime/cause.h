@@ -19,6 +19,8 @@ enum class FlushCause : uint8_t {
   Read,
   ReadOfNumber,
   ReadOfCondition,
+  /// Of a size that depends on data.
+  ReadOfSize,
   ImmediateOperator,
 };
 
@@ -28,7 +30,7 @@ struct Reason {
       : cause(cause), operator_name(operator_name) {}
 
   FlushCause cause;
-  /// For an ImmediateOperator.
+  /// The one that needs the value, if it is known.
   std::string_view operator_name;
 };
 

@@ -162,6 +162,12 @@ std::filesystem::path DiskCache::usersFolder() {
 DiskCache::DiskCache(std::filesystem::path folder, std::string version, int64_t capacity)
     : folder_(std::move(folder)), version_(std::move(version)), capacity_(capacity) {}
 
+void DiskCache::moveTo(std::filesystem::path folder, bool is_read_only) {
+  folder_ = std::move(folder);
+  is_read_only_ = is_read_only;
+  allowance_ = 0;
+}
+
 std::string DiskCache::findOrMake(std::string_view key, const std::function<std::string()>& make) {
   if (folder_.empty() || version_.empty()) return make();
   const Descriptor folder(openFolder(folder_));
@@ -179,7 +185,7 @@ std::string DiskCache::findOrMake(std::string_view key, const std::function<std:
   const std::string body = label + code;
   const std::string entry = cpu::digestOf(body) + body;
   const int64_t space = spaceFor(std::ssize(entry));
-  if (space > capacity_) return code;
+  if (space > capacity_ || is_read_only_) return code;
   makeRoom(*folder, space);
   if (!writeEntry(*folder, name, entry)) reportUnused(folder_, "is full or read-only");
   return code;

@@ -25,10 +25,14 @@ class DiskCache {
   /// Each family of kernels starts its keys with its own name.
   std::string findOrMake(std::string_view key, const std::function<std::string()>& make);
 
+  /// Not while another thread uses it.
+  void moveTo(std::filesystem::path folder, bool is_read_only);
+
  private:
   void makeRoom(int folder, int64_t bytes);
 
   std::filesystem::path folder_;
+  bool is_read_only_ = false;
   std::string version_;
   int64_t capacity_;
   std::mutex mutex_;

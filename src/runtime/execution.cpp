@@ -172,8 +172,8 @@ class Run {
     const Meter meter(*this, is_probe_ ? metrics_.kernelCost(step.name) : *step.cost,
                       host_.span("kernel", step.name));
     if (step.routine) {
-      step.routine->run(
-          crew_, {addresses_, trace_.scalars, packedFormsOf(graph().operands(step.call)[1])});
+      step.routine->run(crew_, {addresses_, trace_.scalars,
+                                packedFormsOf(graph().operands(step.call)[1]), trace_.checks});
     } else if (const auto failed = step.launch->run(crew_, addresses_, trace_.scalars)) {
       return Failure{failed->check, trace_.checks[graph().slot(failed->check)](failed->culprit)};
     }
@@ -195,8 +195,13 @@ class Run {
       results[step.memory.destinations[i].node - nodes[0]] = std::move(made_[i]);
     }
     LibraryCall& call = *trace_.calls[graph().slot(step.call)];
-    const Meter meter(*this, metrics_.libraryCost(call.name()), host_.span("call", call.name()));
-    call.run(arguments, results);
+    if (call.name().empty()) {
+      call.run(arguments, results);
+      last_finish_ = Clock::now();
+    } else {
+      const Meter meter(*this, metrics_.libraryCost(call.name()), host_.span("call", call.name()));
+      call.run(arguments, results);
+    }
     for (size_t i = 0; i < nodes.size(); ++i) set(nodes[i], std::move(results[i]));
   }
 

@@ -14,6 +14,11 @@ Executor::~Executor() {
 }
 
 uint64_t Executor::submit(std::unique_ptr<Task> task) {
+  if (is_inline_) {
+    task->run();
+    done_ = ++submitted_;
+    return done_;
+  }
   std::unique_lock lock(mutex_);
   if (!thread_.joinable()) thread_ = std::thread([this] { serve(); });
   queue_.push_back(std::move(task));

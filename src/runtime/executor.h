@@ -21,7 +21,8 @@ class Executor {
     virtual void run() noexcept = 0;
   };
 
-  Executor() = default;
+  /// One that is inline has no thread, and runs each task as it is submitted.
+  explicit Executor(bool is_inline = false) : is_inline_(is_inline) {}
   Executor(const Executor&) = delete;
   Executor& operator=(const Executor&) = delete;
   /// Finishes what has been submitted.
@@ -36,6 +37,7 @@ class Executor {
  private:
   void serve();
 
+  bool is_inline_;
   std::mutex mutex_;
   std::condition_variable has_work_;
   std::condition_variable progressed_;

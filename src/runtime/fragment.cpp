@@ -57,10 +57,11 @@ std::vector<Expr> Fragment::replay(Recorder& recorder, const Arguments& argument
     const Op op = graph[id].op;
     if (op != Op::Input) {
       const bool has_scalar = op == Op::Scalar || op == Op::Attend || op == Op::AttendBackward;
-      const int64_t shift = has_scalar        ? first_scalar
-                            : op == Op::Call  ? first_call
-                            : op == Op::Check ? first_check
-                                              : 0;
+      const bool has_check = op == Op::Check || op == Op::MultiplySparse;
+      const int64_t shift = has_scalar       ? first_scalar
+                            : op == Op::Call ? first_call
+                            : has_check      ? first_check
+                                             : 0;
       copies[id] = target.graph.addCopy(graph, id, copies, shift);
       continue;
     }

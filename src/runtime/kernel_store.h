@@ -30,6 +30,8 @@ class KernelStore {
   /// `site` is the flush that needs them.
   void fulfilRequests(const CallSite& site);
 
+  DiskCache& disk() { return disk_; }
+
  private:
   struct Request {
     Source source;

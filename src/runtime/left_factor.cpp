@@ -21,6 +21,7 @@ LeftFactor::LeftFactor(const Contraction& contraction, int64_t element_bytes, in
     : element_bytes_(element_bytes),
       rows_(contraction.linesOf(contraction.left)),
       depth_(contraction.depthOf(contraction.left)) {
+  ensure(block_depth * element_bytes <= std::ssize(kZeros), "a run of zeros is too short");
   if (contraction.margins.empty()) depth_ = depth_.coalesced();
   if (depth_.rank() > 0) {
     runs_ = depth_.dimensions(0, depth_.rank() - 1);

@@ -32,6 +32,13 @@ std::vector<Metrics::NamedCost> Metrics::list(const Costs& costs) const {
   return used;
 }
 
+void Metrics::addWorkOf(const Metrics& other) {
+  add(Counter::KernelsLaunched, other[Counter::KernelsLaunched]);
+  for (const auto& [name, runs, nanoseconds] : other.libraryCalls()) {
+    libraryCost(name).add(std::chrono::nanoseconds(nanoseconds), runs);
+  }
+}
+
 void Metrics::addSyncs(SyncTally tally) {
   const std::scoped_lock lock(mutex_);
   const auto search = [&] { return std::ranges::equal_range(syncs_, keyOf(tally), {}, keyOf); };

@@ -30,8 +30,8 @@ using Clock = std::chrono::steady_clock;
 
 /// The runs of all kernels, or all library calls, that have one name.
 struct Cost {
-  void add(Clock::duration time) {
-    runs.fetch_add(1, std::memory_order_relaxed);
+  void add(Clock::duration time, int64_t count = 1) {
+    runs.fetch_add(count, std::memory_order_relaxed);
     nanoseconds.fetch_add(std::chrono::nanoseconds(time).count(), std::memory_order_relaxed);
   }
 
@@ -71,6 +71,8 @@ class Metrics {
   Cost& kernelCost(std::string_view name) { return find(kernels_, name); }
   Cost& libraryCost(std::string_view name) { return find(library_calls_, name); }
 
+  /// Adds the launches and library calls of another.
+  void addWorkOf(const Metrics& other);
   void addSyncs(SyncTally tally);
   /// Keeps the latest accounts of why something was planned or compiled, and prints them if asked.
   void addCompile(std::string account);

@@ -58,6 +58,8 @@ Plan Planner::build(const Trace& trace, NodeSpan outputs) {
       planned.launch.emplace(kernels_, buildLoopNest(graph, step.group));
     } else if (graph[step.call].op == Op::Contract) {
       planned.routine = planContraction(kernels_, graph, step);
+    } else if (graph[step.call].op == Op::MultiplySparse) {
+      planned.routine = planSparseProduct(kernels_, graph, step);
     } else {
       planned.routine = planAttention(kernels_, graph, step.call);
     }

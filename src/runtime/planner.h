@@ -39,6 +39,8 @@ class Planner {
 
   std::shared_ptr<const Plan> planFor(const Trace& trace, NodeSpan outputs);
 
+  KernelStore& kernels() { return kernels_; }
+
  private:
   Plan build(const Trace& trace, NodeSpan outputs);
 

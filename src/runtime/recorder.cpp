@@ -101,6 +101,7 @@ void Recorder::assign(Storage& storage, Expr value) {
   // A storage needs no shape, so copies of one value share a node.
   if (value.op() == Op::View) value = withoutReshapes(value);
   ensure(graph().byteCount(value.id()) == storage.bytes_, "a value does not fill its storage");
+  storage.version_ = ++last_version_;
   // A new copy of a value that is in memory is ready as it stands.
   if (!storage.hasValue() && value.op() == Op::Input) {
     storage.buffer_ = trace_.inputs[graph().slot(value.id())];
@@ -118,6 +119,7 @@ void Recorder::assign(Storage& storage, Expr value) {
 void Recorder::assign(Storage& storage, Memory memory, DType type) {
   requireOwn(storage);
   auto buffer = std::make_shared<Buffer>(Buffer{.memory = std::move(memory)});
+  storage.version_ = ++last_version_;
   if (!storage.hasValue()) {
     storage.buffer_ = std::move(buffer);
     return;
@@ -128,6 +130,7 @@ void Recorder::assign(Storage& storage, Memory memory, DType type) {
 }
 
 void Recorder::relocate(Storage& storage, Memory memory) {
+  storage.version_ = ++last_version_;
   storage.buffer_ = std::make_shared<Buffer>(Buffer{.memory = std::move(memory)});
 }
 
@@ -140,6 +143,7 @@ void Recorder::forget(Storage& storage) {
 
 void Recorder::adopt(Storage& storage) {
   storage.home_ = this;
+  storage.version_ = 0;
   storage.pending_ = kNoNode;
   storage.buffer_.reset();
 }
@@ -152,9 +156,13 @@ std::vector<NodeId> Recorder::pendingNodes() const {
   return nodes;
 }
 
-void Recorder::check(Expr failed, Expr culprit, CheckError error) {
-  const std::array<int64_t, 1> slot{std::ssize(trace_.checks)};
+int64_t Recorder::addError(CheckError error) {
   trace_.checks.push_back(std::move(error));
+  return std::ssize(trace_.checks) - 1;
+}
+
+void Recorder::check(Expr failed, Expr culprit, CheckError error) {
+  const std::array slot{addError(std::move(error))};
   graph().add(Op::Check, DType::Bool, failed.sizes(), std::array{failed.id(), culprit.id()}, slot);
 }
 

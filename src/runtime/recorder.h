@@ -24,6 +24,8 @@ class Storage {
   bool hasValue() const { return isPending() || buffer_ != nullptr; }
   /// In the trace of its home, if it is pending.
   NodeId pendingNode() const { return pending_; }
+  /// Changes with its value, and is unique to that. It is 0 while there is none.
+  uint64_t version() const { return version_; }
   /// The one recorder that may use it.
   Recorder& home() const { return *home_; }
   /// The value as of the last flush.
@@ -39,6 +41,7 @@ class Storage {
   NodeId pending_ = kNoNode;
   /// While pending: its number in the trace.
   uint32_t number_ = 0;
+  uint64_t version_ = 0;
 };
 
 /// Builds the current trace. It is not thread-safe; `Runtime` guards it.
@@ -66,7 +69,7 @@ class Recorder {
   void assign(Storage& storage, Expr value);
   void assign(Storage& storage, Memory memory, DType type);
   /// Says that the current value, which is ready, now lives in `memory`.
-  static void relocate(Storage& storage, Memory memory);
+  void relocate(Storage& storage, Memory memory);
   /// Must be called before a storage is destroyed.
   void forget(Storage& storage);
   /// Takes over a storage of a recorder that is gone, without its value.
@@ -74,6 +77,8 @@ class Recorder {
 
   /// Fails the program where `failed` holds. `culprit` is an I64 of the same shape.
   void check(Expr failed, Expr culprit, CheckError error);
+  /// For a node that does its own checking: returns the slot of its error.
+  int64_t addError(CheckError error);
   /// The results follow at once, through `result`. A call that cannot fail is dropped if unused.
   NodeId call(std::unique_ptr<LibraryCall> call, NodeSpan arguments, bool may_fail);
   Expr result(NodeId call, DType type, IntSpan sizes, bool preallocated);
@@ -107,6 +112,7 @@ class Recorder {
   /// Null where the storage has been destroyed.
   std::vector<Storage*> written_;
   int64_t retained_bytes_ = 0;
+  uint64_t last_version_ = 0;
 };
 
 }  // namespace weft

@@ -20,6 +20,7 @@ class Routine {
     IntSpan scalars;
     /// Those of the second operand, if it was in memory before the graph began.
     PackedForms* packed_forms = nullptr;
+    std::span<const CheckError> checks;
   };
 
   virtual ~Routine() = default;
@@ -40,6 +41,8 @@ inline void inTasks(Host& host, int64_t count, int64_t products,
 }
 
 std::unique_ptr<Routine> planContraction(KernelStore& store, const Graph& graph, const Step& step);
+std::unique_ptr<Routine> planSparseProduct(KernelStore& store, const Graph& graph,
+                                           const Step& step);
 std::unique_ptr<Routine> planAttention(KernelStore& store, const Graph& graph, NodeId id);
 
 }  // namespace weft

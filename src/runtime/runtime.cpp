@@ -37,15 +37,37 @@ class FunctionTask : public Executor::Task {
 }  // namespace
 
 Runtime::Runtime(Host& host, std::filesystem::path cache_folder)
-    : host_(host), planner_(std::make_unique<Planner>(host, metrics_, std::move(cache_folder))) {}
+    : host_(host), planner_(std::make_shared<Planner>(host, metrics_, std::move(cache_folder))) {}
 
-Runtime::~Runtime() = default;
+Runtime::Runtime(Nested nested)
+    : host_(nested.outer.host_),
+      outer_(&nested.outer),
+      own_caller_(std::make_shared<Caller>()),
+      planner_(nested.outer.planner_),
+      thread_count_(host_.threadCount()),
+      executor_(/*is_inline=*/true) {
+  setModes({.audits = nested.outer.modes().audits});
+}
+
+Runtime::~Runtime() {
+  if (isNested()) outer_->metrics_.addWorkOf(metrics_);
+}
+
+void Runtime::useCacheFolder(const std::filesystem::path& folder, bool is_read_only) {
+  // Starting the executor for this would leave a forked child unable to work.
+  if (executor_.lastSubmitted() == 0) {
+    planner_->kernels().disk().moveTo(folder, is_read_only);
+  } else {
+    runOnExecutor([&] { planner_->kernels().disk().moveTo(folder, is_read_only); });
+  }
+}
 
 Runtime::Recording::Recording(Runtime& runtime, const char* name) : runtime_(runtime) {
   std::unique_lock lock(runtime.mutex_);
   if (runtime.recording_depth_ == 0) {
     stopwatch_.emplace(runtime.metrics_, Counter::TraceNanoseconds);
-    Caller& caller = runtime.host_.caller();
+    if (runtime.postponer_) runtime.recordPostponed();
+    Caller& caller = runtime.caller();
     runtime.held_ = caller.capture != nullptr ? caller.capture : &runtime.recorder_;
     runtime.held_->beginTurn(caller);
     if (name != nullptr) runtime.held_->beginOperator(name);
@@ -69,10 +91,12 @@ Runtime::Sync::Sync(Runtime& runtime, const Reason& reason, Kind kind)
   if (runtime.isCapturing()) throw Uncapturable("it needs " + tally_.cause);
   tally_.blocks = kind == Kind::Waits;
   // Blocking is for finding errors, and must not add any.
-  if (tally_.blocks && cause_ != FlushCause::Blocking && runtime.host_.caller().sync_bans > 0) {
+  if (tally_.blocks && cause_ != FlushCause::Blocking && runtime.caller().sync_bans > 0) {
     runtime.host_.refuseSync(tally_.cause + placeOf(site_) +
                              " would wait for the device, inside weft.forbid_sync()");
   }
+  if (runtime.isNested()) return;
+
   span_ = runtime.host_.span(tally_.blocks ? "wait for" : "flush for", tally_.cause);
 }
 
@@ -85,7 +109,7 @@ Runtime::Sync::~Sync() {
   runtime_.metrics_.addSyncs(std::move(tally_));
 }
 
-Runtime::Capture::Capture(Runtime& runtime) : runtime_(runtime), caller_(runtime.host_.caller()) {
+Runtime::Capture::Capture(Runtime& runtime) : runtime_(runtime), caller_(runtime.caller()) {
   const std::scoped_lock lock(runtime.mutex_);
   if (caller_.capture != nullptr) throw Uncapturable("it calls another compiled function");
   caller_.capture = &recorder_;
@@ -99,6 +123,23 @@ Runtime::Capture::~Capture() {
   }
   caller_.capture = nullptr;
   --runtime_.captures_;
+}
+
+void Runtime::postpone(const std::function<void(std::unique_ptr<Postponed>&, Recorder&)>& extend) {
+  if (isCapturing()) throw Uncapturable("it has a size that depends on data");
+  const std::scoped_lock lock(mutex_);
+  const Stopwatch stopwatch(metrics_, Counter::TraceNanoseconds);
+  if (postponer_.get() != &caller()) {
+    recordPostponed();
+    postponer_ = caller().shared_from_this();
+    recorder_.beginTurn(*postponer_);
+  }
+  extend(postponed_, recorder_);
+}
+
+void Runtime::recordPostponed() {
+  if (const std::unique_ptr<Postponed> work = std::move(postponed_)) work->record(recorder_);
+  postponer_.reset();
 }
 
 bool Runtime::isOverBudget() const {
@@ -125,6 +166,7 @@ void Runtime::checkNotOrphan() const {
 
 void Runtime::flushLocked(Sync& sync) {
   ensure(recording_depth_ == 0, "a flush in the middle of an operator");
+  recordPostponed();
   if (recorder_.length() == 0) return;
   checkNotOrphan();
   streamed_bytes_ = 0;
@@ -132,7 +174,7 @@ void Runtime::flushLocked(Sync& sync) {
   if (trace.outputs.empty() && trace.checks.empty() && trace.calls.empty()) return;
   metrics_.add(Counter::Flushes);
   ++sync.tally_.flushes;
-  if (isDebugging(DebugLevel::Flushes)) {
+  if (isDebugging(DebugLevel::Flushes) && !isNested()) {
     debugPrint("flushing " + std::to_string(trace.operators.size()) + " operators for " +
                sync.tally_.cause + placeOf(sync.site_));
   }
@@ -166,7 +208,7 @@ int64_t Runtime::waitQuietly(uint64_t ticket, bool interruptible) {
 void Runtime::wait(uint64_t ticket, Sync& sync) {
   if (!executor_.isDone(ticket)) checkNotOrphan();
   sync.tally_.wait_nanoseconds += waitQuietly(ticket, /*interruptible=*/true);
-  Caller& caller = host_.caller();
+  Caller& caller = this->caller();
   if (!caller.hasFailed() || is_orphan_) return;
 
   // The executor clears the failure itself, after it has dropped all that was recorded until now.
@@ -219,10 +261,11 @@ void Runtime::drain() { waitQuietly(executor_.lastSubmitted()); }
 
 void Runtime::finish() {
   if (is_orphan_) return;
-  Caller& caller = host_.caller();
+  Caller& caller = this->caller();
   {
     Sync sync(*this, FlushCause::Sync, Sync::Kind::Starts);
     const std::scoped_lock lock(mutex_);
+    recordPostponed();
     if (recorder_.mayFail()) flushLocked(sync);
   }
   drain();
@@ -241,6 +284,7 @@ Memory Runtime::fetch(Storage& storage, Sync& sync) {
   {
     const std::scoped_lock lock(mutex_);
     ensure(recording_depth_ == 0, "a wait in the middle of an operator");
+    recordPostponed();
     if (storage.isPending()) flushLocked(sync);
     if (!storage.hasValue()) {
       recorder_.assign(storage, MemoryPool::instance().allocateZeros(storage.bytes()), DType::U8);
@@ -248,7 +292,7 @@ Memory Runtime::fetch(Storage& storage, Sync& sync) {
     buffer = storage.buffer();
   }
   wait(buffer->ticket, sync);
-  if (const std::exception_ptr error = buffer->omission.errorFor(host_.caller())) {
+  if (const std::exception_ptr error = buffer->omission.errorFor(caller())) {
     std::rethrow_exception(error);
   }
   return buffer->contents();
@@ -286,7 +330,7 @@ Memory Runtime::fetchForWriting(Storage& storage, Sync& sync) {
     std::memcpy(own.get(), shared.get(), storage.bytes());
   }
   // Even in place it takes a new buffer, which leaves behind any omission and packed forms.
-  Recorder::relocate(storage, own);
+  recorder_.relocate(storage, own);
   return own;
 }
 
@@ -317,7 +361,7 @@ Storage* Runtime::create(int64_t bytes) {
   }
   const uint32_t id = free_ids_.back();
   storages_[id] =
-      std::make_unique<Storage>(bytes, id, isCapturing() ? *host_.caller().capture : recorder_);
+      std::make_unique<Storage>(bytes, id, isCapturing() ? *caller().capture : recorder_);
   free_ids_.pop_back();
   return storages_[id].get();
 }

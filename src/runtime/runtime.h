@@ -20,6 +20,13 @@ struct DebugModes {
   bool audits = false;
 };
 
+/// Work that is gathered outside the trace, and enters it before anything else does.
+class Postponed {
+ public:
+  virtual ~Postponed() = default;
+  virtual void record(Recorder& recorder) = 0;
+};
+
 /// The device: a recorder that any thread may use, and the executor that it feeds.
 ///
 /// A failure is raised once, by the next wait of the caller that recorded it. What that caller
@@ -28,7 +35,18 @@ class Runtime {
  public:
   /// Kernels persist in `cache_folder`, if there is one.
   explicit Runtime(Host& host, std::filesystem::path cache_folder = {});
+  /// For a library call of `outer`, to record and run work whose sizes are only known by then. It
+  /// has storages and a caller of its own, and runs each flush at once, on the calling thread.
+  struct Nested {
+    Runtime& outer;
+  };
+  explicit Runtime(Nested nested);
   ~Runtime();
+
+  bool isNested() const { return outer_ != nullptr; }
+  Caller& caller() { return isNested() ? *own_caller_ : host_.caller(); }
+  /// For the kernels that are needed from now on. Nothing is added to a folder that is read-only.
+  void useCacheFolder(const std::filesystem::path& folder, bool is_read_only);
 
   /// Holds the recorder for the length of one operator, so that no flush falls inside it. It may be
   /// nested. Nothing may wait while one exists.
@@ -84,7 +102,11 @@ class Runtime {
     Caller& caller_;
     Recorder recorder_;
   };
-  bool isCapturing() { return captures_ > 0 && host_.caller().capture != nullptr; }
+  bool isCapturing() { return captures_ > 0 && caller().capture != nullptr; }
+
+  /// Lets `extend` add to this caller's postponed work, or start some. The recorder is held
+  /// meanwhile, and what is read from it stays valid until that work is recorded.
+  void postpone(const std::function<void(std::unique_ptr<Postponed>&, Recorder&)>& extend);
 
   /// For code that runs inside a Recording.
   Recorder& heldRecorder() { return *held_; }
@@ -137,6 +159,7 @@ class Runtime {
 
  private:
   bool isOverBudget() const;
+  void recordPostponed();
   void block();
   void flush(Sync& sync);
   void flushLocked(Sync& sync);
@@ -152,10 +175,14 @@ class Runtime {
   std::recursive_mutex mutex_;
   int recording_depth_ = 0;
   Host& host_;
+  Runtime* outer_ = nullptr;
+  std::shared_ptr<Caller> own_caller_;
   Metrics metrics_;
   Recorder recorder_;
   /// The one that the current Recording uses.
   Recorder* held_ = &recorder_;
+  std::unique_ptr<Postponed> postponed_;
+  std::shared_ptr<Caller> postponer_;
   std::atomic<int> captures_ = 0;
   std::atomic<DebugModes> modes_;
   /// Changes with each flush.
@@ -168,7 +195,7 @@ class Runtime {
   bool is_orphan_ = false;
 
   // The executor thread's own.
-  std::unique_ptr<Planner> planner_;
+  std::shared_ptr<Planner> planner_;
   int thread_count_ = 0;
   Executor executor_;
 };

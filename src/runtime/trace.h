@@ -33,6 +33,7 @@ struct Buffer {
 class LibraryCall {
  public:
   virtual ~LibraryCall() = default;
+  /// Empty if it runs a nested Runtime, which accounts for its own work.
   virtual std::string_view name() const = 0;
   /// Must not write to `arguments`. Fills the preallocated `results`, and sets the null ones.
   virtual void run(std::span<const Memory> arguments, std::span<Memory> results) = 0;

@@ -69,7 +69,7 @@ void registerAutocast() {
   makeLibrary("_", DispatchKey::AutocastPrivateUse1)
       .fallback(torch::CppFunction::makeFallthrough());
   torch::Library& library = makeLibrary("aten", DispatchKey::AutocastPrivateUse1);
-  for (const c10::OperatorHandle& op : atenOperators()) {
+  for (const c10::OperatorHandle& op : operatorsIn("aten")) {
     if (!op.hasKernelForDispatchKey(DispatchKey::AutocastCPU)) continue;
     const std::string name = shortName(op);
     const Policy policy = policyOf(std::string_view(name).substr(0, name.find('.')));

@@ -17,6 +17,8 @@
 namespace weft::aten {
 namespace {
 
+thread_local NestedDevice* nested_device = nullptr;
+
 /// Kernels share PyTorch's OpenMP team with the library calls between them.
 class TorchHost final : public Host {
  public:
@@ -39,7 +41,9 @@ class TorchHost final : public Host {
   void block(const std::function<void()>& wait) override { interpreter.block(wait); }
   void checkInterrupt() override { interpreter.check_signals(); }
 
-  CallSite callSite() override { return interpreter.call_site(caller().thread); }
+  CallSite callSite() override {
+    return nested_device != nullptr ? nested_device->site : interpreter.call_site(caller().thread);
+  }
   void refuseSync(const std::string& message) override { interpreter.refuse_sync(message); }
   std::unique_ptr<Span> span(std::string_view kind, std::string_view detail) override {
     return profilerSpan(kind, detail);
@@ -175,10 +179,16 @@ void checkDeviceIndex(c10::DeviceIndex index) {
 }
 
 Runtime& runtime() {
+  if (nested_device != nullptr) return nested_device->runtime_;
   // Never destroyed, because tensors may outlive static destructors.
   static auto* runtime = new Runtime(host(), DiskCache::usersFolder());
   return *runtime;
 }
+
+NestedDevice::NestedDevice() : runtime_(Runtime::Nested{runtime()}) { nested_device = this; }
+NestedDevice::~NestedDevice() { nested_device = nullptr; }
+
+NestedDevice* nestedDevice() { return nested_device; }
 
 void registerDevice() {
   static std::once_flag registered;
@@ -186,6 +196,8 @@ void registerDevice() {
 }
 
 void setInterpreter(const Interpreter& interpreter) { host().interpreter = interpreter; }
+
+const Interpreter& interpreter() { return host().interpreter; }
 
 std::string describeOrigin(const std::string& operator_name) {
   return "from " + operator_name + placeOf(host().callSite()) + ", which weft ran later";

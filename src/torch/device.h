@@ -1,6 +1,7 @@
 #pragma once
 
-#include <c10/core/Device.h>
+#include <ATen/core/Tensor.h>
+#include <ATen/core/ivalue.h>
 
 #include <functional>
 
@@ -14,7 +15,31 @@ inline c10::Device device() { return {kDeviceType, 0}; }
 /// Throws unless `index` is the one device there is, or -1 for the current one.
 void checkDeviceIndex(c10::DeviceIndex index);
 
+/// The device's own, or else the calling thread's nested one.
 Runtime& runtime();
+
+/// While it exists, the calling thread's operators go to a nested Runtime. The tensors that they
+/// make must not outlive it.
+class NestedDevice {
+ public:
+  NestedDevice();
+  NestedDevice(const NestedDevice&) = delete;
+  NestedDevice& operator=(const NestedDevice&) = delete;
+  ~NestedDevice();
+
+  /// The user's line that the next operators work for. No interpreter is asked meanwhile.
+  CallSite site;
+  /// Where they take their random numbers from.
+  Draws draws{};
+
+ private:
+  friend Runtime& runtime();
+
+  Runtime runtime_;
+};
+
+/// Null if the calling thread has none.
+NestedDevice* nestedDevice();
 
 /// Makes "weft" PyTorch's PrivateUse1 device. Calling it again does nothing.
 void registerDevice();
@@ -31,9 +56,15 @@ struct Interpreter {
   void (*refuse_sync)(const std::string& message) = [](const std::string& message) {
     throw std::runtime_error(message);
   };
+  /// Where a symbolic number is given for a tensor, PyTorch wraps a dummy. This finds the number,
+  /// or gives None.
+  c10::IValue (*number_behind)(const at::Tensor& wrapped) = [](const at::Tensor& /*wrapped*/) {
+    return c10::IValue();
+  };
 };
 
 void setInterpreter(const Interpreter& interpreter);
+const Interpreter& interpreter();
 
 /// Where an operator that is being recorded comes from, for an error that it may raise later. Not
 /// to be called with the recorder held.

@@ -64,6 +64,9 @@ Draws takeDraws(const std::optional<at::Generator>& generator, int64_t count) {
     if (generator && generator->defined()) throw Uncapturable("it has a generator of its own");
     return {};
   }
+  if (NestedDevice* nested = nestedDevice()) {
+    return {nested->draws.seed, std::exchange(nested->draws.offset, nested->draws.offset + count)};
+  }
   auto* source = at::get_generator_or_default<Generator>(generator, defaultGenerator());
   const std::scoped_lock lock(source->mutex_);
   const Draws draws{source->current_seed(), source->get_offset()};

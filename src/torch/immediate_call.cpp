@@ -1,8 +1,10 @@
 #include <ATen/TensorIterator.h>
+#include <ATen/core/LegacyTypeDispatch.h>
 #include <c10/util/ScopeExit.h>
 
 #include "torch/generator.h"
 #include "torch/library_call.h"
+#include "torch/sparse/parts.h"
 
 namespace weft::aten {
 namespace {
@@ -37,7 +39,13 @@ class ImmediateCall {
       const auto charge = c10::make_scope_exit([&, start = Clock::now()] {
         runtime().metrics().libraryCost(name).add(Clock::now() - start);
       });
-      callOnHost(op_, host);
+      if (sparse_arguments_.empty()) {
+        callOnHost(op_, host);
+      } else {
+        const at::AutoDispatchBelowADInplaceOrView below_autograd;
+        for (const Argument& argument : sparse_arguments_) checkBounds(argument.host);
+        op_.callBoxed(host);
+      }
     };
     // Large work belongs on the executor's team of threads. Operators from outside ATen may need
     // this thread's state, or Python.
@@ -48,6 +56,9 @@ class ImmediateCall {
     }
 
     adoptResizes();
+    for (const auto& [tensor, mirror, is_written] : sparse_arguments_) {
+      if (is_written) setParts(tensor, mirror, partsOnDevice(mirror));
+    }
     torch::jit::drop(stack, count);
     for (c10::IValue& result : host) {
       stack.push_back(
@@ -56,6 +67,7 @@ class ImmediateCall {
     // With these gone, a result's memory can be taken instead of copied.
     host.clear();
     arguments_.clear();
+    sparse_arguments_.clear();
     mirror_ = {};
     const Runtime::Recording recorder(runtime());
     for (auto& [tensor, storage] : results_) {
@@ -80,14 +92,25 @@ class ImmediateCall {
     if (takesGenerator(argument)) return hostGenerator(value.toOptional<at::Generator>());
     checkDevices(op_.schema(), position, value);
     return mapTensors(value, [&](const at::Tensor& tensor) {
-      if (!isOnDevice(tensor)) return tensor;
-      // CPU kernels recognise an in-place call by the identity of its tensors.
-      const auto seen = std::ranges::find_if(
-          arguments_, [&](const Argument& other) { return other.device.is_same(tensor); });
-      const at::Tensor host = seen == arguments_.end() ? mirror_(tensor) : seen->host;
-      arguments_.push_back({tensor, host, isWritten(argument)});
-      return host;
+      return isOnDevice(tensor) ? mirrorOf(tensor, isWritten(argument)) : tensor;
     });
+  }
+
+  at::Tensor mirrorOf(const at::Tensor& tensor, bool is_written) {
+    std::vector<Argument>& known = isSparse(tensor) ? sparse_arguments_ : arguments_;
+    // CPU kernels recognise an in-place call by the identity of its tensors.
+    const auto seen = std::ranges::find_if(
+        known, [&](const Argument& other) { return other.device.is_same(tensor); });
+    at::Tensor host = seen == known.end() ? at::Tensor() : seen->host;
+    if (isSparse(tensor)) {
+      std::vector<at::Tensor> parts = partsOf(tensor);
+      for (at::Tensor& part : parts) part = mirrorOf(part, is_written);
+      if (!host.defined()) host = sparseLike(tensor, parts);
+    } else if (!host.defined()) {
+      host = mirror_(tensor);
+    }
+    known.push_back({tensor, host, is_written});
+    return host;
   }
 
   int64_t bindMemory() {
@@ -148,14 +171,15 @@ class ImmediateCall {
   }
 
   at::Tensor toDevice(const at::Tensor& result) {
-    for (const Argument& argument : arguments_) {
+    for (const Argument& argument : isSparse(result) ? sparse_arguments_ : arguments_) {
       if (argument.is_written && argument.host.is_same(result)) return argument.device;
     }
+    if (!result.is_cpu()) return result;
+    if (isSparse(result)) return sparseLike(result, partsOnDevice(result));
     TORCH_CHECK_NOT_IMPLEMENTED(
         result.layout() == at::kStrided && !result.is_quantized() && !result.is_nested(),
         op_.operator_name().name,
-        " makes a sparse, quantized or nested tensor, which weft cannot hold");
-    if (!result.is_cpu()) return result;
+        " makes a quantized, nested or oneDNN tensor, which weft cannot hold");
     if (returnsViews()) {
       for (const auto& [tensor, host] : mirror_.entries()) {
         if (result.storage().is_alias_of(host)) return tensorOn(tensor.storage(), result);
@@ -167,6 +191,12 @@ class ImmediateCall {
     return tensor;
   }
 
+  std::vector<at::Tensor> partsOnDevice(const at::Tensor& sparse) {
+    std::vector<at::Tensor> parts = partsOf(sparse);
+    for (at::Tensor& part : parts) part = toDevice(part);
+    return parts;
+  }
+
   bool returnsViews() const {
     return std::ranges::any_of(op_.schema().returns(),
                                [](const c10::Argument& r) { return r.alias_info() != nullptr; });
@@ -174,7 +204,9 @@ class ImmediateCall {
 
   const c10::OperatorHandle& op_;
   Mirror mirror_;
+  /// These include the parts of the sparse ones.
   std::vector<Argument> arguments_;
+  std::vector<Argument> sparse_arguments_;
   /// Device tensors whose new storages are to hold what these host storages do.
   std::vector<Mirror::Entry> results_;
 };

@@ -35,17 +35,14 @@ Ints stridesFor(at::IntArrayRef sizes, at::MemoryFormat format) {
   return rowMajorStrides(sizes);
 }
 
-void recordCheck(Expr failed, Expr culprit, ErrorKind kind,
-                 std::function<std::string(int64_t)> describe) {
+CheckError errorWithOrigin(ErrorKind kind, std::function<std::string(int64_t)> describe) {
   ensure(current_origin != nullptr, "a lowering that checks must be listed by lowerChecked");
-  recorder().check(failed, culprit,
-                   [kind, describe = std::move(describe), origin = *current_origin](int64_t value) {
-                     const std::string message = describe(value) + " (" + origin + ")";
-                     const c10::SourceLocation where{"check", __FILE__, __LINE__};
-                     if (kind == ErrorKind::Index)
-                       return std::make_exception_ptr(c10::IndexError(where, message));
-                     return std::make_exception_ptr(c10::Error(where, message));
-                   });
+  return [kind, describe = std::move(describe), origin = *current_origin](int64_t value) {
+    const std::string message = describe(value) + " (" + origin + ")";
+    const c10::SourceLocation where{"check", __FILE__, __LINE__};
+    if (kind == ErrorKind::Index) return std::make_exception_ptr(c10::IndexError(where, message));
+    return std::make_exception_ptr(c10::Error(where, message));
+  };
 }
 
 }  // namespace
@@ -143,16 +140,21 @@ bool canWriteWhileReading(const Tensor& target, const Tensor& source) {
   return at::get_overlap_status(target, source) != at::MemOverlapStatus::Partial;
 }
 
+CheckError errorOfCheck(ErrorKind kind, std::string before, std::string after) {
+  return errorWithOrigin(kind,
+                         [before = std::move(before), after = std::move(after)](int64_t value) {
+                           return before + std::to_string(value) + after;
+                         });
+}
+
 void check(Expr failed, Expr culprit, ErrorKind kind, std::string before, std::string after) {
-  recordCheck(failed, culprit, kind,
-              [before = std::move(before), after = std::move(after)](int64_t value) {
-                return before + std::to_string(value) + after;
-              });
+  recorder().check(failed, culprit, errorOfCheck(kind, std::move(before), std::move(after)));
 }
 
 void check(Expr failed, std::string message) {
-  recordCheck(failed, constant(failed.graph(), DType::I64, 0), ErrorKind::Runtime,
-              [message = std::move(message)](int64_t /*value*/) { return message; });
+  recorder().check(failed, constant(failed.graph(), DType::I64, 0),
+                   errorWithOrigin(ErrorKind::Runtime, [message = std::move(message)](
+                                                           int64_t /*value*/) { return message; }));
 }
 
 void setOrigin(const std::string* origin) { current_origin = origin; }

@@ -75,6 +75,8 @@ enum class ErrorKind : uint8_t { Runtime, Index };
 /// is `before`, the value of `culprit` there, and `after`.
 void check(Expr failed, Expr culprit, ErrorKind kind, std::string before, std::string after);
 void check(Expr failed, std::string message);
+/// The error of such a check, for a node that makes its own.
+CheckError errorOfCheck(ErrorKind kind, std::string before, std::string after);
 
 /// Says where the operator that is being lowered comes from; null if it records no check.
 void setOrigin(const std::string* origin);

@@ -6,6 +6,7 @@
 #include "torch/library_call.h"
 #include "torch/ops/copies.h"
 #include "torch/ops/families.h"
+#include "torch/sparse/registration.h"
 
 namespace weft::aten {
 namespace {
@@ -18,7 +19,6 @@ using torch::jit::Stack;
 /// results on the arguments' device, and calls the `out=` form.
 constexpr DispatchKey kStructuredKey = DispatchKey::CompositeExplicitAutogradNonFunctional;
 constexpr DispatchKey kCompositeKey = DispatchKey::CompositeExplicitAutograd;
-constexpr std::string_view kPrefix = "aten::";
 
 /// An operator in its plain form, and the ways to record it.
 struct Family {
@@ -57,6 +57,10 @@ bool accepts(const OperatorTable::Handler& handler, Arguments arguments, Results
 }
 
 bool Family::record(Arguments arguments, Results& results) const {
+  if (entry.composition && (entry.is_composed == nullptr || entry.is_composed(arguments)) &&
+      accepts(entry.composition, arguments, results)) {
+    return true;
+  }
   if (entry.prelude != nullptr) entry.prelude(arguments);
   if (entry.lowering && (entry.is_lowered == nullptr || entry.is_lowered(arguments))) {
     const bool audits = runtime().modes().audits;
@@ -203,7 +207,7 @@ bool takesSameInputs(const c10::FunctionSchema& plain, const c10::FunctionSchema
 class Registrar {
  public:
   explicit Registrar(torch::Library& library) : library_(library) {
-    for (const OperatorHandle& op : atenOperators())
+    for (const OperatorHandle& op : operatorsIn("aten"))
       overloads_.emplace(op.operator_name().name, op);
   }
 
@@ -248,25 +252,29 @@ class Registrar {
   std::multimap<std::string, OperatorHandle> overloads_;
 };
 
-void refuseSparse(const OperatorHandle& op, Stack* /*stack*/) {
-  TORCH_CHECK_NOT_IMPLEMENTED(false, "weft has no sparse tensors (", op.operator_name().name,
-                              " needs one); keep them on the CPU, or call to_dense()");
-}
-
 }  // namespace
 
-std::vector<OperatorHandle> atenOperators() {
+Tensor recordAs(const char* name, c10::function_ref<Tensor()> lowering) {
+  const std::string origin = describeOrigin(name);
+  const Runtime::Recording recording(runtime(), name);
+  setOrigin(&origin);
+  runtime().metrics().add(Counter::OpsRecorded);
+  return lowering();
+}
+
+std::vector<OperatorHandle> operatorsIn(std::string_view space) {
   c10::Dispatcher& dispatcher = c10::Dispatcher::singleton();
   std::vector<OperatorHandle> operators;
   for (const c10::OperatorName& name : dispatcher.getAllOpNames()) {
     const std::optional<OperatorHandle> op = dispatcher.findSchema(name);
-    if (op && name.name.starts_with(kPrefix)) operators.push_back(*op);
+    if (op && name.getNamespace() == space) operators.push_back(*op);
   }
   return operators;
 }
 
 std::string shortName(const OperatorHandle& op) {
-  return c10::toString(op.operator_name()).substr(kPrefix.size());
+  const std::string name = c10::toString(op.operator_name());
+  return name.substr(name.rfind(':') + 1);
 }
 
 torch::Library& makeLibrary(const char* space, DispatchKey key) {
@@ -276,25 +284,16 @@ torch::Library& makeLibrary(const char* space, DispatchKey key) {
 
 void registerOperators() {
   OperatorTable table(makeLibrary("aten", DispatchKey::PrivateUse1));
-  for (const auto add :
-       {addActivations, addAttention, addProducts, addConvolutions, addCopies, addCreation,
-        addEmbeddings, addIndexing, addInterpolation, addJoins, addLosses, addNormalization,
-        addPointwise, addPooling, addRandom, addRecurrent, addReductions, addViews}) {
+  for (const auto add : {addActivations, addAttention, addProducts, addConvolutions, addCopies,
+                         addCreation, addEmbeddings, addIndexing, addInterpolation, addJoins,
+                         addLosses, addMasks, addNormalization, addPointwise, addPooling, addRandom,
+                         addRecurrent, addReductions, addViews}) {
     add(table);
   }
   Registrar(table.library()).run(table.entries());
   makeLibrary("_", DispatchKey::PrivateUse1)
       .fallback(torch::CppFunction::makeFromBoxedFunction<callAtOnce>());
-  for (const DispatchKey key :
-       {DispatchKey::SparsePrivateUse1, DispatchKey::SparseCsrPrivateUse1}) {
-    makeLibrary("_", key).fallback(torch::CppFunction::makeFromBoxedFunction<refuseSparse>());
-  }
-  // PyTorch's kernel for every device would make a tensor that nothing could then read.
-  for (const DispatchKey key : {DispatchKey::PrivateUse1, DispatchKey::SparseCsrPrivateUse1}) {
-    makeLibrary("aten", key)
-        .impl("_sparse_compressed_tensor_unsafe",
-              torch::CppFunction::makeFromBoxedFunction<refuseSparse>());
-  }
+  registerSparseTensors();
 }
 
 }  // namespace weft::aten

@@ -18,6 +18,8 @@ decltype(auto) unbox(const c10::IValue& value) {
   if constexpr (std::same_as<T, Tensor>) {
     static const Tensor absent;
     return value.isNone() ? absent : value.toTensor();
+  } else if constexpr (std::same_as<T, c10::IValue>) {
+    return value;
   } else if constexpr (std::same_as<T, Operand>) {
     return Operand(value);
   } else if constexpr (std::same_as<T, Ints>) {
@@ -53,6 +55,8 @@ class OperatorTable {
  public:
   using Handler = std::function<void(Arguments, Results&)>;
   struct Entry {
+    Handler composition;
+    bool (*is_composed)(Arguments) = nullptr;
     Handler lowering;
     bool (*is_lowered)(Arguments) = nullptr;
     void (*prelude)(Arguments) = nullptr;
@@ -88,6 +92,13 @@ class OperatorTable {
     entries_[name].is_lowered = applies;
   }
 
+  /// `function` is tried first, where `applies` holds. It calls other operators, and so may wait.
+  template <typename Function>
+  void compose(const char* name, Function function, bool (*applies)(Arguments) = nullptr) {
+    entries_[name].composition = boxed(function);
+    entries_[name].is_composed = applies;
+  }
+
   /// `function` runs before the operator is recorded, and so may flush.
   void prelude(const char* name, void (*function)(Arguments)) { entries_[name].prelude = function; }
 
@@ -119,7 +130,11 @@ class OperatorTable {
   std::map<std::string, Entry> entries_;
 };
 
-std::vector<c10::OperatorHandle> atenOperators();
+/// Records a lowering that no one operator stands for, under `name`. It may check, and must not
+/// decline.
+Tensor recordAs(const char* name, c10::function_ref<Tensor()> lowering);
+
+std::vector<c10::OperatorHandle> operatorsIn(std::string_view space);
 /// Such as `add.Tensor`.
 std::string shortName(const c10::OperatorHandle& op);
 torch::Library& makeLibrary(const char* space, c10::DispatchKey key);

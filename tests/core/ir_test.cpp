@@ -44,12 +44,6 @@ TEST(Layout, CoalescingKeepsOnlyRealBoundaries) {
   EXPECT_EQ((Layout{{2, 1, 3, 4}, {100, 7, 4, 1}, 5}.coalesced()), (Layout{{2, 12}, {100, 1}, 5}));
 }
 
-TEST(Dim, ASymbolHasNoValue) {
-  EXPECT_EQ(Dim::symbol(3).symbolId(), 3U);
-  EXPECT_NE(Dim::symbol(0), Dim(0));
-  EXPECT_THROW(Dim::symbol(3).value(), InternalError);
-}
-
 TEST(Expr, OperandsBroadcastThroughViews) {
   Graph graph;
   const Expr row = input(graph, {3});

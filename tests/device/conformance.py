@@ -1,6 +1,6 @@
 """Runs PyTorch's own databases of operators, modules and optimizers against CPU eager.
 
-A group is a dtype, errors, modules or optimizers. With none, it runs them all.
+A group is a dtype, sparse, errors, modules or optimizers. With none, it runs them all.
 """
 
 import argparse
@@ -11,6 +11,7 @@ import itertools
 import multiprocessing
 import re
 import sys
+import unittest
 import warnings
 
 import torch_weft as weft
@@ -50,6 +51,10 @@ def gradients(outputs, inputs):
         return []
     generator = torch.Generator().manual_seed(0)
     seeds = [torch.randn(t.shape, generator=generator).to(t.dtype).to(t.device) for t in outputs]
+    seeds = [
+        seed.sparse_mask(t.detach().coalesce()) if t.is_sparse else seed
+        for seed, t in zip(seeds, outputs, strict=True)
+    ]
     return torch.autograd.grad(outputs, inputs, seeds, allow_unused=True)
 
 
@@ -165,6 +170,35 @@ def check_operator(op, dtype, most_samples=None):
             raise AssertionError(f"{form.__name__} of {describe(sample)}: {error!r}") from error
 
 
+def sparse_samples(op, dtype):
+    """The operator's own, or else its dense ones, made sparse."""
+    try:
+        samples = list(op.sample_inputs_sparse(torch.sparse_coo, "cpu", dtype))
+    except (NotImplementedError, unittest.SkipTest):
+        samples = [s for s in op.sample_inputs("cpu", dtype) if isinstance(s.input, torch.Tensor)]
+    for sample in samples:
+        sample.input = (
+            sample.input.detach().to_sparse()
+            if not sample.input.is_sparse
+            else sample.input.detach()
+        )
+        sample.input.requires_grad_(op.supports_autograd and dtype.is_floating_point)
+    return samples
+
+
+def check_sparse_operator(op, dtype, most_samples=None):
+    torch.manual_seed(0)
+    samples = sparse_samples(op, dtype)
+    forms = [plain_form, *([in_place_form] if op.inplace_variant else [])]
+    for form, sample in itertools.product(forms, spread(samples, most_samples)):
+        try:
+            compare(
+                functools.partial(call, form, op, sample), values=not re.search(RANDOM, name_of(op))
+            )
+        except Exception as error:
+            raise AssertionError(f"{form.__name__} of {describe(sample)}: {error!r}") from error
+
+
 def check_errors(op):
     for case in op.error_inputs("cpu") if op.error_inputs_func else []:
         run = functools.partial(call, plain_form, op, case.sample_input)
@@ -246,6 +280,15 @@ def checks_of(group, most_samples=None):
         }
     if group == "optimizers":
         return {info.name: functools.partial(check_optimizer, info) for info in optim_db}
+    if group == "sparse":
+        return {
+            f"{name_of(op)}-{str(dtype)[6:]}": functools.partial(
+                check_sparse_operator, op, dtype, most_samples
+            )
+            for dtype in (torch.float32, torch.float64, torch.int64)
+            for op in operators_for(dtype)
+            if op.supports_sparse
+        }
     if group == "errors":
         return {
             name_of(op): functools.partial(check_errors, op) for op in op_db if op.error_inputs_func
@@ -280,7 +323,7 @@ def main():
     parser.add_argument("--only", default="", metavar="REGEX", help="check the names that match")
     parser.add_argument("--samples", type=int, help="at most this many for each operator or module")
     options = parser.parse_args()
-    groups = options.groups or [*DTYPES, "errors", "modules", "optimizers"]
+    groups = options.groups or [*DTYPES, "sparse", "errors", "modules", "optimizers"]
     run = functools.partial(run_group, only=options.only, most_samples=options.samples)
     if len(groups) == 1:
         results = [run(groups[0])]

@@ -8,10 +8,4 @@ RANDOM = (
 )
 
 #: Names, the groups in which they fail, and the reason.
-EXCEPTIONS = [
-    (
-        {"sparse.mm.reduce", "sparse.sampled_addmm", "to_sparse"},
-        {"float32", "float64", "bfloat16", "float16", "int64", "bool"},
-        "The device has no sparse tensors, and says so.",
-    ),
-]
+EXCEPTIONS = []

@@ -3,10 +3,13 @@
     python tests/device/fuzz.py FIRST_SEED COUNT
 
 Values are small whole numbers, NaN and infinities, so that results do not depend on the order of a
-sum and must be exactly eager's.
+sum and must be exactly eager's. A program with sizes that depend on data runs twice: as it stands,
+and in `lazy_sizes`.
 """
 
+import contextlib
 import random
+import re
 import sys
 import warnings
 
@@ -52,6 +55,9 @@ WRITES = [
     "{}.copy_({}.clone())",
     "{}.masked_fill_({} > 0, 2)",
 ]
+
+
+COUNTS = r"\[\w+ > |\[[^]]*any|masked_select|nonzero|unique|bincount|repeat_interleave|sparse"
 
 
 def data(seed, sizes, dtype, device):
@@ -104,6 +110,7 @@ class Writer:
         self.random = random.Random(seed)
         self.scope = namespace("cpu")
         self.lines = []
+        self.filter_weight = self.random.choice([0, 0, 1, 8])
 
     def seed(self):
         return self.random.randrange(10_000)
@@ -176,6 +183,43 @@ class Writer:
         weight = f"data({5 * self.seed() + 1}, {sizes}, {x.dtype}, dev)"
         return f"F.conv{rank}d({name}, {weight}, None, {options}, 1, {groups})"
 
+    def mask(self, name, x):
+        """It covers all dimensions, or only the first."""
+        level = self.random.randint(-4, 3)
+        if x.dim() < 2 or self.random.random() < 0.4:
+            return f"{name} > {level}"
+        return f"({name} > {level}).flatten(1).any(1)"
+
+    def filtered(self, name, x):
+        r = self.random
+        counts = f"{name}.flatten().nan_to_num(0, 0, 0).long().abs().clamp(max=3)"
+        return r.choice(
+            [
+                *[f"{name}[{self.mask(name, x)}]"] * 4,
+                f"{name}.masked_select({self.partner(x)} > 0)",
+                f"{name}.nonzero()",
+                f"{name}.nan_to_num(0).add(0).unique(return_inverse=True, return_counts=True)[{r.randrange(3)}]",
+                f"{counts}.bincount(minlength={r.randrange(6)})",
+                f"{name}.flatten().repeat_interleave({counts})",
+                *self.through_sparse(name, x),
+            ]
+        )
+
+    def through_sparse(self, name, x):
+        r = self.random
+        # A missing entry hides NaN and infinities in a product.
+        finite = lambda text: f"{text}.nan_to_num(0, 0, 0)"  # noqa: E731
+        rank = r.randint(1, max(x.dim(), 1))
+        a = f"{name}.to_sparse({rank})"
+        b = f"{self.partner(x)}.to({x.dtype}).expand_as({name}).to_sparse({rank})"
+        return [
+            f"({a} + {b}).to_dense()",
+            f"({a} * {b}).to_dense()",
+            f"({a} + {b} * 2).transpose(0, {rank - 1}).coalesce().values()",
+            f"torch.sparse.sum({a}, {r.randrange(max(x.dim(), 1))}).to_dense()",
+            f"torch.sparse.mm({name}.to_sparse(), {finite(name)}.t())",
+        ]
+
     def value(self):
         r = self.random
         name, x = self.pick()
@@ -215,6 +259,7 @@ class Writer:
             lambda: self.window(name, x) if x.dim() >= 3 and x.numel() > 0 else name: 4,
             lambda: f"{name}.sort({dim}, stable=True)[0]" if x.dim() else name: 0.3,
             self.fresh: 1,
+            lambda: self.filtered(name, x): self.filter_weight,
         }
         return r.choices(list(choices), list(choices.values()))[0]()
 
@@ -231,6 +276,9 @@ class Writer:
         like = f"{source}.to({x.dtype}).expand({list(x.shape)})"
         along = f"positions({self.seed()}, [{size}], {size}, dev)"
         each = f"positions({self.seed()}, {list(x.shape)}, {size}, dev)"
+        if r.random() < self.filter_weight / 20:
+            mask = self.mask(name, x)
+            return f"{name}[{mask}] = {r.choice(['1', f'{name}[{mask}].flip(0) * 2'])}"
         return r.choice(
             [
                 *(write.format(name, source) for write in WRITES),
@@ -274,9 +322,10 @@ class Writer:
         return self.lines + [f"del {name}" for name in names if self.random.random() < 0.75]
 
 
-def run(lines, device):
+def run(lines, device, region=contextlib.nullcontext):
     scope = namespace(device)
-    exec("\n".join(lines), scope)
+    with region():
+        exec("\n".join(lines), scope)
     return scope
 
 
@@ -286,12 +335,14 @@ def difference(lines):
         expected = tensors_of(run(lines, "cpu"))
     except (RuntimeError, IndexError, NameError):
         return None
-    try:
-        actual = tensors_of(run(lines, "weft"))
-        weft.sync(wait=True)
-        assert_same(actual, expected, rtol=0, atol=0)
-    except (AssertionError, RuntimeError, IndexError) as error:
-        return error
+    counts = any(re.search(COUNTS, line) for line in lines)
+    for region in [contextlib.nullcontext, *([weft.lazy_sizes] if counts else [])]:
+        try:
+            actual = tensors_of(run(lines, "weft", region))
+            weft.sync(wait=True)
+            assert_same(actual, expected, rtol=0, atol=0)
+        except (AssertionError, RuntimeError, IndexError) as error:
+            return f"{error!r} in {region.__name__}"
     return None
 
 

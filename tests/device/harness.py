@@ -32,6 +32,8 @@ def sample(*sizes, dtype=torch.float32):
 
 def moved(tensor, device):
     """A copy with the same strides and offset, which `to` does not always keep."""
+    if tensor.layout != torch.strided:
+        return tensor.detach().to(device, copy=True).requires_grad_(tensor.requires_grad)
     storage = tensor.untyped_storage().clone().to(device=torch.device(device))
     copy = torch.empty(0, dtype=tensor.dtype, device=device)
     copy.set_(storage, tensor.storage_offset(), tensor.shape, tensor.stride())
@@ -39,14 +41,25 @@ def moved(tensor, device):
 
 
 def visible_strides(tensor):
-    if tensor.numel() == 0:
+    if tensor.numel() == 0 or tensor.layout != torch.strided:
         return []
     return [stride for stride, size in zip(tensor.stride(), tensor.shape, strict=True) if size > 1]
+
+
+def assert_flag_is_true(sparse):
+    """A tensor that claims to be coalesced must be so."""
+    if sparse.is_coalesced() and sparse.sparse_dim() > 0:
+        places = [tuple(place) for place in sparse._indices().t().tolist()]
+        assert places == sorted(set(places)), "it is not coalesced"
 
 
 def assert_same(actual, expected, **tolerances):
     for ours, theirs in zip(tree_leaves(actual), tree_leaves(expected), strict=True):
         if isinstance(theirs, torch.Tensor):
+            if theirs.is_sparse:
+                assert_flag_is_true(ours)
+                # Entries that share a place may be kept in any order, or added up.
+                ours, theirs = (t.detach().cpu().coalesce() for t in (ours, theirs))
             torch.testing.assert_close(ours.cpu(), theirs, equal_nan=True, **tolerances)
             assert visible_strides(ours) == visible_strides(theirs), "the strides differ"
         else:

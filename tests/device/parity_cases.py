@@ -229,3 +229,10 @@ def case_max_pool3d_window_too_large(dev):
         refused = True
     values, where = torch.nn.functional.max_pool3d(x, 2, return_indices=True)
     return refused, values, where
+
+
+def case_sparse_csc_to_coo_order(dev):
+    """A COO tensor made from column-major data is row-sorted after coalesce."""
+    dense = torch.tensor([[0.0, 2.0, 3.0], [4.0, 0.0, 0.0], [5.0, 6.0, 0.0], [0.0, 0.0, 7.0]])
+    coo = dense.to(dev).to_sparse_csc().to_sparse_coo().coalesce()
+    return coo.indices(), coo.values(), coo.to_dense()

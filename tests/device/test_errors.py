@@ -47,11 +47,6 @@ def test_there_is_one_device():
         torch.ones(3).to("weft:1")
 
 
-def test_sparse_tensors_are_refused():
-    with pytest.raises(NotImplementedError, match="weft has no sparse tensors"):
-        torch.eye(3).to_sparse().to("weft")
-
-
 @pytest.mark.parametrize(
     ("mistake", "error", "message"),
     [
@@ -93,7 +88,7 @@ def test_writes_before_a_failure_take_effect_and_later_ones_do_not():
 def test_a_copy_of_a_ready_value_outlives_a_failure():
     x = torch.ones(3).to("weft")
     x[torch.tensor([7]).to("weft")]
-    copies = torch.ones(3).to("weft"), x.clone(), x.unique()
+    copies = torch.ones(3).to("weft"), x.clone(), x.unique_consecutive()
     with pytest.raises(IndexError):
         weft.sync(wait=True)
     assert [copy.tolist() for copy in copies] == [[1] * 3, [1] * 3, [1]]

@@ -160,14 +160,6 @@ def test_a_forked_child_gets_an_error_and_exit_with_work_pending_is_clean():
     assert "'spawn' start method" in result.stdout
 
 
-@pytest.mark.parametrize("level", ["0", "3"])
-def test_debug_output(level, monkeypatch):
-    monkeypatch.setenv("WEFT_DEBUG", level)
-    result = run_python("import torch, torch_weft; torch.ones(9, device='weft').exp().cpu()")
-    for text in ("flushing", "for a read", "compiling a kernel", "= Exp f32"):
-        assert (text in result.stderr) == (level == "3")
-
-
 def accumulate_embedding_gradients(left, right):
     table = (left @ right).requires_grad_()
     for _ in range(60):

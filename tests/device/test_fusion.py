@@ -126,3 +126,11 @@ def test_a_long_chain_is_cut_into_kernels_of_bounded_size():
         return x
 
     assert 2 <= check(chain, sample(70), rtol=1e-4, atol=0).kernels_launched <= 30
+
+
+def test_a_check_sees_what_a_scatter_has_left():
+    def program(x, places):
+        counts = places.new_zeros(2).index_add_(0, places, torch.ones_like(places))
+        return x.index_select(0, counts[:1] - 3)
+
+    check(program, sample(4), torch.tensor([0, 1, 0, 0, 0, 1, 1]))

@@ -38,7 +38,7 @@ def with_gradient(function):
             lambda x: F.adaptive_avg_pool2d(x, 3),
             ["_adaptive_avg_pool2d", "_adaptive_avg_pool2d_backward"],
         ),
-        (lambda x: F.interpolate(x, scale_factor=2), ["upsample_nearest2d_backward"]),
+        (lambda x: F.interpolate(x, scale_factor=2), []),
         (
             lambda x: F.interpolate(x, scale_factor=1.5),
             ["upsample_nearest2d", "upsample_nearest2d_backward"],
@@ -69,7 +69,8 @@ def test_an_embedding_bag_stays_in_the_graph(mode, dtype, options):
 
     weight = sample(4, 5, dtype=dtype)
     check(bags, weight, calls=["_embedding_bag_forward_only"])
-    calls = ["_embedding_bag", "_embedding_bag_backward"]
+    is_lowered = mode != "max" and "include_last_offset" not in options
+    calls = ["_embedding_bag"] + ([] if is_lowered else ["_embedding_bag_backward"])
     check(with_gradient(bags), weight.requires_grad_(), calls=calls)
 
 
@@ -98,10 +99,10 @@ def test_a_strided_operand_is_not_copied():
 def test_an_operator_with_no_shape_rule_runs_at_once_and_is_reported():
     x = torch.tensor([3, 1, 3, 2])
     with counting() as counts:
-        found = (x.to("weft") * 2).unique()
+        found = (x.to("weft") * 2).unique_consecutive()
         assert weft.metrics().flushes == 1
-    assert counts.library_calls == {"aten::_unique2": 1}
-    assert_same(found, (x * 2).unique())
+    assert counts.library_calls == {"aten::unique_consecutive": 1}
+    assert_same(found, (x * 2).unique_consecutive())
 
 
 def test_an_operator_that_runs_at_once_writes_only_to_its_own_tensor():
@@ -169,13 +170,6 @@ def test_corner_cases_are_refused_as_in_eager(program):
     for device in ("cpu", "weft"):
         with pytest.raises(RuntimeError):
             program(sample(3, 3).to(device))
-
-
-@pytest.mark.filterwarnings("ignore:Sparse CSR")
-@pytest.mark.parametrize("layout", [torch.sparse_coo, torch.sparse_csr])
-def test_a_sparse_tensor_is_refused_when_it_is_moved(layout):
-    with pytest.raises(NotImplementedError, match="weft has no sparse tensors"):
-        torch.eye(3).to_sparse(layout=layout).to("weft")
 
 
 def test_a_transformer_encoder_with_a_padding_mask():

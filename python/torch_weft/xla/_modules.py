@@ -170,4 +170,7 @@ def install() -> None:
         if parent:
             setattr(sys.modules[parent], own_name, module)
     sys.meta_path.insert(0, _RefusingFinder())
+    # Hugging Face's libraries would take these modules for the whole of PyTorch/XLA.
+    os.environ.setdefault("USE_TORCH_XLA", "0")
+    os.environ.setdefault("ACCELERATE_TORCH_DEVICE", "weft")
     _execution.apply_debug_level()

@@ -67,8 +67,8 @@ void copyFromHost(const Tensor& target, const Tensor& source) {
   copyOnDevice(target, staged, "aten::copy_");
 }
 
-Tensor fetch(const Tensor& tensor, FlushCause cause) {
-  Memory memory = runtime().fetch(storageOf(tensor), cause);
+Tensor fetch(const Tensor& tensor, const Reason& reason) {
+  Memory memory = runtime().fetch(storageOf(tensor), reason);
   runtime().metrics().add(Counter::HostReads);
   return hostTensor(tensor, std::move(memory));
 }
@@ -181,6 +181,11 @@ Tensor upload(const Tensor& source) {
   Tensor tensor = makeTensor(source.sizes(), rowMajorStrides(source.sizes()), source.scalar_type());
   if (tensor.numel() > 0) uploadInto(tensor, source);
   return tensor;
+}
+
+Ints readSizes(const Tensor& sizes, std::string_view operator_name) {
+  const Tensor host = fetch(sizes.contiguous(), {FlushCause::ReadOfSize, operator_name});
+  return {host.const_data_ptr<int64_t>(), host.const_data_ptr<int64_t>() + host.numel()};
 }
 
 std::optional<Tensor> copyOnceFlushed(const Tensor& tensor) {

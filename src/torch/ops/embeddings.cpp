@@ -1,6 +1,7 @@
 // The gradients of embeddings and of their bags. A plain lookup is `index_select`, and the forward
 // pass of a bag stays with the library, which is faster there.
 
+#include "ir/compaction.h"
 #include "torch/operator_table.h"
 #include "torch/ops/selection.h"
 
@@ -68,15 +69,6 @@ Tensor bagBackwardShape(const Tensor& grad, const Tensor& /*indices*/, const Ten
   return resultOf({rows, grad.size(1)}, grad);
 }
 
-/// The bag of each index, in a column: one less than the bags that start at or before it.
-Expr bagsOf(int64_t length, Expr starts) {
-  // Empty bags may start at the very end.
-  const Index start{starts, {length + 1, 1}};
-  const Expr marks = scatter(starts.constant(0).expand(Ints{length + 1}), {starts.sizes(), {0}},
-                             {&start, 1}, starts.constant(1), Op::Add);
-  return scan(Op::Add, view(marks, {{length, 1}, {1, 0}}, DType::I64), 0) - 1;
-}
-
 Tensor bagBackward(const Tensor& grad, const Tensor& indices, const Tensor& offsets,
                    const Tensor& /*bags*/, const Tensor& counts, const Tensor& /*winners*/,
                    int64_t rows, bool by_frequency, int64_t mode_number, bool sparse,
@@ -93,7 +85,7 @@ Tensor bagBackward(const Tensor& grad, const Tensor& indices, const Tensor& offs
   if (mode == BagMode::Mean) {
     shares = shares * (1 / max(read(counts), 1).to(shares.type())).reshape(Ints{grad.size(0), 1});
   }
-  const Index bag{bagsOf(indices.numel(), Selection::readIndex(offsets)),
+  const Index bag{runOfEach(indices.numel(), Selection::readIndex(offsets)).reshape(column),
                   {grad.size(0), grad.size(1)}};
   Expr terms = gather(shares, {{indices.numel(), grad.size(1)}, {0, 1}}, {&bag, 1});
   if (scales.defined()) terms = terms * readMath(scales, terms.type()).reshape(column);

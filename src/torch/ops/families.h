@@ -17,6 +17,7 @@ void addInterpolation(OperatorTable& table);
 void addIndexing(OperatorTable& table);
 void addJoins(OperatorTable& table);
 void addLosses(OperatorTable& table);
+void addMasks(OperatorTable& table);
 void addNormalization(OperatorTable& table);
 void addPointwise(OperatorTable& table);
 void addPooling(OperatorTable& table);

@@ -11,6 +11,7 @@
 #include <ATen/ops/view_as_real_native.h>
 #include <ATen/ops/view_native.h>
 
+#include "torch/lazy/lazy_tensor.h"
 #include "torch/operator_table.h"
 
 namespace weft::aten {
@@ -49,6 +50,9 @@ bool hasCompatibleShallowCopyType(const Tensor& self, const Tensor& from) {
     return tensor.layout() == at::kStrided && !tensor.is_quantized() && !tensor.is_nested() &&
            (tensor.is_cpu() || isOnDevice(tensor));
   };
+  // PyTorch is about to copy the fields of `from`, which mean nothing while a size is a symbol.
+  settle(self);
+  settle(from);
   return (is_plain(self) && is_plain(from)) ||
          self.unsafeGetTensorImpl()->has_compatible_shallow_copy_type(from.key_set());
 }

@@ -1,0 +1,24 @@
+#include "torch/lazy/count.h"
+
+namespace weft::aten {
+namespace {
+
+int64_t waitForCount(Symbol& symbol) {
+  if (const std::optional<int64_t> known = symbol.value()) return *known;
+  const Memory cell = runtime().fetch(Count::cellOf(symbol), FlushCause::ReadOfSize);
+  runtime().metrics().add(Counter::HostReads);
+  const int64_t value = *reinterpret_cast<const int64_t*>(cell.get());
+  symbol.setValue(value);
+  return value;
+}
+
+}  // namespace
+
+int64_t resolve(const Size& size) { return size.simplified().evaluate(waitForCount); }
+
+bool resolve(const Condition& condition) {
+  const std::optional<bool> known = condition.known();
+  return known ? *known : condition.evaluate(waitForCount);
+}
+
+}  // namespace weft::aten

@@ -1,0 +1,60 @@
+#pragma once
+
+#include "ir/condition.h"
+#include "ir/layout.h"
+#include "torch/storage.h"
+
+// A lazy tensor has a symbol in its layout, or in the size of its storage. PyTorch's symbolic
+// accessors show the symbols. Any other waits for them, and settles the tensor: from then on it is
+// an ordinary one.
+
+namespace weft::aten {
+
+struct Shape {
+  /// With no gaps, and the dimensions in `order` from the outermost. The default is row-major.
+  static Shape dense(std::vector<Size> sizes, IntSpan order = {});
+
+  int64_t rank() const { return std::ssize(sizes); }
+  Size elementCount() const;
+  Condition isContiguous() const;
+  /// Its dimensions from the outermost in memory, if its symbols are large.
+  Ints memoryOrder() const;
+  Layout evaluate(const Valuation& valuation) const;
+  void collectSymbols(Symbols& symbols) const;
+
+  std::vector<Size> sizes;
+  std::vector<Size> strides;
+  Size offset;
+};
+
+/// Its size is not known yet. So its value on the device is a box: a few bytes that own the rest.
+struct BoxedStorage final : c10::StorageImpl {
+  static constexpr int64_t kBoxBytes = 8;
+  /// Null if it is not one, or no longer.
+  static BoxedStorage* of(const at::Tensor& tensor);
+
+  static Memory box(Memory contents, int64_t bytes);
+  /// Zeros if a failure has left no contents of this size.
+  static Memory unbox(const Memory& box, int64_t bytes);
+
+  explicit BoxedStorage(Size bytes);
+  Storage& onDevice() const;
+
+  Size bytes;
+  bool is_boxed = true;
+};
+
+/// Of any strided tensor. It does not wait.
+Shape shapeOf(const at::Tensor& tensor);
+/// A lazy tensor on a new storage, which has no value yet. `shape` is dense.
+at::Tensor makeLazyTensor(Shape shape, at::ScalarType type);
+/// The same, but an ordinary tensor if its sizes are known.
+at::Tensor makeTensorOrLazy(Shape shape, at::ScalarType type);
+/// Like those, it declines a shape that has grown too intricate.
+at::Tensor lazyView(const at::Tensor& base, Shape shape);
+
+/// One whose symbols have all become known is settled here, which needs no wait.
+bool isLazy(const at::Tensor& tensor);
+void settle(const at::Tensor& tensor);
+
+}  // namespace weft::aten

@@ -1,0 +1,139 @@
+#include "torch/lazy/script.h"
+
+#include <ATen/EmptyTensor.h>
+
+#include "torch/ops/copies.h"
+
+namespace weft::aten {
+namespace {
+
+/// One run of a script.
+class Performance {
+ public:
+  explicit Performance(const Script& script) : script_(script), storages_(script.slots.size()) {}
+
+  void load(const Script::Port& port, const Memory& memory) {
+    if (const auto* count = std::get_if<std::shared_ptr<Symbol>>(&port)) {
+      counts_[count->get()] = *reinterpret_cast<const int64_t*>(memory.get());
+      return;
+    }
+    const size_t slot = std::get<size_t>(port);
+    const int64_t bytes = script_.slots[slot].bytes.evaluate(valuation_);
+    if (bytes == 0) return;
+    Runtime::Recording(runtime())->assign(
+        storageOf(storageIn(slot)),
+        script_.slots[slot].is_boxed ? BoxedStorage::unbox(memory, bytes) : memory, DType::U8);
+  }
+
+  void perform(size_t number) {
+    const Script::Step& step = script_.steps[number];
+    device_.site = step.site;
+    if (const auto* check = std::get_if<Script::Check>(&step.work)) {
+      if (!check->condition.evaluate(valuation_)) fail(*check);
+      return;
+    }
+    const auto& operation = std::get<Script::Operation>(step.work);
+    try {
+      perform(operation);
+    } catch (c10::Error& error) {
+      error.add_context(describeOrigin(operation.call.op().operator_name().name));
+      throw;
+    }
+    // What no storage holds need not reach memory.
+    const auto release = [&](size_t slot) {
+      if (script_.slots[slot].last_use == number) storages_[slot] = {};
+    };
+    std::ranges::for_each(operation.slots, release);
+    std::ranges::for_each(operation.results, release, &Script::Result::slot);
+  }
+
+  Memory store(const Script::Port& port) {
+    if (const auto* count = std::get_if<std::shared_ptr<Symbol>>(&port)) {
+      Memory cell = MemoryPool::instance().allocate(sizeof(int64_t));
+      *reinterpret_cast<int64_t*>(cell.get()) = counts_.at(count->get());
+      return cell;
+    }
+    const size_t slot = std::get<size_t>(port);
+    Storage& storage = storageOf(storageIn(slot));
+    Memory memory = storage.bytes() == 0 ? nullptr : runtime().fetch(storage, FlushCause::Read);
+    return script_.slots[slot].is_boxed ? BoxedStorage::box(std::move(memory), storage.bytes())
+                                        : memory;
+  }
+
+ private:
+  const c10::Storage& storageIn(size_t slot) {
+    if (!storages_[slot])
+      storages_[slot] = makeStorage(script_.slots[slot].bytes.evaluate(valuation_));
+    return storages_[slot];
+  }
+
+  Tensor tensorIn(size_t slot, const TensorShape& like) {
+    const Layout layout = like.shape.evaluate(valuation_);
+    at::detail::check_size_nonnegative(layout.sizes);
+    Tensor tensor = at::detail::make_tensor<c10::TensorImpl>(
+        c10::Storage(storageIn(slot)), c10::DispatchKeySet(c10::DispatchKey::PrivateUse1),
+        c10::scalarTypeToTypeMeta(like.type));
+    tensor.unsafeGetTensorImpl()->set_sizes_and_strides(layout.sizes, layout.strides,
+                                                        layout.offset);
+    return tensor;
+  }
+
+  void perform(const Script::Operation& operation) {
+    const SymbolicCall& call = operation.call;
+    std::vector<Tensor> operands;
+    operands.reserve(operation.slots.size());
+    for (size_t i = 0; i < operation.slots.size(); ++i)
+      operands.push_back(tensorIn(operation.slots[i], call.operands()[i]));
+    Ints numbers;
+    for (const Size& number : call.numbers()) numbers.push_back(number.evaluate(valuation_));
+    device_.draws = operation.draws;
+    const Results results = call(operands, numbers);
+
+    for (const auto& [position, slot, promised] : operation.results) {
+      const Tensor& real = results[position];
+      ensure(real.defined() && real.dim() == promised.shape.rank(),
+             "a symbolic rule gave the wrong rank");
+      for (const std::shared_ptr<Symbol>& count : operation.counts) {
+        const auto dim =
+            std::ranges::find(promised.shape.sizes, Size(count)) - promised.shape.sizes.begin();
+        if (dim < real.dim()) counts_.emplace(count.get(), real.size(dim));
+      }
+      const Tensor target = tensorIn(slot, promised);
+      ensure(real.sizes() == target.sizes(), "a symbolic rule gave the wrong sizes");
+      copyOnDevice(target, real);
+    }
+  }
+
+  [[noreturn]] void fail(const Script::Check& check) {
+    // An earlier operator may have failed as well.
+    runtime().synchronize();
+    std::string message = check.message + ": expected " + check.condition.text();
+    Symbols symbols;
+    check.condition.collectSymbols(symbols);
+    for (const std::shared_ptr<Symbol>& symbol : symbols) {
+      message += c10::str(symbol == symbols[0] ? ", but " : " and ", Size(symbol).text(), " is ",
+                          valuation_(*symbol));
+    }
+    message += " (" + describeOrigin("a check") + ")";
+    if (check.kind == ErrorKind::Index) C10_THROW_ERROR(IndexError, message);
+    C10_THROW_ERROR(Error, message);
+  }
+
+  const Script& script_;
+  NestedDevice device_;
+  std::vector<c10::Storage> storages_;
+  std::map<const Symbol*, int64_t> counts_;
+  Valuation valuation_ = [this](Symbol& symbol) { return counts_.at(&symbol); };
+};
+
+}  // namespace
+
+void Script::run(std::span<const Memory> arguments, std::span<Memory> results) {
+  Performance performance(*this);
+  for (size_t i = 0; i < inputs.size(); ++i) performance.load(inputs[i], arguments[i]);
+  for (size_t i = 0; i < steps.size(); ++i) performance.perform(i);
+  runtime().synchronize();
+  for (size_t i = 0; i < outputs.size(); ++i) results[i] = performance.store(outputs[i]);
+}
+
+}  // namespace weft::aten
