@@ -39,7 +39,7 @@ class ImmediateCall {
       const auto charge = c10::make_scope_exit([&, start = Clock::now()] {
         runtime().metrics().libraryCost(name).add(Clock::now() - start);
       });
-      if (sparse_arguments_.empty()) {
+      if (sparse_arguments_.empty() && !asks_for_sparse_) {
         callOnHost(op_, host);
       } else {
         const at::AutoDispatchBelowADInplaceOrView below_autograd;
@@ -89,6 +89,7 @@ class ImmediateCall {
   c10::IValue toHost(size_t position, const c10::IValue& value) {
     const c10::Argument& argument = op_.schema().arguments()[position];
     if (value.isDevice() && value.toDevice().type() == kDeviceType) return c10::Device(at::kCPU);
+    asks_for_sparse_ |= argument.name() == "layout" && value.isInt() && value.toLayout() != at::kStrided;
     if (takesGenerator(argument)) return hostGenerator(value.toOptional<at::Generator>());
     checkDevices(op_.schema(), position, value);
     return mapTensors(value, [&](const at::Tensor& tensor) {
@@ -207,6 +208,7 @@ class ImmediateCall {
   /// These include the parts of the sparse ones.
   std::vector<Argument> arguments_;
   std::vector<Argument> sparse_arguments_;
+  bool asks_for_sparse_ = false;
   /// Device tensors whose new storages are to hold what these host storages do.
   std::vector<Mirror::Entry> results_;
 };

@@ -11,7 +11,19 @@ namespace {
 /// Below this, malloc reuses memory well enough.
 constexpr size_t kMinPooledBytes = size_t{64} << 10;
 
-thread_local bool uses_pool = false;
+/// In use and kept, together. Copies beyond that are allocated as usual.
+constexpr int64_t kMaxHostCopyBytes = int64_t{256} << 20;
+
+thread_local MemoryPool* current_pool = nullptr;
+
+MemoryPool& hostCopies() {
+  static MemoryPool* const pool = [] {
+    auto* made = new MemoryPool();
+    made->setLimit(kMaxHostCopyBytes);
+    return made;
+  }();
+  return *pool;
+}
 
 class LibraryAllocator final : public c10::Allocator {
  public:
@@ -21,8 +33,14 @@ class LibraryAllocator final : public c10::Allocator {
   }
 
   c10::DataPtr allocate(size_t bytes) override {
-    if (bytes < kMinPooledBytes || !uses_pool) return usual_->allocate(bytes);
-    Memory memory = MemoryPool::instance().allocate(static_cast<int64_t>(bytes));
+    if (bytes < kMinPooledBytes || current_pool == nullptr) return usual_->allocate(bytes);
+    Memory memory;
+    try {
+      memory = current_pool->allocate(static_cast<int64_t>(bytes));
+    } catch (const OutOfMemory&) {
+      if (current_pool != &hostCopies()) throw;
+      return usual_->allocate(bytes);
+    }
     void* data = memory.get();
     const std::scoped_lock lock(mutex_);
     lent_.emplace(data, std::move(memory));
@@ -61,11 +79,22 @@ class LibraryAllocator final : public c10::Allocator {
 
 void installLibraryAllocator() {
   c10::SetCPUAllocator(&LibraryAllocator::instance());
-  const auto unlock = [] { LibraryAllocator::instance().mutex().unlock(); };
-  pthread_atfork([] { LibraryAllocator::instance().mutex().lock(); }, unlock, unlock);
+  const auto lock = [] {
+    LibraryAllocator::instance().mutex().lock();
+    hostCopies().mutex().lock();
+  };
+  const auto unlock = [] {
+    hostCopies().mutex().unlock();
+    LibraryAllocator::instance().mutex().unlock();
+  };
+  pthread_atfork(lock, unlock, unlock);
 }
 
-void poolThisThreadsAllocations() { uses_pool = true; }
+ReusingHostCopies::ReusingHostCopies() : previous_(std::exchange(current_pool, &hostCopies())) {}
+ReusingHostCopies::~ReusingHostCopies() { current_pool = previous_; }
+void ReusingHostCopies::emptyCache() { hostCopies().emptyCache(); }
+
+void poolThisThreadsAllocations() { current_pool = &MemoryPool::instance(); }
 
 Memory pooledMemory(const void* data) { return LibraryAllocator::instance().find(data); }
 

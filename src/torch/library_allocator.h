@@ -4,7 +4,7 @@
 
 // ATen's kernels allocate their results and workspaces from the CPU allocator, which gives large
 // blocks back to the system, so that the next call pays a page fault for each page. On the executor
-// thread, and only there, such blocks come from the device's pool instead.
+// thread, such blocks come from the device's pool instead.
 
 namespace weft::aten {
 
@@ -14,5 +14,20 @@ void poolThisThreadsAllocations();
 
 /// The pool's block that the CPU allocator handed out as `data`, or null.
 Memory pooledMemory(const void* data);
+
+/// While it exists, this thread's large host tensors reuse the memory of earlier ones that were made
+/// so. Faulting in fresh pages costs several times what copying a result to the host does.
+class ReusingHostCopies {
+ public:
+  ReusingHostCopies();
+  ReusingHostCopies(const ReusingHostCopies&) = delete;
+  ReusingHostCopies& operator=(const ReusingHostCopies&) = delete;
+  ~ReusingHostCopies();
+
+  static void emptyCache();
+
+ private:
+  MemoryPool* previous_;
+};
 
 }  // namespace weft::aten

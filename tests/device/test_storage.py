@@ -153,3 +153,15 @@ def test_pickling_and_printing():
     x = torch.arange(3.0, device="weft") * 2
     assert_same(pickle.loads(pickle.dumps(x)), torch.tensor([0.0, 2, 4]))
     assert repr(x) == "tensor([0., 2., 4.], device='weft:0')"
+
+
+def test_host_copies_reuse_memory_but_never_share_it():
+    x = torch.arange(1 << 20, device="weft")
+    before = torch.weft.memory_allocated() + x.nbytes
+    address = x.cpu().data_ptr()
+    # More than is kept for reuse.
+    copies = [(x + n).cpu() for n in range(40)]
+    assert copies[0].data_ptr() == address
+    assert [copy[-1].item() for copy in copies] == [(1 << 20) - 1 + n for n in range(40)]
+    assert torch.weft.memory_allocated() <= before
+    assert copies[0].resize_(1 << 21)[5] == 5

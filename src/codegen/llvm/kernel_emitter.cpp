@@ -368,14 +368,26 @@ class KernelEmitter {
     b_.CreateStore(combine(*state.code, b_.read(state.accumulator), term), state.accumulator);
   }
 
+  /// A short row's time is this chain's. So NaN is sought beside it, not at each of its links.
   Value* combineLanes(const Instruction& reduce, Value* vector) {
+    const Op op = combinerOf(reduce);
+    if ((op != Op::Max && op != Op::Min) || !isFloat(reduce.type)) {
+      return foldLanes(vector, [&](Value* x, Value* y) { return combine(reduce, x, y); });
+    }
+    Value* extreme = foldLanes(vector, [&](Value* x, Value* y) {
+      return b_.CreateSelect(op == Op::Max ? b_.CreateFCmpOLT(x, y) : b_.CreateFCmpOGT(x, y), y, x);
+    });
+    return b_.CreateSelect(b_.any(b_.CreateFCmpUNO(vector, vector)), llvm::ConstantFP::getNaN(extreme->getType()), extreme);
+  }
+
+  Value* foldLanes(Value* vector, llvm::function_ref<Value*(Value*, Value*)> fold) {
     for (int half = static_cast<int>(lanes_) / 2; half > 0; half /= 2) {
       const auto part = [&](int start) {
         llvm::SmallVector<int> lanes(half);
         std::iota(lanes.begin(), lanes.end(), start);
         return b_.CreateShuffleVector(vector, lanes);
       };
-      vector = combine(reduce, part(0), part(half));
+      vector = fold(part(0), part(half));
     }
     return b_.CreateExtractElement(vector, uint64_t{0});
   }

@@ -4,11 +4,13 @@
 #include <ATen/MemoryOverlap.h>
 #include <ATen/TensorIterator.h>
 #include <ATen/core/LegacyTypeDispatch.h>
+#include <ATen/ops/_to_copy_native.h>
 #include <ATen/ops/is_nonzero_native.h>
 #include <c10/util/ScopeExit.h>
 #include <sys/mman.h>
 
 #include "torch/eager_reference.h"
+#include "torch/library_allocator.h"
 #include "torch/library_call.h"
 #include "torch/ops/composites.h"
 
@@ -147,6 +149,13 @@ bool isNonzero(const Tensor& tensor) {
   return at::native::is_nonzero(tensor);
 }
 
+Tensor converted(const Tensor& self, std::optional<at::ScalarType> type, std::optional<at::Layout> layout,
+                 std::optional<c10::Device> device, std::optional<bool> pins, bool non_blocking, std::optional<at::MemoryFormat> format) {
+  std::optional<ReusingHostCopies> reusing;
+  if (device && device->is_cpu()) reusing.emplace();
+  return at::native::_to_copy(self, type, layout, device, pins, non_blocking, format);
+}
+
 /// Every clone is lazy here.
 Tensor lazyClone(const Tensor& tensor) { return tensor.clone(); }
 
@@ -197,6 +206,7 @@ std::optional<Tensor> copyOnceFlushed(const Tensor& tensor) {
 void addCopies(OperatorTable& table) {
   replaceComposite(table, "is_nonzero", TORCH_FN(isNonzero));
   table.library().impl("_lazy_clone", TORCH_FN(lazyClone));
+  table.library().impl("_to_copy", TORCH_FN(converted));
   table.library().impl("copy_", TORCH_FN(copy));
   table.library().impl("_local_scalar_dense", TORCH_FN(item));
 }
