@@ -89,7 +89,8 @@ class ImmediateCall {
   c10::IValue toHost(size_t position, const c10::IValue& value) {
     const c10::Argument& argument = op_.schema().arguments()[position];
     if (value.isDevice() && value.toDevice().type() == kDeviceType) return c10::Device(at::kCPU);
-    asks_for_sparse_ |= argument.name() == "layout" && value.isInt() && value.toLayout() != at::kStrided;
+    asks_for_sparse_ |=
+        argument.name() == "layout" && value.isInt() && value.toLayout() != at::kStrided;
     if (takesGenerator(argument)) return hostGenerator(value.toOptional<at::Generator>());
     checkDevices(op_.schema(), position, value);
     return mapTensors(value, [&](const at::Tensor& tensor) {

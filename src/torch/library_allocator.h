@@ -15,8 +15,8 @@ void poolThisThreadsAllocations();
 /// The pool's block that the CPU allocator handed out as `data`, or null.
 Memory pooledMemory(const void* data);
 
-/// While it exists, this thread's large host tensors reuse the memory of earlier ones that were made
-/// so. Faulting in fresh pages costs several times what copying a result to the host does.
+/// While it exists, this thread's large host tensors reuse the memory of earlier ones that were
+/// made so. Faulting in fresh pages costs several times what copying a result to the host does.
 class ReusingHostCopies {
  public:
   ReusingHostCopies();

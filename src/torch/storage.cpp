@@ -41,9 +41,9 @@ class Allocator final : public c10::DeviceAllocator {
 
   bool initialized() override { return true; }
   void emptyCache(c10::MempoolId_t /*pool*/) override {
- MemoryPool::instance().emptyCache();
- ReusingHostCopies::emptyCache();
- }
+    MemoryPool::instance().emptyCache();
+    ReusingHostCopies::emptyCache();
+  }
   void recordStream(const c10::DataPtr& /*data*/, c10::Stream /*stream*/) override {}
   void resetAccumulatedStats(c10::DeviceIndex /*index*/) override {}
   void resetPeakStats(c10::DeviceIndex /*index*/) override { MemoryPool::instance().resetPeak(); }

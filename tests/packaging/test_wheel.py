@@ -48,6 +48,16 @@ def test_it_compiles_and_runs_a_kernel(site):
     )
 
 
+def test_it_has_the_command_and_the_names_of_xla(site, tmp_path):
+    script = tmp_path / "script.py"
+    script.write_text("import torch_xla; print(torch_xla.device())")
+    command = [sys.executable, site / "bin/weft", "run", "--xla", script]
+    output = subprocess.check_output(
+        command, env={**os.environ, "PYTHONPATH": str(site)}, text=True
+    )
+    assert output == "weft:0\n"
+
+
 def test_it_requires_the_release_that_it_was_built_for():
     with zipfile.ZipFile(WHEEL) as wheel:
         (name,) = (name for name in wheel.namelist() if name.endswith("METADATA"))

@@ -377,7 +377,8 @@ class KernelEmitter {
     Value* extreme = foldLanes(vector, [&](Value* x, Value* y) {
       return b_.CreateSelect(op == Op::Max ? b_.CreateFCmpOLT(x, y) : b_.CreateFCmpOGT(x, y), y, x);
     });
-    return b_.CreateSelect(b_.any(b_.CreateFCmpUNO(vector, vector)), llvm::ConstantFP::getNaN(extreme->getType()), extreme);
+    return b_.CreateSelect(b_.any(b_.CreateFCmpUNO(vector, vector)),
+                           llvm::ConstantFP::getNaN(extreme->getType()), extreme);
   }
 
   Value* foldLanes(Value* vector, llvm::function_ref<Value*(Value*, Value*)> fold) {

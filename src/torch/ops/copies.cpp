@@ -149,8 +149,10 @@ bool isNonzero(const Tensor& tensor) {
   return at::native::is_nonzero(tensor);
 }
 
-Tensor converted(const Tensor& self, std::optional<at::ScalarType> type, std::optional<at::Layout> layout,
-                 std::optional<c10::Device> device, std::optional<bool> pins, bool non_blocking, std::optional<at::MemoryFormat> format) {
+Tensor converted(const Tensor& self, std::optional<at::ScalarType> type,
+                 std::optional<at::Layout> layout, std::optional<c10::Device> device,
+                 std::optional<bool> pins, bool non_blocking,
+                 std::optional<at::MemoryFormat> format) {
   std::optional<ReusingHostCopies> reusing;
   if (device && device->is_cpu()) reusing.emplace();
   return at::native::_to_copy(self, type, layout, device, pins, non_blocking, format);
