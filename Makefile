@@ -50,6 +50,7 @@ bench: build
 	$(BIN)/python benchmarks/run.py $(ARGS)
 	$(if $(ARGS),,$(BIN)/python benchmarks/recording.py)
 	$(if $(ARGS),,$(BIN)/python benchmarks/gemm.py)
+	$(if $(ARGS),,$(BIN)/python benchmarks/two_ranks.py)
 
 wheel: build
 	rm -rf dist

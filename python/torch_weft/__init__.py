@@ -1,5 +1,7 @@
 """Weft, a PyTorch device that records, fuses and compiles. Import it, then use ``.to("weft")``."""
 
+import importlib as _importlib
+
 from ._compatibility import check_torch_release as _check_torch_release
 
 _check_torch_release()
@@ -14,6 +16,14 @@ from ._registration import register as _register  # noqa: E402
 from ._sync import forbid_sync, sync  # noqa: E402
 
 _register()
+
+
+def __getattr__(name: str) -> object:
+    # Importing DTensor takes a second.
+    if name == "spmd":
+        return _importlib.import_module(".spmd", __name__)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
 
 __all__ = [
     "Explanation",

@@ -1,8 +1,8 @@
 """The backend for ``torch.compile``.
 
 Dynamo and AOTAutograd hand over graphs of ATen operators, with guards that they check themselves,
-and cut at any branch on a tensor's value. Each graph is recorded once for each set of sizes and then
-replayed in C++. So a new size costs one ordinary recording, and no compile.
+and cut at any branch on a tensor's value. Each graph is recorded once for each set of sizes and
+then replayed in C++. So a new size costs one ordinary recording, and no compile.
 """
 
 import operator
@@ -11,12 +11,13 @@ from typing import Any
 
 from torch._dynamo.backends.common import aot_autograd
 from torch._functorch.partitioners import min_cut_rematerialization_partition
+from torch._prims.rng_prims import run_and_save_rng_state, run_with_rng_state
 from torch.utils._pytree import tree_leaves
 
 import torch
 from torch import fx
 
-from . import _C
+from . import _C, _device_module
 
 _Boxed = Callable[[list[Any]], Any]
 aten = torch.ops.aten
@@ -39,8 +40,8 @@ def _is_plain_call(node: fx.Node) -> bool:
 
 
 def _device_part(graph: fx.Graph) -> list[fx.Node] | None:
-    """The calls that involve the device, if they can be replayed. The rest is work on the host, such
-    as an optimizer's count of steps."""
+    """The calls that involve the device, if they can be replayed. The rest is work on the host,
+    such as an optimizer's count of steps."""
     part: dict[fx.Node, None] = {}
     for node in graph.nodes:
         if node.op in ("placeholder", "get_attr", "output"):
@@ -143,12 +144,39 @@ def _replaying(module: fx.GraphModule, part: list[fx.Node]) -> _Boxed:
     return _boxed(fx.GraphModule(module, graph))
 
 
+def _saving_draws(op: Callable[..., object], *args: object, **kwargs: object) -> object:
+    return _device_module.get_rng_state(), op(*args, **kwargs)
+
+
+def _repeating_draws(
+    state: torch.Tensor, op: Callable[..., object], *args: object, **kwargs: object
+) -> object:
+    current = _C.generator_state()
+    _device_module.set_rng_state(state)
+    try:
+        return op(*args, **kwargs)
+    finally:
+        _C.set_generator_state(*current)
+
+
+def _use_own_generator(graph: fx.Graph) -> None:
+    """Checkpointing repeats random operators, through two that know only PyTorch's own devices."""
+    ours: dict[object, Callable[..., object]] = {
+        run_and_save_rng_state: _saving_draws,
+        run_with_rng_state: _repeating_draws,
+    }
+    for node in graph.nodes:
+        if node.target in ours and any("weft" in _devices_of(n) for n in (node, *node.users)):
+            node.target = ours[node.target]
+
+
 def _compile_graph(module: fx.GraphModule, _examples: Sequence[object]) -> _Boxed:
     # The graph was traced with strides that need not be the CPU's, as the device's are.
     for view in (aten.view.default, aten._unsafe_view.default):
         for node in module.graph.find_nodes(op="call_function", target=view):
             node.target = aten.reshape.default
     part = _device_part(module.graph)
+    _use_own_generator(module.graph)
     function = (
         _replaying(module, _with_host_arithmetic(module.graph, part)) if part else _boxed(module)
     )

@@ -1,6 +1,7 @@
 """``torch.weft``: what PyTorch expects of a device's module."""
 
 import contextlib
+import multiprocessing
 import os
 import secrets
 import struct
@@ -15,14 +16,30 @@ _Device = torch.device | str | int | None
 _STATE = struct.Struct("=QQ")
 #: Activation checkpointing saves the random state only of a device that says this.
 _initialized = True
+_rank_index = 0
+
+
+def _index_of(device: _Device) -> int:
+    if device is None or isinstance(device, int):
+        return max(device or 0, 0)
+    parsed = torch.device(device)
+    if parsed.type != "weft":
+        raise ValueError(f"expected the device weft:0, but got {parsed}")
+    return parsed.index or 0
 
 
 def _check(device: _Device) -> None:
-    if device is None or (isinstance(device, int) and device <= 0):
-        return
-    parsed = torch.device("weft", device) if isinstance(device, int) else torch.device(device)
-    if parsed.type != "weft" or parsed.index not in (None, 0):
-        raise ValueError(f"expected the device weft:0, but got {parsed}")
+    if _index_of(device) not in (0, _rank_index):
+        raise ValueError(f"expected the device weft:0, but got weft:{_index_of(device)}")
+
+
+def _is_one_of_several_ranks() -> bool:
+    return (
+        "LOCAL_RANK" in os.environ
+        or "RANK" in os.environ
+        or multiprocessing.parent_process() is not None
+        or (torch.distributed.is_available() and torch.distributed.is_initialized())
+    )
 
 
 def is_available() -> bool:
@@ -42,6 +59,13 @@ def current_device() -> int:
 
 
 def set_device(device: _Device) -> None:
+    """A process has one device. In a rank of a job, the given index becomes a name for it too."""
+    global _rank_index
+    if _index_of(device) > 0 and _is_one_of_several_ranks():
+        _rank_index = _index_of(device)
+        _C.add_device_name(_rank_index)
+        # DistributedDataParallel looks up a stream by the index, in a list as long as the count.
+        torch.nn.parallel._functions._streams = [None] * (_rank_index + 1)
     _check(device)
 
 
@@ -60,6 +84,27 @@ def synchronize(device: _Device = None) -> None:
 def Event(enable_timing: bool = False) -> torch.Event:
     """Recording a timed event waits for the work before it, so that it marks the true time."""
     return torch.Event("weft", enable_timing=enable_timing)
+
+
+def Stream(device: _Device = None, priority: int = 0) -> torch.Stream:
+    """Every stream is the program's order, so one never has to wait for another."""
+    return current_stream(device)
+
+
+def current_stream(device: _Device = None) -> torch.Stream:
+    _check(device)
+    return torch.Stream("weft")
+
+
+default_stream = current_stream
+
+
+def stream(stream: torch.Stream | None) -> contextlib.AbstractContextManager[None]:
+    return contextlib.nullcontext()
+
+
+def set_stream(stream: torch.Stream) -> None:
+    _check(stream.device)
 
 
 def manual_seed(seed: int) -> None:

@@ -46,7 +46,7 @@ def _number(node: _C.SizeNode) -> int | bool:
 
 def _concrete_operation(name: str) -> Callable[..., sym_node.SymNode]:
     def operation(*nodes: _C.SizeNode) -> sym_node.SymNode:
-        result = sym_node.method_to_operator(name)(*map(_number, nodes))
+        result: Any = sym_node.method_to_operator(name)(*map(_number, nodes))
         return sym_node.SymNode(result, None, type(result), result, constant=result)
 
     return operation
@@ -57,7 +57,7 @@ def _make_concrete(kind: type, name: str, function: Callable[..., Any]) -> None:
     if original is None:
         return
 
-    def method(self: Any, *arguments: object) -> Any:
+    def method(self: torch.SymInt, *arguments: object) -> object:
         if isinstance(self.node, _C.SizeNode):
             return function(_number(self.node), *arguments)
         return original(self, *arguments)

@@ -1,3 +1,4 @@
+import collections
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -32,6 +33,7 @@ class _Details(NamedTuple):
     library_costs: tuple[Cost, ...] = ()
     compiles: tuple[str, ...] = ()
     replays: int = 0
+    gathers: tuple[tuple[str, int], ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -78,10 +80,22 @@ class Metrics:
         """Runs of graphs from ``torch.compile`` that dispatched no operator."""
         return self._details.replays
 
+    @property
+    def gathers(self) -> dict[str, int]:
+        """The runs of each operator that gathered its inputs, for want of a sharding rule."""
+        return dict(self._details.gathers)
+
     def __str__(self) -> str:
         from ._report import report
 
         return report(self)
+
+
+_gathers: collections.Counter[str] = collections.Counter()
+
+
+def note_gather(operator: str) -> None:
+    _gathers[operator] += 1
 
 
 def _costliest_first(rows: list[tuple[str, int, float]]) -> tuple[Cost, ...]:
@@ -97,6 +111,7 @@ def metrics() -> Metrics:
         _costliest_first(_C.library_costs()),
         tuple(_C.compiles()),
         _C.replays(),
+        tuple(_gathers.most_common()),
     )
     calls = {cost.name: cost.runs for cost in sorted(details.library_costs)}
     snapshot = Metrics(**_C.totals(), library_calls=calls)
@@ -108,3 +123,4 @@ def reset_metrics() -> None:
     """Sets every total to zero, once the work that has been started is done."""
     _C.drain()
     _C.reset_metrics()
+    _gathers.clear()

@@ -11,7 +11,7 @@ from torch.utils import backend_registration
 
 import torch
 
-from . import _C, _callbacks, _device_module, _hub_kernels, _torch_timer
+from . import _C, _callbacks, _device_module, _distributed, _hub_kernels, _torch_timer
 from ._import_hooks import when_imported
 
 _MAX_COPIED_TO_PRINT = 2**24
@@ -85,6 +85,20 @@ def _lend_profiler_to_executor() -> None:
     profile._start_trace, profile.__exit__ = started, stopped  # type: ignore[method-assign]
 
 
+def _tracing_convolutions_as_on_cpu(
+    choose: Callable[..., torch.memory_format],
+) -> Callable[..., object]:
+    """For a device that it does not know, tracing takes each result to be contiguous."""
+
+    def chosen(x: torch.Tensor, weight: torch.Tensor, backend: object) -> torch.memory_format:
+        if x.device.type != "weft":
+            return choose(x, weight, backend)
+        formats = {torch._prims_common.suggest_memory_format(t) for t in (x, weight)}
+        return next(iter(formats - {torch.contiguous_format}), torch.contiguous_format)
+
+    return chosen
+
+
 def _add_backend(registry: ModuleType) -> None:
     def weft(module: torch.fx.GraphModule, examples: list[object]) -> object:
         from ._compile import compile_module
@@ -92,6 +106,8 @@ def _add_backend(registry: ModuleType) -> None:
         return compile_module(module, examples)
 
     registry.register_backend(weft)
+    name = "_conv_determine_backend_memory_format"
+    setattr(torch._C, name, _tracing_convolutions_as_on_cpu(getattr(torch._C, name)))
 
 
 def register() -> None:
@@ -104,6 +120,7 @@ def register() -> None:
     options = getattr(torch.nn, "LinearCrossEntropyOptions", None)
     if options is not None and hasattr(options, "_adjust"):
         options._adjust = _choosing_as_on_cpu(options._adjust)
+    _distributed.register()
     _lend_profiler_to_executor()
     torch._tensor_str._tensor_str = _printing_from_host(torch._tensor_str._tensor_str)
     when_imported(_hub_kernels.holds_the_check, _hub_kernels.admit_weft)

@@ -1,5 +1,6 @@
 """Writes a snapshot of the metrics as one screen of text."""
 
+import contextlib
 import os
 import textwrap
 from collections.abc import Iterator, Sequence
@@ -16,12 +17,8 @@ def _place(sync: Sync) -> str:
     if not sync.file:
         return "(no line)"
     path = sync.file.rpartition("site-packages" + os.sep)[2]
-    try:
+    with contextlib.suppress(OSError):
         path = path.removeprefix(os.getcwd() + os.sep)
-    except OSError:
-        pass
-    # A name must not be able to move the cursor, or to start a line of its own.
-    path = "".join(c if c.isprintable() else repr(c)[1:-1] for c in path)
     return f"{path}:{sync.line}"
 
 
@@ -49,6 +46,8 @@ def _advice_on_syncs(metrics: Metrics) -> Iterator[str]:
     if worst := next(frequent, None):
         if "bool" in worst.cause:
             remedy = "torch.where decides on the device"
+        elif "size" in worst.cause:
+            remedy = "in weft.lazy_sizes(), a size need not be read"
         elif "at once" in worst.cause:
             remedy = "an operator with a fixed result size, or a generated one, would not"
         else:
@@ -60,6 +59,8 @@ def _advice(metrics: Metrics) -> Iterator[str]:
     if metrics.ops_recorded and not metrics.flushes:
         yield "Nothing has run yet, so a timing would show recording alone. Use weft.benchmark."
     yield from _advice_on_syncs(metrics)
+    if metrics.gathers:
+        yield f"With no sharding rule, these gathered their inputs: {', '.join(list(metrics.gathers)[:5])}."
     if refused := [text for text in metrics.compiles if text.startswith("not replaying")]:
         yield f"Weft is {refused[-1]}."
     plans = [text for text in metrics.compiles if text.startswith("planning")]

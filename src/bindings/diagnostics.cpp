@@ -9,6 +9,7 @@
 #include "runtime/drawing.h"
 #include "torch/ops/copies.h"
 #include "torch/profiler.h"
+#include "torch/sparse/parts.h"
 #include "torch/storage.h"
 
 namespace weft::python {
@@ -54,8 +55,12 @@ std::pair<std::string, std::string> explainTensors(const std::vector<at::Tensor>
   const Runtime::Recording recorder(runtime());
   std::vector<NodeId> wanted;
   for (const at::Tensor& tensor : tensors) {
-    const Storage& storage = aten::storageOf(tensor.storage());
-    if (storage.isPending()) wanted.push_back(storage.pendingNode());
+    for (const at::Tensor& part :
+         aten::isSparse(tensor) ? aten::partsOf(tensor) : std::vector{tensor}) {
+      // Asking a lazy tensor for its storage would wait.
+      const Storage& storage = aten::storageOf(part.unsafeGetTensorImpl()->unsafe_storage());
+      if (storage.isPending()) wanted.push_back(storage.pendingNode());
+    }
   }
   const std::vector<NodeId> kept = recorder->pendingNodes();
   const Explanation explanation = explain(recorder->trace(), tensors.empty() ? kept : wanted, kept);

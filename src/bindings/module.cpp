@@ -4,6 +4,7 @@
 
 #include "bindings/compiled_graph.h"
 #include "bindings/diagnostics.h"
+#include "bindings/distributed.h"
 #include "bindings/interpreter.h"
 #include "bindings/lazy_sizes.h"
 #include "torch/device.h"
@@ -31,6 +32,7 @@ PYBIND11_MODULE(_C, module) {
   weft::aten::setInterpreter(weft::python::interpreter(unexpected_sync.ptr()));
   weft::python::defineDiagnostics(module);
   weft::python::defineReplayer(module);
+  weft::python::defineDistributed(module);
   weft::python::defineLazySizes(module);
 
   module.def("flush", [] { runtime().flush(FlushCause::Sync); });

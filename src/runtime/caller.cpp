@@ -7,21 +7,18 @@
 #include "runtime/debug.h"
 
 namespace weft {
-namespace {
 
 std::string messageOf(const std::exception_ptr& error) {
   try {
     std::rethrow_exception(error);
   } catch (const std::exception& known) {
     const std::string_view text = known.what();
-    // PyTorch's errors go on with a backtrace.
+
     return std::string(text.substr(0, text.find("\nException raised from")));
   } catch (...) {
     return "an unknown error";
   }
 }
-
-}  // namespace
 
 std::exception_ptr Omission::errorFor(const Caller& user) const {
   if (!cause) return nullptr;

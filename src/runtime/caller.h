@@ -5,11 +5,15 @@
 #include <exception>
 
 #include <memory>
+#include <string>
 
 namespace weft {
 
 class Caller;
 class Recorder;
+
+/// Without the backtrace that PyTorch's errors go on with.
+std::string messageOf(const std::exception_ptr& error);
 
 /// An error that one caller's work met, and that ended that work.
 struct Setback {

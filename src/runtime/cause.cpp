@@ -10,6 +10,7 @@ std::string toString(const Reason& reason, const CallSite& site) {
                               "the budget",
                               "a head start",
                               "a compiled function",
+                              "a collective",
                               "a timed event",
                               "blocking mode",
                               "a failure",

@@ -12,6 +12,7 @@ enum class FlushCause : uint8_t {
   Budget,
   HeadStart,
   Replay,
+  Collective,
   Event,
   Blocking,
   Failure,

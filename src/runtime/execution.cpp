@@ -8,6 +8,7 @@
 #include "runtime/crew.h"
 #include "runtime/ownership.h"
 #include "runtime/recovery.h"
+#include "runtime/transfer.h"
 
 namespace weft {
 namespace {
@@ -101,6 +102,7 @@ class Run {
     size_t next = 0;
     const auto advance = [&] {
       const Plan::Step& step = plan.steps[next];
+      if (Transfer::areInUse()) awaitTransfers(step);
       if (next++ >= plan.first_safe_step) letGoOfInputs(step.memory);
       failure = perform(step);
       if (failure) return;
@@ -118,6 +120,17 @@ class Run {
       });
     }
     return failure;
+  }
+
+  void awaitTransfers(const Plan::Step& step) {
+    for (const NodeId id : step.reads) {
+      Transfer* transfer = Transfer::filling(values_[id]);
+      if (transfer == nullptr) continue;
+      blamed_ = step.first_node;
+      const auto span = transfer->wait({}) ? nullptr : host_.span("wait for", "a collective");
+      transfer->finish();
+      last_finish_ = Clock::now();
+    }
   }
 
   /// Lets go of the inputs that only this trace holds, if the step can then free or overwrite them.

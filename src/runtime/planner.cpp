@@ -48,6 +48,8 @@ Plan Planner::build(const Trace& trace, NodeSpan outputs) {
     const Step& step = schedule.steps[s];
     Plan::Step& planned = plan.steps.emplace_back();
     planned.call = step.call;
+    planned.first_node = step.isCall() ? step.call : step.group.members[0].stage.node;
+    planned.reads = readsOf(graph, step);
     planned.memory = std::move(schedule.memory[s]);
     if (mayFail(graph, step)) plan.first_safe_step = s + 1;
     if (step.isCall() && graph[step.call].op == Op::Call) continue;

@@ -16,6 +16,9 @@ struct Plan {
     /// The node of a routine or a library call.
     NodeId call = kNoNode;
     StepMemory memory;
+    /// The values from earlier steps, and the inputs, that it uses.
+    std::vector<NodeId> reads;
+    NodeId first_node = kNoNode;
     /// After the operators of the first trace that had this plan. A library call has its own.
     std::string name;
     Cost* cost = nullptr;

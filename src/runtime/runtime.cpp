@@ -9,6 +9,7 @@
 #include "runtime/debug.h"
 #include "runtime/execution.h"
 #include "runtime/ownership.h"
+#include "runtime/transfer.h"
 
 namespace weft {
 namespace {
@@ -223,6 +224,53 @@ void Runtime::wait(uint64_t ticket, Sync& sync) {
   if (error) std::rethrow_exception(error);
 }
 
+void Runtime::wait(Transfer& transfer, Sync& sync) {
+  const Stopwatch stopwatch(metrics_, Counter::WaitNanoseconds);
+  host_.block([&] {
+    while (!transfer.wait(kInterruptInterval)) {
+      checkNotOrphan();
+      host_.checkInterrupt();
+    }
+  });
+  sync.tally_.wait_nanoseconds += stopwatch.nanoseconds();
+  transfer.finish();
+}
+
+std::vector<std::shared_ptr<Transfer>> Runtime::unsettledTransfers() {
+  const std::scoped_lock lock(mutex_);
+  std::erase_if(transfers_, [](const auto& transfer) { return transfer->isSettled(); });
+  return transfers_;
+}
+
+void Runtime::track(std::shared_ptr<Transfer> transfer) {
+  const std::scoped_lock lock(mutex_);
+  unsettledTransfers();
+  transfers_.push_back(std::move(transfer));
+}
+
+void Runtime::await(Transfer& transfer) {
+  Sync sync(*this, FlushCause::Collective);
+  wait(transfer, sync);
+}
+
+void Runtime::finishTransfers() {
+  if (is_orphan_) return;
+  std::string first_error;
+  for (const std::shared_ptr<Transfer>& transfer : unsettledTransfers()) {
+    if (transfer->awaited == Transfer::Awaited::Never) continue;
+    host_.block([&] {
+      while (!transfer->wait(kInterruptInterval)) host_.checkInterrupt();
+    });
+    try {
+      if (!transfer->isSettled()) transfer->finish();
+    } catch (const std::exception&) {
+      if (first_error.empty()) first_error = messageOf(std::current_exception());
+    }
+  }
+  if (!first_error.empty())
+    debugPrint("a collective failed, and no wait was left to raise that: " + first_error);
+}
+
 void Runtime::flush(FlushCause cause) {
   Sync sync(*this, cause, Sync::Kind::Starts);
   flush(sync);
@@ -246,6 +294,9 @@ void Runtime::synchronize(FlushCause cause) {
   Sync sync(*this, cause);
   flush(sync);
   wait(executor_.lastSubmitted(), sync);
+  for (const std::shared_ptr<Transfer>& transfer : unsettledTransfers()) {
+    if (transfer->awaited == Transfer::Awaited::BySync) wait(*transfer, sync);
+  }
 }
 
 void Runtime::block() {
@@ -270,6 +321,7 @@ void Runtime::finish() {
   }
   drain();
   caller.reportUnraised();
+  finishTransfers();
 }
 
 bool Runtime::isIdle() { return executor_.isDone(executor_.lastSubmitted()); }
@@ -295,6 +347,7 @@ Memory Runtime::fetch(Storage& storage, Sync& sync) {
   if (const std::exception_ptr error = buffer->omission.errorFor(caller())) {
     std::rethrow_exception(error);
   }
+  if (Transfer* transfer = Transfer::filling(buffer->memory)) wait(*transfer, sync);
   return buffer->contents();
 }
 
@@ -302,7 +355,7 @@ Memory Runtime::fetchOnceFlushed(Storage& storage) {
   std::shared_ptr<Buffer> buffer;
   host_.block([&] {
     std::unique_lock lock(mutex_);
-    while (storage.isPending()) {
+    while (storage.isPending() || (postponed_ && !storage.hasValue())) {
       const uint32_t seen = cuts_;
       lock.unlock();
       cuts_.wait(seen);
@@ -314,6 +367,12 @@ Memory Runtime::fetchOnceFlushed(Storage& storage) {
     }
   });
   if (!buffer) return MemoryPool::instance().allocateZeros(storage.bytes());
+  try {
+    if (Transfer* transfer = Transfer::filling(buffer->memory))
+      host_.block([&] { transfer->finish(); });
+  } catch (const std::exception&) {
+    return nullptr;
+  }
   return buffer->omission.is_blank ? nullptr : buffer->memory;
 }
 

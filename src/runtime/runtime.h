@@ -11,6 +11,7 @@
 namespace weft {
 
 class Planner;
+class Transfer;
 
 /// Slow ways of running, for debugging.
 struct DebugModes {
@@ -133,6 +134,13 @@ class Runtime {
   void finish();
   bool isIdle();
 
+  /// Keeps a transfer until it has ended, so that it can be waited for as its `awaited` says.
+  void track(std::shared_ptr<Transfer> transfer);
+  /// Waits for one that has been flushed, and raises its failure.
+  void await(Transfer& transfer);
+  /// Waits for those that the end of the program would, and prints their failures.
+  void finishTransfers();
+
   /// Waits for a storage's value, which must not be written to.
   Memory fetch(Storage& storage, Sync& sync);
   Memory fetch(Storage& storage, const Reason& reason);
@@ -170,6 +178,8 @@ class Runtime {
   /// Returns the nanoseconds that it took.
   int64_t waitQuietly(uint64_t ticket, bool interruptible = false);
   void wait(uint64_t ticket, Sync& sync);
+  void wait(Transfer& transfer, Sync& sync);
+  std::vector<std::shared_ptr<Transfer>> unsettledTransfers();
 
   /// Recursive, because a storage may be destroyed in the middle of an operator.
   std::recursive_mutex mutex_;
@@ -190,6 +200,7 @@ class Runtime {
   /// By id.
   std::vector<std::unique_ptr<Storage>> storages_;
   std::vector<uint32_t> free_ids_;
+  std::vector<std::shared_ptr<Transfer>> transfers_;
   /// By the pending work.
   int64_t streamed_bytes_ = 0;
   bool is_orphan_ = false;

@@ -18,6 +18,7 @@ namespace weft::aten {
 namespace {
 
 thread_local NestedDevice* nested_device = nullptr;
+std::atomic<int> other_index = 0;
 
 /// Kernels share PyTorch's OpenMP team with the library calls between them.
 class TorchHost final : public Host {
@@ -174,9 +175,11 @@ void registerOnce() {
 }  // namespace
 
 void checkDeviceIndex(c10::DeviceIndex index) {
-  TORCH_CHECK(index <= 0, "there is no device weft:", static_cast<int>(index),
-              "; the only one is weft:0");
+  TORCH_CHECK(index <= 0 || index == other_index,
+              "there is no device weft:", static_cast<int>(index), "; the only one is weft:0");
 }
+
+void addDeviceName(int index) { other_index = index; }
 
 Runtime& runtime() {
   if (nested_device != nullptr) return nested_device->runtime_;

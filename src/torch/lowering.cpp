@@ -8,8 +8,7 @@
 namespace weft::aten {
 namespace {
 
-/// Guarded by the recorder's lock.
-const std::string* current_origin = nullptr;
+thread_local const std::string* current_origin = nullptr;
 
 bool fits(const Scalar& value, DType type) {
   if (type == DType::Bool) return true;

@@ -151,7 +151,8 @@ def check_operator(op, dtype, most_samples=None):
     samples = spread(
         list(op.sample_inputs("cpu", dtype, requires_grad=differentiable)), most_samples
     )
-    strided = [] if "as_strided" in op.name else [sample.noncontiguous() for sample in samples]
+    is_dense = lambda s: all(t.layout == torch.strided for t in tensors_in((s.input, s.args)))  # noqa: E731
+    strided = [s.noncontiguous() for s in samples if is_dense(s) and "as_strided" not in op.name]
     forms = [plain_form]
     forms += [in_place_form] if op.inplace_variant else []
     forms += [out_form] if op.supports_out else []

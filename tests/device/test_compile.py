@@ -207,3 +207,24 @@ def test_a_transformer_trains():
     with counting():
         assert_same(gradients(compiled(model.to("weft")), ids.to("weft")), expected)
     assert weft.metrics().replays >= 2
+
+
+def test_checkpointing_repeats_the_draws():
+    def dropped(x):
+        return torch.utils.checkpoint.checkpoint(
+            lambda z: F.dropout(z, 0.5) * z, x, use_reentrant=False
+        )
+
+    x = torch.ones(200, device="weft", requires_grad=True)
+    y = compiled(dropped)(x)
+    y.sum().backward()
+    assert 0 < y.count_nonzero() < 200
+    assert_same(x.grad, 2 * y.cpu())
+
+
+def test_a_view_of_a_channels_last_convolution():
+    def program(x, weight):
+        return F.conv2d(x, weight).permute(0, 2, 3, 1).view(-1, 3)
+
+    x, weight = sample(2, 4, 5, 5).to(memory_format=torch.channels_last), sample(3, 4, 1, 1)
+    assert_same(compiled(program)(x.to("weft"), weight.to("weft")), program(x, weight))

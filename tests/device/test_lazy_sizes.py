@@ -1,3 +1,4 @@
+import contextlib
 import copy
 import io
 import pickle
@@ -331,6 +332,36 @@ def test_the_region_is_one_threads():
         thread.join()
     assert type(seen[0]) is int
     assert seen == [5, pytest.approx(rows(x.cpu()).sum().item())]
+
+
+def test_threads_with_and_without_symbols_share_the_device():
+    x, totals = torch.arange(28.0).view(7, 4).to("weft"), []
+
+    def work(region):
+        for _ in range(100):
+            with region():
+                y = x[x[:, 0] > 13]
+                totals.append(y[y > 20].sum().item())
+
+    regions = weft.lazy_sizes, weft.lazy_sizes, contextlib.nullcontext
+    threads = [threading.Thread(target=work, args=(region,)) for region in regions]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    assert totals == [168] * 300
+
+
+def test_logging_and_explaining_need_no_wait():
+    x, seen = with_count(5), []
+    for _ in range(20):
+        with weft.lazy_sizes(), weft.forbid_sync():
+            y = rows(x.to("weft"))
+            sparse = x.to("weft").to_sparse()
+            weft.when_ready(lambda *tensors: seen.append(tensors), y, sparse)
+            assert "lazy_sizes" in weft.explain(y, sparse, file=io.StringIO()).text
+        weft.sync(wait=True)
+    assert_same(seen, [(rows(x), x.to_sparse())] * 20)
 
 
 def test_inference_mode():

@@ -203,6 +203,15 @@ def test_a_symbolic_count_of_entries(count):
     compare(build, torch.randint(0, 2, (2, 12)), values, region=never_waiting)
 
 
+def test_a_symbolic_count_of_zero_may_be_found_out_halfway():
+    def program(places, values):
+        mask = values > 99
+        a = torch.sparse_coo_tensor(places[:, mask], values[mask], (4, 4))
+        return torch.sparse.sum(a, 0).to_dense(), a._nnz(), a.coalesce().t().coalesce()
+
+    compare(program, torch.zeros(2, 7).long(), sample(7), region=weft.lazy_sizes)
+
+
 @pytest.mark.parametrize(
     "optimizer", [torch.optim.SparseAdam, torch.optim.SGD, torch.optim.Adagrad]
 )

@@ -1,32 +1,49 @@
 """Moving batches to the device, and checkpoints off it."""
 
 import copy
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 from torch.nn.utils.rnn import PackedSequence
 
 import torch
 
-from . import _execution
+from . import _execution, _processes
+
+_Move = Callable[[torch.Tensor], torch.Tensor]
 
 
-def _moved(data: Any, device: torch.device | str, seen: dict[int, torch.Tensor]) -> Any:  # noqa: ANN401
+def _mapped(data: Any, move: _Move, seen: dict[int, torch.Tensor]) -> Any:  # noqa: ANN401
     if isinstance(data, torch.Tensor):
         if id(data) not in seen:
-            seen[id(data)] = data.to(device)
+            seen[id(data)] = move(data)
         return seen[id(data)]
     if isinstance(data, PackedSequence):
-        return data.to(device)
+        return data._replace(
+            **{
+                name: _mapped(getattr(data, name), move, seen)
+                for name in ("data", "sorted_indices", "unsorted_indices")
+            }
+        )
     if isinstance(data, Mapping):
-        moved: Any = copy.copy(data) if hasattr(data, "__setitem__") else {}
+        copied: Any = copy.copy(data) if hasattr(data, "__setitem__") else {}
         for key, value in data.items():
-            moved[key] = _moved(value, device, seen)
-        return moved
+            copied[key] = _mapped(value, move, seen)
+        return copied
     if isinstance(data, list | tuple):
-        items = [_moved(item, device, seen) for item in data]
+        items = [_mapped(item, move, seen) for item in data]
         return type(data)(*items) if hasattr(data, "_fields") else type(data)(items)
     return data
+
+
+def moved(data: object, device: torch.device | str) -> object:
+    """A sharded tensor is gathered on its way to the host."""
+
+    def move(tensor: torch.Tensor) -> torch.Tensor:
+        gathers = device == "cpu" and hasattr(tensor, "full_tensor")
+        return (tensor.full_tensor() if gathers else tensor).to(device)  # type: ignore[attr-defined]
+
+    return _mapped(data, move, {})
 
 
 class MpDeviceLoader:
@@ -37,22 +54,24 @@ class MpDeviceLoader:
         loader: Iterable[Any],
         device: torch.device | str,
         batches_per_execution: int = 1,
-        input_sharding: object = None,
+        input_sharding: _Move | None = None,
         **prefetch_options: object,
     ) -> None:
-        if input_sharding is not None:
-            raise NotImplementedError("weft cannot shard a loader's batches")
+        if input_sharding is not None and not callable(input_sharding):
+            raise TypeError("input_sharding must be one torch_xla.distributed.spmd.ShardingSpec")
         if batches_per_execution < 1:
             raise ValueError(
                 f"expected batches_per_execution >= 1, but got {batches_per_execution}"
             )
         self._loader = loader
         self._device = device
+        self._shard = input_sharding
         self._batches_per_execution = batches_per_execution
 
     def __iter__(self) -> Iterator[Any]:
         for number, batch in enumerate(self._loader, 1):
-            yield _moved(batch, self._device, {})
+            on_device = moved(batch, self._device)
+            yield on_device if self._shard is None else _mapped(on_device, self._shard, {})
             if number % self._batches_per_execution == 0:
                 _execution.sync()
         _execution.sync()
@@ -63,11 +82,12 @@ class MpDeviceLoader:
 
 def save(
     data: object,
-    file_or_path: torch.serialization.FileLike,
+    file_or_path: torch.types.FileLike,
     master_only: bool = True,
     global_master: bool = False,
 ) -> None:
     """Saves host copies, so that the file loads anywhere."""
-    rank = _execution.ordinal("RANK" if global_master else "LOCAL_RANK")
+    rank = _processes.ordinal("RANK" if global_master else "LOCAL_RANK")
+    on_host = moved(data, "cpu")
     if rank == 0 or not master_only:
-        torch.save(_moved(data, "cpu", {}), file_or_path)
+        torch.save(on_host, file_or_path)

@@ -99,39 +99,6 @@ def step() -> object:
     return compile()
 
 
-def optimizer_step(
-    optimizer: torch.optim.Optimizer,
-    barrier: bool = False,
-    optimizer_args: dict[str, Any] | None = None,
-    groups: object = None,
-    pin_layout: bool = True,
-) -> object:
-    if world_size() > 1:
-        raise NotImplementedError("weft cannot average gradients over several processes")
-    loss = optimizer.step(**(optimizer_args or {}))
-    if barrier:
-        sync()
-    return loss
-
-
-def ordinal(variable: str) -> int:
-    return int(os.environ.get(variable, "0"))
-
-
-def world_size() -> int:
-    return int(os.environ.get("WORLD_SIZE", "1"))
-
-
-def launch(
-    fn: Callable[..., object],
-    args: Sequence[object] = (),
-    start_method: str = "spawn",
-    debug_single_process: bool = False,
-) -> None:
-    """There is one device, so this is one call."""
-    fn(ordinal("LOCAL_RANK"), *args)
-
-
 def apply_debug_level() -> None:
     """PyTorch/XLA's level 1 explains compiles, and 2 executions too, as weft's do."""
     text = os.environ.get("PT_XLA_DEBUG_LEVEL") or (

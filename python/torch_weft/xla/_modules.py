@@ -6,13 +6,13 @@ import os
 import sys
 from collections.abc import Sequence
 from types import ModuleType
-from typing import NoReturn
+from typing import Any
 
 import torch
 
 from .. import _C, _device_module
 from .._metrics import reset_metrics
-from . import _data, _execution, _metrics
+from . import _collectives, _data, _execution, _metrics, _processes
 
 #: By a word in the missing name. The first that matches is given.
 _ADVICE = {
@@ -27,10 +27,13 @@ _ADVICE = {
     "eager": "run the script with `weft run --blocking`",
     "dynamo": 'use torch.compile(backend="weft")',
     "loader": "use torch_xla.distributed.parallel_loader.MpDeviceLoader",
-    "spmd": "use one device: weft does not shard",
-    "distributed": "use one process: weft has no collectives",
+    "spmd": "use torch_weft.spmd, or DTensor",
+    "distributed": "use torch.distributed",
     "": 'use plain PyTorch on the device "weft"; "Coming from PyTorch/XLA" lists what is provided',
 }
+
+
+_modes: set[str] = set()
 
 
 def _refusal(name: str) -> str:
@@ -39,7 +42,12 @@ def _refusal(name: str) -> str:
 
 
 class _Module(ModuleType):
-    def __getattr__(self, name: str) -> NoReturn:
+    def __getattr__(self, name: str) -> object:
+        if self.__name__.startswith("torch_xla.distributed.spmd") and not name.startswith("__"):
+            from ._spmd import NAMES
+
+            if name in NAMES:
+                return NAMES[name]
         raise AttributeError(_refusal(f"{self.__name__}.{name}"))
 
 
@@ -78,11 +86,11 @@ def _set_rng_state(seed: int, device: object = None) -> None:
 
 
 def _global_ordinal() -> int:
-    return _execution.ordinal("RANK")
+    return _processes.ordinal("RANK")
 
 
 def _local_ordinal() -> int:
-    return _execution.ordinal("LOCAL_RANK")
+    return _processes.ordinal("LOCAL_RANK")
 
 
 def _is_master_ordinal(local: bool = True) -> bool:
@@ -94,6 +102,28 @@ def _master_print(
 ) -> None:
     if _is_master_ordinal(local):
         print(*args, file=fd, flush=flush)  # type: ignore[call-overload]
+
+
+def _use_spmd(auto: bool = False) -> None:
+    if auto:
+        raise NotImplementedError("weft does not choose a sharding; use mark_sharding")
+    _modes.add("spmd")
+
+
+def _optimizer_step(
+    optimizer: torch.optim.Optimizer,
+    barrier: bool = False,
+    optimizer_args: dict[str, Any] | None = None,
+    groups: _collectives.Groups = None,
+    pin_layout: bool = True,
+) -> object:
+    """With SPMD, the gradients are those of the whole batch already."""
+    if _processes.world_size() > 1 and "spmd" not in _modes:
+        _collectives.reduce_gradients(optimizer, groups)
+    loss = optimizer.step(**(optimizer_args or {}))
+    if barrier:
+        _execution.sync()
+    return loss
 
 
 def _initialize_cache(path: str | os.PathLike[str], readonly: bool = False) -> None:
@@ -109,7 +139,7 @@ _NAMES: dict[str, dict[str, object]] = {
         "step": _execution.step,
         "compile": _execution.compile,
         "manual_seed": _manual_seed,
-        "launch": _execution.launch,
+        "launch": _processes.launch,
     },
     "._XLAC": {
         "_set_allow_execution": _execution.set_allow_execution,
@@ -119,7 +149,7 @@ _NAMES: dict[str, dict[str, object]] = {
     ".core.xla_model": {
         "xla_device": _xla_device,
         "mark_step": _execution.sync,
-        "optimizer_step": _execution.optimizer_step,
+        "optimizer_step": _optimizer_step,
         "wait_device_ops": _execution.wait_device_ops,
         "unlazy": _execution.unlazy,
         "add_step_closure": _execution.add_step_closure,
@@ -128,6 +158,16 @@ _NAMES: dict[str, dict[str, object]] = {
         "set_rng_state": _set_rng_state,
         "is_master_ordinal": _is_master_ordinal,
         "master_print": _master_print,
+        **{f"REDUCE_{name.upper()}": name for name in _collectives.REDUCTIONS},
+        "all_reduce": _collectives.all_reduce,
+        "all_gather": _collectives.all_gather,
+        "reduce_scatter": _collectives.reduce_scatter,
+        "all_to_all": _collectives.all_to_all,
+        "collective_permute": _collectives.collective_permute,
+        "collective_broadcast": _collectives.collective_broadcast,
+        "reduce_gradients": _collectives.reduce_gradients,
+        "rendezvous": _collectives.rendezvous,
+        "mesh_reduce": _collectives.mesh_reduce,
     },
     ".debug": {},
     ".debug.metrics": {
@@ -143,18 +183,24 @@ _NAMES: dict[str, dict[str, object]] = {
         "clear_metrics": reset_metrics,
     },
     ".distributed": {},
+    ".distributed.spmd": {},
+    ".distributed.spmd.xla_sharding": {},
+    ".distributed.xla_backend": {},
+    ".distributed.xla_multiprocessing": {"spawn": _processes.spawn},
     ".distributed.parallel_loader": {"MpDeviceLoader": _data.MpDeviceLoader},
     ".runtime": {
         "global_ordinal": _global_ordinal,
         "local_ordinal": _local_ordinal,
         "process_index": _global_ordinal,
-        "world_size": _execution.world_size,
-        "process_count": _execution.world_size,
-        "global_device_count": _execution.world_size,
-        "global_runtime_device_count": _execution.world_size,
+        "world_size": _processes.world_size,
+        "process_count": _processes.world_size,
+        "global_device_count": _processes.world_size,
+        "global_runtime_device_count": _processes.world_size,
         "addressable_device_count": _device_module.device_count,
         "device_type": lambda: "CPU",
         "initialize_cache": _initialize_cache,
+        "use_spmd": _use_spmd,
+        "is_spmd": lambda: "spmd" in _modes,
     },
 }
 
@@ -173,4 +219,5 @@ def install() -> None:
     # Hugging Face's libraries would take these modules for the whole of PyTorch/XLA.
     os.environ.setdefault("USE_TORCH_XLA", "0")
     os.environ.setdefault("ACCELERATE_TORCH_DEVICE", "weft")
+    _processes.register_backend()
     _execution.apply_debug_level()

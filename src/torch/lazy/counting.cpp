@@ -56,8 +56,9 @@ class RecentMasks {
   std::deque<Entry> entries_;
 };
 
+/// With only one possible value, it would be simplified away before it is taken.
 std::shared_ptr<Symbol> countUpTo(const Size& most) {
-  return std::make_shared<Count>(Bounds{0, most.bounds().high});
+  return std::make_shared<Count>(Bounds{0, std::max(most.bounds().high, 1.0L)});
 }
 
 void recordCounted(const OperatorHandle& op, Arguments arguments, Results& results,

@@ -33,7 +33,13 @@ class Unboxing final : public LibraryCall {
   int64_t bytes_;
 };
 
-void giveSize(BoxedStorage& storage, int64_t bytes, DType type, Recorder& recorder) {
+void giveSize(BoxedStorage& storage, c10::DataPtr sized, int64_t bytes) {
+  storage.set_data_ptr_noswap(std::move(sized));
+  storage.set_nbytes(bytes);
+  storage.is_boxed = false;
+}
+
+void recordUnboxing(BoxedStorage& storage, int64_t bytes, DType type, Recorder& recorder) {
   c10::DataPtr sized = allocator().allocate(bytes);
   if (bytes > 0) {
     const std::array box{recorder.contents(storage.onDevice(), DType::U8).id()};
@@ -42,9 +48,7 @@ void giveSize(BoxedStorage& storage, int64_t bytes, DType type, Recorder& record
         *static_cast<Storage*>(sized.get_context()),
         recorder.result(call, type, Ints{bytes / byteSize(type)}, /*preallocated=*/false));
   }
-  storage.set_data_ptr_noswap(std::move(sized));
-  storage.set_nbytes(bytes);
-  storage.is_boxed = false;
+  giveSize(storage, std::move(sized), bytes);
 }
 
 void requireSimple(const Shape& shape) {
@@ -154,7 +158,7 @@ class LazyTensorImpl final : public c10::TensorImpl {
     const Runtime::Recording recorder(runtime());
     if (!is_lazy_) return;
     if (boxed != nullptr && boxed->is_boxed)
-      giveSize(*boxed, bytes, carrierType(data_type_.toScalarType()), *recorder);
+      recordUnboxing(*boxed, bytes, carrierType(data_type_.toScalarType()), *recorder);
     has_symbolic_sizes_strides_ = false;
     set_custom_sizes_strides(SizesStridesPolicy::Default);
     // Only a check that failed can have left a number negative.
@@ -274,6 +278,27 @@ at::Tensor lazyView(const at::Tensor& base, Shape shape) {
 bool isLazy(const at::Tensor& tensor) {
   const LazyTensorImpl* lazy = LazyTensorImpl::of(tensor);
   return lazy != nullptr && lazy->staysLazy();
+}
+
+bool settleOnceFlushed(const at::Tensor& tensor) {
+  BoxedStorage* boxed = BoxedStorage::of(tensor);
+  if (boxed == nullptr) return true;
+  const Memory box = runtime().fetchOnceFlushed(boxed->onDevice());
+  if (!box) return false;
+  Symbols counts;
+  boxed->bytes.collectSymbols(counts);
+  for (const std::shared_ptr<Symbol>& count : counts) {
+    const Memory cell = runtime().fetchOnceFlushed(Count::cellOf(*count));
+    if (!cell) return false;
+    count->setValue(*reinterpret_cast<const int64_t*>(cell.get()));
+  }
+  const int64_t bytes = resolve(boxed->bytes);
+  giveSize(*boxed, allocator().allocate(bytes), bytes);
+  if (bytes > 0)
+    Runtime::Recording(runtime())->assign(boxed->onDevice(), BoxedStorage::unbox(box, bytes),
+                                          DType::U8);
+  settle(tensor);
+  return true;
 }
 
 void settle(const at::Tensor& tensor) {

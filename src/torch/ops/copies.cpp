@@ -10,9 +10,11 @@
 #include <sys/mman.h>
 
 #include "torch/eager_reference.h"
+#include "torch/lazy/lazy_tensor.h"
 #include "torch/library_allocator.h"
 #include "torch/library_call.h"
 #include "torch/ops/composites.h"
+#include "torch/sparse/parts.h"
 
 namespace weft::aten {
 namespace {
@@ -200,6 +202,15 @@ Ints readSizes(const Tensor& sizes, std::string_view operator_name) {
 }
 
 std::optional<Tensor> copyOnceFlushed(const Tensor& tensor) {
+  if (isSparse(tensor)) {
+    std::vector<Tensor> parts = partsOf(tensor);
+    for (Tensor& part : parts) {
+      part = copyOnceFlushed(part).value_or(Tensor());
+      if (!part.defined()) return std::nullopt;
+    }
+    return sparseLike(tensor, parts);
+  }
+  if (!settleOnceFlushed(tensor)) return std::nullopt;
   Memory memory = runtime().fetchOnceFlushed(storageOf(tensor));
   if (!memory) return std::nullopt;
   return hostTensor(tensor, std::move(memory)).clone();

@@ -1,0 +1,109 @@
+import contextlib
+import fnmatch
+import re
+from collections.abc import Iterable, Mapping
+from typing import TypeVar
+
+from torch.distributed.device_mesh import DeviceMesh
+from torch.distributed.tensor import DTensor, Placement, Replicate, distribute_tensor
+
+import torch
+from torch import nn
+
+from . import _mixing
+from ._mesh import Mesh, Spec, device_mesh_of, placements_for
+
+_Target = TypeVar("_Target", torch.Tensor, nn.Module)
+
+
+def _sharded(tensor: torch.Tensor, mesh: DeviceMesh, placements: list[Placement]) -> torch.Tensor:
+    if isinstance(tensor, DTensor):
+        return tensor.redistribute(mesh, placements)
+    if isinstance(tensor, nn.Parameter):
+        return nn.Parameter(
+            distribute_tensor(tensor.detach(), mesh, placements), tensor.requires_grad
+        )
+    if tensor.is_leaf:
+        return distribute_tensor(tensor, mesh, placements, src_data_rank=None)
+    whole = DTensor.from_local(tensor, mesh, [Replicate()] * mesh.ndim, run_check=False)
+    return whole.redistribute(mesh, placements)
+
+
+def shard_in_place(
+    modules: Iterable[nn.Module],
+    placements: Mapping[torch.Tensor, list[Placement]],
+    mesh: DeviceMesh,
+) -> None:
+    """A Parameter cannot change its class, so its holders get another. Optimizers follow later."""
+    successors: dict[torch.Tensor, nn.Parameter] = {}
+    for module in modules:
+        for name, old in module._parameters.items():
+            if old is None or old not in placements:
+                continue
+            if old not in successors:
+                successors[old] = nn.Parameter(
+                    _sharded(old, mesh, placements[old]).detach(), old.requires_grad
+                )
+                _mixing.succeed(old, successors[old])
+            module._parameters[name] = successors[old]
+
+
+def _matches(pattern: str | re.Pattern[str], name: str) -> bool:
+    if isinstance(pattern, str) and any(
+        fnmatch.fnmatchcase(name, p) for p in (pattern, f"*.{pattern}")
+    ):
+        return True
+    with contextlib.suppress(re.error):
+        return re.fullmatch(pattern, name) is not None
+    return False
+
+
+def _shard_module(module: nn.Module, mesh: DeviceMesh, specs: object) -> None:
+    if not isinstance(specs, Mapping):
+        raise ValueError(
+            f"a module takes a mapping from parameter names to specs, not {specs!r}; "
+            'write one such as {"*.weight": ("model", None)}'
+        )
+    named = list(module.named_parameters(remove_duplicate=False))
+    chosen: dict[torch.Tensor, list[Placement]] = {}
+    for pattern, spec in specs.items():
+        matched = [(name, parameter) for name, parameter in named if _matches(pattern, name)]
+        if not matched:
+            examples = ", ".join(name for name, _ in named[:4])
+            raise ValueError(f"no parameter matches {pattern!r}; use names such as {examples}")
+        for name, parameter in matched:
+            if parameter in chosen:
+                continue
+            try:
+                chosen[parameter] = placements_for(spec, mesh, parameter.dim())
+            except ValueError as error:
+                raise ValueError(f"{name}: {error}") from None
+    module.to("weft")
+    shard_in_place(module.modules(), chosen, mesh)
+    with torch.no_grad():
+        for tensor in (*module.parameters(), *module.buffers()):
+            if not isinstance(tensor, DTensor) and tensor.layout == torch.strided:
+                tensor.copy_(distribute_tensor(tensor.detach(), mesh).to_local())
+
+
+def mark_sharding(
+    target: _Target,
+    mesh: Mesh | DeviceMesh | None = None,
+    spec: Spec | Mapping[str, Spec] | None = None,
+) -> _Target:
+    """Returns a tensor as a ``DTensor``, or shards a module's parameters in place.
+
+    A spec has one entry for each dimension: ``None``, an axis of the mesh by number or name, or a
+    tuple of axes. A module takes a mapping from patterns of parameter names to specs. From the first
+    call on, plain tensors count as replicated, and an operator with no rule gathers its inputs.
+    """
+    device_mesh = device_mesh_of(mesh)
+    if isinstance(target, nn.Module):
+        _shard_module(target, device_mesh, spec)
+        _mixing.allow()
+        return target
+    if not isinstance(target, torch.Tensor):
+        raise TypeError(f"mark_sharding takes a tensor or a module, not {type(target).__name__}")
+    placements = placements_for(spec, device_mesh, target.dim())
+    _mixing.allow()
+    return _sharded(target, device_mesh, placements)

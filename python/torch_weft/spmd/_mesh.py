@@ -1,0 +1,112 @@
+"""Meshes, and what a partition spec means on one."""
+
+import math
+import operator
+from collections.abc import Iterable, Sequence
+from typing import SupportsIndex
+
+from torch.distributed.device_mesh import DeviceMesh
+from torch.distributed.tensor import Placement, Replicate, Shard
+from torch.distributed.tensor.placement_types import _StridedShard
+
+import torch
+import torch.distributed as dist
+
+from .._distributed import ensure_group
+
+Axis = int | str
+Spec = Sequence[Axis | Sequence[Axis] | None]
+
+
+class Mesh:
+    """The ranks ``device_ids``, laid out in ``shape``. Every rank must make the same one.
+
+    It joins the job that ``torchrun`` has started, unless there is a process group already.
+    """
+
+    def __init__(
+        self,
+        device_ids: Iterable[SupportsIndex],
+        shape: Sequence[int],
+        axis_names: Sequence[str] | None = None,
+    ) -> None:
+        self.device_ids = [operator.index(rank) for rank in device_ids]
+        self.mesh_shape = tuple(shape)
+        self.axis_names = None if axis_names is None else tuple(axis_names)
+        count = len(self.device_ids)
+        if min(self.mesh_shape, default=0) < 1 or math.prod(self.mesh_shape) != count:
+            raise ValueError(
+                f"a mesh of shape {self.mesh_shape} cannot hold {count} devices; "
+                f"give positive sizes whose product is {count}"
+            )
+        names = self.axis_names
+        if names is not None and (
+            isinstance(axis_names, str) or not len(set(names)) == len(names) == len(self.mesh_shape)
+        ):
+            raise ValueError(
+                f"give a different name to each of {len(self.mesh_shape)} axes, not {axis_names!r}"
+            )
+        ensure_group()
+        ranks = dist.get_world_size()
+        if len(set(self.device_ids) & set(range(ranks))) != count:
+            raise ValueError(
+                f"device_ids must be different ranks below {ranks}, but are {self.device_ids}; "
+                f"each device is a process, so start more with torchrun --nproc-per-node"
+            )
+        layout = torch.tensor(self.device_ids, device="cpu").view(self.mesh_shape)
+        self.device_mesh = DeviceMesh("weft", layout, mesh_dim_names=names)
+
+    def size(self) -> int:
+        return len(self.device_ids)
+
+    def shape(self) -> dict[Axis, int]:
+        """The size of each axis, by its name or else its number."""
+        axes: Iterable[Axis] = self.axis_names or range(len(self.mesh_shape))
+        return dict(zip(axes, self.mesh_shape, strict=True))
+
+    def __repr__(self) -> str:
+        return f"Mesh({self.device_ids}, {self.mesh_shape}, {self.axis_names})"
+
+
+def device_mesh_of(mesh: object) -> DeviceMesh:
+    if isinstance(mesh, Mesh):
+        return mesh.device_mesh
+    if isinstance(mesh, DeviceMesh) and mesh.device_type == "weft":
+        return mesh
+    raise ValueError(
+        f"expected a mesh, but got {mesh!r}; pass weft.spmd.Mesh(device_ids, shape, axis_names) "
+        f'or init_device_mesh("weft", shape)'
+    )
+
+
+def _number_of(axis: object, mesh: DeviceMesh) -> int:
+    names = mesh.mesh_dim_names or ()
+    if isinstance(axis, str) and axis in names:
+        return names.index(axis)
+    if isinstance(axis, SupportsIndex) and not isinstance(axis, bool):
+        if 0 <= operator.index(axis) < mesh.ndim:
+            return operator.index(axis)
+    raise ValueError(f"the mesh has no axis {axis!r}; use one of {[*names, *range(mesh.ndim)]}")
+
+
+def placements_for(spec: object, mesh: DeviceMesh, rank: int) -> list[Placement]:
+    if not isinstance(spec, tuple | list | range) or len(spec) != rank:
+        raise ValueError(
+            f"the spec of a tensor with {rank} dimensions cannot be {spec!r}; give a tuple of "
+            f"{rank} entries, each None, an axis of the mesh or a tuple of axes"
+        )
+    placements: list[Placement] = [Replicate()] * mesh.ndim
+    for dim, entry in enumerate(spec):
+        given = () if entry is None else entry if isinstance(entry, tuple | list) else (entry,)
+        axes = [_number_of(axis, mesh) for axis in given]
+        for position, axis in enumerate(axes):
+            if not placements[axis].is_replicate():
+                raise ValueError(
+                    f"the spec {spec!r} repeats the axis {given[position]!r}; use each axis once"
+                )
+            # DTensor splits in the mesh's order, so an axis must skip over those that outrank it.
+            skipped = math.prod(mesh.size(outer) for outer in axes[:position] if outer > axis)
+            placements[axis] = (
+                Shard(dim) if skipped == 1 else _StridedShard(dim, split_factor=skipped)
+            )
+    return placements

@@ -1,0 +1,75 @@
+"""``torch_xla.distributed.spmd``. It is made on demand, since importing DTensor takes a second."""
+
+import gc
+from typing import NamedTuple
+
+from torch.distributed.tensor import DTensor
+
+import torch
+
+from .. import spmd
+from ..spmd import _annotation, _mixing
+from ..spmd._mesh import Spec, device_mesh_of, placements_for
+
+_global_mesh: spmd.Mesh | None = None
+
+
+class _Mesh(spmd.Mesh):
+    def __init__(
+        self,
+        device_ids: range,
+        mesh_shape: tuple[int, ...],
+        axis_names: tuple[str, ...] | None = None,
+    ) -> None:
+        super().__init__(device_ids, mesh_shape, axis_names)
+
+    def get_logical_mesh(self) -> object:
+        return self.device_mesh.mesh.numpy()
+
+
+class _ShardingSpec(NamedTuple):
+    mesh: spmd.Mesh
+    partition_spec: Spec
+
+    def __call__(self, tensor: torch.Tensor) -> torch.Tensor:
+        """As in PyTorch/XLA, tensors of another rank are left alone."""
+        is_suited = tensor.dim() == len(self.partition_spec)
+        return spmd.mark_sharding(tensor, self.mesh, self.partition_spec) if is_suited else tensor
+
+
+def _mark_sharding(
+    t: torch.Tensor, mesh: spmd.Mesh | None = None, partition_spec: Spec | None = None
+) -> torch.Tensor:
+    if not isinstance(t, torch.nn.Parameter):
+        return spmd.mark_sharding(t, mesh, partition_spec)
+    device_mesh = device_mesh_of(mesh)
+    placements = placements_for(partition_spec, device_mesh, t.dim())
+    # Only the collector knows who holds it.
+    modules = (found for found in gc.get_objects() if issubclass(type(found), torch.nn.Module))
+    places = [
+        (m, name) for m in modules for name, p in vars(m).get("_parameters", {}).items() if p is t
+    ]
+    if not places:
+        return spmd.mark_sharding(t.view_as(t), mesh, partition_spec)
+    _annotation.shard_in_place((module for module, _ in places), {t: placements}, device_mesh)
+    _mixing.allow()
+    module, name = places[0]
+    return module.get_parameter(name)
+
+
+def _set_global_mesh(mesh: spmd.Mesh) -> None:
+    global _global_mesh
+    _global_mesh = mesh
+
+
+# A DTensor stands for the whole already.
+DTensor.global_tensor = property(lambda tensor: tensor)  # type: ignore[attr-defined]
+
+NAMES: dict[str, object] = {
+    "Mesh": _Mesh,
+    "ShardingSpec": _ShardingSpec,
+    "XLAShardedTensor": DTensor,
+    "mark_sharding": _mark_sharding,
+    "get_global_mesh": lambda: _global_mesh,
+    "set_global_mesh": _set_global_mesh,
+}

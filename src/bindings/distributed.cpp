@@ -1,0 +1,15 @@
+#include "bindings/distributed.h"
+
+#include <torch/csrc/utils/pybind.h>
+
+#include "torch/device.h"
+#include "torch/distributed/backend.h"
+
+namespace weft::python {
+
+void defineDistributed(pybind11::module_& module) {
+  module.def("make_backend", aten::makeBackend);
+  module.def("add_device_name", aten::addDeviceName);
+}
+
+}  // namespace weft::python

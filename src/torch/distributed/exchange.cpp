@@ -1,0 +1,136 @@
+#include "torch/distributed/exchange.h"
+
+#include <ATen/core/LegacyTypeDispatch.h>
+
+#include <thread>
+
+#include "torch/mirror.h"
+
+namespace weft::aten {
+namespace {
+
+std::exception_ptr errorFrom(const std::string& cause, const std::string& origin) {
+  return std::make_exception_ptr(
+      c10::DistBackendError({"exchange", __FILE__, __LINE__}, cause + " (" + origin + ")"));
+}
+
+at::Tensor flatOn(const at::Tensor& like, Memory memory) {
+  return like.defined() ? hostTensor(like, std::move(memory)).view(-1) : like;
+}
+
+class ExchangeCall final : public LibraryCall {
+ public:
+  ExchangeCall(std::shared_ptr<Channel> channel, Exchange exchange, const at::Tensor& input,
+               const at::Tensor& output)
+      : channel_(std::move(channel)),
+        exchange_(std::move(exchange)),
+        transfer_(std::make_shared<Transfer>(
+            exchange_.is_point_to_point ? Transfer::Awaited::Never : Transfer::Awaited::AtExit)),
+        input_(input.defined() ? hostTensor(input) : input),
+        output_(output.defined() ? hostTensor(output) : output),
+        origin_(describeOrigin(exchange_.name)) {}
+  ExchangeCall(const ExchangeCall&) = delete;
+  ExchangeCall& operator=(const ExchangeCall&) = delete;
+
+  // NOLINTNEXTLINE(bugprone-exception-escape): only if a few bytes cannot be had.
+  ~ExchangeCall() override {
+    if (has_started_) return;
+    channel_->is_aborted = true;
+    transfer_->fail(errorFrom("it was skipped after an error", origin_), /*is_raised=*/true);
+  }
+
+  const std::shared_ptr<Transfer>& transfer() const { return transfer_; }
+  std::string_view name() const override { return exchange_.name; }
+
+  /// A trace runs again after a failure, but its peers must see each exchange once.
+  void run(std::span<const Memory> arguments, std::span<Memory> results) override {
+    if (!has_started_) start(arguments.empty() ? nullptr : arguments[0]);
+    if (!results.empty()) results[0] = result_;
+  }
+
+ private:
+  void start(Memory argument) {
+    if (channel_->is_aborted) {
+      std::rethrow_exception(
+          errorFrom("this process group was aborted, because this rank skipped one of its "
+                    "collectives after an error",
+                    origin_));
+    }
+    const at::AutoDispatchBelowADInplaceOrView below_autograd;
+    const auto bytes = static_cast<int64_t>(output_.defined() ? output_.nbytes() : 0);
+    const Memory memory = MemoryPool::instance().allocate(bytes);
+    const at::Tensor input = flatOn(input_, std::move(argument));
+    Exchange::Started started;
+    try {
+      started = exchange_.start(*channel_->transport, input, flatOn(output_, memory));
+    } catch (c10::Error& error) {
+      error.add_context(origin_);
+      throw;
+    }
+    has_started_ = true;
+    result_ = Transfer::filledBy(transfer_, memory);
+
+    // It holds the input, which must not be overwritten until it has been sent.
+    auto end = [transfer = transfer_, origin = origin_, input,
+                last_step = std::move(started.last_step)](c10::function_ref<void()> wait) {
+      try {
+        wait();
+        transfer->succeed(last_step);
+      } catch (const c10::Error& error) {
+        transfer->fail(errorFrom(error.msg(), origin));
+      } catch (const std::exception& error) {
+        transfer->fail(errorFrom(error.what(), origin));
+      }
+    };
+    if (exchange_.is_point_to_point) {
+      // Gloo has no future for these, and each may end before any other.
+      std::thread([end, work = started.work, channel = channel_] {
+        end([&] { work->wait(); });
+      }).detach();
+    } else {
+      started.work->getFuture()->addCallback(
+          [end](c10::ivalue::Future& future) { end([&] { future.value(); }); });
+    }
+  }
+
+  std::shared_ptr<Channel> channel_;
+  Exchange exchange_;
+  std::shared_ptr<Transfer> transfer_;
+  /// Metadata only.
+  at::Tensor input_;
+  at::Tensor output_;
+  std::string origin_;
+  bool has_started_ = false;
+  Memory result_;
+};
+
+}  // namespace
+
+std::shared_ptr<Transfer> startExchange(const std::shared_ptr<Channel>& channel, Exchange exchange,
+                                        const at::Tensor& input, const at::Tensor& output) {
+  const char* name = exchange.name;
+  if (runtime().isCapturing()) throw Uncapturable(std::string(name) + " has to run each time");
+  Storage* source = input.defined() && input.numel() > 0 ? &storageOf(input) : nullptr;
+  Storage* target = output.defined() && output.numel() > 0 ? &storageOf(output) : nullptr;
+  auto call = std::make_unique<ExchangeCall>(channel, std::move(exchange), input, output);
+  std::shared_ptr<Transfer> transfer = call->transfer();
+  {
+    const Runtime::Recording recorder(runtime(), name);
+    std::vector<NodeId> operands;
+    if (source != nullptr)
+      operands.push_back(
+          recorder->contents(*source, carrierType(input.scalar_type()), input.sizes()).id());
+    const NodeId node = recorder->call(std::move(call), operands, /*may_fail=*/true);
+    if (target != nullptr) {
+      const DType type = carrierType(output.scalar_type());
+      recorder->assign(*target, recorder->result(node, type, Ints{target->bytes() / byteSize(type)},
+                                                 /*preallocated=*/false));
+    }
+    runtime().track(transfer);
+  }
+  runtime().metrics().add(Counter::OpsRecorded);
+  runtime().flush(FlushCause::Collective);
+  return transfer;
+}
+
+}  // namespace weft::aten

@@ -1,0 +1,44 @@
+#pragma once
+
+#include "torch/distributed/exchange.h"
+
+namespace weft::aten {
+
+/// What a collective on the device returns. Waiting for it does not block: as with a CUDA stream,
+/// it puts later operators after the transfer.
+class Receipt final : public c10d::Work {
+ public:
+  explicit Receipt(std::shared_ptr<Channel> channel) : channel_(std::move(channel)) {}
+  Receipt(const Receipt&) = delete;
+  Receipt& operator=(const Receipt&) = delete;
+  ~Receipt() override;
+
+  /// Starts an exchange whose input is `inputs`, one after another, and likewise its output.
+  void start(Exchange exchange, at::TensorList inputs, at::TensorList outputs);
+
+  /// For a tensor that the collective only reads, but returns all the same.
+  void addResult(const at::Tensor& tensor) { outputs_.push_back(tensor); }
+
+  bool wait(std::chrono::milliseconds timeout) override;
+  bool isCompleted() override;
+  bool isSuccess() const override { return true; }
+  /// It does block.
+  int sourceRank() const override;
+  std::vector<at::Tensor> result() override { return outputs_; }
+  c10::intrusive_ptr<c10::ivalue::Future> getFuture() override;
+
+  /// For a receive, which sets it in its last step.
+  const std::shared_ptr<int> source_rank = std::make_shared<int>(-1);
+
+ private:
+  void deliver();
+
+  std::shared_ptr<Channel> channel_;
+  std::vector<std::shared_ptr<Transfer>> transfers_;
+  std::vector<at::Tensor> outputs_;
+  /// Outputs that are parts of storages, and where their values arrive. Copying any sooner would
+  /// put a wait for a receive ahead of the send that its peer waits for.
+  std::vector<std::pair<at::Tensor, at::Tensor>> deliveries_;
+};
+
+}  // namespace weft::aten

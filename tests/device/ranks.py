@@ -1,0 +1,70 @@
+"""Runs a module of cases in real processes, on loopback. Starting them is slow, so they share one start."""
+
+import json
+import os
+import subprocess
+import sys
+import traceback
+from datetime import timedelta
+from pathlib import Path
+
+import harness  # noqa: F401
+
+import torch
+import torch.distributed as dist
+
+
+def start(module, count, folder, *arguments):
+    shared = {
+        **os.environ,
+        "OMP_NUM_THREADS": "1",
+        "GLOO_SOCKET_IFNAME": "lo",
+        "WORLD_SIZE": str(count),
+        "PYTHONWARNINGS": "ignore",
+    }
+    command = [sys.executable, module.__file__, folder, *arguments]
+    return [
+        subprocess.Popen(command, env=shared | {"RANK": str(rank), "LOCAL_RANK": str(rank)})
+        for rank in range(count)
+    ]
+
+
+def run(module, count, folder, *names):
+    """Returns what went wrong on any rank, for each case. It is empty if the case passed."""
+    processes = start(module, count, folder, *names)
+    try:
+        for process in processes:
+            process.wait(300)
+    finally:
+        for process in processes:
+            process.kill()
+    reports = [json.loads((folder / f"{rank}.json").read_text()) for rank in range(count)]
+    return {
+        name: "".join(report.get(name, "it did not end") for report in reports) for name in names
+    }
+
+
+def serve(cases):
+    folder, *names = sys.argv[1:]
+    rank, report = int(os.environ["RANK"]), {}
+    path = Path(folder, f"{rank}.json")
+    path.write_text("{}")
+    store = f"file://{folder}/store-{os.environ['WORLD_SIZE']}"
+    dist.init_process_group(
+        init_method=store,
+        rank=rank,
+        world_size=int(os.environ["WORLD_SIZE"]),
+        timeout=timedelta(seconds=40),
+    )
+    torch.weft.set_device(rank)
+    for name in names:
+        torch.manual_seed(0)
+        try:
+            cases[name](rank, Path(folder))
+            report[name] = ""
+        except BaseException:
+            report[name] = f"rank {rank}: {traceback.format_exc()}"
+        path.write_text(json.dumps(report))
+        if report[name]:
+            # Its peers may be in the middle of a collective.
+            os._exit(1)

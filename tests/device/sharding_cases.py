@@ -1,0 +1,224 @@
+"""A small Llama under each kind of parallelism, and annotations. See test_distributed.py."""
+
+import io
+
+import pytest
+import ranks
+import torch.distributed.checkpoint as checkpoint
+import torch_weft as weft
+from harness import assert_same, counting
+from torch.distributed.checkpoint.state_dict import get_state_dict, set_state_dict
+from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.fsdp import fully_shard
+from torch.distributed.tensor import DTensor, Partial, Replicate, Shard, distribute_tensor
+from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
+from torch_weft.spmd import Mesh, mark_sharding, visualize
+
+import torch
+import torch.distributed as dist
+
+COLUMNS = ["q_proj", "k_proj", "v_proj", "gate_proj", "up_proj"]
+ROWS = ["o_proj", "down_proj"]
+BATCHES = torch.randint(0, 96, (4, 4, 12), generator=torch.Generator().manual_seed(0))
+
+
+def llama(device="weft"):
+    from transformers import LlamaConfig, LlamaForCausalLM
+
+    torch.manual_seed(0)
+    sizes = {
+        "hidden_size": 64,
+        "intermediate_size": 96,
+        "num_hidden_layers": 2,
+        "num_attention_heads": 4,
+    }
+    return LlamaForCausalLM(LlamaConfig(vocab_size=96, use_cache=False, **sizes)).to(device)
+
+
+def adam(model):
+    return torch.optim.AdamW(model.parameters(), 1e-2, eps=1e-4)
+
+
+def train(model, optimizer, batches):
+    losses = []
+    for batch in batches:
+        optimizer.zero_grad()
+        losses.append(model(batch, labels=batch).loss)
+        losses[-1].backward()
+        optimizer.step()
+    return torch.stack(losses).detach()
+
+
+def assert_trains_alike(losses, first=0):
+    model = llama("cpu")
+    assert_same(losses, train(model, adam(model), BATCHES)[first:], rtol=1e-4, atol=1e-4)
+
+
+def train_on_share(model, optimizer, batches):
+    losses = train(
+        model, optimizer, batches.chunk(dist.get_world_size(), 1)[dist.get_rank()].to("weft")
+    )
+    dist.all_reduce(losses, dist.ReduceOp.AVG)
+    return losses
+
+
+def fully_sharded(model):
+    for module in (*model.model.layers, model):
+        fully_shard(module)
+    return model
+
+
+def two_ddp(rank, _):
+    model = torch.nn.parallel.DistributedDataParallel(llama(), device_ids=[rank], bucket_cap_mb=0.1)
+    assert_trains_alike(train_on_share(model, adam(model), BATCHES))
+
+
+def two_fsdp_and_its_memory(rank, _):
+    def held(wrap):
+        weft.sync(wait=True)
+        torch.weft.empty_cache()
+        before = torch.weft.memory_allocated()
+        model = wrap(llama())
+        optimizer = adam(model)
+        losses = train_on_share(model, optimizer, BATCHES)
+        optimizer.zero_grad()
+        weft.sync(wait=True)
+        torch.weft.empty_cache()
+        return losses, torch.weft.memory_allocated() - before
+
+    _, whole = held(lambda model: model)
+    losses, share = held(fully_sharded)
+    assert_trains_alike(losses)
+    assert share < 0.55 * whole
+
+
+def two_tensor_parallelism(rank, _):
+    model = llama()
+    plan = {f"*.{name}": ColwiseParallel() for name in COLUMNS} | {
+        f"*.{name}": RowwiseParallel() for name in ROWS
+    }
+    for layer in model.model.layers:
+        parallelize_module(layer, init_device_mesh("weft", (2,)), plan)
+    assert isinstance(model.model.layers[0].mlp.up_proj.weight, DTensor)
+    optimizer = torch.optim.AdamW(model.parameters(), 1e-2, eps=1e-4, foreach=False)
+    assert_trains_alike(train(model, optimizer, BATCHES.to("weft")))
+
+
+def two_a_checkpoint_from_four_ranks_loads(rank, folder):
+    model = fully_sharded(llama())
+    optimizer = adam(model)
+    state = dict(zip(("model", "optimizer"), get_state_dict(model, optimizer), strict=True))
+    checkpoint.load(state, checkpoint_id=folder / "checkpoint")
+    set_state_dict(
+        model, optimizer, model_state_dict=state["model"], optim_state_dict=state["optimizer"]
+    )
+    assert_trains_alike(train_on_share(model, optimizer, BATCHES[2:]), first=2)
+
+
+def two_random_shards_differ_and_replicas_agree(rank, _):
+    mesh = init_device_mesh("weft", (2,))
+    for placement in (Shard(0), Replicate()):
+        x = distribute_tensor(torch.zeros(2, 50), mesh, [placement]).normal_().to_local()
+        dist.all_gather(both := [torch.empty_like(x) for _ in range(2)], x)
+        assert both[0].equal(both[1]) == placement.is_replicate()
+
+
+def four_save_a_checkpoint(rank, folder):
+    model = fully_sharded(llama())
+    optimizer = adam(model)
+    train_on_share(model, optimizer, BATCHES[:2])
+    state = dict(zip(("model", "optimizer"), get_state_dict(model, optimizer), strict=True))
+    checkpoint.save(state, checkpoint_id=folder / "checkpoint")
+    assert len(list((folder / "checkpoint").glob("*.distcp"))) == 4
+
+
+def square():
+    return Mesh(range(4), (2, 2), ("data", "model"))
+
+
+def four_annotations_alone(rank, _):
+    model, mesh = llama(), square()
+    optimizer = adam(model)
+    specs = {f"{name}.weight": ("model", None) for name in COLUMNS} | {
+        f"*.{name}.weight": (None, "model") for name in ROWS
+    }
+    mark_sharding(model, mesh, specs)
+    assert model.model.layers[1].mlp.down_proj.weight.to_local().shape == (64, 48)
+    batches = [mark_sharding(batch.to("weft"), mesh, ("data", None)) for batch in BATCHES]
+    assert_trains_alike(train(model, optimizer, batches).full_tensor())
+
+
+def four_placements(rank, _):
+    mesh, x = square(), torch.arange(40.0).view(8, 5)
+    row, column = divmod(rank, 2)
+    for spec, placements, local in [
+        ((None, None), (Replicate(), Replicate()), x),
+        (("data", None), (Shard(0), Replicate()), x[4 * row :][:4]),
+        ((1, 0), (Shard(1), Shard(0)), x[4 * column :, 3 * row :][:4, :3]),
+        ((("data", "model"), None), (Shard(0), Shard(0)), x[2 * rank :][:2]),
+        ((None, (0, 1)), (Shard(1), Shard(1)), x.chunk(2, 1)[row].chunk(2, 1)[column]),
+        ((("model", "data"), None), None, x[2 * (2 * column + row) :][:2]),
+    ]:
+        with counting() as counts:
+            sharded = mark_sharding(x.to("weft") * 1, mesh, spec)
+            assert placements in (None, sharded.placements)
+            visualize(sharded, io.StringIO())
+            assert weft.metrics().flushes == 0
+        assert (type(sharded), sharded.device_mesh, counts.library_calls) == (
+            DTensor,
+            mesh.device_mesh,
+            {},
+        )
+        assert sharded.to_local().cpu().equal(local)
+        assert (sharded + 1).full_tensor().cpu().equal(x + 1)
+        assert sharded.redistribute(placements=[Replicate(), Shard(1)]).full_tensor().cpu().equal(x)
+    product = mark_sharding(x.to("weft"), mesh, (None, "model")) @ mark_sharding(
+        x.t().to("weft"), mesh.device_mesh, ("model", None)
+    )
+    assert product.placements == (Replicate(), Partial())
+    assert product.full_tensor().cpu().equal(x @ x.t())
+
+
+def four_the_drawing(rank, _):
+    text = visualize(mark_sharding(torch.ones(4, 3), square(), ("model", None)), io.StringIO())
+    assert "| 0:2 | rank 0, 2 |" in text
+    assert "| 2:4 | rank 1, 3 |" in text
+
+
+def four_an_operator_with_no_rule_gathers(rank, _):
+    def program(x):
+        y = torch.renorm(x, 2, 0, 1.0).cummax(0).values
+        y[x > 0] = 2
+        plain = torch.ones(8, 6, device=x.device).add_(x)
+        total = (y * plain).sum() + x[x > 0].sum() + x.view(3, 16)[1].sum()
+        return total, torch.autograd.grad(total, x)[0], x.nonzero()
+
+    x = torch.randn(8, 6, requires_grad=True)
+    with counting(), pytest.warns(UserWarning, match="gathers the inputs of aten"):
+        actual = program(mark_sharding(x.detach().to("weft").requires_grad_(), square(), (0, 1)))
+    assert "aten.nonzero.default" in weft.metrics().gathers
+    assert "gathered their inputs" in str(weft.metrics())
+    torch.testing.assert_close([t.full_tensor().cpu() for t in actual], list(program(x)))
+
+
+def four_mistakes_say_how_to_mend_them(rank, _):
+    mesh, x, layer = square(), torch.ones(4, 4, device="weft"), torch.nn.Linear(4, 4)
+    for mistake, message in [
+        (lambda: mark_sharding(x, None, (0, 1)), "pass weft.spmd.Mesh"),
+        (lambda: mark_sharding(x, mesh), "give a tuple of 2"),
+        (lambda: mark_sharding(x, mesh, ("data",)), "give a tuple of 2"),
+        (lambda: mark_sharding(x, mesh, ("batch", None)), "no axis 'batch'; use one of"),
+        (lambda: mark_sharding(x, mesh, (2, None)), "no axis 2"),
+        (lambda: mark_sharding(x, mesh, ("data", 0)), "use each axis once"),
+        (lambda: mark_sharding(layer, mesh, {"wieght": (0, 1)}), "such as weight, bias"),
+        (lambda: mark_sharding(layer, mesh, {"*": (0, 1)}), "bias: the spec"),
+        (lambda: Mesh(range(4), (3, 2)), "product is 4"),
+        (lambda: Mesh(range(8), (4, 2)), "torchrun"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            mistake()
+    assert type(layer.weight) is torch.nn.Parameter
+
+
+if __name__ == "__main__":
+    ranks.serve(globals())

@@ -1,0 +1,66 @@
+"""A PyTorch/XLA program for two devices. See test_distributed.py."""
+
+import torch_xla
+import torch_xla.core.xla_model as xm
+import torch_xla.distributed.spmd as xs
+import torch_xla.distributed.xla_backend
+import torch_xla.distributed.xla_multiprocessing as xmp
+import torch_xla.runtime as xr
+from torch_xla.distributed.parallel_loader import MpDeviceLoader
+
+import torch
+import torch.distributed as dist
+
+
+def trained(model, batches, step):
+    optimizer = torch.optim.SGD(model.parameters(), 0.1)
+    for batch in batches:
+        optimizer.zero_grad()
+        model(batch).square().mean().backward()
+        step(optimizer)
+    return model.weight
+
+
+def layer():
+    torch.manual_seed(0)
+    return torch.nn.Linear(6, 4)
+
+
+def main(index, batches):
+    dist.init_process_group("xla", init_method="xla://")
+    assert (xr.global_ordinal(), xr.world_size()) == (index, 2)
+    device = torch_xla.device()
+    x = torch.arange(4.0, device=device) + 10 * index
+    assert xm.all_reduce(xm.REDUCE_SUM, x, scale=0.5).tolist() == [5, 6, 7, 8]
+    assert xm.all_reduce(xm.REDUCE_MAX, [x.clone()])[0].tolist() == [10, 11, 12, 13]
+    assert xm.all_gather(x[None, :1], 1).tolist() == [[0, 10]]
+    assert xm.all_gather(x[0], groups=[[1, 0]]).tolist() == [10, 0]
+    assert xm.reduce_scatter(xm.REDUCE_SUM, x, 1.0, 0, 2).tolist() == [[10, 12], [14, 16]][index]
+    assert xm.all_to_all(x, 0, 0, 2).tolist() == [[0, 1, 10, 11], [2, 3, 12, 13]][index]
+    assert xm.collective_permute(x, [[0, 1], [1, 0]])[0] == 10 - 10 * index
+    xm.collective_broadcast([x], 1)
+    assert x[0] == 10
+    assert xm.rendezvous("here", bytes([index])) == [b"\0", b"\1"]
+    assert xm.mesh_reduce("sum", index + 1, sum) == 3
+
+    expected = trained(layer(), batches, torch.optim.SGD.step)
+    halves = batches.chunk(2, 1)[index].to(device)
+    torch.testing.assert_close(
+        trained(layer().to(device), halves, xm.optimizer_step).cpu(), expected
+    )
+
+    xr.use_spmd()
+    mesh, model = xs.Mesh(range(xr.global_runtime_device_count()), (2,), ("x",)), layer().to(device)
+    xs.mark_sharding(model.weight, mesh, ("x", None))
+    assert isinstance(model.weight, xs.XLAShardedTensor)
+    loader = MpDeviceLoader(
+        list(batches), device, input_sharding=xs.ShardingSpec(mesh, ("x", None))
+    )
+    torch.testing.assert_close(
+        trained(model, loader, xm.optimizer_step).full_tensor().cpu(), expected
+    )
+    xm.master_print("both are done")
+
+
+if __name__ == "__main__":
+    xmp.spawn(main, (torch.randn(3, 8, 6),), nprocs=2)
