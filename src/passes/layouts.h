@@ -1,18 +1,8 @@
 #pragma once
 
-#include "ir/graph.h"
+#include "passes/rewritten.h"
 
 namespace weft {
-
-/// A graph that computes another's outputs.
-struct Rewritten {
-  Graph graph;
-  std::vector<NodeId> outputs;
-  /// For each node, the one that it comes from. Empty if nothing has changed.
-  std::vector<NodeId> origins;
-
-  NodeId originOf(NodeId id) const { return origins.empty() ? id : origins[id]; }
-};
 
 /// Lets the order in which an Anchor lies in memory spread to whatever is computed from it, and
 /// removes the Anchors.

@@ -4,11 +4,12 @@
 #include "passes/epilogues.h"
 #include "passes/inlining.h"
 #include "passes/placement.h"
+#include "passes/product_sums.h"
 
 namespace weft {
 
 Schedule schedule(const Graph& recorded, NodeSpan recorded_outputs) {
-  Rewritten program = chooseLayouts(recorded, recorded_outputs);
+  Rewritten program = joinProductSums(chooseLayouts(recorded, recorded_outputs));
   const Graph& graph = program.graph;
   const NodeSpan outputs = program.outputs;
   verify(graph);

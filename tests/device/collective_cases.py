@@ -73,6 +73,20 @@ def case_strided_tensors_and_lists(rank, _):
     assert [t.tolist() for t in received] == [[5] * (1 + rank), [6] * (1 + rank)]
 
 
+def case_collectives_on_one_view_follow_each_other(rank, _):
+    x = torch.ones(2, 3, device="weft")
+    for work in [dist.all_reduce(x[1], async_op=True) for _ in range(2)]:
+        work.wait()
+    assert x.tolist() == [[1] * 3, [4] * 3]
+
+
+def case_types_that_gloo_lacks(rank, _):
+    for dtype in (torch.int16, torch.complex64):
+        dist.broadcast(x := own(rank, "weft", 4, dtype=dtype), 1)
+        dist.reduce_scatter_tensor(y := torch.empty_like(x[:2]), x)
+        assert_same(y, own(1, "cpu", 4, dtype=dtype).chunk(2)[rank] * 2)
+
+
 def case_receiving_before_sending_is_no_deadlock(rank, _):
     whole, rows = torch.zeros(3, device="weft"), torch.zeros(2, 3, device="weft")
     works = [dist.irecv(whole, 1 - rank), dist.irecv(rows[1], 1 - rank, tag=1)]

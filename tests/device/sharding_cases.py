@@ -16,6 +16,7 @@ from torch_weft.spmd import Mesh, mark_sharding, visualize
 
 import torch
 import torch.distributed as dist
+import torch.nn.functional as F
 
 COLUMNS = ["q_proj", "k_proj", "v_proj", "gate_proj", "up_proj"]
 ROWS = ["o_proj", "down_proj"]
@@ -201,6 +202,105 @@ def four_an_operator_with_no_rule_gathers(rank, _):
     torch.testing.assert_close([t.full_tensor().cpu() for t in actual], list(program(x)))
 
 
+def assert_shards_alike(program, *operands):
+    """Each operand is a tensor and its spec. Compares results and gradients with one process's."""
+
+    def outcome(tensors):
+        leaves = [t.requires_grad_() for t in tensors if t.is_floating_point()]
+        result = program(*tensors)
+        return [result, *torch.autograd.grad(result.sin().sum(), leaves)]
+
+    mesh = square()
+    placed = [
+        tensor.to("weft") if spec is None else mark_sharding(tensor.to("weft"), mesh, spec)
+        for tensor, spec in operands
+    ]
+    actual = [t.full_tensor().cpu() for t in outcome(placed)]
+    expected = outcome([tensor.clone() for tensor, _ in operands])
+    torch.testing.assert_close(actual, expected, rtol=1e-4, atol=1e-4)
+
+
+def four_means_count_every_element_once(rank, _):
+    labels = torch.tensor([-100, -100, -100, 1, 2, 0, 3])
+    x, y, rows = torch.randn(7, 4), torch.rand(7, 4), ("data", None)
+    with counting():
+        assert_shards_alike(F.cross_entropy, (x, rows), (labels, ("data",)))
+        assert_shards_alike(lambda x: F.mse_loss(x, x.detach().cos()), (x, rows))
+    assert not weft.metrics().gathers
+    assert_shards_alike(torch.mean, (x, (0, 1)))
+    for loss in (F.l1_loss, F.smooth_l1_loss, F.huber_loss, F.binary_cross_entropy_with_logits):
+        assert_shards_alike(loss, (x, rows), (y, None))
+
+
+def four_one_rank_reads_a_partial_scalar(rank, _):
+    x = mark_sharding(torch.arange(8.0).to("weft"), square(), ("data",))
+    total, anywhere = x.sum(), (x > 6).any()
+    assert total.placements == (Partial(), Replicate())
+    if rank == 0:
+        assert (total.item(), (total.detach() / 2).item(), bool(anywhere)) == (28, 14, True)
+    total += x.sum()
+    if rank == 3:
+        assert total.item() == 56
+    assert total.full_tensor().item() == 56
+
+
+def four_writes_reach_the_shards(rank, _):
+    def program(x, plain):
+        x[0] = 7
+        x[3:6, 1] += 1
+        row = x[5]
+        x[6] = x[7]
+        row.mul_(2)
+        x[x > 1] = -1
+        x.fill_diagonal_(3)
+        plain.index_add_(0, torch.arange(8, device=x.device) % 3, x)
+        product = x.t() @ x
+        product.add_(1).clamp_(max=9)
+        return x, plain, product
+
+    x, plain = torch.randn(8, 6), torch.ones(3, 6)
+    for spec in (("data", None), ("model", "data")):
+        a, b, c = program(mark_sharding(x.to("weft"), square(), spec), plain.to("weft"))
+        assert_same((a.full_tensor(), b, c.full_tensor()), program(x.clone(), plain.clone()))
+
+
+def four_convolutions(rank, _):
+    x, weight, bias = torch.randn(3, 4, 6, 6), torch.randn(6, 4, 3, 3), torch.randn(6)
+    by_batch = ("data", None, None, None)
+    with counting():
+        assert_shards_alike(F.conv2d, (x, by_batch), (weight, None), (bias, None))
+    assert not weft.metrics().gathers
+    assert_shards_alike(F.conv2d, (x, by_batch), (weight, ("model", None, None, None)))
+    assert_shards_alike(F.conv2d, (x, (None, "model", "data", None)), (weight, None))
+
+
+def four_attention_splits_by_batch_and_head(rank, _):
+    spec = ("data", "model", None, None)
+    query, key, value = (torch.randn(3, heads, 5, 8) for heads in (4, 2, 2))
+    attend = lambda *qkv: F.scaled_dot_product_attention(*qkv, enable_gqa=True)  # noqa: E731
+    with counting():
+        assert_shards_alike(attend, (query, spec), (key, spec), (value, spec))
+        mask = (torch.rand(3, 1, 5, 5) > 0.3) | torch.eye(5, dtype=torch.bool)
+        assert_shards_alike(attend, (query, spec), (key, None), (value, None), (mask, None))
+    assert not weft.metrics().gathers
+
+
+def four_an_embedding_sharded_by_rows(rank, _):
+    def twice(table, indices):
+        return F.embedding(indices, table).sum(1) + F.embedding(indices[:, 0], table)
+
+    indices = torch.randint(0, 9, (4, 3))
+    assert_shards_alike(twice, (torch.randn(9, 4), ("model", None)), (indices, ("data", None)))
+
+
+def four_an_earlier_optimizer_follows_at_once(rank, _):
+    layer = torch.nn.Linear(3, 7).to("weft")
+    optimizer, weight = adam(layer), layer.weight.detach().cpu()
+    mark_sharding(layer, square(), {"weight": (("model", "data"), None)})
+    assert optimizer.param_groups[0]["params"][0] is layer.weight
+    assert layer.weight.full_tensor().cpu().equal(weight)
+
+
 def four_mistakes_say_how_to_mend_them(rank, _):
     mesh, x, layer = square(), torch.ones(4, 4, device="weft"), torch.nn.Linear(4, 4)
     for mistake, message in [
@@ -213,6 +313,8 @@ def four_mistakes_say_how_to_mend_them(rank, _):
         (lambda: mark_sharding(layer, mesh, {"wieght": (0, 1)}), "such as weight, bias"),
         (lambda: mark_sharding(layer, mesh, {"*": (0, 1)}), "bias: the spec"),
         (lambda: Mesh(range(4), (3, 2)), "product is 4"),
+        (lambda: Mesh([1, 0, 2, 3], (2, 2)), "sort them"),
+        (lambda: Mesh(range(4), 4), "for example"),
         (lambda: Mesh(range(8), (4, 2)), "torchrun"),
     ]:
         with pytest.raises(ValueError, match=message):

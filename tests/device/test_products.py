@@ -185,3 +185,48 @@ class TestPackedWeights:
             assert self.allocated() <= with_copy - w.nbytes
         finally:
             torch.weft.set_per_process_memory_fraction(1.0)
+
+
+class TestSumsOfProducts:
+    @staticmethod
+    def factors(count=6):
+        return [whole_numbers(*sizes) for _ in range(count) for sizes in [(90, 5), (5, 70)]]
+
+    @staticmethod
+    def products(factors):
+        return [left @ right for left, right in zip(factors[::2], factors[1::2], strict=True)]
+
+    @pytest.mark.parametrize("transposes", [False, True])
+    @pytest.mark.parametrize("has_base", [False, True])
+    def test_they_become_one(self, transposes, has_base):
+        def total(base, *factors):
+            terms = [p.t() if transposes else p for p in self.products(factors)]
+            return sum(terms, base) if has_base else sum(terms[1:], terms[0])
+
+        inputs = [whole_numbers(*((70, 90) if transposes else (90, 70))), *self.factors()]
+        check(total, *inputs, calls=0, **EXACT)
+        plan = str(weft.explain(total(*(t.to("weft") for t in inputs))))
+        print(plan)
+
+    def test_a_term_with_another_reader_keeps_its_value(self):
+        def totals(*factors):
+            terms = self.products(factors)
+            head = sum(terms[1:5], terms[0])
+            return terms[2], head, sum(terms[5:], head)
+
+        check(totals, *self.factors(12), calls=0, **EXACT)
+
+    def test_a_recurrent_weights_gradient(self):
+        def unrolled(state, weight):
+            for _ in range(6):
+                state = F.linear(state, weight).clamp(-2, 2)
+            return state
+
+        inputs = (whole_numbers(*sizes).double().requires_grad_() for sizes in [(4, 80), (80, 80)])
+        check(with_gradients(unrolled), *inputs, **EXACT)
+
+
+@pytest.mark.parametrize("dtype", FLOATS[:2])
+def test_a_batch_of_tiny_products_is_one_reduction(dtype):
+    rows = whole_numbers(70, 9, 33, dtype=dtype)
+    check(lambda t: torch.bmm(t, t.mT) + 1, rows, kernels=1, calls=0, **EXACT)

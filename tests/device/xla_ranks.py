@@ -49,7 +49,11 @@ def main(index, batches):
         trained(layer().to(device), halves, xm.optimizer_step).cpu(), expected
     )
 
+    torch.manual_seed(xr.global_ordinal())
+    torch.randn(1 + xr.global_ordinal(), device=device)
     xr.use_spmd()
+    for draws in (torch.randn(1, 5).to(device), torch.randn(1, 5, device=device)):
+        assert torch.equal(*xm.all_gather(draws).cpu())
     mesh, model = xs.Mesh(range(xr.global_runtime_device_count()), (2,), ("x",)), layer().to(device)
     xs.mark_sharding(model.weight, mesh, ("x", None))
     assert isinstance(model.weight, xs.XLAShardedTensor)

@@ -5,13 +5,15 @@ from collections.abc import Iterable, Mapping
 from typing import TypeVar
 
 from torch.distributed.device_mesh import DeviceMesh
-from torch.distributed.tensor import DTensor, Placement, Replicate, distribute_tensor
+from torch.distributed.tensor import DTensor, Placement, distribute_tensor
 
 import torch
 from torch import nn
 
 from . import _mixing
 from ._mesh import Mesh, Spec, device_mesh_of, placements_for
+from ._operands import replicated
+from ._optimizers import replace_parameters
 
 _Target = TypeVar("_Target", torch.Tensor, nn.Module)
 
@@ -20,13 +22,12 @@ def _sharded(tensor: torch.Tensor, mesh: DeviceMesh, placements: list[Placement]
     if isinstance(tensor, DTensor):
         return tensor.redistribute(mesh, placements)
     if isinstance(tensor, nn.Parameter):
-        return nn.Parameter(
-            distribute_tensor(tensor.detach(), mesh, placements), tensor.requires_grad
-        )
+        of_rank_0 = distribute_tensor(tensor.detach(), mesh).to_local()
+        shards = distribute_tensor(of_rank_0, mesh, placements, src_data_rank=None)
+        return nn.Parameter(shards, tensor.requires_grad)
     if tensor.is_leaf:
         return distribute_tensor(tensor, mesh, placements, src_data_rank=None)
-    whole = DTensor.from_local(tensor, mesh, [Replicate()] * mesh.ndim, run_check=False)
-    return whole.redistribute(mesh, placements)
+    return replicated(tensor, mesh).redistribute(mesh, placements)
 
 
 def shard_in_place(
@@ -34,7 +35,7 @@ def shard_in_place(
     placements: Mapping[torch.Tensor, list[Placement]],
     mesh: DeviceMesh,
 ) -> None:
-    """A Parameter cannot change its class, so its holders get another. Optimizers follow later."""
+    """A Parameter cannot change its class, so its holders get another."""
     successors: dict[torch.Tensor, nn.Parameter] = {}
     for module in modules:
         for name, old in module._parameters.items():
@@ -44,8 +45,8 @@ def shard_in_place(
                 successors[old] = nn.Parameter(
                     _sharded(old, mesh, placements[old]).detach(), old.requires_grad
                 )
-                _mixing.succeed(old, successors[old])
             module._parameters[name] = successors[old]
+    replace_parameters(successors)
 
 
 def _matches(pattern: str | re.Pattern[str], name: str) -> bool:

@@ -18,6 +18,14 @@ Axis = int | str
 Spec = Sequence[Axis | Sequence[Axis] | None]
 
 
+def _check_order(layout: torch.Tensor) -> None:
+    """A process group sorts its ranks, so DTensor would gather the shards in another order."""
+    if any((layout.diff(dim=axis) < 0).any() for axis in range(layout.dim())):
+        raise ValueError(
+            f"the ranks of a mesh must rise along each axis, unlike {layout.tolist()}; sort them"
+        )
+
+
 class Mesh:
     """The ranks ``device_ids``, laid out in ``shape``. Every rank must make the same one.
 
@@ -30,6 +38,11 @@ class Mesh:
         shape: Sequence[int],
         axis_names: Sequence[str] | None = None,
     ) -> None:
+        if not isinstance(device_ids, Iterable) or not isinstance(shape, Iterable):
+            raise ValueError(
+                f"a mesh takes its ranks and its shape, not {device_ids!r} and {shape!r}; "
+                "write Mesh(range(4), (2, 2)), for example"
+            )
         self.device_ids = [operator.index(rank) for rank in device_ids]
         self.mesh_shape = tuple(shape)
         self.axis_names = None if axis_names is None else tuple(axis_names)
@@ -54,6 +67,7 @@ class Mesh:
                 f"each device is a process, so start more with torchrun --nproc-per-node"
             )
         layout = torch.tensor(self.device_ids, device="cpu").view(self.mesh_shape)
+        _check_order(layout)
         self.device_mesh = DeviceMesh("weft", layout, mesh_dim_names=names)
 
     def size(self) -> int:
@@ -72,6 +86,7 @@ def device_mesh_of(mesh: object) -> DeviceMesh:
     if isinstance(mesh, Mesh):
         return mesh.device_mesh
     if isinstance(mesh, DeviceMesh) and mesh.device_type == "weft":
+        _check_order(mesh.mesh)
         return mesh
     raise ValueError(
         f"expected a mesh, but got {mesh!r}; pass weft.spmd.Mesh(device_ids, shape, axis_names) "

@@ -1,129 +1,168 @@
-"""Lets an unmodified model run with a few of its tensors sharded."""
+"""Lets an unmodified model run with a few of its tensors sharded.
+
+DTensor asks ``_propagate`` about each new combination of an operator and its operands' placements.
+It remembers an answer that is a sharding. Any other answer is the call's result.
+"""
 
 import functools
 import warnings
 from collections.abc import Callable
 from typing import Any
 
-from torch.distributed.device_mesh import DeviceMesh
-from torch.distributed.tensor import DTensor, Replicate
+from torch.distributed.tensor import DTensor, Partial, Replicate
+from torch.distributed.tensor._dtensor_spec import DTensorSpec
+from torch.distributed.tensor._op_schema import OpInfo, OutputSharding
 from torch.optim.optimizer import register_optimizer_step_pre_hook
-from torch.utils._pytree import tree_leaves, tree_map_only
-from torch.utils.weak import WeakTensorKeyDictionary
+from torch.utils._pytree import tree_leaves
 
 import torch
 
 from .._distributed import dtensor_hooks
-from .._metrics import note_gather
+from . import _scalars
+from ._gathering import report, run_gathered
+from ._operands import Call, is_replicated, moved
+from ._optimizers import place_gradients
+from ._rules import RULES
+from ._views import view_of_copy, write_through
 
 _Operator = torch._ops.OpOverload
-_successors = WeakTensorKeyDictionary()
+_dispatcher = DTensor._op_dispatcher
 
 
-def _replicated(tensor: torch.Tensor, mesh: DeviceMesh) -> DTensor:
-    return DTensor.from_local(tensor, mesh, [Replicate()] * mesh.ndim, run_check=False)
+def _run(call: Call, info: OpInfo, sharding: OutputSharding) -> Any:  # noqa: ANN401
+    """What DTensor would do next, but for remembering the sharding."""
+    info.output_sharding = sharding
+    local = _dispatcher._dispatch_get_local_results_slow_path(call.op, call.args, info)
+    written = call.written()
+    return written[0] if written else _dispatcher.wrap(local, sharding.output_spec)
 
 
-def _whole(tensor: DTensor) -> torch.Tensor:
-    mesh = tensor.device_mesh
-    return tensor.detach().redistribute(mesh, [Replicate()] * mesh.ndim)._local_tensor
+def _wanted_of_first(call: Call, sharding: OutputSharding) -> DTensorSpec | None:
+    """Where the first operand has to go, if it cannot stay."""
+    if not sharding.needs_redistribute or sharding.redistribute_schema is None:
+        return None
+    wanted, first = sharding.redistribute_schema.args_schema[0], call.args[0]
+    if not isinstance(wanted, DTensorSpec):
+        return None
+    placed = first.placements if isinstance(first, DTensor) else (Replicate(),) * wanted.mesh.ndim
+    return None if wanted.placements == placed else wanted
 
 
-def _written(op: _Operator, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any]:
-    given = dict(zip((a.name for a in op._schema.arguments), args, strict=False)) | kwargs
-    return tree_leaves([given.get(a.name) for a in op._schema.arguments if a.is_write])
-
-
-@torch.no_grad()
-def _run_gathered(op: _Operator, args: tuple[Any, ...], kwargs: dict[str, Any]) -> object:
-    """This is below autograd, which has already taken note of the operator."""
-    sharded = {id(t): t for t in tree_leaves((args, kwargs)) if isinstance(t, DTensor)}
-    mesh = next(iter(sharded.values())).device_mesh
-    wholes = {key: _whole(tensor) for key, tensor in sharded.items()}
-    plain_args, plain_kwargs = tree_map_only(DTensor, lambda t: wholes[id(t)], (args, kwargs))
-    result = op(*plain_args, **plain_kwargs)
-
-    originals = {}
-    for target in _written(op, args, kwargs):
-        whole = wholes.get(id(target), target)
-        originals[id(whole)] = target
-        if isinstance(target, DTensor) and whole is not target._local_tensor:
-            update = _replicated(whole, target.device_mesh).redistribute(
-                placements=target.placements
-            )
-            target._local_tensor.copy_(update._local_tensor)
-    if not all(p.is_replicate() for t in sharded.values() for p in t.placements):
-        note_gather(str(op))
-        warnings.warn(
-            f"weft gathers the inputs of {op}, which has no rule for their sharding", stacklevel=5
-        )
-    return tree_map_only(
-        torch.Tensor,
-        lambda t: originals[id(t)] if id(t) in originals else _replicated(t, mesh),
-        result,
+def _misses_its_target(call: Call, sharding: OutputSharding) -> bool:
+    """DTensor would write to a copy, or relabel a tensor that others may be views of."""
+    if torch.Tag.inplace_view in call.op.tags:
+        return False
+    replicas = (Replicate(),) * call.mesh().ndim
+    return (call.written()[0] is call.args[0] and _wanted_of_first(call, sharding) is not None) or any(
+        isinstance(spec, DTensorSpec) and spec.placements != getattr(target, "placements", replicas)
+        for target, spec in zip(call.written(), tree_leaves(sharding.output_spec), strict=False)
     )
 
 
-def _propagate_or_gather(
+def _without_rule(call: Call) -> object:
+    base = call.args[0] if call.args else None
+    if call.op.is_view and isinstance(base, DTensor) and not is_replicated(base):
+        result = view_of_copy(call, [Replicate()] * base.device_mesh.ndim)
+        report(call)
+        return result
+    result = run_gathered(call)
+    for target in call.written():
+        _after_write(target)
+    return result
+
+
+def _after_write(target: torch.Tensor) -> None:
+    write_through(target)
+    if isinstance(target, DTensor) and _is_partial_scalar(target._spec):
+        _scalars.note(target)
+
+
+def _is_partial_scalar(spec: object) -> bool:
+    return (
+        isinstance(spec, DTensorSpec)
+        and spec.shape.numel() == 1
+        and any(placement.is_partial() for placement in spec.placements)
+    )
+
+
+def _is_masked(placement: object) -> bool:
+    return isinstance(placement, Partial) and hasattr(placement, "mask_buffer")
+
+
+def _checked(call: Call, info: OpInfo, sharding: OutputSharding) -> object:
+    spec = sharding.output_spec
+    if call.written() and _misses_its_target(call, sharding):
+        return _without_rule(call)
+    if call.op.is_view and (wanted := _wanted_of_first(call, sharding)) is not None:
+        return view_of_copy(call, wanted.placements)
+    if isinstance(spec, DTensorSpec) and any(map(_is_masked, spec.placements)):
+        # The mask of a sharded lookup serves only once, and only for this shape.
+        summed = [Replicate() if _is_masked(p) else p for p in spec.placements]
+        return moved(_run(call, info, sharding), spec.mesh, summed)
+    if _is_partial_scalar(spec):
+        return _scalars.note(_run(call, info, sharding), call)
+    return sharding
+
+
+def _propagate(
     propagate: Callable[..., object],
     op: _Operator,
     args: tuple[Any, ...],
     kwargs: dict[str, Any],
+    info: OpInfo,
     *rest: object,
     **named: object,
 ) -> object:
+    call = Call(op, args, kwargs)
+    if not call.is_on_weft():
+        return propagate(op, args, kwargs, info, *rest, **named)
+    if op is torch.ops.aten._local_scalar_dense.default and not is_replicated(args[0]):
+        return _scalars.total(args[0]).item()
+    if op in RULES and (result := RULES[op](call)) is not NotImplemented:
+        return result
     try:
-        return propagate(op, args, kwargs, *rest, **named)
+        answer = propagate(op, args, kwargs, info, *rest, **named)
     except RuntimeError:
-        meshes = {t.device_mesh for t in tree_leaves((args, kwargs)) if isinstance(t, DTensor)}
-        if len(meshes) != 1 or meshes.pop().device_type != "weft":
-            raise
-    return _run_gathered(op, args, kwargs)
+        answer = NotImplemented
+    if answer is NotImplemented:
+        return _without_rule(call)
+    return _checked(call, info, answer) if isinstance(answer, OutputSharding) else answer
 
 
 def _finish(
-    finish: Callable[..., object], op: _Operator, args: tuple[Any, ...], *rest: object
+    finish: Callable[..., object],
+    op: _Operator,
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+    *rest: object,
 ) -> object:
     """DTensor lets an operator write to a plain tensor, and then refuses to return that."""
-    is_plain = args and isinstance(args[0], torch.Tensor) and not isinstance(args[0], DTensor)
-    return args[0] if is_plain and op._schema.arguments[0].is_write else finish(op, args, *rest)
+    written = Call(op, args, kwargs).written()
+    for target in written:
+        write_through(target)
+    is_plain = len(written) == 1 and not isinstance(written[0], DTensor)
+    return written[0] if is_plain and op._schema.returns else finish(op, args, kwargs, *rest)
 
 
-def succeed(old: torch.Tensor, new: torch.Tensor) -> None:
-    """Has optimizers that hold the old parameter train the new one."""
-    _successors[old] = new
-
-
-def _adopt_successors(optimizer: torch.optim.Optimizer, *_: object) -> None:
-    for group in optimizer.param_groups if _successors else ():
-        for position, parameter in enumerate(group["params"]):
-            while (successor := _successors.get(parameter)) is not None:
-                if parameter in optimizer.state:
-                    optimizer.state[successor] = optimizer.state.pop(parameter)
-                parameter = group["params"][position] = successor
-
-
-def _place_gradients(optimizer: torch.optim.Optimizer, *_: object) -> None:
-    """A partial gradient would otherwise be added up anew by each operator of the step."""
-    for parameter in (p for group in optimizer.param_groups for p in group["params"]):
-        grad = parameter.grad
-        if not isinstance(grad, DTensor) or grad.device_mesh.device_type != "weft":
-            continue
-        if not isinstance(parameter, DTensor):
-            parameter.grad = _whole(grad)
-        elif grad.placements != parameter.placements:
-            parameter.grad = grad.redistribute(placements=parameter.placements)
+def _handle(
+    stock: Callable[..., object], op: _Operator, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> object:
+    call = Call(op, args, kwargs)
+    return RULES[op](call) if call.is_on_weft() else stock(op, args, kwargs)
 
 
 @functools.cache
 def _install() -> None:
-    dtensor_hooks.update(propagate=_propagate_or_gather, finish=_finish)
-    register_optimizer_step_pre_hook(_adopt_successors)
-    register_optimizer_step_pre_hook(_place_gradients)
+    dtensor_hooks.update(propagate=_propagate, finish=_finish)
+    handlers = _dispatcher._custom_op_handlers
+    for op in RULES.keys() & handlers.keys():
+        handlers[op] = functools.partial(_handle, handlers[op])
+    torch._C._clear_DTensor_sharding_propagator_cache()
+    register_optimizer_step_pre_hook(place_gradients)
     warnings.filterwarnings("ignore", "Found a non-scalar tensor with numel=1")
 
 
 def allow() -> None:
     """Plain tensors count as replicated in the calling thread, and in its backward passes."""
     _install()
-    DTensor._op_dispatcher._allow_implicit_replication = True
+    _dispatcher._allow_implicit_replication = True

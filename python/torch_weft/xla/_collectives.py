@@ -97,6 +97,11 @@ def _into(output: torch.Tensor | None, result: torch.Tensor) -> torch.Tensor:
     return result if output is None else output.copy_(result)
 
 
+def _check_is_tensor(name: str, value: object) -> None:
+    if not isinstance(value, torch.Tensor):
+        raise TypeError(f"weft's {name} takes one tensor; call it for each of a list")
+
+
 @torch.no_grad()
 def all_gather(
     value: torch.Tensor,
@@ -105,6 +110,7 @@ def all_gather(
     output: torch.Tensor | None = None,
     pin_layout: bool = True,
 ) -> torch.Tensor:
+    _check_is_tensor("all_gather", value)
     group, members = _own_group(groups), _members(groups)
     value = torch.atleast_1d(value)
     pieces = {rank: torch.empty_like(value) for rank in members}
@@ -123,6 +129,7 @@ def reduce_scatter(
     output: torch.Tensor | None = None,
     pin_layout: bool = True,
 ) -> torch.Tensor:
+    _check_is_tensor("reduce_scatter", input)
     group, members = _own_group(groups), _members(groups)
     pieces = input.tensor_split(shard_count, scatter_dim)
     if shard_count != len(members):

@@ -107,6 +107,8 @@ def _master_print(
 def _use_spmd(auto: bool = False) -> None:
     if auto:
         raise NotImplementedError("weft does not choose a sharding; use mark_sharding")
+    if "spmd" not in _modes and _processes.world_size() > 1:
+        _processes.share_random_state()
     _modes.add("spmd")
 
 

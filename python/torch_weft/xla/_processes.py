@@ -1,5 +1,6 @@
 """``xmp.spawn``: one process for each device."""
 
+import functools
 import multiprocessing.spawn
 import os
 import pickle
@@ -11,7 +12,9 @@ from collections.abc import Callable, Sequence
 
 import torch.distributed as dist
 
-from .. import _distributed
+import torch
+
+from .. import _device_module, _distributed
 
 #: The names of torch_xla have to be there before the script is imported again.
 _CHILD = "import torch_weft.xla._processes as p; p.serve()"
@@ -108,6 +111,24 @@ def _rendezvous(url: str, **options: object) -> object:
     if "RANK" in os.environ and "MASTER_ADDR" in os.environ:
         return dist.rendezvous("env://", **options)  # type: ignore[arg-type]
     return iter([(dist.HashStore(), 0, 1)])
+
+
+@functools.cache
+def _store() -> dist.Store:
+    """Leaves the process group for the script to make. Rank 0 serves it for as long as it is kept."""
+    if dist.is_initialized():
+        return dist.distributed_c10d._get_default_store()
+    return next(dist.rendezvous("env://"))[0]
+
+
+def share_random_state() -> None:
+    """A program for one process expects one stream of draws, as for its initial weights."""
+    for name, generator in (("cpu", torch), ("weft", _device_module)):
+        key = f"weft/random/{name}"
+        if ordinal("RANK") == 0:
+            _store().compare_set(key, "", bytes(generator.get_rng_state().tolist()).hex())
+        state = bytes.fromhex(_store().get(key).decode())
+        generator.set_rng_state(torch.tensor(list(state), dtype=torch.uint8, device="cpu"))
 
 
 def register_backend() -> None:

@@ -1,6 +1,5 @@
 """``torch_xla.distributed.spmd``. It is made on demand, since importing DTensor takes a second."""
 
-import gc
 from typing import NamedTuple
 
 from torch.distributed.tensor import DTensor
@@ -9,6 +8,7 @@ import torch
 
 from .. import spmd
 from ..spmd import _annotation, _mixing
+from ..spmd._holders import instances_of
 from ..spmd._mesh import Spec, device_mesh_of, placements_for
 
 _global_mesh: spmd.Mesh | None = None
@@ -44,8 +44,7 @@ def _mark_sharding(
         return spmd.mark_sharding(t, mesh, partition_spec)
     device_mesh = device_mesh_of(mesh)
     placements = placements_for(partition_spec, device_mesh, t.dim())
-    # Only the collector knows who holds it.
-    modules = (found for found in gc.get_objects() if issubclass(type(found), torch.nn.Module))
+    modules = instances_of(torch.nn.Module)
     places = [
         (m, name) for m in modules for name, p in vars(m).get("_parameters", {}).items() if p is t
     ]

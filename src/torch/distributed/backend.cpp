@@ -1,5 +1,7 @@
 #include "torch/distributed/backend.h"
 
+#include <torch/csrc/distributed/c10d/reducer_timer.hpp>
+
 #include "torch/distributed/exchanges.h"
 #include "torch/distributed/receipt.h"
 #include "torch/operator_table.h"
@@ -232,6 +234,11 @@ class DeviceBackend final : public c10d::Backend {
   std::shared_ptr<Channel> channel_ = std::make_shared<Channel>();
 };
 
+/// Without a timer, DistributedDataParallel warns. The host's clock would time only the recording.
+struct AbsentTimer final : c10d::Timer {
+  std::optional<int64_t> measureDifference(Event /*start*/, Event /*end*/) override { return {}; }
+};
+
 /// The library call that would stand in for it returns before the result is there.
 void refuseSparse(const c10::OperatorHandle& op, torch::jit::Stack* /*stack*/) {
   TORCH_CHECK_NOT_IMPLEMENTED(false, op.operator_name().name,
@@ -244,6 +251,8 @@ c10::intrusive_ptr<c10d::Backend> makeBackend(c10::intrusive_ptr<c10d::Backend> 
                                               c10::intrusive_ptr<c10d::Backend> for_host) {
   static std::once_flag registered;
   std::call_once(registered, [] {
+    c10d::TimerRegistry()->Register(c10::kPrivateUse1,
+                                    [](c10::Device) { return std::make_unique<AbsentTimer>(); });
     torch::Library& library = makeLibrary("c10d", c10::DispatchKey::SparsePrivateUse1);
     for (const c10::OperatorHandle& op : operatorsIn("c10d"))
       library.impl(shortName(op).c_str(),

@@ -1,10 +1,14 @@
 #pragma once
 
+#include <c10/util/Synchronized.h>
+
 #include <torch/csrc/distributed/c10d/Backend.hpp>
 
 #include "runtime/transfer.h"
 
 namespace weft::aten {
+
+struct Deliveries;
 
 /// One group's way to its peers. Only the executor starts work on it, and so in program order.
 struct Channel {
@@ -12,6 +16,8 @@ struct Channel {
   /// Once this rank has skipped an exchange, later ones would pair with the wrong ones of its
   /// peers.
   std::atomic<bool> is_aborted = false;
+  /// Of collectives that may not have been waited for.
+  c10::Synchronized<std::vector<std::weak_ptr<Deliveries>>> undelivered;
 };
 
 /// One collective, send or receive, on flat host tensors.

@@ -30,6 +30,9 @@ void combine(ReduceOp::RedOpType op, Tensor& total, const Tensor& a, const Tenso
   }
 }
 
+/// Gloo takes only some types, even where it merely moves them.
+Tensor bytesOf(const Tensor& flat) { return flat.defined() ? flat.view(at::kByte) : flat; }
+
 /// One for each rank, or none on a rank that has no such tensor.
 std::vector<Tensors> piecesOf(const Tensor& flat, const Backend& group) {
   if (!flat.defined()) return {};
@@ -40,7 +43,7 @@ std::vector<Tensors> piecesOf(const Tensor& flat, const Backend& group) {
 
 Exchange broadcast(int64_t root) {
   return {"c10d::broadcast", [root](Backend& group, const Tensor& input, const Tensor& output) {
-            Tensors tensors{input.defined() ? input : output};
+            Tensors tensors{bytesOf(input.defined() ? input : output)};
             return Started{group.broadcast(tensors, {.rootRank = root})};
           }};
 }
@@ -66,10 +69,12 @@ Exchange reduce(const ReduceOp& reduction, at::ScalarType type, std::optional<in
 Exchange reduceScatter(const ReduceOp& reduction, at::ScalarType type) {
   const ReduceOp::RedOpType op = reduction;
   checkReduction(op, type);
-  return {"c10d::reduce_scatter", [op](Backend& group, Tensor input, Tensor output) {
-            Tensor terms = at::empty_like(input);
+  return {"c10d::reduce_scatter", [op](Backend& group, const Tensor& input, Tensor output) {
+const Tensor terms = at::empty_like(input);
+Tensor sent = bytesOf(input);
+Tensor received = bytesOf(terms);
             std::vector<int64_t> even;
-            return Started{group.alltoall_base(terms, input, even, even),
+            return Started{group.alltoall_base(received, sent, even, even),
                            [op, output, pieces = piecesOf(terms, group)[0]]() mutable {
                              if (pieces.size() == 1) output.copy_(pieces[0]);
                              for (size_t i = 1; i < pieces.size(); ++i)
@@ -81,24 +86,24 @@ Exchange reduceScatter(const ReduceOp& reduction, at::ScalarType type) {
 
 Exchange allGather() {
   return {"c10d::all_gather", [](Backend& group, const Tensor& input, const Tensor& output) {
-            std::vector<Tensors> pieces = piecesOf(output.view(at::kByte), group);
-            Tensors inputs{input.view(at::kByte)};
+            std::vector<Tensors> pieces = piecesOf(bytesOf(output), group);
+            Tensors inputs{bytesOf(input)};
             return Started{group.allgather(pieces, inputs)};
           }};
 }
 
 Exchange gather(int64_t root) {
   return {"c10d::gather", [root](Backend& group, const Tensor& input, const Tensor& output) {
-            std::vector<Tensors> pieces = piecesOf(output, group);
-            Tensors inputs{input};
+            std::vector<Tensors> pieces = piecesOf(bytesOf(output), group);
+Tensors inputs{bytesOf(input)};
             return Started{group.gather(pieces, inputs, {.rootRank = root})};
           }};
 }
 
 Exchange scatter(int64_t root) {
   return {"c10d::scatter", [root](Backend& group, const Tensor& input, const Tensor& output) {
-            std::vector<Tensors> pieces = piecesOf(input, group);
-            Tensors outputs{output};
+            std::vector<Tensors> pieces = piecesOf(bytesOf(input), group);
+Tensors outputs{bytesOf(output)};
             return Started{group.scatter(outputs, pieces, {.rootRank = root})};
           }};
 }

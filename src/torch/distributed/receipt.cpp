@@ -13,6 +13,13 @@ bool isPlainlyLaidOut(const at::Tensor& tensor) {
   return tensor.is_contiguous() && !tensor.is_conj() && !tensor.is_neg();
 }
 
+/// For views of one storage. False if unsure.
+bool areDisjoint(const at::Tensor& a, const at::Tensor& b) {
+  return a.is_contiguous() && b.is_contiguous() && a.dtype() == b.dtype() &&
+         (a.storage_offset() + a.numel() <= b.storage_offset() ||
+          b.storage_offset() + b.numel() <= a.storage_offset());
+}
+
 at::Tensor joined(at::TensorList tensors) {
   if (tensors.empty()) return {};
   std::vector<at::Tensor> flat;
@@ -23,9 +30,23 @@ at::Tensor joined(at::TensorList tensors) {
 
 }  // namespace
 
+bool Deliveries::overlap(at::TensorList tensors) const {
+  return std::ranges::any_of(pending, [&](const auto& delivery) {
+    return std::ranges::any_of(tensors, [&](const at::Tensor& tensor) {
+      return tensor.is_alias_of(delivery.first) && !areDisjoint(tensor, delivery.first);
+    });
+  });
+}
+
+void Deliveries::make() {
+  const at::AutoDispatchBelowADInplaceOrView below_autograd;
+  for (const auto& [target, arrival] : std::exchange(pending, {}))
+    copyOnDevice(target, arrival, "aten::copy_");
+}
+
 Receipt::~Receipt() {
   try {
-    deliver();
+ deliveries_->make();
   } catch (const std::exception& error) {
     LOG(ERROR) << "weft could not deliver the result of a collective: " << error.what();
   }
@@ -52,29 +73,35 @@ void Receipt::start(Exchange exchange, at::TensorList inputs, at::TensorList out
   const at::Tensor output = outputs.empty() ? at::Tensor()
                             : is_direct     ? outputs[0]
                                             : makeTensor({total}, {1}, first.scalar_type());
-  transfers_.push_back(startExchange(channel_, std::move(exchange), joined(inputs), output));
+  if (!exchange.is_point_to_point) deliverEarlier(inputs, outputs);
+transfers_.push_back(startExchange(channel_, std::move(exchange), joined(inputs), output));
 
   int64_t offset = 0;
   for (const at::Tensor& tensor : outputs) {
     outputs_.push_back(tensor);
     if (!is_direct)
-      deliveries_.emplace_back(tensor,
+      deliveries_->pending.emplace_back(tensor,
                                output.narrow(0, offset, tensor.numel()).view(tensor.sizes()));
     offset += tensor.numel();
   }
 }
 
-void Receipt::deliver() {
-  const at::AutoDispatchBelowADInplaceOrView below_autograd;
-  for (const auto& [target, arrival] : std::exchange(deliveries_, {}))
-    copyOnDevice(target, arrival, "aten::copy_");
+void Receipt::deliverEarlier(at::TensorList inputs, at::TensorList outputs) {
+  channel_->undelivered.withLock([&](std::vector<std::weak_ptr<Deliveries>>& all) {
+    std::erase_if(all, [&](const std::weak_ptr<Deliveries>& weak) {
+      const std::shared_ptr<Deliveries> earlier = weak.lock();
+      if (earlier && (earlier->overlap(inputs) || earlier->overlap(outputs))) earlier->make();
+      return !earlier || earlier->pending.empty();
+    });
+    all.push_back(deliveries_);
+  });
 }
 
 bool Receipt::wait(std::chrono::milliseconds /*timeout*/) {
   for (const std::shared_ptr<Transfer>& transfer : transfers_)
     transfer->awaited = Transfer::Awaited::BySync;
-  deliver();
-  return true;
+  deliveries_->make();
+ return true;
 }
 
 bool Receipt::isCompleted() {

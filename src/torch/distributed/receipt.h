@@ -4,6 +4,15 @@
 
 namespace weft::aten {
 
+/// Outputs that are parts of storages, and where their values arrive. Copying any sooner would put
+/// a wait for a receive ahead of the send that its peer waits for.
+struct Deliveries {
+  std::vector<std::pair<at::Tensor, at::Tensor>> pending;
+
+  bool overlap(at::TensorList tensors) const;
+  void make();
+};
+
 /// What a collective on the device returns. Waiting for it does not block: as with a CUDA stream,
 /// it puts later operators after the transfer.
 class Receipt final : public c10d::Work {
@@ -31,14 +40,13 @@ class Receipt final : public c10d::Work {
   const std::shared_ptr<int> source_rank = std::make_shared<int>(-1);
 
  private:
-  void deliver();
+  /// A collective sees the results of earlier ones, as on a stream.
+  void deliverEarlier(at::TensorList inputs, at::TensorList outputs);
 
   std::shared_ptr<Channel> channel_;
   std::vector<std::shared_ptr<Transfer>> transfers_;
   std::vector<at::Tensor> outputs_;
-  /// Outputs that are parts of storages, and where their values arrive. Copying any sooner would
-  /// put a wait for a receive ahead of the send that its peer waits for.
-  std::vector<std::pair<at::Tensor, at::Tensor>> deliveries_;
+  std::shared_ptr<Deliveries> deliveries_ = std::make_shared<Deliveries>();
 };
 
 }  // namespace weft::aten

@@ -1,5 +1,6 @@
 // Matrix products. A vector times a matrix whose rows it runs along reads each weight once, so it
-// is only a reduction, and fuses as one. The others are contractions.
+// is only a reduction, and fuses as one. So is a batch of tiny products. The others are
+// contractions.
 
 #include "torch/ops/products.h"
 
@@ -13,11 +14,16 @@ namespace weft::aten {
 namespace {
 
 constexpr int64_t kMinTiledProducts = 16384;
-constexpr int64_t kMaxStreamingRows = 16;
+constexpr int64_t kMaxStreamingRows = 32;
+/// With fewer results, a matrix of a batch leaves most of a tile empty.
+constexpr int64_t kMinTiledResults = 128;
 
 bool isThin(const Tensor& left, const Tensor& right) {
-  return left.dim() == 2 && ((left.size(0) == 1 && right.stride(0) == 1) ||
-                             (right.size(1) == 1 && left.stride(1) == 1));
+  if (left.dim() == 3) {
+    return left.size(1) * right.size(2) < kMinTiledResults && left.stride(2) == 1 &&
+           right.stride(1) == 1 && left.numel() * right.size(2) >= kMinTiledProducts;
+  }
+  return (left.size(0) == 1 && right.stride(0) == 1) || (right.size(1) == 1 && left.stride(1) == 1);
 }
 
 template <size_t Left, int64_t Rank>
@@ -56,9 +62,12 @@ Expr matrixProduct(const Tensor& left, const Tensor& right) {
   Ints sizes = left.sizes().vec();
   sizes.back() = right.size(-1);
   if (isThin(left, right)) {
+    const int64_t batch = left.dim() == 3 ? left.size(0) : 1;
+    const Ints order{0, 1, 3, 2};
     const Expr terms =
-        readMath(left, type).reshape(Ints{sizes[0], left.size(1), 1}) * readMath(right, type);
-    return sum(terms, dimBit(1)).reshape(sizes);
+        readMath(left, type).reshape(Ints{batch, left.size(-2), 1, left.size(-1)}) *
+        readMath(right, type).reshape(Ints{batch, 1, left.size(-1), sizes.back()}).permute(order);
+    return sum(terms, dimBit(3)).reshape(sizes);
   }
   Strided rows = widened(read(left));
   Strided columns = stridedOf(read(right));
