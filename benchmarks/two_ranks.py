@@ -1,7 +1,7 @@
 """Times a training step of a small Llama on two ranks, on eager with Gloo and on weft.
 
-Each rank has half of the cores. The contenders take turns in the same two processes, and a loss that
-differs from eager's fails the run.
+Each rank has half of the cores. The contenders take turns in the same two processes, and a loss
+that differs from eager's fails the run.
 """
 
 import os

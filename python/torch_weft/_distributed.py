@@ -35,7 +35,7 @@ def ensure_group() -> None:
 
 
 def _defaulting_to_weft(make_group: Callable[..., object]) -> Callable[..., object]:
-    """PyTorch's default would serve no host tensors, and would look for a backend of Gloo's type."""
+    """PyTorch's default would serve no host tensors, and would look for one of Gloo's type."""
     signature = inspect.signature(make_group)
 
     @functools.wraps(make_group)

@@ -60,7 +60,8 @@ def _advice(metrics: Metrics) -> Iterator[str]:
         yield "Nothing has run yet, so a timing would show recording alone. Use weft.benchmark."
     yield from _advice_on_syncs(metrics)
     if metrics.gathers:
-        yield f"With no sharding rule, these gathered their inputs: {', '.join(list(metrics.gathers)[:5])}."
+        names = ", ".join(list(metrics.gathers)[:5])
+        yield f"With no sharding rule, these gathered their inputs: {names}."
     if refused := [text for text in metrics.compiles if text.startswith("not replaying")]:
         yield f"Weft is {refused[-1]}."
     plans = [text for text in metrics.compiles if text.startswith("planning")]

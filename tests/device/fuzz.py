@@ -198,7 +198,8 @@ class Writer:
                 *[f"{name}[{self.mask(name, x)}]"] * 4,
                 f"{name}.masked_select({self.partner(x)} > 0)",
                 f"{name}.nonzero()",
-                f"{name}.nan_to_num(0).add(0).unique(return_inverse=True, return_counts=True)[{r.randrange(3)}]",
+                f"{name}.nan_to_num(0).add(0).unique(return_inverse=True, return_counts=True)"
+                f"[{r.randrange(3)}]",
                 f"{counts}.bincount(minlength={r.randrange(6)})",
                 f"{name}.flatten().repeat_interleave({counts})",
                 *self.through_sparse(name, x),

@@ -1,4 +1,4 @@
-"""Runs a module of cases in real processes, on loopback. Starting them is slow, so they share one start."""
+"""Runs a module of cases in real processes, on loopback. They share one start, which is slow."""
 
 import json
 import os

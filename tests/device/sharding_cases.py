@@ -5,6 +5,7 @@ import io
 import pytest
 import ranks
 import torch.distributed.checkpoint as checkpoint
+import torch.nn.functional as F
 import torch_weft as weft
 from harness import assert_same, counting
 from torch.distributed.checkpoint.state_dict import get_state_dict, set_state_dict
@@ -16,7 +17,6 @@ from torch_weft.spmd import Mesh, mark_sharding, visualize
 
 import torch
 import torch.distributed as dist
-import torch.nn.functional as F
 
 COLUMNS = ["q_proj", "k_proj", "v_proj", "gate_proj", "up_proj"]
 ROWS = ["o_proj", "down_proj"]

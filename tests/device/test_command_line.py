@@ -59,8 +59,9 @@ def test_check_passes_a_real_model(script):
         from torch import nn
         torch.manual_seed(0)
         model = nn.Sequential(
-            nn.Conv2d(3, 24, 3, padding=1), nn.BatchNorm2d(24), nn.ReLU(), nn.MaxPool2d(2), nn.Flatten(2),
-            nn.TransformerEncoderLayer(64, 2, 96, dropout=0.0), nn.Dropout(), nn.Flatten(), nn.Linear(24 * 64, 5),
+            nn.Conv2d(3, 24, 3, padding=1), nn.BatchNorm2d(24), nn.ReLU(), nn.MaxPool2d(2),
+            nn.Flatten(2), nn.TransformerEncoderLayer(64, 2, 96, dropout=0.0), nn.Dropout(),
+            nn.Flatten(), nn.Linear(24 * 64, 5),
         ).to("weft")
         optimizer = torch.optim.Adam(model.parameters())
         for _ in range(2):

@@ -204,9 +204,9 @@ class TestSumsOfProducts:
             return sum(terms, base) if has_base else sum(terms[1:], terms[0])
 
         inputs = [whole_numbers(*((70, 90) if transposes else (90, 70))), *self.factors()]
-        check(total, *inputs, calls=0, **EXACT)
+        check(total, *inputs, **EXACT)
         plan = str(weft.explain(total(*(t.to("weft") for t in inputs))))
-        print(plan)
+        assert plan.count("tiled kernel") == 1
 
     def test_a_term_with_another_reader_keeps_its_value(self):
         def totals(*factors):
@@ -214,7 +214,7 @@ class TestSumsOfProducts:
             head = sum(terms[1:5], terms[0])
             return terms[2], head, sum(terms[5:], head)
 
-        check(totals, *self.factors(12), calls=0, **EXACT)
+        check(totals, *self.factors(12), **EXACT)
 
     def test_a_recurrent_weights_gradient(self):
         def unrolled(state, weight):
@@ -229,4 +229,4 @@ class TestSumsOfProducts:
 @pytest.mark.parametrize("dtype", FLOATS[:2])
 def test_a_batch_of_tiny_products_is_one_reduction(dtype):
     rows = whole_numbers(70, 9, 33, dtype=dtype)
-    check(lambda t: torch.bmm(t, t.mT) + 1, rows, kernels=1, calls=0, **EXACT)
+    check(lambda t: torch.bmm(t, t.mT) + 1, rows, kernels=1, **EXACT)

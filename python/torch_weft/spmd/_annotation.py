@@ -95,8 +95,9 @@ def mark_sharding(
     """Returns a tensor as a ``DTensor``, or shards a module's parameters in place.
 
     A spec has one entry for each dimension: ``None``, an axis of the mesh by number or name, or a
-    tuple of axes. A module takes a mapping from patterns of parameter names to specs. From the first
-    call on, plain tensors count as replicated, and an operator with no rule gathers its inputs.
+    tuple of axes. A module takes a mapping from patterns of parameter names to specs. From the
+    first call on, plain tensors count as replicated, and an operator with no rule gathers its
+    inputs.
     """
     device_mesh = device_mesh_of(mesh)
     if isinstance(target, nn.Module):

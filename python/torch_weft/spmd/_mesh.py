@@ -98,9 +98,12 @@ def _number_of(axis: object, mesh: DeviceMesh) -> int:
     names = mesh.mesh_dim_names or ()
     if isinstance(axis, str) and axis in names:
         return names.index(axis)
-    if isinstance(axis, SupportsIndex) and not isinstance(axis, bool):
-        if 0 <= operator.index(axis) < mesh.ndim:
-            return operator.index(axis)
+    if (
+        isinstance(axis, SupportsIndex)
+        and not isinstance(axis, bool)
+        and 0 <= operator.index(axis) < mesh.ndim
+    ):
+        return operator.index(axis)
     raise ValueError(f"the mesh has no axis {axis!r}; use one of {[*names, *range(mesh.ndim)]}")
 
 

@@ -53,7 +53,9 @@ def _misses_its_target(call: Call, sharding: OutputSharding) -> bool:
     if torch.Tag.inplace_view in call.op.tags:
         return False
     replicas = (Replicate(),) * call.mesh().ndim
-    return (call.written()[0] is call.args[0] and _wanted_of_first(call, sharding) is not None) or any(
+    return (
+        call.written()[0] is call.args[0] and _wanted_of_first(call, sharding) is not None
+    ) or any(
         isinstance(spec, DTensorSpec) and spec.placements != getattr(target, "placements", replicas)
         for target, spec in zip(call.written(), tree_leaves(sharding.output_spec), strict=False)
     )
@@ -148,7 +150,8 @@ def _handle(
     stock: Callable[..., object], op: _Operator, args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> object:
     call = Call(op, args, kwargs)
-    return RULES[op](call) if call.is_on_weft() else stock(op, args, kwargs)
+    result = RULES[op](call) if call.is_on_weft() else NotImplemented
+    return stock(op, args, kwargs) if result is NotImplemented else result
 
 
 @functools.cache

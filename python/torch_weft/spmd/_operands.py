@@ -4,10 +4,13 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from torch.distributed.device_mesh import DeviceMesh
-from torch.distributed.tensor import DTensor, Placement, Replicate
+from torch.distributed.tensor import DTensor, Partial, Placement, Replicate
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 import torch
+
+#: What all ranks but one hold of a partial value. For the other reductions, each holds the value.
+_NEUTRAL = {"sum": 0, "product": 1}
 
 
 class Call(NamedTuple):
@@ -28,7 +31,9 @@ class Call(NamedTuple):
     def by_name(self) -> dict[str, Any]:
         formals = self.op._schema.arguments
         defaults = {a.name: a.default_value for a in formals if a.has_default_value()}
-        return defaults | dict(zip((a.name for a in formals), self.args, strict=False)) | self.kwargs
+        return (
+            defaults | dict(zip((a.name for a in formals), self.args, strict=False)) | self.kwargs
+        )
 
     def written(self) -> list[torch.Tensor]:
         names = [a.name for a in self.op._schema.arguments if a.is_write]
@@ -72,4 +77,10 @@ def whole(tensor: DTensor) -> torch.Tensor:
 
 
 def overwrite(target: DTensor, value: torch.Tensor) -> None:
-    target._local_tensor.copy_(moved(value, target.device_mesh, target.placements)._local_tensor)
+    mesh, local = target.device_mesh, target._local_tensor
+    combined = [Replicate() if p.is_partial() else p for p in target.placements]
+    local.copy_(moved(value, mesh, combined)._local_tensor)
+    for axis, placement in enumerate(target.placements):
+        neutral = _NEUTRAL.get(placement.reduce_op) if isinstance(placement, Partial) else None
+        if neutral is not None and mesh.get_local_rank(axis) != 0:
+            local.fill_(neutral)

@@ -9,6 +9,7 @@ import torch
 
 from ._gathering import report
 from ._operands import Call, moved, whole
+from ._views import strided_view
 
 aten = torch.ops.aten
 _NONE, _MEAN, _SUM = range(3)
@@ -22,7 +23,9 @@ def _kept(tensors: Sequence[object], mesh: DeviceMesh, dims: Sequence[int]) -> l
     choices = [Shard(dim) for dim in dims]
     placed = [tensor.placements for tensor in tensors if isinstance(tensor, DTensor)]
     return [
-        next((p[axis] for p in placed if type(p[axis]) is Shard and p[axis] in choices), Replicate())
+        next(
+            (p[axis] for p in placed if type(p[axis]) is Shard and p[axis] in choices), Replicate()
+        )
         for axis in range(mesh.ndim)
     ]
 
@@ -76,7 +79,9 @@ def _attention(call: Call) -> object:
     given, mesh = call.by_name(), call.mesh()
     query, key, value = (given[name] for name in ("query", "key", "value"))
     placements = _kept([query, key, value], mesh, [0, 1])
-    parts = torch.Size(mesh.size(axis) for axis, p in enumerate(placements) if p == Shard(1)).numel()
+    parts = torch.Size(
+        mesh.size(axis) for axis, p in enumerate(placements) if p == Shard(1)
+    ).numel()
     if query.size(1) != key.size(1) and key.size(1) % parts != 0:
         placements = _kept([query, key, value], mesh, [0])
 
@@ -123,6 +128,7 @@ def _pointwise_loss(call: Call) -> object:
 _POINTWISE_LOSSES = ("mse_loss", "smooth_l1_loss", "huber_loss", "soft_margin_loss")
 
 RULES: dict[torch._ops.OpOverload, Rule] = {
+    aten.as_strided.default: strided_view,
     aten.convolution.default: _convolution,
     aten.convolution_backward.default: _convolution,
     aten._scaled_dot_product_flash_attention_for_cpu.default: _attention,

@@ -4,11 +4,12 @@ import weakref
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from torch.distributed.tensor import DTensor, Placement
+from torch.distributed.tensor import DTensor, Placement, Replicate
 
 import torch
 
-from ._operands import Call, moved, overwrite
+from ._gathering import report
+from ._operands import Call, moved, overwrite, replicated
 
 
 class _Origin(NamedTuple):
@@ -19,16 +20,28 @@ class _Origin(NamedTuple):
 _origins: weakref.WeakKeyDictionary[torch.UntypedStorage, _Origin] = weakref.WeakKeyDictionary()
 
 
-def view_of_copy(call: Call, placements: Sequence[Placement]) -> object:
-    base = call.args[0]
+def _copy_of(base: DTensor, placements: Sequence[Placement]) -> DTensor:
     copy = moved(base, base.device_mesh, placements)
     # A plain tensor, with a storage of its own.
     local = copy._local_tensor.clone(memory_format=torch.contiguous_format)
-    copy = DTensor.from_local(
+    _origins[local.untyped_storage()] = _Origin(base, placements)
+    return DTensor.from_local(
         local, base.device_mesh, placements, shape=copy.shape, stride=copy.stride()
     )
-    _origins[local.untyped_storage()] = _Origin(base, placements)
-    return call.op(copy, *call.args[1:], **call.kwargs)
+
+
+def view_of_copy(call: Call, placements: Sequence[Placement]) -> object:
+    return call.op(_copy_of(call.args[0], placements), *call.args[1:], **call.kwargs)
+
+
+def strided_view(call: Call) -> object:
+    """Strides refer to the whole tensor's memory, which is known only if that is contiguous."""
+    base, sizes, strides = call.args[:3]
+    if not base.is_contiguous() or (base.shape, base.stride()) == (tuple(sizes), tuple(strides)):
+        return NotImplemented
+    copy = _copy_of(base, [Replicate()] * base.device_mesh.ndim)
+    report(call)
+    return replicated(call.run_on(lambda _: copy._local_tensor), base.device_mesh)
 
 
 @torch.no_grad()

@@ -10,9 +10,8 @@ import sys
 import time
 from collections.abc import Callable, Sequence
 
-import torch.distributed as dist
-
 import torch
+import torch.distributed as dist
 
 from .. import _device_module, _distributed
 
@@ -115,10 +114,11 @@ def _rendezvous(url: str, **options: object) -> object:
 
 @functools.cache
 def _store() -> dist.Store:
-    """Leaves the process group for the script to make. Rank 0 serves it for as long as it is kept."""
+    """Leaves the process group for the script to make. Rank 0 serves it while it is kept."""
     if dist.is_initialized():
         return dist.distributed_c10d._get_default_store()
-    return next(dist.rendezvous("env://"))[0]
+    store: dist.Store = next(dist.rendezvous("env://"))[0]
+    return store
 
 
 def share_random_state() -> None:

@@ -70,9 +70,9 @@ Exchange reduceScatter(const ReduceOp& reduction, at::ScalarType type) {
   const ReduceOp::RedOpType op = reduction;
   checkReduction(op, type);
   return {"c10d::reduce_scatter", [op](Backend& group, const Tensor& input, Tensor output) {
-const Tensor terms = at::empty_like(input);
-Tensor sent = bytesOf(input);
-Tensor received = bytesOf(terms);
+            const Tensor terms = at::empty_like(input);
+            Tensor sent = bytesOf(input);
+            Tensor received = bytesOf(terms);
             std::vector<int64_t> even;
             return Started{group.alltoall_base(received, sent, even, even),
                            [op, output, pieces = piecesOf(terms, group)[0]]() mutable {
@@ -95,7 +95,7 @@ Exchange allGather() {
 Exchange gather(int64_t root) {
   return {"c10d::gather", [root](Backend& group, const Tensor& input, const Tensor& output) {
             std::vector<Tensors> pieces = piecesOf(bytesOf(output), group);
-Tensors inputs{bytesOf(input)};
+            Tensors inputs{bytesOf(input)};
             return Started{group.gather(pieces, inputs, {.rootRank = root})};
           }};
 }
@@ -103,7 +103,7 @@ Tensors inputs{bytesOf(input)};
 Exchange scatter(int64_t root) {
   return {"c10d::scatter", [root](Backend& group, const Tensor& input, const Tensor& output) {
             std::vector<Tensors> pieces = piecesOf(bytesOf(input), group);
-Tensors outputs{bytesOf(output)};
+            Tensors outputs{bytesOf(output)};
             return Started{group.scatter(outputs, pieces, {.rootRank = root})};
           }};
 }

@@ -46,7 +46,7 @@ void Deliveries::make() {
 
 Receipt::~Receipt() {
   try {
- deliveries_->make();
+    deliveries_->make();
   } catch (const std::exception& error) {
     LOG(ERROR) << "weft could not deliver the result of a collective: " << error.what();
   }
@@ -74,14 +74,14 @@ void Receipt::start(Exchange exchange, at::TensorList inputs, at::TensorList out
                             : is_direct     ? outputs[0]
                                             : makeTensor({total}, {1}, first.scalar_type());
   if (!exchange.is_point_to_point) deliverEarlier(inputs, outputs);
-transfers_.push_back(startExchange(channel_, std::move(exchange), joined(inputs), output));
+  transfers_.push_back(startExchange(channel_, std::move(exchange), joined(inputs), output));
 
   int64_t offset = 0;
   for (const at::Tensor& tensor : outputs) {
     outputs_.push_back(tensor);
     if (!is_direct)
-      deliveries_->pending.emplace_back(tensor,
-                               output.narrow(0, offset, tensor.numel()).view(tensor.sizes()));
+      deliveries_->pending.emplace_back(
+          tensor, output.narrow(0, offset, tensor.numel()).view(tensor.sizes()));
     offset += tensor.numel();
   }
 }
@@ -101,7 +101,7 @@ bool Receipt::wait(std::chrono::milliseconds /*timeout*/) {
   for (const std::shared_ptr<Transfer>& transfer : transfers_)
     transfer->awaited = Transfer::Awaited::BySync;
   deliveries_->make();
- return true;
+  return true;
 }
 
 bool Receipt::isCompleted() {
