@@ -19,7 +19,8 @@ def _place(sync: Sync) -> str:
     path = sync.file.rpartition("site-packages" + os.sep)[2]
     with contextlib.suppress(OSError):
         path = path.removeprefix(os.getcwd() + os.sep)
-    return f"{path}:{sync.line}"
+    text = "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in path)
+    return f"{text}:{sync.line}"
 
 
 def _table(heading: str, rows: Sequence[tuple[int, float, str]]) -> Iterator[str]:

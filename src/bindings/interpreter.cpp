@@ -92,7 +92,7 @@ CallSite innermostUsersLine(PyThreadState* thread, CallSite site) {
     if (package != "torch" && package != "torch_weft") {
       const py::object code = owned(PyFrame_GetCode(frame));
       PyObject* file = reinterpret_cast<PyCodeObject*>(code.ptr())->co_filename;
-      if (!(name == nullptr && isGenerated(file)) && !isStandard(file, package)) {
+      if ((name != nullptr || !isGenerated(file)) && !isStandard(file, package)) {
         return {bytesOf(file), PyFrame_GetLineNumber(frame), site.purpose};
       }
     }

@@ -22,7 +22,7 @@ std::string toString(const Reason& reason, const CallSite& site) {
   if (reason.cause >= FlushCause::Read && !site.purpose.empty()) {
     return "a read (" + std::string(site.purpose) + ")";
   }
-  const std::string name = kNames[static_cast<size_t>(reason.cause)];
+  std::string name = kNames[static_cast<size_t>(reason.cause)];
   if (reason.operator_name.empty()) return name;
   return name + " (" + std::string(reason.operator_name) + ")";
 }

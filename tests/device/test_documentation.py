@@ -17,7 +17,13 @@ def test_a_pages_examples(page):
     assert result.returncode == 0, result.stderr
 
 
-def test_the_graph_network_learns():
-    result = run_python((ROOT / "examples/graph_network.py").read_text())
-    assert result.returncode == 0, result.stderr
-    assert float(re.search(r"other nodes: (\S+)", result.stdout)[1]) > 0.9
+def test_the_graph_network_learns_as_in_eager():
+    def accuracy(source):
+        result = run_python(source)
+        assert result.returncode == 0, result.stderr
+        return float(re.search(r"other nodes: (\S+)", result.stdout)[1])
+
+    source = (ROOT / "examples/graph_network.py").read_text()
+    expected = accuracy(source.replace('"weft"', '"cpu"'))
+    assert expected > 0.8
+    assert accuracy(source) == pytest.approx(expected, abs=0.011)

@@ -184,7 +184,7 @@ Tensor sliced(const Tensor& self, int64_t wanted_dim, const IValue& from, const 
   Shape shape = baseShape(self);
   require(shape.rank() > 0 && step.isInt() && step.toInt() > 0 && step.toInt() <= Size::kMaxCount);
   const size_t dim = wrapDim(wanted_dim, shape.rank());
-  const Size size = shape.sizes[dim];
+  const Size& size = shape.sizes[dim];
   const auto place = [&](const IValue& bound, const Size& otherwise) {
     if (bound.isNone()) return otherwise;
     const Size given = toSize(bound.toSymInt());

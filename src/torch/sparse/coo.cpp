@@ -70,9 +70,8 @@ Tensor transpose(const Tensor& self, int64_t first, int64_t second) {
   // A flip stays a view of the indices, beside which a product keeps their order by columns.
   Tensor indices = coo.indices.flip(0);
   if (coo.sparseRank() > 2) {
-    std::vector<Tensor> rows;
-    for (int64_t d = 0; d < coo.sparseRank(); ++d)
-      rows.push_back(coo.indices.select(0, d == a ? b : d == b ? a : d));
+    std::vector<Tensor> rows = coo.indices.unbind();
+    std::swap(rows[a], rows[b]);
     indices = at::stack(rows);
   }
   return cooTensor(indices, coo.values.clone(), coo.sizes, false)._coalesced_(false);

@@ -56,7 +56,7 @@ std::tuple<Tensor, Tensor> coalesceEntries(const Tensor& indices, const Tensor& 
 Tensor findEntries(const Tensor& indices, const Tensor& wanted, at::IntArrayRef sizes) {
   const Tensor keys =
       at::cat({keysOf(indices, sizes), indices.new_full({1}, std::numeric_limits<int64_t>::max())});
-  const Tensor sought = keysOf(wanted, sizes);
+  Tensor sought = keysOf(wanted, sizes);
   if (sought.numel() == 0) return sought;
   const Tensor places = at::searchsorted(keys, sought);
   return at::where(keys.index_select(0, places) == sought, places, indices.size(1));

@@ -74,7 +74,7 @@ void differentiableProduct(const c10::OperatorHandle& op, torch::jit::Stack* sta
   if (!at::GradMode::is_enabled() || !sparse.requires_grad() || !isMultipliable(sparse, dense) ||
       !at::is_expandable_to(self.sizes(), {sparse.size(0), dense.size(1)}) ||
       self.dtype() != dense.dtype()) {
-    op.callBoxedForDispatchKey(c10::DispatchKey::AutogradCPU, *stack);
+    op.callBoxedForDispatchKey(c10::DispatchKey::Autograd, *stack);
     return;
   }
   const Scalar beta = arguments[3].toScalar();
