@@ -27,6 +27,8 @@ unsigned lanesFor(const Kernel& kernel, const Target& target) {
   const bool has_polynomial = std::ranges::any_of(kernel.code, [](const Instruction& code) {
     return code.op >= Op::Exp && code.op <= Op::Erf && code.type == DType::F32;
   });
+  // Along short rows, most of a wider pair would be idle.
+  if (has_polynomial && kernel.rank() == 1 && kernel.lanes_are_outer) return 2 * native;
   return walks_columns || has_polynomial ? std::min(2 * native, kFloatsInCacheLine) : native;
 }
 

@@ -14,7 +14,7 @@ namespace weft::aten {
 namespace {
 
 constexpr int64_t kMinTiledProducts = 16384;
-constexpr int64_t kMaxStreamingRows = 32;
+constexpr int64_t kMaxStreamingRows = 16;
 /// With fewer results, a matrix of a batch leaves most of a tile empty.
 constexpr int64_t kMinTiledResults = 128;
 
