@@ -33,6 +33,7 @@ class ImmediateCall {
     torch::jit::Stack host;
     for (size_t i = 0; i < count; ++i) host.push_back(toHost(i, torch::jit::peek(stack, i, count)));
     const int64_t bytes = bindMemory();
+    if (!sparse_arguments_.empty() && at::GradMode::is_enabled()) announceGradients();
 
     const auto call = [&] {
       const auto span = runtime().host().span("call", name);
@@ -113,6 +114,16 @@ class ImmediateCall {
     }
     known.push_back({tensor, host, is_written});
     return host;
+  }
+
+  /// A sparse kernel may keep what its gradient needs only if an argument asks for one.
+  void announceGradients() const {
+    for (const auto* known : {&arguments_, &sparse_arguments_}) {
+      for (const auto& [tensor, host, is_written] : *known) {
+        if (tensor.requires_grad() && !is_written && !host.is_inference())
+          host.set_requires_grad(true);
+      }
+    }
   }
 
   int64_t bindMemory() {

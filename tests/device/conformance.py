@@ -6,6 +6,7 @@ A group is a dtype, sparse, errors, modules or optimizers. With none, it runs th
 import argparse
 import collections
 import copy
+import faulthandler
 import functools
 import itertools
 import multiprocessing
@@ -13,6 +14,7 @@ import re
 import sys
 import unittest
 import warnings
+from concurrent.futures import ProcessPoolExecutor
 
 import torch_weft as weft
 from conformance_exceptions import EXCEPTIONS, RANDOM
@@ -303,6 +305,7 @@ def checks_of(group, most_samples=None):
 
 def run_group(group, only, most_samples):
     """Returns the names of the checks that failed, the number of checks, and the tally."""
+    faulthandler.enable()
     warnings.simplefilter("ignore")
     torch.set_num_threads(1)
     tally.clear()
@@ -329,8 +332,9 @@ def main():
     if len(groups) == 1:
         results = [run(groups[0])]
     else:
-        with multiprocessing.get_context("spawn").Pool() as pool:
-            results = pool.map(run, groups, chunksize=1)
+        # Unlike multiprocessing's pool, this one raises when a worker dies.
+        with ProcessPoolExecutor(mp_context=multiprocessing.get_context("spawn")) as pool:
+            results = list(pool.map(run, groups))
     unexpected = 0
     for group, (failed, count, counts) in zip(groups, results, strict=True):
         unexpected += sum(not is_excepted(name, group) for name in failed)

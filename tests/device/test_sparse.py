@@ -270,6 +270,19 @@ def test_the_rest_is_left_to_the_library(function, call):
     assert f"aten::{call}" in counts.library_calls
 
 
+@pytest.mark.parametrize("size", [6, 300])
+@pytest.mark.parametrize("wanted", [(True, False), (False, True), (True, True)])
+@pytest.mark.parametrize("reduce", ["sum", "mean", "amax", "amin"])
+def test_a_product_with_a_reduction_has_eagers_gradients(reduce, wanted, size):
+    def gradients(a, x):
+        a, x = a.to_sparse_csr().requires_grad_(wanted[0]), x.requires_grad_(wanted[1])
+        result = torch.sparse.mm(a, x, reduce)
+        return result, torch.autograd.grad(result.sum(), [t for t in (a, x) if t.requires_grad])
+
+    counts, _, _ = compare(gradients, sparse(size, size, count=4 * size), sample(size, size))
+    assert "aten::_sparse_mm_reduce_impl_backward" in counts.library_calls
+
+
 def test_a_graph_network_trains_without_waiting_or_compiling():
     a, x, y = (
         sparse(500, 500, count=3000).to("weft"),
