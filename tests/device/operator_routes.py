@@ -82,9 +82,6 @@ def routes_of(op):
     dtype = next((dtype for dtype in dtypes if dtype in op.supported_dtypes("cpu")), None)
     torch.manual_seed(0)
     samples = list(op.sample_inputs("cpu", dtype)) if dtype else []
-    for tensor in tensors_in([sample.input for sample in samples]):
-        if tensor.layout != torch.strided:
-            return collections.Counter([route_of(tensor.to, "weft")])
     samples = [sample for sample in samples if is_ordinary(op, sample)]
     return collections.Counter(
         route_of(lambda x, args, kwargs: op(x, *args, **kwargs), *arguments_on("weft", op, sample))
@@ -115,7 +112,8 @@ def page(routes_by_name):
         ),
     ]
     for route, (title, _) in HEADINGS.items():
-        lines += ["", f"## {title}", "", *textwrap.wrap(", ".join(names[route]), 110)]
+        if names[route]:
+            lines += ["", f"## {title}", "", *textwrap.wrap(", ".join(names[route]), 110)]
     return "\n".join([*lines, ""])
 
 
