@@ -30,6 +30,10 @@ if(WEFT_BUILD_DEVICE)
   include(cmake/Device.cmake)
 endif()
 
+if(WEFT_BUILD_TESTS AND WEFT_BUILD_DEVICE)
+  include(cmake/Emulator.cmake)
+endif()
+
 if(WEFT_BUILD_TESTS)
   find_package(GTest REQUIRED)
   file(GLOB test_sources CONFIGURE_DEPENDS tests/core/*.cpp)

@@ -17,7 +17,8 @@ target_include_directories(weft_llvm SYSTEM PRIVATE ${LLVM_INCLUDE_DIRS})
 target_precompile_headers(weft_llvm PRIVATE src/codegen/llvm/llvm_pch.h)
 
 file(GLOB core_sources CONFIGURE_DEPENDS
-     src/ir/*.cpp src/passes/*.cpp src/codegen/*.cpp src/runtime/*.cpp)
+     src/ir/*.cpp src/passes/*.cpp src/codegen/*.cpp src/codegen/cuda/*.cpp
+     src/runtime/*.cpp src/runtime/cuda/*.cpp)
 add_library(weft_core SHARED ${core_sources})
 target_include_directories(weft_core PUBLIC src)
 target_link_libraries(weft_core PRIVATE weft_llvm ${llvm_libraries} ${CMAKE_DL_LIBS} m

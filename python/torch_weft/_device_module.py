@@ -21,16 +21,18 @@ _rank_index = 0
 
 def _index_of(device: _Device) -> int:
     if device is None or isinstance(device, int):
-        return max(device or 0, 0)
+        return current_device() if device is None or device < 0 else device
     parsed = torch.device(device)
     if parsed.type != "weft":
         raise ValueError(f"expected the device weft:0, but got {parsed}")
-    return parsed.index or 0
+    return _index_of(parsed.index)
 
 
 def _check(device: _Device) -> None:
-    if _index_of(device) not in (0, _rank_index):
-        raise ValueError(f"expected the device weft:0, but got weft:{_index_of(device)}")
+    """On GPUs, the questions that PyTorch asks of each device are all about the one in use."""
+    index = _index_of(device)
+    if index >= max(device_count(), 1) and index != _rank_index:
+        raise ValueError(f"expected the device weft:{current_device()}, but got weft:{index}")
 
 
 def _is_one_of_several_ranks() -> bool:
@@ -43,7 +45,7 @@ def _is_one_of_several_ranks() -> bool:
 
 
 def is_available() -> bool:
-    return True
+    return _C.target_obstacle() is None
 
 
 def is_initialized() -> bool:
@@ -51,17 +53,22 @@ def is_initialized() -> bool:
 
 
 def device_count() -> int:
-    return 1
+    return _C.device_count()
 
 
 def current_device() -> int:
-    return 0
+    return _C.device_index()
 
 
 def set_device(device: _Device) -> None:
-    """A process has one device. In a rank of a job, the given index becomes a name for it too."""
+    """A process has one device: on the CUDA target, the GPU that is current at its first tensor.
+
+    On the CPU, in a rank of a job, the given index becomes a name for the one device too.
+    """
     global _rank_index
-    if _index_of(device) > 0 and _is_one_of_several_ranks():
+    if _C.targets_gpu():
+        _C.select_device(_index_of(device))
+    elif _index_of(device) > 0 and _is_one_of_several_ranks():
         _rank_index = _index_of(device)
         _C.add_device_name(_rank_index)
         # DistributedDataParallel looks up a stream by the index, in a list as long as the count.
@@ -72,7 +79,8 @@ def set_device(device: _Device) -> None:
 @contextlib.contextmanager
 def device(device: _Device) -> Iterator[None]:
     _check(device)
-    yield
+    with torch.accelerator.device_index(_index_of(device) if _C.targets_gpu() else None):
+        yield
 
 
 def synchronize(device: _Device = None) -> None:
@@ -137,30 +145,33 @@ def set_rng_state(new_state: torch.Tensor, device: _Device = "weft") -> None:
 def memory_allocated(device: _Device = None) -> int:
     """The bytes that hold values now. A pending value has none yet."""
     _check(device)
-    return torch.accelerator.memory_allocated(0)
+    return torch.accelerator.memory_allocated(current_device())
 
 
 def max_memory_allocated(device: _Device = None) -> int:
     _check(device)
-    return torch.accelerator.max_memory_allocated(0)
+    return torch.accelerator.max_memory_allocated(current_device())
 
 
 def memory_reserved(device: _Device = None) -> int:
     """The allocated bytes, and those that are kept for reuse."""
     _check(device)
-    return torch.accelerator.memory_reserved(0)
+    return torch.accelerator.memory_reserved(current_device())
 
 
 def reset_peak_memory_stats(device: _Device = None) -> None:
     _check(device)
-    torch.accelerator.reset_peak_memory_stats(0)
+    torch.accelerator.reset_peak_memory_stats(current_device())
 
 
 def set_per_process_memory_fraction(fraction: float, device: _Device = None) -> None:
-    """Caps the device's memory at a share of the machine's. Past it, allocation raises."""
+    """Caps the device's memory at a share of all that there is. Past it, allocation raises."""
     _check(device)
     if not 0 <= fraction <= 1:
         raise ValueError(f"expected a fraction from 0 to 1, but got {fraction}")
+    if _C.targets_gpu():
+        torch.cuda.set_per_process_memory_fraction(float(fraction), _index_of(device))
+        return
     _C.set_memory_limit(int(fraction * os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")))
 
 

@@ -3,7 +3,7 @@
 #include <pybind11/stl.h>
 #include <torch/csrc/utils/pybind.h>
 
-#include "codegen/llvm/compiler.h"
+#include "runtime/cuda/replay.h"
 #include "runtime/debug.h"
 #include "runtime/disk_cache.h"
 #include "runtime/drawing.h"
@@ -11,6 +11,7 @@
 #include "torch/profiler.h"
 #include "torch/sparse/parts.h"
 #include "torch/storage.h"
+#include "torch/target.h"
 
 namespace weft::python {
 namespace {
@@ -72,6 +73,7 @@ std::pair<std::string, std::string> explainTensors(const std::vector<at::Tensor>
 void defineDiagnostics(py::module_& module) {
   module.def("totals", totals);
   module.def("replays", [] { return runtime().metrics()[Counter::Replays]; });
+  module.def("graph_launches", cuda::Replay::launchCount);
   module.def("kernel_costs", [] { return rowsOf(runtime().metrics().kernels()); });
   module.def("library_costs", [] { return rowsOf(runtime().metrics().libraryCalls()); });
   module.def("syncs", syncRows);
@@ -92,10 +94,9 @@ void defineDiagnostics(py::module_& module) {
   module.def("use_cache_folder", [](const std::string& folder, bool is_read_only) {
     runtime().useCacheFolder(folder, is_read_only);
   });
-  module.def("processor", [] {
-    const cpu::Target& target = cpu::Target::host();
-    return std::pair(target.processor, target.vector_bytes);
-  });
+  module.def("targets_gpu", aten::targetsGpu);
+  module.def("target_obstacle", aten::targetObstacle);
+  module.def("describe_target", aten::describeTarget);
 }
 
 }  // namespace weft::python

@@ -2,8 +2,8 @@
 
 #include <torch/csrc/utils/pybind.h>
 
-#include "torch/device.h"
 #include "torch/distributed/backend.h"
+#include "torch/target.h"
 
 namespace weft::python {
 

@@ -9,6 +9,7 @@
 #include "bindings/lazy_sizes.h"
 #include "torch/device.h"
 #include "torch/generator.h"
+#include "torch/target.h"
 
 namespace py = pybind11;
 using weft::FlushCause;
@@ -35,6 +36,12 @@ PYBIND11_MODULE(_C, module) {
   weft::python::defineDistributed(module);
   weft::python::defineLazySizes(module);
 
+  module.def("device_count", []() -> int { return +weft::aten::deviceCount(); });
+  module.def("device_index", []() -> int { return +weft::aten::deviceIndex(); });
+  module.def("select_device", [](int index) {
+    TORCH_CHECK(std::in_range<c10::DeviceIndex>(index), "there is no device weft:", index);
+    weft::aten::selectDevice(static_cast<c10::DeviceIndex>(index));
+  });
   module.def("flush", [] { runtime().flush(FlushCause::Sync); });
   module.def("end_step", [] { runtime().flush(FlushCause::OptimizerStep); });
   module.def("synchronize", [] { runtime().synchronize(); });

@@ -18,7 +18,8 @@ std::string toString(const Reason& reason, const CallSite& site) {
                               "a read (item)",
                               "a read (bool)",
                               "a read of a size",
-                              "an operator that runs at once"};
+                              "an operator that runs at once",
+                              "a copy to a CUDA tensor"};
   if (reason.cause >= FlushCause::Read && !site.purpose.empty()) {
     return "a read (" + std::string(site.purpose) + ")";
   }

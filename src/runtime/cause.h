@@ -23,7 +23,12 @@ enum class FlushCause : uint8_t {
   /// Of a size that depends on data.
   ReadOfSize,
   ImmediateOperator,
+  /// A copy to one of PyTorch's own tensors on the same GPU.
+  CopyOnGpu,
 };
+
+/// Whether the value is wanted where it is, so that on a GPU its work need only have been launched.
+constexpr bool staysOnDevice(FlushCause cause) { return cause >= FlushCause::ImmediateOperator; }
 
 /// Why the program starts work, or waits for it.
 struct Reason {

@@ -53,7 +53,7 @@ class Run {
       outputs.reserve(trace_.outputs.size());
       for (const Trace::Output& output : trace_.outputs) outputs.push_back(output.node);
       plan_ = planner.planFor(trace_, outputs);
-      failure = follow(*plan_);
+      failure = follow(*plan_, planner);
     } catch (...) {
       failure = {blamed_, std::current_exception()};
     }
@@ -89,7 +89,7 @@ class Run {
 
   const Graph& graph() const { return plan_->program.graph; }
 
-  std::optional<Failure> follow(const Plan& plan) {
+  std::optional<Failure> follow(const Plan& plan, Planner& planner) {
     const Stopwatch stopwatch(metrics_, Counter::ExecuteNanoseconds);
     values_.resize(graph().size());
     addresses_.resize(graph().size());
@@ -98,16 +98,62 @@ class Run {
     }
     for (const Trace::Output& output : trace_.outputs) ++replacements_[output.previous.get()];
     last_finish_ = Clock::now();
+    if (host_.gpu() == nullptr) return followOnCpu(plan);
+    queue_.emplace(*host_.gpu(), plan.gpu_fixtures, planner.replays(), trace_.is_deterministic);
+    try {
+      return followOnGpu(plan);
+    } catch (...) {
+      // The steps before the one that failed count as done.
+      submit();
+      throw;
+    }
+  }
+
+  std::optional<Failure> take(const Plan& plan, size_t number) {
+    const Plan::Step& step = plan.steps[number];
+    if (Transfer::areInUse()) awaitTransfers(step);
+    if (number >= plan.first_safe_step) letGoOfInputs(step.memory);
+    if (std::optional<Failure> failure = perform(step)) return failure;
+    for (const NodeId dead : step.memory.releases) values_[dead].reset();
+    return std::nullopt;
+  }
+
+  /// Kernels report through flags, and reading those waits for the GPU. That is put off until work
+  /// comes that cannot be undone, or that bad data could harm.
+  std::optional<Failure> followOnGpu(const Plan& plan) {
+    for (size_t number = 0;; ++number) {
+      const bool is_end = number == plan.steps.size();
+      const bool calls = !is_end && plan.steps[number].isLibraryCall();
+      const bool needs_verdict = (number > 0 && number == plan.first_safe_step) ||
+                                 (calls && graph().mayFail(plan.steps[number].call));
+      if (is_end || calls || needs_verdict || queue_->isFull()) submit();
+      if (const auto failed = needs_verdict ? queue_->findFailure() : std::nullopt) {
+        return failureOf(*failed);
+      }
+      if (is_end) return std::nullopt;
+      take(plan, number);
+    }
+  }
+
+  void submit() {
+    try {
+      queue_->submit();
+    } catch (...) {
+      // There is no telling which of the values have been computed.
+      std::ranges::fill(values_, nullptr);
+      throw;
+    }
+    last_finish_ = Clock::now();
+  }
+
+  Failure failureOf(const FailedCheck& failed) const {
+    return {failed.check, trace_.checks[graph().slot(failed.check)](failed.culprit)};
+  }
+
+  std::optional<Failure> followOnCpu(const Plan& plan) {
     std::optional<Failure> failure;
     size_t next = 0;
-    const auto advance = [&] {
-      const Plan::Step& step = plan.steps[next];
-      if (Transfer::areInUse()) awaitTransfers(step);
-      if (next++ >= plan.first_safe_step) letGoOfInputs(step.memory);
-      failure = perform(step);
-      if (failure) return;
-      for (const NodeId dead : step.memory.releases) values_[dead].reset();
-    };
+    const auto advance = [&] { failure = take(plan, next++); };
     const auto isGenerated = [&](size_t s) {
       return !failure && s < plan.steps.size() && !plan.steps[s].isLibraryCall();
     };
@@ -157,7 +203,9 @@ class Run {
       return values_[destination.donor];
     }
     Memory memory = MemoryPool::instance().allocate(destination.bytes);
-    if (destination.overwritten) {
+    if (queue_ && destination.base != kNoNode) {
+      queue_->addCopy(memory.get(), addresses_[destination.base], destination);
+    } else if (destination.overwritten) {
       copyAround(memory.get(), addresses_[destination.base], destination.bytes,
                  *destination.overwritten);
     } else if (destination.base != kNoNode) {
@@ -171,7 +219,7 @@ class Run {
     // A value counts as made only once its step is done.
     made_.clear();
     for (const Destination& destination : destinations) {
-      blamed_ = step.launch ? destination.node : step.call;
+      blamed_ = step.call == kNoNode ? destination.node : step.call;
       // An epilogue may write over its own contraction's result.
       const bool is_in_place = destination.donor == destinations[0].node;
       made_.push_back(is_in_place ? made_[0] : memoryFor(destination));
@@ -187,8 +235,10 @@ class Run {
     if (step.routine) {
       step.routine->run(crew_, {addresses_, trace_.scalars,
                                 packedFormsOf(graph().operands(step.call)[1]), trace_.checks});
+    } else if (step.gpu_launch) {
+      step.gpu_launch->enqueue(*queue_, addresses_, trace_.scalars);
     } else if (const auto failed = step.launch->run(crew_, addresses_, trace_.scalars)) {
-      return Failure{failed->check, trace_.checks[graph().slot(failed->check)](failed->culprit)};
+      return failureOf(*failed);
     }
     for (size_t i = 0; i < made_.size(); ++i) set(destinations[i].node, std::move(made_[i]));
     return std::nullopt;
@@ -224,6 +274,7 @@ class Run {
   Metrics& metrics_;
   bool is_probe_;
   std::shared_ptr<const Plan> plan_;
+  std::optional<cuda::Queue> queue_;
   std::vector<Memory> values_;
   std::vector<std::byte*> addresses_;
   std::vector<Memory> made_;

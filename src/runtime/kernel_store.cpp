@@ -2,7 +2,11 @@
 
 #include <utility>
 
+#include "codegen/cuda/nvrtc.h"
+#include "codegen/cuda/prelude.h"
+#include "codegen/cuda/printer.h"
 #include "codegen/llvm/fingerprint.h"
+#include "runtime/cuda/gpu.h"
 #include "runtime/debug.h"
 
 namespace weft {
@@ -19,13 +23,43 @@ KernelStore::KernelStore(Host& host, Metrics& metrics, std::filesystem::path fol
       loaded_(kLoadedKernels),
       disk_(std::move(folder), cpu::generatorFingerprint()) {}
 
+const std::string& KernelStore::gpuFamily() {
+  if (gpu_family_.empty()) {
+    gpu_family_ = "cuda " + cuda::compilerVersion() + " sm_" +
+                  std::to_string(host_.gpu()->architecture()) + ' ';
+  }
+  return gpu_family_;
+}
+
+std::string KernelStore::compile(const Source& source) const {
+  if (const Tile* tile = std::get_if<Tile>(&source)) return cpu::objectOf(*tile);
+  if (const Kernel* kernel = std::get_if<Kernel>(&source)) {
+    if (isDebugging(DebugLevel::Code)) debugPrint(toString(*kernel));
+    return cpu::objectOf(*kernel);
+  }
+  const auto* program = std::get_if<cuda::Program>(&source);
+  const std::string text =
+      program != nullptr ? cuda::sourceOf(*program) : std::string(cuda::copySource());
+  if (program != nullptr && isDebugging(DebugLevel::Code)) {
+    debugPrint(toString(program->kernel) + text);
+  }
+  return cuda::compile(text, host_.gpu()->architecture());
+}
+
 std::string KernelStore::accountOf(const Request& request, const CallSite& site) {
   const std::string purpose = " for " + request.step + placeOf(site) + ": ";
   if (const Tile* tile = std::get_if<Tile>(&request.source)) {
     return "compiling a microkernel" + purpose + "it is the first of " + toString(*tile);
   }
-  return "compiling a kernel" + purpose +
-         history_.add(std::get<Kernel>(request.source), request.step);
+  if (const Kernel* kernel = std::get_if<Kernel>(&request.source)) {
+    return "compiling a kernel" + purpose + history_.add(*kernel, request.step);
+  }
+  const auto* program = std::get_if<cuda::Program>(&request.source);
+  if (program == nullptr)
+    return "compiling a kernel" + purpose + "it is the first to copy a buffer";
+  return std::string("compiling a kernel") + (program->is_batched ? " over several tensors" : "") +
+         (program->has_wide_indices ? " with 64-bit indices" : "") + purpose +
+         history_.add(program->kernel, request.step);
 }
 
 void KernelStore::fulfilRequests(const CallSite& site) {
@@ -41,14 +75,14 @@ void KernelStore::fulfilRequests(const CallSite& site) {
   }
   const auto span = host_.span("compile", names);
   parallelFor(host_, std::ssize(jobs), [&](int64_t job) {
-    const Source& source = jobs[job].second.source;
-    jobs[job].second.code->load(disk_.findOrMake(jobs[job].first, [&] {
+    const Request& request = jobs[job].second;
+    const std::string object = disk_.findOrMake(jobs[job].first, [&] {
       metrics_.add(Counter::KernelsCompiled);
       metrics_.addCompile(std::move(accounts[job]));
-      const Kernel* kernel = std::get_if<Kernel>(&source);
-      if (kernel != nullptr && isDebugging(DebugLevel::Code)) debugPrint(toString(*kernel));
-      return std::visit([](const auto& each) { return cpu::objectOf(each); }, source);
-    }));
+      return compile(request.source);
+    });
+    const cuda::Gpu* gpu = host_.gpu();
+    *request.code = gpu != nullptr ? MachineCode{gpu->load(object)} : cpu::load(object);
   });
   for (const auto& [key, request] : jobs) loaded_.insert(key, request.code, 1);
 }

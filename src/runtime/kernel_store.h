@@ -3,6 +3,7 @@
 #include <map>
 #include <variant>
 
+#include "codegen/cuda/program.h"
 #include "codegen/llvm/compiler.h"
 #include "runtime/disk_cache.h"
 #include "runtime/host.h"
@@ -16,8 +17,10 @@ namespace weft {
 /// kernels of a plan compile in parallel.
 class KernelStore {
  public:
-  using Source = std::variant<Kernel, Tile>;
-  using Code = std::shared_ptr<const cpu::MachineCode>;
+  /// The kernel with which a GPU copies a buffer.
+  struct Copier {};
+  using Source = std::variant<Kernel, Tile, cuda::Program, Copier>;
+  using Code = std::shared_ptr<const MachineCode>;
 
   /// Kernels are also kept in `folder`, unless that is empty.
   KernelStore(Host& host, Metrics& metrics, std::filesystem::path folder);
@@ -27,6 +30,10 @@ class KernelStore {
   /// The code can be run once `fulfilRequests` has returned.
   Code request(const Kernel& kernel) { return request("loop nest " + kernel.key(), kernel); }
   Code request(const Tile& tile) { return request("tile " + toString(tile), tile); }
+  Code request(const cuda::Program& program) {
+    return request(gpuFamily() + program.key(), program);
+  }
+  Code request(Copier copier) { return request(gpuFamily() + "copier", copier); }
   /// `site` is the flush that needs them.
   void fulfilRequests(const CallSite& site);
 
@@ -36,7 +43,7 @@ class KernelStore {
   struct Request {
     Source source;
     std::string step;
-    std::shared_ptr<cpu::MachineCode> code = std::make_shared<cpu::MachineCode>();
+    std::shared_ptr<MachineCode> code = std::make_shared<MachineCode>();
   };
 
   template <typename Kind>
@@ -45,14 +52,17 @@ class KernelStore {
     return requests_.try_emplace(key, Request{source, step_}).first->second.code;
   }
 
+  const std::string& gpuFamily();
+  std::string compile(const Source& source) const;
   /// Why it has to be compiled.
   std::string accountOf(const Request& request, const CallSite& site);
 
   Host& host_;
   Metrics& metrics_;
-  LruCache<const cpu::MachineCode> loaded_;
+  LruCache<const MachineCode> loaded_;
   DiskCache disk_;
   KernelHistory history_;
+  std::string gpu_family_;
   std::string step_;
   std::map<std::string, Request> requests_;
 };

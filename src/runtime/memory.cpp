@@ -118,18 +118,25 @@ void MemoryPool::addInUse(int64_t bytes) {
 }
 
 Memory MemoryPool::adopt(std::byte* data, int64_t bytes, std::function<void()> release) {
+  return lend({data, [release = std::move(release)](std::byte* /*data*/) { release(); }}, bytes);
+}
+
+Memory MemoryPool::lend(Memory block, int64_t bytes) {
   const auto count = [this](int64_t change) {
     const std::scoped_lock lock(mutex_);
     addInUse(change);
   };
   count(bytes);
-  return {data, [count, bytes, release = std::move(release)](std::byte* /*data*/) {
-            release();
+  std::byte* data = block.get();
+  return {data, [this, count, bytes, block = std::move(block)](std::byte* /*data*/) mutable {
+            if (remote_ != nullptr) remote_->retire(std::move(block), bytes);
+            block = nullptr;
             count(-bytes);
           }};
 }
 
 Memory MemoryPool::allocate(int64_t bytes) {
+  if (remote_ != nullptr) return lend(remote_->allocate(bytes), bytes);
   const int64_t size = sizeClass(bytes);
   return {take(size), [this, size](std::byte* block) {
             const std::scoped_lock lock(mutex_);
@@ -141,8 +148,42 @@ Memory MemoryPool::allocate(int64_t bytes) {
 
 Memory MemoryPool::allocateZeros(int64_t bytes) {
   Memory memory = allocate(bytes);
-  std::memset(memory.get(), 0, bytes);
+  if (remote_ != nullptr) {
+    remote_->clear(memory.get(), bytes);
+  } else {
+    std::memset(memory.get(), 0, bytes);
+  }
   return memory;
+}
+
+Memory MemoryPool::allocateCopy(const std::byte* original, int64_t bytes) {
+  Memory memory = allocate(bytes);
+  if (remote_ != nullptr) {
+    remote_->copy(memory.get(), original, bytes);
+  } else {
+    std::memcpy(memory.get(), original, bytes);
+  }
+  return memory;
+}
+
+Memory MemoryPool::allocateNumber(int64_t value) {
+  Memory memory = allocate(sizeof(value));
+  if (remote_ != nullptr) {
+    remote_->upload(memory.get(), &value, sizeof(value));
+  } else {
+    std::memcpy(memory.get(), &value, sizeof(value));
+  }
+  return memory;
+}
+
+int64_t MemoryPool::numberIn(const Memory& memory) const {
+  int64_t value = 0;
+  if (remote_ != nullptr) {
+    remote_->download(&value, memory.get(), sizeof(value));
+  } else {
+    std::memcpy(&value, memory.get(), sizeof(value));
+  }
+  return value;
 }
 
 void MemoryPool::shrinkCacheTo(int64_t bytes) {

@@ -22,6 +22,22 @@ class OutOfMemory : public std::runtime_error {
   OutOfMemory(int64_t wanted, int64_t in_use, int64_t limit);
 };
 
+/// Memory that the host cannot address, such as a GPU's. Its work is done in the order of the
+/// calls, whichever threads make them.
+class RemoteMemory {
+ public:
+  virtual ~RemoteMemory() = default;
+
+  virtual Memory allocate(int64_t bytes) = 0;
+  /// Takes back a block of at least `bytes` that no value needs any more.
+  virtual void retire(Memory block, int64_t bytes) = 0;
+  virtual void clear(std::byte* to, int64_t bytes) = 0;
+  virtual void copy(std::byte* to, const std::byte* from, int64_t bytes) = 0;
+  // These two return when they are done.
+  virtual void download(void* to, const std::byte* from, int64_t bytes) = 0;
+  virtual void upload(std::byte* to, const void* from, int64_t bytes) = 0;
+};
+
 /// Keeps freed blocks for reuse, because the first touch of fresh pages costs more than most
 /// kernels do. What it keeps is bounded by the most that was ever in use.
 class MemoryPool {
@@ -37,8 +53,14 @@ class MemoryPool {
 
   static MemoryPool& instance();
 
+  /// Before the first allocation: all blocks come from `remote`, and are only counted here.
+  void drawFrom(RemoteMemory& remote) { remote_ = &remote; }
+
   Memory allocate(int64_t bytes);
   Memory allocateZeros(int64_t bytes);
+  Memory allocateCopy(const std::byte* original, int64_t bytes);
+  Memory allocateNumber(int64_t value);
+  int64_t numberIn(const Memory& memory) const;
   /// Counts memory from elsewhere as in use, until `release` is called to free it.
   Memory adopt(std::byte* data, int64_t bytes, std::function<void()> release);
   /// Whether there is room for a Spare of this size.
@@ -64,9 +86,11 @@ class MemoryPool {
   static int64_t machineMemory();
   void dropSpares(std::unique_lock<std::mutex>& lock);
   std::byte* take(int64_t size);
+  Memory lend(Memory block, int64_t bytes);
   void addInUse(int64_t bytes);
   void shrinkCacheTo(int64_t bytes);
 
+  RemoteMemory* remote_ = nullptr;
   mutable std::mutex mutex_;
   std::map<int64_t, std::vector<std::byte*>> free_;
   std::unordered_map<const std::byte*, Memory> spares_;

@@ -11,6 +11,17 @@ namespace {
 /// A plan is weighed by its key, and takes a few times as much.
 constexpr size_t kPlanCacheBytes = size_t{32} << 20;
 constexpr size_t kPlanOverhead = 1024;
+/// The launches of all CUDA graphs together, since each holds memory on the GPU.
+constexpr size_t kReplayedLaunches = 8192;
+
+template <typename Element>
+void append(std::vector<Element>& list, std::vector<Element> more) {
+  if (list.empty()) {
+    list = std::move(more);
+  } else {
+    std::ranges::move(more, std::back_inserter(list));
+  }
+}
 
 }  // namespace
 
@@ -18,7 +29,8 @@ Planner::Planner(Host& host, Metrics& metrics, std::filesystem::path cache_folde
     : host_(host),
       metrics_(metrics),
       plans_(kPlanCacheBytes),
-      kernels_(host, metrics, std::move(cache_folder)) {}
+      kernels_(host, metrics, std::move(cache_folder)),
+      replays_(kReplayedLaunches) {}
 
 std::shared_ptr<const Plan> Planner::planFor(const Trace& trace, NodeSpan outputs) {
   std::string key = trace.graph.key();
@@ -38,35 +50,71 @@ std::shared_ptr<const Plan> Planner::planFor(const Trace& trace, NodeSpan output
   return plan;
 }
 
+Plan::Step Planner::outline(const Trace& trace, Schedule& schedule, std::span<const size_t> steps,
+                            NodeSpan work) {
+  const Graph& graph = schedule.program.graph;
+  const Step& first = schedule.steps[steps[0]];
+  Plan::Step planned;
+  planned.call = first.call;
+  planned.first_node = first.isCall() ? first.call : first.group.members[0].stage.node;
+  for (const size_t s : steps) {
+    append(planned.reads, readsOf(graph, schedule.steps[s]));
+    append(planned.memory.destinations, std::move(schedule.memory[s].destinations));
+    append(planned.memory.releases, std::move(schedule.memory[s].releases));
+  }
+  if (first.isCall() && graph[first.call].op == Op::Call) return planned;
+  planned.name = nameOfWork(trace.operators, work);
+  planned.cost = &metrics_.kernelCost(planned.name);
+  kernels_.beginStep(planned.name);
+  return planned;
+}
+
+void Planner::planForCpu(Plan::Step& planned, const Graph& graph, const Step& step) {
+  if (!step.isCall()) {
+    planned.launch.emplace(kernels_, buildLoopNest(graph, step.group));
+  } else if (graph[step.call].op == Op::Contract) {
+    planned.routine = planContraction(kernels_, graph, step);
+  } else if (graph[step.call].op == Op::MultiplySparse) {
+    planned.routine = planSparseProduct(kernels_, graph, step);
+  } else if (graph[step.call].op != Op::Call) {
+    planned.routine = planAttention(kernels_, graph, step.call);
+  }
+}
+
+void Planner::planForGpu(Plan::Step& planned, cuda::Batch batch, cuda::Fixtures& fixtures) {
+  if (!batch.program) {
+    ensure(planned.cost == nullptr, "a GPU has no routines");
+    return;
+  }
+  fixtures.check_count += std::ssize(batch.nests[0].checks);
+  for (const Destination& destination : planned.memory.destinations) {
+    if (destination.base != kNoNode) fixtures.copier = kernels_.request(KernelStore::Copier());
+  }
+  planned.gpu_launch =
+      std::make_unique<cuda::Launch>(kernels_, std::move(*batch.program), std::move(batch.nests));
+}
+
 Plan Planner::build(const Trace& trace, NodeSpan outputs) {
   Schedule schedule = weft::schedule(trace.graph, outputs);
+  const Graph& graph = schedule.program.graph;
   const std::vector<std::vector<NodeId>> works = workOfSteps(schedule);
-  Plan plan{std::move(schedule.program), std::move(schedule.inputs)};
-  const Graph& graph = plan.program.graph;
+  Plan plan;
   plan.steps.reserve(schedule.steps.size());
-  for (size_t s = 0; s < schedule.steps.size(); ++s) {
-    const Step& step = schedule.steps[s];
-    Plan::Step& planned = plan.steps.emplace_back();
-    planned.call = step.call;
-    planned.first_node = step.isCall() ? step.call : step.group.members[0].stage.node;
-    planned.reads = readsOf(graph, step);
-    planned.memory = std::move(schedule.memory[s]);
-    if (mayFail(graph, step)) plan.first_safe_step = s + 1;
-    if (step.isCall() && graph[step.call].op == Op::Call) continue;
-    planned.name = nameOfWork(trace.operators, works[s]);
-    planned.cost = &metrics_.kernelCost(planned.name);
-    kernels_.beginStep(planned.name);
-    if (!step.isCall()) {
-      planned.launch.emplace(kernels_, buildLoopNest(graph, step.group));
-    } else if (graph[step.call].op == Op::Contract) {
-      planned.routine = planContraction(kernels_, graph, step);
-    } else if (graph[step.call].op == Op::MultiplySparse) {
-      planned.routine = planSparseProduct(kernels_, graph, step);
-    } else {
-      planned.routine = planAttention(kernels_, graph, step.call);
+  const auto add = [&](std::span<const size_t> steps) -> Plan::Step& {
+    if (mayFail(graph, schedule.steps[steps[0]])) plan.first_safe_step = plan.steps.size() + 1;
+    return plan.steps.emplace_back(outline(trace, schedule, steps, works[steps[0]]));
+  };
+  if (host_.gpu() == nullptr) {
+    for (size_t s = 0; s < works.size(); ++s) planForCpu(add({&s, 1}), graph, schedule.steps[s]);
+  } else {
+    for (cuda::Batch& batch : cuda::batchesOf(schedule)) {
+      Plan::Step& planned = add(batch.steps);
+      planForGpu(planned, std::move(batch), plan.gpu_fixtures);
     }
   }
   kernels_.fulfilRequests(trace.site);
+  plan.program = std::move(schedule.program);
+  plan.inputs = std::move(schedule.inputs);
   return plan;
 }
 

@@ -2,6 +2,8 @@
 
 #include "passes/layouts.h"
 #include "passes/memory_plan.h"
+#include "runtime/cuda/batches.h"
+#include "runtime/cuda/launch.h"
 #include "runtime/launch.h"
 #include "runtime/routine.h"
 
@@ -12,6 +14,7 @@ struct Plan {
   /// A kernel, a routine, or else a library call.
   struct Step {
     std::optional<Launch> launch;
+    std::unique_ptr<cuda::Launch> gpu_launch;
     std::unique_ptr<Routine> routine;
     /// The node of a routine or a library call.
     NodeId call = kNoNode;
@@ -23,7 +26,7 @@ struct Plan {
     std::string name;
     Cost* cost = nullptr;
 
-    bool isLibraryCall() const { return !launch && !routine; }
+    bool isLibraryCall() const { return !launch && !gpu_launch && !routine; }
   };
 
   /// All nodes in a plan are this graph's.
@@ -32,6 +35,7 @@ struct Plan {
   std::vector<Step> steps;
   /// The steps from this one on cannot fail on bad data, and so may overwrite inputs.
   size_t first_safe_step = 0;
+  cuda::Fixtures gpu_fixtures;
 };
 
 /// Finds a graph's plan in a bounded cache, or builds it.
@@ -43,15 +47,22 @@ class Planner {
   std::shared_ptr<const Plan> planFor(const Trace& trace, NodeSpan outputs);
 
   KernelStore& kernels() { return kernels_; }
+  cuda::Replays& replays() { return replays_; }
 
  private:
   Plan build(const Trace& trace, NodeSpan outputs);
+  /// Describes the work of some steps of the schedule as one, and begins its requests for kernels.
+  Plan::Step outline(const Trace& trace, Schedule& schedule, std::span<const size_t> steps,
+                     NodeSpan work);
+  void planForCpu(Plan::Step& planned, const Graph& graph, const Step& step);
+  void planForGpu(Plan::Step& planned, cuda::Batch batch, cuda::Fixtures& fixtures);
 
   Host& host_;
   Metrics& metrics_;
   PlanHistory history_;
   LruCache<const Plan> plans_;
   KernelStore kernels_;
+  cuda::Replays replays_;
 };
 
 }  // namespace weft

@@ -1,11 +1,11 @@
 #include "runtime/runtime.h"
 
-#include <cstring>
 #include <new>
 #include <utility>
 
 #include "runtime/audit.h"
 #include "runtime/crew.h"
+#include "runtime/cuda/gpu.h"
 #include "runtime/debug.h"
 #include "runtime/execution.h"
 #include "runtime/ownership.h"
@@ -72,6 +72,7 @@ Runtime::Recording::Recording(Runtime& runtime, const char* name) : runtime_(run
     runtime.held_ = caller.capture != nullptr ? caller.capture : &runtime.recorder_;
     runtime.held_->beginTurn(caller);
     if (name != nullptr) runtime.held_->beginOperator(name);
+    runtime.is_deterministic_ |= runtime.host_.wantsDeterminism();
   }
   ++runtime.recording_depth_;
   lock.release();
@@ -172,6 +173,7 @@ void Runtime::flushLocked(Sync& sync) {
   checkNotOrphan();
   streamed_bytes_ = 0;
   Trace trace = recorder_.cut(executor_.lastSubmitted() + 1);
+  trace.is_deterministic = std::exchange(is_deterministic_, false);
   if (trace.outputs.empty() && trace.checks.empty() && trace.calls.empty()) return;
   metrics_.add(Counter::Flushes);
   ++sync.tally_.flushes;
@@ -206,9 +208,21 @@ int64_t Runtime::waitQuietly(uint64_t ticket, bool interruptible) {
   return stopwatch.nanoseconds();
 }
 
+/// The executor is done with a task once it has launched all its work.
+void Runtime::waitForGpu(Sync& sync) {
+  cuda::Gpu* gpu = host_.gpu();
+  if (gpu == nullptr || is_orphan_ || isNested() || staysOnDevice(sync.cause_) || gpu->isIdle()) {
+    return;
+  }
+  const Stopwatch stopwatch(metrics_, Counter::WaitNanoseconds);
+  host_.block([&] { gpu->synchronize(); });
+  sync.tally_.wait_nanoseconds += stopwatch.nanoseconds();
+}
+
 void Runtime::wait(uint64_t ticket, Sync& sync) {
   if (!executor_.isDone(ticket)) checkNotOrphan();
   sync.tally_.wait_nanoseconds += waitQuietly(ticket, /*interruptible=*/true);
+  waitForGpu(sync);
   Caller& caller = this->caller();
   if (!caller.hasFailed() || is_orphan_) return;
 
@@ -324,7 +338,10 @@ void Runtime::finish() {
   finishTransfers();
 }
 
-bool Runtime::isIdle() { return executor_.isDone(executor_.lastSubmitted()); }
+bool Runtime::isIdle() {
+  cuda::Gpu* gpu = host_.gpu();
+  return executor_.isDone(executor_.lastSubmitted()) && (gpu == nullptr || gpu->isIdle());
+}
 
 Memory Runtime::fetch(Storage& storage, const Reason& reason) {
   Sync sync(*this, reason);
@@ -383,11 +400,8 @@ Memory Runtime::fetchForWriting(Storage& storage, Sync& sync) {
   const std::scoped_lock lock(mutex_);
   // The two owners are the storage's buffer and `shared`.
   const bool is_unshared = hasOwners(storage.buffer(), 1) && hasOwners(shared, 2);
-  Memory own = shared;
-  if (!is_unshared) {
-    own = MemoryPool::instance().allocate(storage.bytes());
-    std::memcpy(own.get(), shared.get(), storage.bytes());
-  }
+  Memory own =
+      is_unshared ? shared : MemoryPool::instance().allocateCopy(shared.get(), storage.bytes());
   // Even in place it takes a new buffer, which leaves behind any omission and packed forms.
   recorder_.relocate(storage, own);
   return own;

@@ -179,6 +179,7 @@ class Runtime {
   int64_t waitQuietly(uint64_t ticket, bool interruptible = false);
   void wait(uint64_t ticket, Sync& sync);
   void wait(Transfer& transfer, Sync& sync);
+  void waitForGpu(Sync& sync);
   std::vector<std::shared_ptr<Transfer>> unsettledTransfers();
 
   /// Recursive, because a storage may be destroyed in the middle of an operator.
@@ -201,8 +202,10 @@ class Runtime {
   std::vector<std::unique_ptr<Storage>> storages_;
   std::vector<uint32_t> free_ids_;
   std::vector<std::shared_ptr<Transfer>> transfers_;
-  /// By the pending work.
+  // Of the pending work.
   int64_t streamed_bytes_ = 0;
+  bool is_deterministic_ = false;
+
   bool is_orphan_ = false;
 
   // The executor thread's own.

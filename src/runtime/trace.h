@@ -116,6 +116,8 @@ struct Trace {
   CallSite site;
   /// Whether the program is expected to go on recording while it runs.
   bool has_head_start = false;
+  /// Whether a GPU has to make colliding writes in order.
+  bool is_deterministic = false;
 };
 
 }  // namespace weft

@@ -4,7 +4,10 @@
 
 #include <set>
 
+#include "torch/cuda/backend.h"
+#include "torch/cuda/library.h"
 #include "torch/library_call.h"
+#include "torch/target.h"
 
 namespace weft::aten {
 namespace {
@@ -17,7 +20,7 @@ bool hasSameLayout(const at::Tensor& a, const at::Tensor& b) {
          a.is_neg() == b.is_neg();
 }
 
-/// Holds CPU tensors only, whose storages are bound to memory while it runs.
+/// Holds library tensors only, whose storages are bound to memory while it runs.
 class DeferredCall final : public LibraryCall {
  public:
   struct Result {
@@ -39,6 +42,7 @@ class DeferredCall final : public LibraryCall {
 
   void run(std::span<const Memory> arguments, std::span<Memory> results) override {
     const at::AutoDispatchBelowADInplaceOrView below_autograd;
+    const OnDeviceStream on_stream;
     const auto unbind = c10::make_scope_exit([&] {
       for (const c10::Storage& input : inputs_) bindStorage(input, nullptr);
       for (const Result& result : results_) bindStorage(result.promised.storage(), nullptr);
@@ -61,7 +65,7 @@ class DeferredCall final : public LibraryCall {
           outs.back());
     }
     try {
-      callOnHost(op_, stack);
+      callLibrary(op_, stack);
     } catch (c10::Error& error) {
       if (!origin_.empty()) error.add_context(origin_);
       throw;
@@ -89,7 +93,7 @@ class DeferredCall final : public LibraryCall {
     Memory memory =
         MemoryPool::instance().allocate(static_cast<int64_t>(at::detail::computeStorageNbytes(
             promised.sizes(), promised.strides(), promised.itemsize())));
-    hostTensor(promised, memory).copy_(real);
+    libraryTensor(promised, memory).copy_(real);
     return memory;
   }
 
@@ -114,7 +118,7 @@ void record(const c10::OperatorHandle& op, c10::ArrayRef<c10::IValue> inputs,
   std::vector<DeferredCall::Result> promises;
   for (size_t i = 0; i < results.size(); ++i) {
     if (!results[i].defined()) continue;
-    const at::Tensor promised = hostTensor(results[i]);
+    const at::Tensor promised = libraryTensor(results[i]);
     if (results_are_arguments) arguments.emplace_back(promised);
     if (promised.numel() > 0) promises.push_back({i, promised});
   }
@@ -124,11 +128,11 @@ void record(const c10::OperatorHandle& op, c10::ArrayRef<c10::IValue> inputs,
   const Runtime::Recording recorder(runtime(), op.operator_name().name.c_str());
   std::vector<NodeId> operands;
   std::vector<c10::Storage> storages;
-  for (const auto& [tensor, host] : mirror.entries()) {
-    if (host.nbytes() == 0) continue;
+  for (const auto& [tensor, library] : mirror.entries()) {
+    if (library.nbytes() == 0) continue;
     const DType type = carrierType(tensor.scalar_type());
     operands.push_back(recorder->contents(storageOf(tensor.storage()), type, tensor.sizes()).id());
-    storages.push_back(host);
+    storages.push_back(library);
   }
   const NodeId call =
       recorder->call(std::make_unique<DeferredCall>(op, std::move(arguments), std::move(storages),
@@ -148,6 +152,10 @@ void record(const c10::OperatorHandle& op, c10::ArrayRef<c10::IValue> inputs,
 void callOnHost(const c10::OperatorHandle& op, torch::jit::Stack& stack) {
   const at::AutoDispatchBelowADInplaceOrView below_autograd;
   op.redispatchBoxed(c10::DispatchKeySet(c10::DispatchKey::CPU), &stack);
+}
+
+void callLibrary(const c10::OperatorHandle& op, torch::jit::Stack& stack) {
+  (targetsGpu() ? callOnGpu : callOnHost)(op, stack);
 }
 
 void checkTypesAreImplemented(const c10::OperatorHandle& op, c10::ArrayRef<c10::IValue> arguments) {

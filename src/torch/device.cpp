@@ -1,5 +1,6 @@
 #include "torch/device.h"
 
+#include <ATen/Context.h>
 #include <ATen/Parallel.h>
 #include <ATen/detail/PrivateUse1HooksInterface.h>
 #include <c10/core/impl/DeviceGuardImplInterface.h>
@@ -12,23 +13,27 @@
 #include "torch/pinned_allocator.h"
 #include "torch/profiler.h"
 #include "torch/storage.h"
+#include "torch/target.h"
 #include "torch/thread_identity.h"
 
 namespace weft::aten {
 namespace {
 
 thread_local NestedDevice* nested_device = nullptr;
-std::atomic<int> other_index = 0;
 
 /// Kernels share PyTorch's OpenMP team with the library calls between them.
 class TorchHost final : public Host {
  public:
   Caller& caller() override { return currentCaller(); }
+  cuda::Gpu* gpu() const override { return openGpu(); }
+  bool wantsDeterminism() const override {
+    return is_on_gpu_ && at::globalContext().deterministicAlgorithms();
+  }
   int threadCount() const override { return at::get_num_threads(); }
 
   void setUpExecutorThread() override {
     at::init_num_threads();
-    poolThisThreadsAllocations();
+    if (!is_on_gpu_) poolThisThreadsAllocations();
     borrowProfilerOnThisThread();
   }
 
@@ -51,6 +56,9 @@ class TorchHost final : public Host {
   }
 
   Interpreter interpreter;
+
+ private:
+  bool is_on_gpu_ = targetsGpu();
 };
 
 TorchHost& host() {
@@ -63,13 +71,16 @@ TorchHost& host() {
 class DeviceGuard final : public c10::impl::DeviceGuardImplInterface {
  public:
   c10::DeviceType type() const override { return kDeviceType; }
-  c10::DeviceIndex deviceCount() const noexcept override { return 1; }
+  c10::DeviceIndex deviceCount() const noexcept override { return aten::deviceCount(); }
   c10::Device getDevice() const override { return device(); }
-  void setDevice(c10::Device target) const override { checkDeviceIndex(target.index()); }
-  void uncheckedSetDevice(c10::Device /*target*/) const noexcept override {}
+  void setDevice(c10::Device target) const override { selectDevice(target.index()); }
+  void uncheckedSetDevice(c10::Device target) const noexcept override {
+    restoreDevice(target.index());
+  }
   c10::Device exchangeDevice(c10::Device target) const override {
+    const c10::Device previous = device();
     setDevice(target);
-    return device();
+    return previous;
   }
   void synchronizeDevice(c10::DeviceIndex /*index*/) const override { runtime().synchronize(); }
 
@@ -124,19 +135,26 @@ class Hooks final : public at::PrivateUse1HooksInterface {
   bool isBuilt() const override { return true; }
   bool isAvailable() const override { return true; }
   bool hasPrimaryContext(c10::DeviceIndex /*index*/) const override { return true; }
-  c10::DeviceIndex deviceCount() const override { return 1; }
-  c10::DeviceIndex getCurrentDevice() const override { return 0; }
-  void setCurrentDevice(c10::DeviceIndex index) const override { checkDeviceIndex(index); }
+  c10::DeviceIndex deviceCount() const override { return aten::deviceCount(); }
+  c10::DeviceIndex getCurrentDevice() const override { return deviceIndex(); }
+  void setCurrentDevice(c10::DeviceIndex index) const override { selectDevice(index); }
   c10::DeviceIndex exchangeDevice(c10::DeviceIndex index) const override {
-    checkDeviceIndex(index);
-    return 0;
+    const c10::DeviceIndex previous = deviceIndex();
+    selectDevice(index);
+    return previous;
   }
   c10::DeviceIndex maybeExchangeDevice(c10::DeviceIndex index) const override {
     return exchangeDevice(index);
   }
   at::Device getDeviceFromPtr(void* /*data*/) const override { return device(); }
-  at::Allocator* getPinnedMemoryAllocator() const override { return &pinnedAllocator(); }
-  bool isPinnedPtr(const void* data) const override { return isPinned(data); }
+  at::Allocator* getPinnedMemoryAllocator() const override {
+    if (!targetsGpu()) return &pinnedAllocator();
+    openTarget();
+    return at::detail::getCUDAHooks().getPinnedMemoryAllocator();
+  }
+  bool isPinnedPtr(const void* data) const override {
+    return targetsGpu() ? at::detail::getCUDAHooks().isPinnedPtr(data) : isPinned(data);
+  }
 
   const at::Generator& getDefaultGenerator(c10::DeviceIndex /*index*/) const override {
     return defaultGenerator();
@@ -174,12 +192,7 @@ void registerOnce() {
 
 }  // namespace
 
-void checkDeviceIndex(c10::DeviceIndex index) {
-  TORCH_CHECK(index <= 0 || index == other_index,
-              "there is no device weft:", static_cast<int>(index), "; the only one is weft:0");
-}
-
-void addDeviceName(int index) { other_index = index; }
+c10::Device device() { return {kDeviceType, deviceIndex()}; }
 
 Runtime& runtime() {
   if (nested_device != nullptr) return nested_device->runtime_;

@@ -11,11 +11,8 @@ namespace weft::aten {
 
 inline constexpr c10::DeviceType kDeviceType = c10::DeviceType::PrivateUse1;
 
-inline c10::Device device() { return {kDeviceType, 0}; }
-/// Throws unless `index` is the one device there is, or -1 for the current one.
-void checkDeviceIndex(c10::DeviceIndex index);
-/// Makes `index` mean the one device too, for a rank that asks for its own.
-void addDeviceName(int index);
+/// The one device of this process.
+c10::Device device();
 
 /// The device's own, or else the calling thread's nested one.
 Runtime& runtime();

@@ -26,7 +26,7 @@ double largestMagnitude(const Tensor& tensor) {
 
 class EagerReference final : public Reference {
  public:
-  /// A host tensor with no memory, which is an argument that was written, or else a result.
+  /// A library tensor with no memory, which is an argument that was written, or else a result.
   struct Output {
     Tensor layout;
     bool is_argument;
@@ -55,7 +55,7 @@ class EagerReference final : public Reference {
     std::vector<Memory> values(outputs_.size());
     torch::jit::Stack stack = arguments_;
     try {
-      callOnHost(op_, stack);
+      callLibrary(op_, stack);
     } catch (const c10::Error&) {
       return values;
     }
@@ -69,8 +69,8 @@ class EagerReference final : public Reference {
   std::optional<std::string> difference(size_t result, const Memory& actual, const Memory& expected,
                                         std::span<const Memory> operands) override {
     const at::AutoDispatchBelowADInplaceOrView below_autograd;
-    const Tensor ours = hostTensor(outputs_[result].layout, actual).reshape(-1);
-    const Tensor eagers = hostTensor(outputs_[result].layout, expected).reshape(-1);
+    const Tensor ours = libraryTensor(outputs_[result].layout, actual).reshape(-1);
+    const Tensor eagers = libraryTensor(outputs_[result].layout, expected).reshape(-1);
     Tensor is_wrong;
     if (ours.is_floating_point()) {
       const double tolerance = toleranceOf(ours.scalar_type());
@@ -98,9 +98,8 @@ class EagerReference final : public Reference {
   /// Zeros, if there is no `value`.
   static Memory copyOf(const Tensor& tensor, const Memory& value) {
     const auto bytes = static_cast<int64_t>(tensor.storage().nbytes());
-    Memory copy = MemoryPool::instance().allocateZeros(bytes);
-    if (value) std::memcpy(copy.get(), value.get(), bytes);
-    return copy;
+    MemoryPool& pool = MemoryPool::instance();
+    return value ? pool.allocateCopy(value.get(), bytes) : pool.allocateZeros(bytes);
   }
 
   /// Results that only a backward pass reads may have other forms in eager.
@@ -110,7 +109,7 @@ class EagerReference final : public Reference {
       return nullptr;
     }
     Memory memory = copyOf(layout, nullptr);
-    hostTensor(layout, memory).copy_(real);
+    libraryTensor(layout, memory).copy_(real);
     return memory;
   }
 
@@ -120,7 +119,7 @@ class EagerReference final : public Reference {
     std::optional<double> scale;
     for (size_t i = 0; i < inputs_.size(); ++i) {
       if (!operands[i] || !inputs_[i].is_floating_point()) continue;
-      const double largest = largestMagnitude(hostTensor(inputs_[i], operands[i]));
+      const double largest = largestMagnitude(libraryTensor(inputs_[i], operands[i]));
       if (largest > 0) scale = std::min(scale.value_or(largest), largest);
     }
     return scale.value_or(0);
@@ -128,7 +127,7 @@ class EagerReference final : public Reference {
 
   c10::OperatorHandle op_;
   torch::jit::Stack arguments_;
-  /// One host tensor for each operand.
+  /// One library tensor for each operand.
   std::vector<Tensor> inputs_;
   std::vector<Output> outputs_;
   std::string origin_;
@@ -164,16 +163,16 @@ void ReferenceRecorder::finish(c10::ArrayRef<Tensor> results) {
   Trace::Comparison comparison{.first = first_};
   std::vector<Tensor> inputs;
   std::vector<EagerReference::Output> outputs;
-  for (const auto& [tensor, host] : mirror.entries()) {
+  for (const auto& [tensor, library] : mirror.entries()) {
     const auto [bytes, value] = before_.at(tensor.storage().unsafeGetStorageImpl());
-    const bool was_resized = std::cmp_not_equal(bytes, host.nbytes());
+    const bool was_resized = std::cmp_not_equal(bytes, library.nbytes());
     const NodeId now = wholeValueOf(tensor);
     if (now == kNoNode && tensor.numel() > 0) return;
     if (now != value) {
-      outputs.push_back({hostTensor(tensor), true, inputs.size()});
+      outputs.push_back({libraryTensor(tensor), true, inputs.size()});
       comparison.results.push_back(now);
     }
-    inputs.push_back(tensorOn(host, tensor));
+    inputs.push_back(tensorOn(library, tensor));
     comparison.operands.push_back(was_resized ? kNoNode : value);
   }
   for (size_t i = 0; i < results.size(); ++i) {
@@ -181,7 +180,7 @@ void ReferenceRecorder::finish(c10::ArrayRef<Tensor> results) {
         wholeValueOf(results[i]) == kNoNode) {
       continue;
     }
-    outputs.push_back({hostTensor(results[i]), false, i});
+    outputs.push_back({libraryTensor(results[i]), false, i});
     comparison.results.push_back(wholeValueOf(results[i]));
   }
   comparison.reference = std::make_shared<EagerReference>(

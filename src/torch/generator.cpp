@@ -5,7 +5,9 @@
 
 #include <random>
 
+#include "torch/cuda/backend.h"
 #include "torch/device.h"
+#include "torch/target.h"
 
 namespace weft::aten {
 namespace {
@@ -74,13 +76,13 @@ Draws takeDraws(const std::optional<at::Generator>& generator, int64_t count) {
   return draws;
 }
 
-at::Generator hostGenerator(const std::optional<at::Generator>& generator) {
+at::Generator libraryGenerator(const std::optional<at::Generator>& generator) {
   const auto [seed, offset] = takeDraws(generator, 1);
   // The CPU generator keeps 32 bits of its seed, so all of ours are mixed into those.
   std::seed_seq mixer{seed, seed >> 32U, offset, offset >> 32U};
   std::array<uint32_t, 1> mixed{};
   mixer.generate(mixed.begin(), mixed.end());
-  return at::detail::createCPUGenerator(mixed[0]);
+  return targetsGpu() ? cudaGenerator(mixed[0]) : at::detail::createCPUGenerator(mixed[0]);
 }
 
 }  // namespace weft::aten

@@ -14,7 +14,7 @@ const at::Generator& defaultGenerator();
 /// Takes the next `count` draws from `generator`, or from the default one. Work that is being
 /// captured takes its own when it is replayed.
 Draws takeDraws(const std::optional<at::Generator>& generator, int64_t count);
-/// A CPU generator for one library call, seeded by the next draw.
-at::Generator hostGenerator(const std::optional<at::Generator>& generator);
+/// One of PyTorch's own generators for one library call, seeded by the next draw.
+at::Generator libraryGenerator(const std::optional<at::Generator>& generator);
 
 }  // namespace weft::aten

@@ -2,18 +2,14 @@
 #include <ATen/core/LegacyTypeDispatch.h>
 #include <c10/util/ScopeExit.h>
 
+#include "torch/cuda/backend.h"
 #include "torch/generator.h"
 #include "torch/library_call.h"
 #include "torch/sparse/parts.h"
+#include "torch/target.h"
 
 namespace weft::aten {
 namespace {
-
-bool isWritten(const c10::Argument& argument) {
-  // Batch norm's schemas do not admit that they update these.
-  if (argument.name() == "running_mean" || argument.name() == "running_var") return true;
-  return argument.alias_info() != nullptr && argument.alias_info()->isWrite();
-}
 
 bool takesGenerator(const c10::Argument& argument) {
   const auto optional = argument.type()->cast<c10::OptionalType>();
@@ -29,9 +25,12 @@ class ImmediateCall {
   void run(torch::jit::Stack& stack) {
     const std::string& name = op_.operator_name().name;
     if (runtime().isCapturing()) throw Uncapturable(name + " has to run at once");
+    openTarget();
+    const OnDeviceStream on_stream;
     const size_t count = op_.schema().arguments().size();
-    torch::jit::Stack host;
-    for (size_t i = 0; i < count; ++i) host.push_back(toHost(i, torch::jit::peek(stack, i, count)));
+    torch::jit::Stack library;
+    for (size_t i = 0; i < count; ++i)
+      library.push_back(toLibrary(i, torch::jit::peek(stack, i, count)));
     const int64_t bytes = bindMemory();
     if (!sparse_arguments_.empty() && at::GradMode::is_enabled()) announceGradients();
 
@@ -41,16 +40,16 @@ class ImmediateCall {
         runtime().metrics().libraryCost(name).add(Clock::now() - start);
       });
       if (sparse_arguments_.empty() && !asks_for_sparse_) {
-        callOnHost(op_, host);
+        callLibrary(op_, library);
       } else {
         const at::AutoDispatchBelowADInplaceOrView below_autograd;
-        for (const Argument& argument : sparse_arguments_) checkBounds(argument.host);
-        op_.callBoxed(host);
+        for (const Argument& argument : sparse_arguments_) checkBounds(argument.library);
+        op_.callBoxed(library);
       }
     };
     // Large work belongs on the executor's team of threads. Operators from outside ATen may need
     // this thread's state, or Python.
-    if (bytes > kSerialBytes && name.starts_with("aten::")) {
+    if (!targetsGpu() && bytes > kSerialBytes && name.starts_with("aten::")) {
       runtime().runOnExecutor(call);
     } else {
       call();
@@ -61,12 +60,12 @@ class ImmediateCall {
       if (is_written) setParts(tensor, mirror, partsOnDevice(mirror));
     }
     torch::jit::drop(stack, count);
-    for (c10::IValue& result : host) {
+    for (c10::IValue& result : library) {
       stack.push_back(
           mapTensors(result, [&](const at::Tensor& tensor) { return toDevice(tensor); }));
     }
     // With these gone, a result's memory can be taken instead of copied.
-    host.clear();
+    library.clear();
     arguments_.clear();
     sparse_arguments_.clear();
     mirror_ = {};
@@ -83,16 +82,16 @@ class ImmediateCall {
 
   struct Argument {
     at::Tensor device;
-    at::Tensor host;
+    at::Tensor library;
     bool is_written;
   };
 
-  c10::IValue toHost(size_t position, const c10::IValue& value) {
+  c10::IValue toLibrary(size_t position, const c10::IValue& value) {
     const c10::Argument& argument = op_.schema().arguments()[position];
-    if (value.isDevice() && value.toDevice().type() == kDeviceType) return c10::Device(at::kCPU);
+    if (value.isDevice() && value.toDevice().type() == kDeviceType) return libraryDevice();
     asks_for_sparse_ |=
         argument.name() == "layout" && value.isInt() && value.toLayout() != at::kStrided;
-    if (takesGenerator(argument)) return hostGenerator(value.toOptional<at::Generator>());
+    if (takesGenerator(argument)) return libraryGenerator(value.toOptional<at::Generator>());
     checkDevices(op_.schema(), position, value);
     return mapTensors(value, [&](const at::Tensor& tensor) {
       return isOnDevice(tensor) ? mirrorOf(tensor, isWritten(argument)) : tensor;
@@ -101,27 +100,27 @@ class ImmediateCall {
 
   at::Tensor mirrorOf(const at::Tensor& tensor, bool is_written) {
     std::vector<Argument>& known = isSparse(tensor) ? sparse_arguments_ : arguments_;
-    // CPU kernels recognise an in-place call by the identity of its tensors.
+    // Kernels recognise an in-place call by the identity of its tensors.
     const auto seen = std::ranges::find_if(
         known, [&](const Argument& other) { return other.device.is_same(tensor); });
-    at::Tensor host = seen == known.end() ? at::Tensor() : seen->host;
+    at::Tensor library = seen == known.end() ? at::Tensor() : seen->library;
     if (isSparse(tensor)) {
       std::vector<at::Tensor> parts = partsOf(tensor);
       for (at::Tensor& part : parts) part = mirrorOf(part, is_written);
-      if (!host.defined()) host = sparseLike(tensor, parts);
-    } else if (!host.defined()) {
-      host = mirror_(tensor);
+      if (!library.defined()) library = sparseLike(tensor, parts);
+    } else if (!library.defined()) {
+      library = mirror_(tensor);
     }
-    known.push_back({tensor, host, is_written});
-    return host;
+    known.push_back({tensor, library, is_written});
+    return library;
   }
 
   /// A sparse kernel may keep what its gradient needs only if an argument asks for one.
   void announceGradients() const {
     for (const auto* known : {&arguments_, &sparse_arguments_}) {
-      for (const auto& [tensor, host, is_written] : *known) {
-        if (tensor.requires_grad() && !is_written && !host.is_inference())
-          host.set_requires_grad(true);
+      for (const auto& [tensor, library, is_written] : *known) {
+        if (tensor.requires_grad() && !is_written && !library.is_inference())
+          library.set_requires_grad(true);
       }
     }
   }
@@ -131,19 +130,19 @@ class ImmediateCall {
     std::optional<Runtime::Sync> sync;
     // Written storages go first: sharing is judged before this call adds to it.
     for (const bool written : {true, false}) {
-      for (const auto& [tensor, host] : mirror_.entries()) {
+      for (const auto& [tensor, library] : mirror_.entries()) {
         Storage& storage = storageOf(tensor.storage());
         if (storage.bytes() == 0 || writesTo(tensor) != written) continue;
         bytes += storage.bytes();
         if (!storage.hasValue()) {
           // So an operator that only fills a new tensor waits for nothing.
-          bindStorage(host, giveZeros(storage));
+          bindStorage(library, giveZeros(storage));
           continue;
         }
         if (!sync)
           sync.emplace(runtime(), Reason(FlushCause::ImmediateOperator, op_.operator_name().name));
-        bindStorage(host, written ? runtime().fetchForWriting(storage, *sync)
-                                  : runtime().fetch(storage, *sync));
+        bindStorage(library, written ? runtime().fetchForWriting(storage, *sync)
+                                     : runtime().fetch(storage, *sync));
       }
     }
     return bytes;
@@ -163,39 +162,39 @@ class ImmediateCall {
 
   /// An `out=` argument may have been given another shape, a larger storage or another storage.
   void adoptResizes() {
-    for (const auto& [tensor, host, is_written] : arguments_) {
+    for (const auto& [tensor, library, is_written] : arguments_) {
       if (!is_written) continue;
       const auto entry = std::ranges::find_if(
           mirror_.entries(), [&](const Mirror::Entry& e) { return e.device.is_alias_of(tensor); });
-      const auto bytes = static_cast<int64_t>(host.storage().nbytes());
-      if (!host.storage().is_alias_of(entry->host) ||
+      const auto bytes = static_cast<int64_t>(library.storage().nbytes());
+      if (!library.storage().is_alias_of(entry->library) ||
           bytes != storageOf(tensor.storage()).bytes()) {
         tensor.storage().set_data_ptr_noswap(allocator().allocate(bytes));
         tensor.storage().set_nbytes(bytes);
-        results_.push_back({tensor, host.storage()});
+        results_.push_back({tensor, library.storage()});
       }
       c10::TensorImpl& impl = *tensor.unsafeGetTensorImpl();
-      if (host.sizes() != tensor.sizes() || host.strides() != tensor.strides() ||
-          host.storage_offset() != tensor.storage_offset()) {
-        impl.set_sizes_and_strides(host.sizes(), host.strides(), host.storage_offset());
+      if (library.sizes() != tensor.sizes() || library.strides() != tensor.strides() ||
+          library.storage_offset() != tensor.storage_offset()) {
+        impl.set_sizes_and_strides(library.sizes(), library.strides(), library.storage_offset());
       }
-      if (host.is_conj() != tensor.is_conj()) impl._set_conj(host.is_conj());
+      if (library.is_conj() != tensor.is_conj()) impl._set_conj(library.is_conj());
     }
   }
 
   at::Tensor toDevice(const at::Tensor& result) {
     for (const Argument& argument : isSparse(result) ? sparse_arguments_ : arguments_) {
-      if (argument.is_written && argument.host.is_same(result)) return argument.device;
+      if (argument.is_written && argument.library.is_same(result)) return argument.device;
     }
-    if (!result.is_cpu()) return result;
+    if (result.device() != libraryDevice()) return result;
     if (isSparse(result)) return sparseLike(result, partsOnDevice(result));
     TORCH_CHECK_NOT_IMPLEMENTED(
         result.layout() == at::kStrided && !result.is_quantized() && !result.is_nested(),
         op_.operator_name().name,
         " makes a quantized, nested or oneDNN tensor, which weft cannot hold");
     if (returnsViews()) {
-      for (const auto& [tensor, host] : mirror_.entries()) {
-        if (result.storage().is_alias_of(host)) return tensorOn(tensor.storage(), result);
+      for (const auto& [tensor, library] : mirror_.entries()) {
+        if (result.storage().is_alias_of(library)) return tensorOn(tensor.storage(), result);
       }
     }
     const at::Tensor tensor =
@@ -221,7 +220,7 @@ class ImmediateCall {
   std::vector<Argument> arguments_;
   std::vector<Argument> sparse_arguments_;
   bool asks_for_sparse_ = false;
-  /// Device tensors whose new storages are to hold what these host storages do.
+  /// Device tensors whose new storages are to hold what these library storages do.
   std::vector<Mirror::Entry> results_;
 };
 

@@ -4,7 +4,7 @@
 
 #include "torch/mirror.h"
 
-// The two ways to run ATen's CPU kernel for an operator, on the device's own memory.
+// The two ways to run ATen's CPU or CUDA kernel for an operator, on the device's own memory.
 
 namespace weft::aten {
 
@@ -30,5 +30,7 @@ void checkTypesAreImplemented(const c10::OperatorHandle& op, c10::ArrayRef<c10::
 
 /// Calls the CPU kernel and nothing above it.
 void callOnHost(const c10::OperatorHandle& op, torch::jit::Stack& stack);
+/// The same for library tensors, wherever they are.
+void callLibrary(const c10::OperatorHandle& op, torch::jit::Stack& stack);
 
 }  // namespace weft::aten

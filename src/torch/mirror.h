@@ -11,26 +11,31 @@ namespace weft::aten {
 c10::IValue mapTensors(const c10::IValue& value,
                        c10::function_ref<at::Tensor(const at::Tensor&)> replace);
 
+bool isWritten(const c10::Argument& argument);
+
 /// Throws if an argument holds a host tensor that CUDA would not accept either.
 void checkDevices(const c10::FunctionSchema& schema, size_t position, const c10::IValue& value);
 
-/// A CPU storage of `bytes` that has no memory yet.
-c10::Storage unboundStorage(int64_t bytes);
-void bindStorage(const c10::Storage& host, Memory memory);
-/// A CPU tensor with `like`'s metadata, on `memory`. With none, it may only be asked for metadata.
-at::Tensor hostTensor(const at::Tensor& like, Memory memory = nullptr);
+/// A CPU tensor with `like`'s metadata, which is all that it may be asked for.
+at::Tensor hostTensor(const at::Tensor& like);
 
-/// The memory of a CPU storage, which is taken over if nothing else holds it and otherwise copied.
-Memory takeMemory(c10::Storage host);
+// A library tensor is one of PyTorch's own, on the CPU or the GPU as the target is.
 
-/// CPU tensors that stand in for device tensors in a call to a CPU kernel, with no copy. Tensors
-/// that share a storage on the device share one here.
+void bindStorage(const c10::Storage& library, Memory memory);
+/// A library tensor with `like`'s metadata, on `memory` or on none yet.
+at::Tensor libraryTensor(const at::Tensor& like, Memory memory = nullptr);
+
+/// The memory of a library storage. It is taken over if nothing else holds it, and else copied.
+Memory takeMemory(c10::Storage library);
+
+/// Library tensors that stand in for device tensors in a call to PyTorch's kernel, with no copy.
+/// Tensors that share a storage on the device share one here.
 class Mirror {
  public:
   struct Entry {
     /// The first device tensor that was seen on the storage.
     at::Tensor device;
-    c10::Storage host;
+    c10::Storage library;
   };
 
   at::Tensor operator()(const at::Tensor& tensor);

@@ -3,7 +3,9 @@
 #include <ATen/EmptyTensor.h>
 #include <c10/core/CachingDeviceAllocator.h>
 
+#include "torch/cuda/backend.h"
 #include "torch/library_allocator.h"
+#include "torch/target.h"
 
 namespace weft::aten {
 namespace {
@@ -27,6 +29,7 @@ class Allocator final : public c10::DeviceAllocator {
   c10::DataPtr allocate(size_t bytes) override {
     TORCH_CHECK_WITH(OutOfMemoryError, bytes <= kMaxBytes, "weft cannot allocate ", bytes,
                      " bytes: the most for one tensor is 256 GiB");
+    openTarget();
     Storage* storage = runtime().create(static_cast<int64_t>(bytes));
     const uint64_t address = bytes == 0 ? 0 : kAddressTag + (storage->id() * kMaxBytes);
     c10::DataPtr pointer(reinterpret_cast<void*>(address), storage, destroyStorage, device());
@@ -40,7 +43,8 @@ class Allocator final : public c10::DeviceAllocator {
   }
 
   bool initialized() override { return true; }
-  void emptyCache(c10::MempoolId_t /*pool*/) override {
+  void emptyCache(c10::MempoolId_t pool) override {
+    if (openGpu() != nullptr) cudaAllocator().emptyCache(pool);
     MemoryPool::instance().emptyCache();
     ReusingHostCopies::emptyCache();
   }
@@ -57,13 +61,20 @@ class Allocator final : public c10::DeviceAllocator {
     stats.reserved_bytes[kAll].current = usage.in_use + usage.cached;
     stats.reserved_bytes[kAll].peak = usage.peak_reserved;
     stats.num_device_alloc = usage.fresh_blocks;
+    if (openGpu() != nullptr) {
+      const auto shared = cudaAllocator().getDeviceStats(deviceIndex());
+      stats.reserved_bytes = shared.reserved_bytes;
+      stats.num_device_alloc = shared.num_device_alloc;
+    }
     return stats;
   }
 };
 
 at::Tensor emptyImpl(c10::Storage storage, caffe2::TypeMeta type) {
-  const c10::DispatchKey key =
-      storage.device_type() == kDeviceType ? c10::DispatchKey::PrivateUse1 : c10::DispatchKey::CPU;
+  const c10::DeviceType place = storage.device_type();
+  const c10::DispatchKey key = place == kDeviceType ? c10::DispatchKey::PrivateUse1
+                               : place == at::kCPU  ? c10::DispatchKey::CPU
+                                                    : c10::DispatchKey::CUDA;
   return at::detail::make_tensor<c10::TensorImpl>(std::move(storage), c10::DispatchKeySet(key),
                                                   type);
 }

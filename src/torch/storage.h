@@ -21,7 +21,7 @@ void resizeStorage(const c10::Storage& storage, int64_t bytes);
 
 /// A tensor on a new storage, which has no value yet.
 at::Tensor makeTensor(at::IntArrayRef sizes, at::IntArrayRef strides, at::ScalarType type);
-/// A tensor on `storage`, which may be a host or a device one, with all of `like`'s metadata.
+/// A tensor on `storage`, which may be on any device, with all of `like`'s metadata.
 at::Tensor tensorOn(c10::Storage storage, const at::Tensor& like);
 c10::Storage makeStorage(int64_t bytes);
 

@@ -84,7 +84,7 @@ std::string objectOf(const Tile& tile) {
 
 int64_t lanesOf(const Kernel& kernel) { return lanesFor(kernel, Target::host()); }
 
-void MachineCode::load(std::string_view object) { code_ = loadFunction(object, kEntry); }
+MachineCode load(std::string_view object) { return {loadFunction(object, kEntry)}; }
 
 std::string assemblyOf(const Tile& tile, const Target& target) {
   return generate(tile, target, llvm::CodeGenFileType::AssemblyFile);

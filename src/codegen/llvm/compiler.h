@@ -1,10 +1,10 @@
 #pragma once
 
-#include <memory>
 #include <string>
 
 #include "codegen/cpu_abi.h"
 #include "codegen/kernel.h"
+#include "codegen/machine_code.h"
 #include "codegen/tile.h"
 
 // This header and fingerprint.h are the ways into the LLVM code, and expose none of LLVM.
@@ -30,20 +30,8 @@ std::string objectOf(const Tile& tile);
 /// How many elements the host's code for a kernel does at a time.
 int64_t lanesOf(const Kernel& kernel);
 
-/// One loaded function. It is freed with this object.
-class MachineCode {
- public:
-  /// `object` is what `objectOf` gave, in this process or another.
-  void load(std::string_view object);
-
-  template <typename Function>
-  Function as() const {
-    return reinterpret_cast<Function>(code_.get());
-  }
-
- private:
-  std::shared_ptr<void> code_;
-};
+/// `object` is what `objectOf` gave, in this process or another.
+MachineCode load(std::string_view object);
 
 /// The assembly for a kernel, on any x86-64 or AArch64 target.
 std::string assemblyOf(const Kernel& kernel, const Target& target);

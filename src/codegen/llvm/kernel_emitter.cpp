@@ -3,6 +3,7 @@
 #include <numeric>
 
 #include "codegen/cpu_abi.h"
+#include "codegen/instructions.h"
 #include "codegen/llvm/arithmetic.h"
 #include "codegen/llvm/memory.h"
 
@@ -18,21 +19,6 @@ constexpr int kItem = 2;
 /// In place of a loop that a scalar follows.
 constexpr int kFixed = -1;
 constexpr int kUnforeseeable = std::numeric_limits<int>::max();
-
-bool isEffect(Op op) {
-  return op == Op::Store || op == Op::Accumulate || op == Op::Check || op == Op::Spill ||
-         op == Op::Reduce;
-}
-
-Op combinerOf(const Instruction& reduce) { return static_cast<Op>(reduce.immediate); }
-
-/// Float sums run in doubles. That keeps any length accurate, and costs little, since one chain of
-/// additions is bound by latency anyway.
-DType accumulatorType(const Instruction& reduce) {
-  const bool rounds =
-      (combinerOf(reduce) == Op::Add && reduce.tag != kFewTerms) || reduce.op == Op::Scan;
-  return reduce.type == DType::F32 && rounds ? DType::F64 : reduce.type;
-}
 
 class KernelEmitter {
  public:

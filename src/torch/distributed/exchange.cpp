@@ -4,7 +4,9 @@
 
 #include <thread>
 
+#include "torch/cuda/backend.h"
 #include "torch/mirror.h"
+#include "torch/target.h"
 
 namespace weft::aten {
 namespace {
@@ -15,7 +17,25 @@ std::exception_ptr errorFrom(const std::string& cause, const std::string& origin
 }
 
 at::Tensor flatOn(const at::Tensor& like, Memory memory) {
-  return like.defined() ? hostTensor(like, std::move(memory)).view(-1) : like;
+  return like.defined() ? libraryTensor(like, std::move(memory)).view(-1) : like;
+}
+
+/// Gloo moves the host's memory, so a GPU's bytes pass through that both ways.
+Exchange::Started startThroughHost(const Exchange& exchange, c10d::Backend& transport,
+                                   const at::Tensor& input, const at::Tensor& output) {
+  const OnDeviceStream on_stream;
+  const at::Tensor sent = input.defined() ? input.cpu() : input;
+  const at::Tensor received =
+      output.defined() ? output.new_empty(output.sizes(), output.options().device(at::kCPU))
+                       : output;
+  Exchange::Started started = exchange.start(transport, sent, received);
+  started.last_step = [sent, received, output, earlier = std::move(started.last_step)] {
+    if (earlier) earlier();
+    const at::AutoDispatchBelowADInplaceOrView below_autograd;
+    const OnDeviceStream on_that_stream;
+    if (output.defined()) output.copy_(received);
+  };
+  return started;
 }
 
 class ExchangeCall final : public LibraryCall {
@@ -62,7 +82,9 @@ class ExchangeCall final : public LibraryCall {
     const at::Tensor input = flatOn(input_, std::move(argument));
     Exchange::Started started;
     try {
-      started = exchange_.start(*channel_->transport, input, flatOn(output_, memory));
+      const at::Tensor output = flatOn(output_, memory);
+      started = targetsGpu() ? startThroughHost(exchange_, *channel_->transport, input, output)
+                             : exchange_.start(*channel_->transport, input, output);
     } catch (c10::Error& error) {
       error.add_context(origin_);
       throw;

@@ -7,7 +7,7 @@ int64_t waitForCount(Symbol& symbol) {
   if (const std::optional<int64_t> known = symbol.value()) return *known;
   const Memory cell = runtime().fetch(Count::cellOf(symbol), FlushCause::ReadOfSize);
   runtime().metrics().add(Counter::HostReads);
-  const int64_t value = *reinterpret_cast<const int64_t*>(cell.get());
+  const int64_t value = MemoryPool::instance().numberIn(cell);
   symbol.setValue(value);
   return value;
 }

@@ -290,7 +290,7 @@ bool settleOnceFlushed(const at::Tensor& tensor) {
   for (const std::shared_ptr<Symbol>& count : counts) {
     const Memory cell = runtime().fetchOnceFlushed(Count::cellOf(*count));
     if (!cell) return false;
-    count->setValue(*reinterpret_cast<const int64_t*>(cell.get()));
+    count->setValue(MemoryPool::instance().numberIn(cell));
   }
   const int64_t bytes = resolve(boxed->bytes);
   giveSize(*boxed, allocator().allocate(bytes), bytes);

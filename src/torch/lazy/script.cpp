@@ -14,7 +14,7 @@ class Performance {
 
   void load(const Script::Port& port, const Memory& memory) {
     if (const auto* count = std::get_if<std::shared_ptr<Symbol>>(&port)) {
-      counts_[count->get()] = *reinterpret_cast<const int64_t*>(memory.get());
+      counts_[count->get()] = MemoryPool::instance().numberIn(memory);
       return;
     }
     const size_t slot = std::get<size_t>(port);
@@ -49,9 +49,7 @@ class Performance {
 
   Memory store(const Script::Port& port) {
     if (const auto* count = std::get_if<std::shared_ptr<Symbol>>(&port)) {
-      Memory cell = MemoryPool::instance().allocate(sizeof(int64_t));
-      *reinterpret_cast<int64_t*>(cell.get()) = counts_.at(count->get());
-      return cell;
+      return MemoryPool::instance().allocateNumber(counts_.at(count->get()));
     }
     const size_t slot = std::get<size_t>(port);
     Storage& storage = storageOf(storageIn(slot));

@@ -2,10 +2,12 @@
 // What generated code does not take is a library call inside the graph.
 
 #include <ATen/native/ConvUtils.h>
+#include <ATen/ops/convolution.h>
 
 #include "ir/convolution.h"
 #include "torch/mirror.h"
 #include "torch/ops/products.h"
+#include "torch/target.h"
 
 namespace weft::aten {
 namespace {
@@ -117,6 +119,24 @@ Tensor convolution(const Tensor& input, const Tensor& weight, const Tensor& bias
   return write(output, channelsFirst(result.to(typeOf(input))));
 }
 
+bool hasBias(Arguments arguments) {
+  return arguments[2].isTensor() && arguments[2].toTensor().defined();
+}
+
+/// On a GPU the library adds a bias in a pass of its own. Here that fuses with what follows.
+Tensor convolutionAndBias(const Tensor& input, const Tensor& weight, const Tensor& bias,
+                          const Ints& stride, const Ints& padding, const Ints& dilation,
+                          bool transposed, const Ints& output_padding, int64_t groups) {
+  require(isOnDevice(bias));
+  ConvolutionOptions{stride, padding, dilation, transposed, output_padding, groups}.check(
+      input, weight, bias);
+  Ints channels(weight.dim() - 1, 1);
+  channels[0] = -1;
+  return at::convolution(input, weight, std::nullopt, stride, padding, dilation, transposed,
+                         output_padding, groups)
+      .add_(bias.view(channels));
+}
+
 template <bool Generated>
 Results convolutionBackward(const Tensor& grad, const Tensor& input, const Tensor& weight,
                             const Ints& /*bias_sizes*/, const Ints& stride, const Ints& padding,
@@ -153,8 +173,12 @@ Results convolutionBackward(const Tensor& grad, const Tensor& input, const Tenso
 }  // namespace
 
 void addConvolutions(OperatorTable& table) {
-  table.lower("convolution", convolution<true>);
-  table.lower("convolution_backward", convolutionBackward<true>);
+  if (targetsGpu()) {
+    table.compose("convolution", convolutionAndBias, hasBias);
+  } else {
+    table.lower("convolution", convolution<true>);
+    table.lower("convolution_backward", convolutionBackward<true>);
+  }
   table.shapeRule("convolution", convolution<false>);
   table.shapeRule("convolution_backward", convolutionBackward<false>);
   table.cannotFailOnFloats({"convolution", "convolution_backward"});

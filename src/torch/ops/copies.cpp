@@ -9,12 +9,14 @@
 #include <c10/util/ScopeExit.h>
 #include <sys/mman.h>
 
+#include "torch/cuda/backend.h"
 #include "torch/eager_reference.h"
 #include "torch/lazy/lazy_tensor.h"
 #include "torch/library_allocator.h"
 #include "torch/library_call.h"
 #include "torch/ops/composites.h"
 #include "torch/sparse/parts.h"
+#include "torch/target.h"
 
 namespace weft::aten {
 namespace {
@@ -51,30 +53,43 @@ void copyWithReference(const Tensor& target, const Tensor& source, const char* n
   reference.finish({});
 }
 
+void copyToLibrary(const Tensor& target, const Tensor& source, bool non_blocking) {
+  if (!targetsGpu()) {
+    target.copy_(source);
+  } else if (source.is_cuda()) {
+    copyAcrossStreams(target, source, source.device());
+  } else {
+    // The driver has read memory that is not pinned by the time that it returns, and asking to
+    // block would wait for all the GPU's work besides.
+    const OnDeviceStream on_stream;
+    target.copy_(source, non_blocking || !source.is_pinned());
+  }
+}
+
 /// Overwrites a tensor that is all of its storage.
-void uploadInto(const Tensor& target, const Tensor& source) {
+void uploadInto(const Tensor& target, const Tensor& source, bool non_blocking = false) {
   Storage& storage = storageOf(target);
   Memory memory = MemoryPool::instance().allocate(storage.bytes());
-  hostTensor(target, memory).copy_(source);
+  copyToLibrary(libraryTensor(target, memory), source, non_blocking);
   const Runtime::Recording recorder(runtime());
   recorder->assign(storage, std::move(memory), carrierType(target.scalar_type()));
 }
 
-void copyFromHost(const Tensor& target, const Tensor& source) {
+void copyIn(const Tensor& target, const Tensor& source, bool non_blocking) {
   if (target.is_non_overlapping_and_dense() && target.nbytes() == target.storage().nbytes()) {
-    uploadInto(target, source);
+    uploadInto(target, source, non_blocking);
     return;
   }
   const Tensor staged =
       makeTensor(source.sizes(), rowMajorStrides(source.sizes()), target.scalar_type());
-  uploadInto(staged, source);
+  uploadInto(staged, source, non_blocking);
   copyOnDevice(target, staged, "aten::copy_");
 }
 
 Tensor fetch(const Tensor& tensor, const Reason& reason) {
   Memory memory = runtime().fetch(storageOf(tensor), reason);
-  runtime().metrics().add(Counter::HostReads);
-  return hostTensor(tensor, std::move(memory));
+  if (!staysOnDevice(reason.cause)) runtime().metrics().add(Counter::HostReads);
+  return libraryTensor(tensor, std::move(memory));
 }
 
 /// A large host tensor is usually fresh from the system, and faulting its pages in one by one costs
@@ -88,11 +103,16 @@ void askForLargePages(const Tensor& target) {
   if (first < end) madvise(reinterpret_cast<void*>(first), end - first, MADV_HUGEPAGE);
 }
 
-void copyToHost(const Tensor& target, const Tensor& source) {
+void copyOut(const Tensor& target, const Tensor& source) {
+  if (targetsGpu() && target.is_cuda()) {
+    copyAcrossStreams(target, fetch(source, FlushCause::CopyOnGpu), target.device());
+    return;
+  }
   const Tensor value = fetch(source, FlushCause::Read);
   askForLargePages(target);
+  const OnDeviceStream on_stream;
   // A team of threads on this side would compete with the executor's, which is still spinning.
-  if (target.numel() < at::internal::GRAIN_SIZE || !runtime().isIdle()) {
+  if (targetsGpu() || target.numel() < at::internal::GRAIN_SIZE || !runtime().isIdle()) {
     target.copy_(value);
     return;
   }
@@ -108,7 +128,7 @@ bool isSameView(const Tensor& a, const Tensor& b) {
          a.is_neg() == b.is_neg();
 }
 
-Tensor& copy(Tensor& target, const Tensor& source, bool /*non_blocking*/) {
+Tensor& copy(Tensor& target, const Tensor& source, bool non_blocking) {
   if (target.is_meta()) return target;
   TORCH_CHECK_NOT_IMPLEMENTED(!source.is_meta(), "Cannot copy out of meta tensor; no data!");
   TORCH_CHECK(!target._is_zerotensor(), "ZeroTensors are immutable");
@@ -124,9 +144,9 @@ Tensor& copy(Tensor& target, const Tensor& source, bool /*non_blocking*/) {
 
   const at::AutoDispatchBelowADInplaceOrView below_autograd;
   if (!isOnDevice(target)) {
-    copyToHost(target, source);
+    copyOut(target, source);
   } else if (!isOnDevice(source)) {
-    copyFromHost(target, source);
+    copyIn(target, source, non_blocking);
   } else {
     at::assert_no_partial_overlap(target, source);
     copyOnDevice(target, source, "aten::copy_");
@@ -141,7 +161,9 @@ thread_local FlushCause cause_of_item = FlushCause::ReadOfNumber;
 Scalar item(const Tensor& tensor) {
   TORCH_CHECK(tensor.numel() > 0, "a Tensor with 0 elements cannot be converted to Scalar");
   const at::AutoDispatchBelowADInplaceOrView below_autograd;
-  return fetch(tensor, cause_of_item).as_strided({}, {}).item();
+  const Tensor value = fetch(tensor, cause_of_item);
+  const OnDeviceStream on_stream;
+  return value.as_strided({}, {}).item();
 }
 
 /// What `if tensor:` calls.
@@ -197,7 +219,9 @@ Tensor upload(const Tensor& source) {
 }
 
 Ints readSizes(const Tensor& sizes, std::string_view operator_name) {
-  const Tensor host = fetch(sizes.contiguous(), {FlushCause::ReadOfSize, operator_name});
+  const Tensor value = fetch(sizes.contiguous(), {FlushCause::ReadOfSize, operator_name});
+  const OnDeviceStream on_stream;
+  const Tensor host = value.cpu();
   return {host.const_data_ptr<int64_t>(), host.const_data_ptr<int64_t>() + host.numel()};
 }
 
@@ -213,7 +237,9 @@ std::optional<Tensor> copyOnceFlushed(const Tensor& tensor) {
   if (!settleOnceFlushed(tensor)) return std::nullopt;
   Memory memory = runtime().fetchOnceFlushed(storageOf(tensor));
   if (!memory) return std::nullopt;
-  return hostTensor(tensor, std::move(memory)).clone();
+  const OnDeviceStream on_stream;
+  return libraryTensor(tensor, std::move(memory))
+      .to(at::kCPU, tensor.scalar_type(), /*non_blocking=*/false, /*copy=*/true);
 }
 
 void addCopies(OperatorTable& table) {

@@ -2,6 +2,7 @@
 #include <ATen/ops/_efficientzerotensor_native.h>
 
 #include "torch/operator_table.h"
+#include "torch/target.h"
 
 namespace weft::aten {
 namespace {
@@ -9,7 +10,7 @@ namespace {
 constexpr c10::DispatchKeySet kKeys(c10::DispatchKey::PrivateUse1);
 
 void checkOptions(std::optional<at::Device> device, std::optional<bool> pin_memory) {
-  if (device) checkDeviceIndex(device->index());
+  if (device) selectDevice(device->index());
   TORCH_CHECK(!pin_memory.value_or(false), "Only dense CPU tensors can be pinned");
 }
 

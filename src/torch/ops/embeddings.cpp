@@ -4,6 +4,7 @@
 #include "ir/compaction.h"
 #include "torch/operator_table.h"
 #include "torch/ops/selection.h"
+#include "torch/target.h"
 
 namespace weft::aten {
 namespace {
@@ -96,8 +97,11 @@ Tensor bagBackward(const Tensor& grad, const Tensor& indices, const Tensor& offs
 
 void addEmbeddings(OperatorTable& table) {
   table.lowerChecked({"embedding_dense_backward"}, embeddingBackward);
-  table.shapeRule("_embedding_bag", bagShapes<false>);
-  table.shapeRule("_embedding_bag_forward_only", bagShapes<true>);
+  // The CUDA kernel's results for the backward pass have other shapes.
+  if (!targetsGpu()) {
+    table.shapeRule("_embedding_bag", bagShapes<false>);
+    table.shapeRule("_embedding_bag_forward_only", bagShapes<true>);
+  }
   table.shapeRule("_embedding_bag_backward", bagBackwardShape);
   table.lowerChecked({"_embedding_bag_backward"}, bagBackward);
 }

@@ -1,6 +1,6 @@
 // Matrix products. A vector times a matrix whose rows it runs along reads each weight once, so it
 // is only a reduction, and fuses as one. So is a batch of tiny products. The others are
-// contractions.
+// contractions. On a GPU all are library calls.
 
 #include "torch/ops/products.h"
 
@@ -9,6 +9,7 @@
 
 #include "codegen/llvm/compiler.h"
 #include "ir/contraction.h"
+#include "torch/target.h"
 
 namespace weft::aten {
 namespace {
@@ -30,7 +31,7 @@ template <size_t Left, int64_t Rank>
 bool isGenerated(Arguments arguments) {
   const Tensor& left = arguments[Left].toTensor();
   const Tensor& right = arguments[Left + 1].toTensor();
-  return left.dim() == Rank && right.dim() == Rank && left.is_floating_point() &&
+  return !targetsGpu() && left.dim() == Rank && right.dim() == Rank && left.is_floating_point() &&
          (isThin(left, right) || suitsTiles(left.scalar_type(), left.numel() * right.size(-1)));
 }
 
@@ -101,7 +102,8 @@ Tensor addMatrixProduct(const Tensor& self, const Tensor& left, const Tensor& ri
 bool suitsTiles(at::ScalarType type, int64_t products) {
   static const bool multiplies_bfloat16 =
       cpu::Target::host().features.find("+avx512bf16") != std::string::npos;
-  return products >= kMinTiledProducts && (type != at::kBFloat16 || !multiplies_bfloat16);
+  return !targetsGpu() && products >= kMinTiledProducts &&
+         (type != at::kBFloat16 || !multiplies_bfloat16);
 }
 
 Strided widened(Expr value) {

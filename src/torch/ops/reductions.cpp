@@ -1,5 +1,6 @@
 #include "torch/library_call.h"
 #include "torch/ops/formulas.h"
+#include "torch/target.h"
 
 namespace weft::aten {
 namespace {
@@ -97,7 +98,13 @@ Tensor runningTotal(const Tensor& self, int64_t dim, OptionalType wanted) {
   const DType type =
       typeOf(wanted.value_or(self.is_floating_point() ? self.scalar_type() : at::kLong));
   require(type != DType::Bool && self.dim() < 64);
-  return tensorOf(scan(Combiner, readAs(self, type), wrapDim(dim, self.dim())).to(type));
+  const size_t along = wrapDim(dim, self.dim());
+  // One block of a GPU does a whole row, so a few long ones are better left to the library.
+  constexpr int64_t kLongRow = 32768;
+  constexpr int64_t kFewRows = 32;
+  require(!targetsGpu() || self.dim() == 0 || self.sizes()[along] < kLongRow ||
+          self.numel() / self.sizes()[along] > kFewRows);
+  return tensorOf(scan(Combiner, readAs(self, type), along).to(type));
 }
 
 Tensor nanSum(const Tensor& self, const Ints& dims, bool keep, OptionalType wanted) {

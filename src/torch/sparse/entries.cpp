@@ -8,6 +8,7 @@
 #include "ir/sparse_product.h"
 #include "torch/operator_table.h"
 #include "torch/ops/masks.h"
+#include "torch/target.h"
 
 namespace weft::aten::entries {
 namespace {
@@ -72,6 +73,12 @@ Tensor multiply(const Tensor& indices, const Tensor& values, int64_t rows, const
   if (values.numel() == 0 || rows == 0 || dense.numel() == 0) {
     checkIndices(indices, sizes);
     return dense.new_zeros({rows, dense.size(1)});
+  }
+  if (targetsGpu()) {
+    // This fuses into one kernel, which adds each entry's row to the result's.
+    checkIndices(indices, sizes);
+    return dense.new_zeros({rows, dense.size(1)})
+        .index_add_(0, indices[0], dense.index_select(0, indices[1]) * values.unsqueeze(1));
   }
   return recordAs("weft::sparse_mm", [&] {
     const int64_t error =

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <sstream>
+#include <string>
+
+namespace weft::cuda {
+
+template <typename... Pieces>
+std::string join(const Pieces&... pieces) {
+  std::ostringstream out;
+  // A program's own locale might group digits.
+  out.imbue(std::locale::classic());
+  (out << ... << pieces);
+  return std::move(out).str();
+}
+
+/// Indented lines of source.
+class Text {
+ public:
+  template <typename... Pieces>
+  void line(const Pieces&... pieces) {
+    text_.append(2 * depth_, ' ').append(join(pieces...)).push_back('\n');
+  }
+  template <typename... Pieces>
+  void open(const Pieces&... pieces) {
+    line(pieces..., " {");
+    ++depth_;
+  }
+  void otherwise() {
+    --depth_;
+    open("} else");
+  }
+  void close() {
+    --depth_;
+    line('}');
+  }
+
+  std::string finish() { return std::move(text_); }
+
+ private:
+  std::string text_;
+  size_t depth_ = 0;
+};
+
+}  // namespace weft::cuda

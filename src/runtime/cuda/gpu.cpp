@@ -1,0 +1,156 @@
+#include "runtime/cuda/gpu.h"
+
+#include <array>
+#include <utility>
+
+#include "codegen/cuda/abi.h"
+#include "runtime/cuda/driver.h"
+
+namespace weft::cuda {
+namespace {
+
+constexpr int kMinArchitecture = 80;
+/// The first with parameters of over 4 KiB.
+constexpr int kMinDriverVersion = 12010;
+
+int deviceAt(int index) {
+  int device = 0;
+  if (driver().device(&device, index) != 0) {
+    throw Unavailable("NVIDIA's driver has no GPU " + std::to_string(index));
+  }
+  return device;
+}
+
+}  // namespace
+
+GpuFacts describeGpu(int index) {
+  const int device = deviceAt(index);
+  const auto attribute = [&](int which) {
+    int value = 0;
+    expect(driver().attribute(&value, which, device), "ask about the GPU");
+    return value;
+  };
+  std::array<char, 256> name{};
+  expect(driver().name(name.data(), name.size() - 1, device), "ask about the GPU");
+  GpuFacts facts{name.data(),
+                 (10 * attribute(Driver::kCapabilityMajor)) + attribute(Driver::kCapabilityMinor)};
+  expect(driver().version(&facts.driver_version), "ask about the driver");
+  return facts;
+}
+
+void checkSupport(const GpuFacts& facts) {
+  if (facts.driver_version < kMinDriverVersion) {
+    throw Unavailable("NVIDIA's driver is older than CUDA 12.1");
+  }
+  if (facts.architecture < kMinArchitecture) {
+    throw Unavailable(facts.name + " is an sm_" + std::to_string(facts.architecture) +
+                      " GPU, and weft needs sm_80 or later");
+  }
+}
+
+Gpu::Gpu(int index, Memory (*allocate)(int64_t bytes))
+    : architecture_(describeGpu(index).architecture), allocate_(allocate) {
+  expect(driver().retainContext(&context_, deviceAt(index)), "open the GPU");
+}
+
+// If this fails, so does whatever needs the context, and reports it.
+Gpu::Current::Current(const Gpu& gpu) : is_pushed_(driver().pushContext(gpu.context_) == 0) {}
+
+Gpu::Current::~Current() {
+  void* context = nullptr;
+  if (is_pushed_) driver().popContext(&context);
+}
+
+std::shared_ptr<void> Gpu::load(const std::string& code) const {
+  const Current current(*this);
+  void* module = nullptr;
+  expect(driver().loadModule(&module, code.data()), "load a kernel");
+  const std::shared_ptr<void> owner(module, [this](void* loaded) {
+    const Current still(*this);
+    driver().synchronize(nullptr);
+    driver().unloadModule(loaded);
+  });
+  void* function = nullptr;
+  expect(driver().findFunction(&function, module, kEntryName), "load a kernel");
+  return {owner, function};
+}
+
+void Gpu::launch(const Command& command) const {
+  const Current current(*this);
+  void* parameter = const_cast<int64_t*>(command.words.data());
+  expect(driver().launch(command.function.get(), command.blocks, 1, 1, command.threads, 1, 1,
+                         command.shared_bytes, nullptr, &parameter, nullptr),
+         "launch a kernel");
+}
+
+bool Gpu::isIdle() const {
+  const Current current(*this);
+  const int result = driver().query(nullptr);
+  if (result != Driver::kNotReady) expect(result, "finish its work on the GPU");
+  return result == 0;
+}
+
+void Gpu::synchronize() const {
+  const Current current(*this);
+  expect(driver().synchronize(nullptr), "finish its work on the GPU");
+}
+
+void Gpu::clear(std::byte* to, int64_t bytes) {
+  const Current current(*this);
+  if (bytes > 0) expect(driver().fill(to, 0, bytes, nullptr), "clear memory");
+}
+
+void Gpu::copy(std::byte* to, const std::byte* from, int64_t bytes) {
+  const Current current(*this);
+  if (bytes > 0) expect(driver().copy(to, from, bytes, nullptr), "copy memory");
+}
+
+void Gpu::download(void* to, const std::byte* from, int64_t bytes) {
+  const Current current(*this);
+  expect(driver().download(to, from, bytes), "read from the GPU");
+}
+
+void Gpu::upload(std::byte* to, const void* from, int64_t bytes) {
+  const Current current(*this);
+  expect(driver().upload(to, from, bytes), "write to the GPU");
+}
+
+Memory Gpu::allocate(int64_t bytes) {
+  {
+    const std::scoped_lock lock(mutex_);
+    if (withholder_ == std::this_thread::get_id()) {
+      if (auto block = withheld_.extract(bytes)) {
+        withheld_bytes_ -= bytes;
+        return std::move(block.mapped());
+      }
+    }
+  }
+  return allocate_(bytes);
+}
+
+void Gpu::retire(Memory block, int64_t bytes) {
+  const std::scoped_lock lock(mutex_);
+  if (withholder_ == std::thread::id()) return;
+  withheld_.emplace(bytes, std::move(block));
+  withheld_bytes_ += bytes;
+}
+
+void Gpu::withholdBlocks() {
+  const std::scoped_lock lock(mutex_);
+  withholder_ = std::this_thread::get_id();
+}
+
+int64_t Gpu::withheldBytes() {
+  const std::scoped_lock lock(mutex_);
+  return withheld_bytes_;
+}
+
+void Gpu::releaseBlocks() {
+  std::multimap<int64_t, Memory> blocks;  // They are freed outside the lock.
+  const std::scoped_lock lock(mutex_);
+  withholder_ = {};
+  withheld_bytes_ = 0;
+  blocks.swap(withheld_);
+}
+
+}  // namespace weft::cuda

@@ -1,0 +1,57 @@
+#pragma once
+
+#include "passes/memory_plan.h"
+#include "runtime/cuda/replay.h"
+#include "runtime/launch.h"
+
+namespace weft::cuda {
+
+/// What the runs of one plan on a GPU share.
+struct Fixtures {
+  int64_t check_count = 0;
+  /// Null if no step has to start from a copy.
+  KernelStore::Code copier;
+};
+
+/// By plan and stretch.
+using Replays = LruCache<Replay>;
+
+/// The launches of one run of a plan. They are gathered until something else has to use the GPU, so
+/// that each stretch of them can be replayed as a graph.
+class Queue {
+ public:
+  Queue(Gpu& gpu, const Fixtures& fixtures, Replays& replays, bool is_deterministic);
+  Queue(const Queue&) = delete;
+  Queue& operator=(const Queue&) = delete;
+  /// What has not been submitted never runs.
+  ~Queue() { gpu_.releaseBlocks(); }
+
+  bool isDeterministic() const { return is_deterministic_; }
+  void add(Command command);
+  /// Gives a destination the contents of its base.
+  void addCopy(std::byte* to, const std::byte* from, const Destination& destination);
+  /// The address of a flag for each of the Check nodes `checks`.
+  int64_t flagsFor(NodeSpan checks);
+
+  /// Whether holding back any more would leave the GPU idle, or tie up much memory.
+  bool isFull();
+  void submit();
+  /// Waits for the checks that have been submitted, and returns the earliest that failed.
+  std::optional<FailedCheck> findFailure();
+
+ private:
+  Gpu& gpu_;
+  /// For the library calls too: cuBLAS warns on a thread that has no context.
+  Gpu::Current current_{gpu_};
+  const Fixtures& fixtures_;
+  Replays& replays_;
+  bool is_deterministic_;
+  std::vector<Command> commands_;
+  size_t stretches_ = 0;
+  Memory flags_;
+  /// One for each flag in use.
+  std::vector<NodeId> checks_;
+  size_t passed_checks_ = 0;
+};
+
+}  // namespace weft::cuda

@@ -1,0 +1,83 @@
+#include "runtime/cuda/replay.h"
+
+#include <algorithm>
+#include <atomic>
+#include <utility>
+
+#include "runtime/cuda/driver.h"
+
+namespace weft::cuda {
+namespace {
+
+std::atomic<int64_t> graph_launches = 0;
+
+/// The driver copies the parameter, which `parameter` has to point to until then.
+KernelNode nodeOf(Command& command, void*& parameter) {
+  parameter = command.words.data();
+  return {command.function.get(),
+          {command.blocks, 1, 1},
+          {command.threads, 1, 1},
+          command.shared_bytes,
+          &parameter};
+}
+
+}  // namespace
+
+int64_t Replay::launchCount() { return graph_launches; }
+
+void Replay::run(std::vector<Command> commands) {
+  const Gpu::Current current(gpu_);
+  if (!std::ranges::equal(commands, last_, {}, &Command::function, &Command::function)) {
+    forget();
+    for (const Command& command : commands) gpu_.launch(command);
+    last_ = std::move(commands);
+    return;
+  }
+  try {
+    if (instance_ == nullptr) {
+      last_ = std::move(commands);
+      build();
+    } else {
+      update(commands);
+    }
+  } catch (...) {
+    forget();
+    throw;
+  }
+  expect(driver().launchInstance(instance_, nullptr), "launch a graph");
+  ++graph_launches;
+}
+
+void Replay::build() {
+  expect(driver().createGraph(&graph_, 0), "make a graph");
+  nodes_.resize(last_.size());
+  for (size_t i = 0; i < last_.size(); ++i) {
+    void* parameter = nullptr;
+    const KernelNode node = nodeOf(last_[i], parameter);
+    // A chain, since launches share blocks of memory that the plan does not know to be the same.
+    expect(driver().addNode(&nodes_[i], graph_, i > 0 ? &nodes_[i - 1] : nullptr, i > 0 ? 1 : 0,
+                            &node),
+           "make a graph");
+  }
+  expect(driver().instantiate(&instance_, graph_, 0), "make a graph");
+}
+
+/// Launches of the graph that are under way keep what they had.
+void Replay::update(std::vector<Command>& commands) {
+  for (size_t i = 0; i < commands.size(); ++i) {
+    if (commands[i] == last_[i]) continue;
+    last_[i] = std::move(commands[i]);
+    void* parameter = nullptr;
+    const KernelNode node = nodeOf(last_[i], parameter);
+    expect(driver().updateNode(instance_, nodes_[i], &node), "update a graph");
+  }
+}
+
+void Replay::forget() {
+  const Gpu::Current current(gpu_);
+  if (instance_ != nullptr) driver().destroyInstance(std::exchange(instance_, nullptr));
+  if (graph_ != nullptr) driver().destroyGraph(std::exchange(graph_, nullptr));
+  last_.clear();
+}
+
+}  // namespace weft::cuda

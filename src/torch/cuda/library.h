@@ -1,0 +1,11 @@
+#pragma once
+
+#include <ATen/core/dispatch/Dispatcher.h>
+
+namespace weft::aten {
+
+/// Calls an operator's CUDA kernel and nothing above it. If there is none, or none for these types,
+/// the CPU's kernel runs on copies, and the metrics say so. `stack` holds just the arguments.
+void callOnGpu(const c10::OperatorHandle& op, torch::jit::Stack& stack);
+
+}  // namespace weft::aten

@@ -1,0 +1,248 @@
+// Stands in for NVIDIA's driver. It is compiled against the real cuda.h, and so checks the names
+// and the structures with which weft calls that. All work is done by the time that a call returns.
+
+#include <cuda.h>
+#include <dlfcn.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <cstring>
+#include <filesystem>
+#include <fstream>
+#include <memory>
+#include <mutex>
+#include <vector>
+
+#include "grid.h"
+#include "memory.h"
+
+using weft::emulator::Grid;
+using weft::emulator::hostAddressOf;
+
+struct CUctx_st {};
+
+struct CUfunc_st {
+  void (*run_thread)(const void*);
+  size_t parameter_bytes;
+};
+
+struct CUmod_st {
+  void* library;
+  CUfunc_st function;
+};
+
+struct CUgraphNode_st {
+  size_t number;
+  CUfunction function;
+  Grid grid;
+  std::vector<uint64_t> words;
+};
+
+struct CUgraph_st {
+  std::vector<std::unique_ptr<CUgraphNode_st>> nodes;
+};
+
+struct CUgraphExec_st {
+  std::vector<CUgraphNode_st> nodes;
+};
+
+namespace {
+
+constexpr int kGpuCount = 2;
+constexpr size_t kMaxParameterBytes = 32764;
+
+thread_local int pushed_contexts = 0;
+
+/// The result of a call that needs a context, and that `is_valid` as far as its arguments go.
+CUresult verdict(bool is_valid = true) {
+  if (pushed_contexts == 0) return CUDA_ERROR_INVALID_CONTEXT;
+  return is_valid ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
+}
+
+CUresult move(void* to, const void* from, size_t bytes) {
+  std::memcpy(to, from, bytes);
+  return verdict();
+}
+
+CUresult describe(const CUDA_KERNEL_NODE_PARAMS& given, CUgraphNode_st& node) {
+  const size_t bytes = given.func->parameter_bytes;
+  node.function = given.func;
+  node.grid = {given.gridDimX, given.blockDimX, given.sharedMemBytes};
+  node.words.resize(bytes / sizeof(uint64_t));
+  std::memcpy(node.words.data(), given.kernelParams[0], bytes);
+  for (uint64_t& word : node.words) {
+    if (weft::emulator::isGpuAddress(word)) word = reinterpret_cast<uint64_t>(hostAddressOf(word));
+  }
+  return verdict(given.gridDimX > 0 && given.gridDimX <= INT32_MAX && given.blockDimX > 0 &&
+                 given.blockDimX <= weft::emulator::kMaxThreads &&
+                 given.gridDimY * given.gridDimZ * given.blockDimY * given.blockDimZ == 1 &&
+                 given.sharedMemBytes <= weft::emulator::kMaxSharedBytes &&
+                 bytes <= kMaxParameterBytes && given.extra == nullptr && given.ctx == nullptr);
+}
+
+CUresult perform(const CUgraphNode_st& node) {
+  static std::mutex mutex;
+  const std::scoped_lock lock(mutex);
+  return weft::emulator::runGrid(node.grid, node.function->run_thread, node.words.data())
+             ? CUDA_SUCCESS
+             : CUDA_ERROR_LAUNCH_FAILED;
+}
+
+}  // namespace
+
+CUresult cuInit(unsigned /*flags*/) { return CUDA_SUCCESS; }
+
+CUresult cuDriverGetVersion(int* version) {
+  *version = CUDA_VERSION;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuGetErrorString(CUresult error, const char** text) {
+  *text = error == CUDA_ERROR_LAUNCH_FAILED ? "an emulated kernel broke the rules" : nullptr;
+  return *text != nullptr ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
+}
+
+CUresult cuDeviceGet(CUdevice* device, int ordinal) {
+  *device = ordinal;
+  return ordinal < kGpuCount ? CUDA_SUCCESS : CUDA_ERROR_INVALID_DEVICE;
+}
+
+CUresult cuDeviceGetName(char* name, int length, CUdevice /*device*/) {
+  std::strncpy(name, "Emulated GPU", length);
+  return CUDA_SUCCESS;
+}
+
+CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice /*device*/) {
+  const char* major = std::getenv("WEFT_EMULATED_CAPABILITY");
+  *value = 0;
+  if (attribute == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR) return CUDA_SUCCESS;
+  *value = major != nullptr ? std::stoi(major) : 9;
+  return attribute == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR ? CUDA_SUCCESS
+                                                                   : CUDA_ERROR_INVALID_VALUE;
+}
+
+CUresult cuDevicePrimaryCtxRetain(CUcontext* context, CUdevice /*device*/) {
+  static CUctx_st primary;
+  *context = &primary;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuCtxPushCurrent(CUcontext context) {
+  ++pushed_contexts;
+  return verdict(context != nullptr);
+}
+
+CUresult cuCtxPopCurrent(CUcontext* /*context*/) {
+  const CUresult result = verdict();
+  --pushed_contexts;
+  return result;
+}
+
+/// Real work would still be under way, and so weft's way of waiting is taken.
+CUresult cuStreamQuery(CUstream /*stream*/) {
+  static std::atomic<unsigned> calls = 0;
+  return calls++ % 2 == 0 ? CUDA_ERROR_NOT_READY : verdict();
+}
+
+CUresult cuStreamSynchronize(CUstream /*stream*/) { return verdict(); }
+
+CUresult cuMemsetD8Async(CUdeviceptr to, unsigned char value, size_t bytes, CUstream /*stream*/) {
+  std::memset(hostAddressOf(to), value, bytes);
+  return verdict();
+}
+
+CUresult cuMemcpyDtoDAsync(CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstream /*stream*/) {
+  return move(hostAddressOf(to), hostAddressOf(from), bytes);
+}
+
+CUresult cuMemcpyDtoH(void* to, CUdeviceptr from, size_t bytes) {
+  return move(to, hostAddressOf(from), bytes);
+}
+
+CUresult cuMemcpyHtoD(CUdeviceptr to, const void* from, size_t bytes) {
+  return move(hostAddressOf(to), from, bytes);
+}
+
+CUresult cuModuleLoadData(CUmodule* module, const void* image) {
+  static std::atomic<int> count = 0;
+  std::streamsize size = 0;
+  std::memcpy(&size, image, sizeof(size));
+  const std::filesystem::path file =
+      std::filesystem::temp_directory_path() /
+      ("weft-kernel-" + std::to_string(getpid()) + '-' + std::to_string(count++));
+  std::ofstream(file).write(static_cast<const char*>(image) + sizeof(size), size);
+  void* library = dlopen(file.c_str(), RTLD_NOW);
+  std::filesystem::remove(file);
+  if (library == nullptr) return CUDA_ERROR_INVALID_IMAGE;
+  *module = new CUmod_st{library,
+                         {reinterpret_cast<void (*)(const void*)>(dlsym(library, "run_thread")),
+                          *static_cast<const size_t*>(dlsym(library, "parameter_bytes"))}};
+  return verdict();
+}
+
+CUresult cuModuleUnload(CUmodule module) {
+  dlclose(module->library);
+  delete module;
+  return verdict();
+}
+
+CUresult cuModuleGetFunction(CUfunction* function, CUmodule module, const char* name) {
+  *function = &module->function;
+  return verdict(dlsym(module->library, name) != nullptr);
+}
+
+CUresult cuLaunchKernel(CUfunction function, unsigned blocks_x, unsigned blocks_y,
+                        unsigned blocks_z, unsigned threads_x, unsigned threads_y,
+                        unsigned threads_z, unsigned shared_bytes, CUstream /*stream*/,
+                        void** parameters, void** extra) {
+  CUgraphNode_st node{};
+  const CUresult result = describe({function, blocks_x, blocks_y, blocks_z, threads_x, threads_y,
+                                    threads_z, shared_bytes, parameters, extra},
+                                   node);
+  return result != CUDA_SUCCESS ? result : perform(node);
+}
+
+CUresult cuGraphCreate(CUgraph* graph, unsigned /*flags*/) {
+  *graph = new CUgraph_st();
+  return verdict();
+}
+
+CUresult cuGraphDestroy(CUgraph graph) {
+  delete graph;
+  return verdict();
+}
+
+/// Only a chain is accepted.
+CUresult cuGraphAddKernelNode(CUgraphNode* node, CUgraph graph, const CUgraphNode* dependencies,
+                              size_t count, const CUDA_KERNEL_NODE_PARAMS* given) {
+  const size_t number = graph->nodes.size();
+  if (number > 0 && (count != 1 || dependencies[0] != graph->nodes.back().get())) {
+    return CUDA_ERROR_INVALID_VALUE;
+  }
+  *node = graph->nodes.emplace_back(new CUgraphNode_st{number}).get();
+  return describe(*given, **node);
+}
+
+CUresult cuGraphInstantiateWithFlags(CUgraphExec* instance, CUgraph graph,
+                                     unsigned long long /*flags*/) {
+  *instance = new CUgraphExec_st();
+  for (const auto& node : graph->nodes) (*instance)->nodes.push_back(*node);
+  return verdict();
+}
+
+CUresult cuGraphExecDestroy(CUgraphExec instance) {
+  delete instance;
+  return verdict();
+}
+
+CUresult cuGraphExecKernelNodeSetParams(CUgraphExec instance, CUgraphNode node,
+                                        const CUDA_KERNEL_NODE_PARAMS* given) {
+  return describe(*given, instance->nodes.at(node->number));
+}
+
+CUresult cuGraphLaunch(CUgraphExec instance, CUstream /*stream*/) {
+  for (const CUgraphNode_st& node : instance->nodes) {
+    if (const CUresult result = perform(node); result != CUDA_SUCCESS) return result;
+  }
+  return verdict();
+}

@@ -1,0 +1,192 @@
+// PyTorch's CUDA kernels, played by its CPU kernels on the same bytes.
+
+#include <ATen/core/LegacyTypeDispatch.h>
+#include <ATen/core/dispatch/Dispatcher.h>
+#include <c10/core/CPUAllocator.h>
+#include <c10/core/DeviceGuard.h>
+
+#include <regex>
+#include <span>
+
+#include "../memory.h"
+#include "attention.h"
+#include "backend.h"
+#include "torch/sparse/parts.h"
+
+namespace weft::emulator {
+namespace {
+
+using at::Tensor;
+using c10::DispatchKey;
+
+void* bytesOf(const void* block) { return hostAddressOf(reinterpret_cast<uint64_t>(block)); }
+
+void copyLayout(const Tensor& to, const Tensor& from) {
+  c10::TensorImpl& impl = *to.unsafeGetTensorImpl();
+  impl.set_sizes_and_strides(from.sizes(), from.strides(), from.storage_offset());
+  impl._set_conj(from.is_conj());
+  impl._set_neg(from.is_neg());
+}
+
+Tensor viewOf(c10::Storage storage, const Tensor& like) {
+  const c10::DispatchKeySet keys(storage.device().is_cpu() ? DispatchKey::CPU : DispatchKey::CUDA);
+  Tensor tensor = at::detail::make_tensor<c10::TensorImpl>(std::move(storage), keys, like.dtype());
+  copyLayout(tensor, like);
+  return tensor;
+}
+
+void upload(const c10::Storage& gpu, const c10::Storage& host) {
+  c10::DataPtr block = gpuAllocator().allocate(host.nbytes());
+  if (host.nbytes() > 0) std::memcpy(bytesOf(block.get()), host.data(), host.nbytes());
+  gpu.set_data_ptr_noswap(std::move(block));
+  gpu.set_nbytes(host.nbytes());
+}
+
+class Call {
+ public:
+  void run(const c10::OperatorHandle& op, torch::jit::Stack& stack) {
+    const c10::FunctionSchema& schema = op.schema();
+    for (c10::IValue& value : std::span(stack).last(schema.arguments().size())) {
+      if (value.isDevice() && value.toDevice().is_cuda()) {
+        if (value.toDevice().has_index()) guard_.reset_device(value.toDevice());
+        value = c10::Device(at::kCPU);
+      }
+      value = map(value, &Call::toHost);
+    }
+    noteStream();
+    static const std::regex products("aten::(addmm|baddbmm|bmm|mm)");
+    TORCH_CHECK_NOT_IMPLEMENTED(tensors_.empty() ||
+                                    !at::isIntegralType(tensors_[0].gpu.scalar_type(), true) ||
+                                    !std::regex_match(schema.name(), products),
+                                "\"addmm_cuda\" not implemented for integers");
+    {
+      const at::AutoDispatchBelowADInplaceOrView below_autograd;
+      op.callBoxed(stack);
+    }
+    adoptChanges(schema.is_mutable());
+    for (c10::IValue& value : std::span(stack).last(schema.returns().size()))
+      value = map(value, &Call::toGpu);
+  }
+
+ private:
+  template <typename T>
+  struct Pair {
+    T gpu;
+    T host;
+  };
+
+  c10::IValue map(const c10::IValue& value, Tensor (Call::*convert)(const Tensor&)) {
+    if (value.isTensor())
+      return value.toTensor().defined() ? (this->*convert)(value.toTensor()) : value;
+    if (!value.isTensorList() && !value.isOptionalTensorList()) return value;
+    c10::impl::GenericList list(value.toList().elementType());
+    for (const c10::IValue& element : value.toListRef()) list.push_back(map(element, convert));
+    return list;
+  }
+
+  std::vector<Tensor> mapParts(const Tensor& sparse, Tensor (Call::*convert)(const Tensor&)) {
+    std::vector<Tensor> parts = aten::partsOf(sparse);
+    for (Tensor& part : parts) part = (this->*convert)(part);
+    return parts;
+  }
+
+  Tensor toHost(const Tensor& tensor) {
+    for (const auto& [gpu, host] : tensors_) {
+      if (gpu.is_same(tensor)) return host;
+    }
+    Tensor host = tensor;
+    if (tensor.is_cuda()) {
+      if (!guard_.current_device()) guard_.reset_device(tensor.device());
+      host = aten::isSparse(tensor) ? aten::sparseLike(tensor, mapParts(tensor, &Call::toHost))
+                                    : viewOf(hostStorageOf(tensor.storage()), tensor);
+      if (tensor.requires_grad() && !host.is_inference()) host.set_requires_grad(true);
+    }
+    return tensors_.emplace_back(tensor, host).host;
+  }
+
+  c10::Storage hostStorageOf(const c10::Storage& storage) {
+    for (const auto& [gpu, host] : storages_) {
+      if (gpu.is_alias_of(storage)) return host;
+    }
+    const c10::Storage host(c10::Storage::use_byte_size_t(), storage.nbytes(),
+                            c10::DataPtr(bytesOf(storage.data()), at::kCPU), c10::GetCPUAllocator(),
+                            /*resizable=*/true);
+    return storages_.emplace_back(storage, host).host;
+  }
+
+  Tensor toGpu(const Tensor& tensor) {
+    for (const auto& [gpu, host] : tensors_) {
+      if (host.is_same(tensor)) return gpu;
+    }
+    if (aten::isSparse(tensor)) return aten::sparseLike(tensor, mapParts(tensor, &Call::toGpu));
+    TORCH_CHECK_NOT_IMPLEMENTED(
+        tensor.layout() == at::kStrided && !tensor.is_quantized() && !tensor.is_nested(),
+        "the emulator has only dense and sparse tensors");
+    return viewOf(gpuStorageOf(tensor.storage()), tensor);
+  }
+
+  c10::Storage gpuStorageOf(const c10::Storage& storage) {
+    for (const auto& [gpu, host] : storages_) {
+      if (host.is_alias_of(storage)) return gpu;
+    }
+    const c10::Storage gpu(c10::Storage::use_byte_size_t(), 0, &gpuAllocator(), /*resizable=*/true);
+    upload(gpu, storage);
+    return storages_.emplace_back(gpu, storage).gpu;
+  }
+
+  /// A kernel may have resized an argument, or given it another storage.
+  void adoptChanges(bool is_mutable) {
+    if (!is_mutable) return;
+    for (const auto& [gpu, host] : storages_) {
+      if (host.data() != bytesOf(gpu.data())) upload(gpu, host);
+    }
+    for (const auto& [gpu, host] : tensors_) {
+      if (!gpu.is_cuda()) continue;
+      if (aten::isSparse(gpu)) {
+        aten::setParts(gpu, host, mapParts(host, &Call::toGpu));
+      } else {
+        gpu.unsafeGetTensorImpl()->set_storage_keep_dtype(gpuStorageOf(host.storage()));
+        copyLayout(gpu, host);
+      }
+    }
+  }
+
+  c10::OptionalDeviceGuard guard_;
+  std::vector<Pair<Tensor>> tensors_;
+  std::vector<Pair<c10::Storage>> storages_;
+};
+
+void callOnCpu(const c10::OperatorHandle& op, torch::jit::Stack* stack) { Call().run(op, *stack); }
+
+torch::Library& libraryFor(DispatchKey key) {
+  return *new torch::Library(torch::Library::IMPL, "aten", key, __FILE__, __LINE__);
+}
+
+}  // namespace
+
+void registerKernels() {
+  addAttention(libraryFor(DispatchKey::CPU));
+  // A CUDA build has no kernel for the first kind. The second are composed of others by device.
+  const std::regex cpu_only(
+      ".*(_add_relu|histogram|_spdiags|slow_conv3d|mkldnn|_for_cpu|from_file).*");
+  const std::regex composed("copy_|_?convolution|convolution_backward|_conj_physical");
+  c10::Dispatcher& dispatcher = c10::Dispatcher::singleton();
+  for (const auto& [cpu, gpu] :
+       {std::pair(DispatchKey::CPU, DispatchKey::CUDA),
+        std::pair(DispatchKey::SparseCPU, DispatchKey::SparseCUDA),
+        std::pair(DispatchKey::SparseCsrCPU, DispatchKey::SparseCsrCUDA)}) {
+    torch::Library& library = libraryFor(gpu);
+    for (const c10::OperatorName& full : dispatcher.getAllOpNames()) {
+      const std::optional<c10::OperatorHandle> op = dispatcher.findSchema(full);
+      if (!op || full.getNamespace() != "aten") continue;
+      const std::string name = c10::toString(full).substr(std::strlen("aten::"));
+      if (op->hasKernelForDispatchKey(cpu)
+              ? !std::regex_match(name, cpu_only)
+              : cpu == DispatchKey::CPU && std::regex_match(name, composed)) {
+        library.impl(name.c_str(), torch::CppFunction::makeFromBoxedFunction<callOnCpu>());
+      }
+    }
+  }
+}
+
+}  // namespace weft::emulator
