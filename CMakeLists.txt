@@ -3,6 +3,7 @@ project(weft LANGUAGES C CXX)
 
 option(WEFT_BUILD_DEVICE "Build the PyTorch device and its Python module" ON)
 option(WEFT_BUILD_TESTS "Build the core's tests" OFF)
+set(WEFT_PREBUILT_CORE "" CACHE FILEPATH "A libweft_core.so of these sources, to use in place of LLVM")
 set(WEFT_SANITIZE "" CACHE STRING "Sanitizers to build with, as -fsanitize takes them")
 
 set(CMAKE_CXX_STANDARD 20)

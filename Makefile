@@ -7,20 +7,46 @@ JOBS ?= $(shell nproc)
 ARGS ?=
 
 BIN := $(CURDIR)/.venv/bin
-BUILD := build/dev
 ENVIRONMENT := .venv/ready-for-torch-$(WEFT_TORCH_VERSION)
+CORE_DIGEST = find src/ir src/passes src/codegen src/runtime -type f | LC_ALL=C sort | xargs cat | sha256sum
 CXX_FILES = $(shell find src include tests examples benchmarks -name '*.c' -o -name '*.cpp' -o -name '*.h')
+SEES_GPU = $(RUN) -W ignore -c 'import sys, torch; sys.exit(not torch.cuda.is_available())'
 export PATH := $(BIN):$(PATH)
 
-.PHONY: build test test-pretrained soak conformance fuzz sanitize demo bench wheel test-wheel lint format clean
+# A checkout that has been given the output of `make prebuilt`, and has no .venv, installs nothing.
+# It uses the PyTorch, CMake and pytest that $(PYTHON) has.
+ifneq ($(if $(wildcard .venv),,$(wildcard prebuilt/libweft_core.so)),)
+BUILD := build/prebuilt
+RUN := $(PYTHON)
+CMAKE := cmake
+PREPARED := fresh-core
+export PYTHONPATH := $(CURDIR)/python:$(CURDIR)/prebuilt/python$(if $(PYTHONPATH),:$(PYTHONPATH))
+else
+BUILD := build/dev
+RUN := $(BIN)/python
+CMAKE := $(BIN)/cmake
+PREPARED := $(BIN)/weft
+endif
 
-build: $(BUILD)/build.ninja $(BIN)/weft
-	$(BIN)/cmake --build $(BUILD) -j $(JOBS)
-	@$(BIN)/cmake --install $(BUILD) --prefix python > /dev/null
+.PHONY: build test test-cuda test-emulated test-pretrained soak conformance fuzz sanitize demo bench \
+        prebuilt fresh-core wheel test-wheel lint format clean
+
+build: $(PREPARED) $(BUILD)/build.ninja
+	$(CMAKE) --build $(BUILD) -j $(JOBS)
+	@$(CMAKE) --install $(BUILD) --prefix python > /dev/null
 
 test: build
 	$(BUILD)/weft_core_tests --gtest_brief=1
 	$(BIN)/pytest -q $(ARGS)
+
+test-cuda: build
+	@$(SEES_GPU) || { echo 'PyTorch sees no GPU. `make test-emulated` needs none.' >&2; exit 1; }
+	WEFT_TARGET=cuda $(RUN) -m pytest -q -n $(JOBS) --maxprocesses 8 $(ARGS)
+
+test-emulated: build
+	$(CMAKE) --build $(BUILD) -j $(JOBS) --target emulator
+	WEFT_TARGET=cuda WEFT_EMULATOR=$(CURDIR)/$(BUILD)/emulator PYTHONPATH=$(CURDIR)/tests/emulator/site \
+	  $(BIN)/pytest -q -n $(JOBS) $(or $(ARGS),tests/device/cuda tests/device/test_conformance.py)
 
 test-pretrained: build
 	$(BIN)/pytest -q tests/pretrained $(ARGS)
@@ -46,11 +72,22 @@ sanitize: $(ENVIRONMENT)
 demo: build
 	$(BIN)/python examples/demo.py
 
+bench: TARGET = $(or $(WEFT_TARGET),$(shell $(SEES_GPU) && echo cuda),cpu)
+bench: CPU_BENCHMARKS = $(if $(ARGS)$(filter cuda,$(TARGET)),,recording gemm two_ranks)
 bench: build
-	$(BIN)/python benchmarks/run.py $(ARGS)
-	$(if $(ARGS),,$(BIN)/python benchmarks/recording.py)
-	$(if $(ARGS),,$(BIN)/python benchmarks/gemm.py)
-	$(if $(ARGS),,$(BIN)/python benchmarks/two_ranks.py)
+	WEFT_TARGET=$(TARGET) $(RUN) benchmarks/run.py $(ARGS)
+	set -e; for name in $(CPU_BENCHMARKS); do $(RUN) benchmarks/$$name.py; done
+
+# PyTorch's test data needs expecttest, which few machines have.
+prebuilt: build
+	rm -rf prebuilt
+	$(BIN)/pip install -q --no-compile --target prebuilt/python expecttest
+	strip -o prebuilt/libweft_core.so $(BUILD)/libweft_core.so
+	$(CORE_DIGEST) > prebuilt/sources.sha256
+
+fresh-core:
+	@$(CORE_DIGEST) | cmp -s - prebuilt/sources.sha256 || \
+	  { echo 'prebuilt/ was made from other sources. Run `make prebuilt` again.' >&2; exit 1; }
 
 wheel: build
 	rm -rf dist
@@ -72,7 +109,7 @@ format: $(ENVIRONMENT)
 	$(BIN)/ruff format
 
 clean:
-	rm -rf build dist $(addprefix python/torch_weft/,*.so _build_info.py cmake include)
+	rm -rf build dist prebuilt $(addprefix python/torch_weft/,*.so _build_info.py cmake include)
 
 $(ENVIRONMENT): requirements-dev.txt tools/install_system_packages.sh
 	PYTHON=$(PYTHON) tools/install_system_packages.sh
@@ -86,6 +123,10 @@ $(BIN)/weft: $(ENVIRONMENT)
 	printf '#!%s\nfrom torch_weft._cli import main\nmain()\n' $(BIN)/python > $@
 	chmod +x $@
 
-$(BUILD)/build.ninja: $(ENVIRONMENT)
-	$(BIN)/cmake -S . -B $(BUILD) -G Ninja -DPython_EXECUTABLE=$(BIN)/python -DWEFT_BUILD_TESTS=ON
+build/dev/build.ninja: $(ENVIRONMENT)
+	$(CMAKE) -S . -B $(@D) -G Ninja -DPython_EXECUTABLE=$(RUN) -DWEFT_BUILD_TESTS=ON
 	touch $@
+
+build/prebuilt/build.ninja:
+	$(CMAKE) -S . -B $(@D) -G Ninja -DWEFT_PREBUILT_CORE=$(CURDIR)/prebuilt/libweft_core.so \
+	  -DPython_EXECUTABLE="$$($(PYTHON) -c 'import sys; print(sys.executable)')"

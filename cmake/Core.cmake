@@ -1,5 +1,16 @@
 # weft_core: everything that knows nothing of PyTorch, with LLVM inside it.
 
+find_package(Threads REQUIRED)
+
+if(WEFT_PREBUILT_CORE)
+  add_library(weft_core SHARED IMPORTED)
+  set_target_properties(weft_core PROPERTIES IMPORTED_LOCATION ${WEFT_PREBUILT_CORE}
+                                             IMPORTED_SONAME libweft_core.so)
+  target_include_directories(weft_core INTERFACE src)
+  target_link_libraries(weft_core INTERFACE Threads::Threads)
+  return()
+endif()
+
 file(GLOB llvm_hints /usr/lib/llvm-19/lib/cmake/llvm /usr/lib64/llvm19/lib*/cmake/llvm)
 find_package(LLVM 19.1 CONFIG QUIET HINTS ${llvm_hints})
 if(NOT LLVM_FOUND)
@@ -8,7 +19,6 @@ if(NOT LLVM_FOUND)
                       "Elsewhere, set LLVM_DIR to the folder that holds LLVMConfig.cmake.")
 endif()
 llvm_map_components_to_libnames(llvm_libraries x86codegen aarch64codegen runtimedyld)
-find_package(Threads REQUIRED)
 
 file(GLOB llvm_sources CONFIGURE_DEPENDS src/codegen/llvm/*.cpp)
 add_library(weft_llvm OBJECT ${llvm_sources})

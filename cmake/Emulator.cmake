@@ -2,7 +2,7 @@
 # NVIDIA's headers and compiler come from its Python packages, which lie beside PyTorch.
 
 cmake_path(SET nvidia_dir NORMALIZE ${torch_dir}/../nvidia/cu13)
-set(emulator ${PROJECT_SOURCE_DIR}/tests/cuda/emulator)
+set(emulator ${PROJECT_SOURCE_DIR}/tests/emulator)
 
 add_library(weft_emulated_driver SHARED ${emulator}/driver.cpp ${emulator}/grid.cpp ${emulator}/memory.cpp)
 set_target_properties(weft_emulated_driver PROPERTIES OUTPUT_NAME cuda SOVERSION 1)

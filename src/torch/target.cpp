@@ -12,7 +12,8 @@ namespace weft::aten {
 namespace {
 
 std::mutex choice_mutex;
-std::atomic<c10::DeviceIndex> gpu_index = 0;
+/// Negative until the program has chosen, or the target is open.
+std::atomic<c10::DeviceIndex> chosen_index = -1;
 std::atomic<cuda::Gpu*> open_gpu = nullptr;
 std::atomic<bool> is_open = false;
 std::atomic<int> other_index = 0;
@@ -29,12 +30,19 @@ std::optional<std::string> cudaObstacle() {
   if (!isCudaBuilt()) return "this PyTorch was built without CUDA";
   if (cudaDeviceCount() == 0) return "PyTorch sees no GPU";
   try {
-    cuda::checkSupport(cuda::describeGpu(gpu_index));
+    cuda::checkSupport(cuda::describeGpu(deviceIndex()));
     cuda::compilerVersion();
   } catch (const cuda::Unavailable& error) {
     return error.what();
   }
   return std::nullopt;
+}
+
+/// The ranks of one machine take its GPUs in turn.
+c10::DeviceIndex indexOfRank() {
+  const char* given = std::getenv("LOCAL_RANK");
+  const long rank = given == nullptr ? 0 : std::strtol(given, nullptr, 10);
+  return static_cast<c10::DeviceIndex>(rank <= 0 ? 0 : rank % std::max(+cudaDeviceCount(), 1));
 }
 
 void requireTarget() {
@@ -62,17 +70,20 @@ std::string describeTarget() {
     const cpu::Target& host = cpu::Target::host();
     return c10::str("cpu: ", host.processor, ", with ", 8 * host.vector_bytes, "-bit vectors");
   }
-  const cuda::GpuFacts facts = cuda::describeGpu(gpu_index);
+  const cuda::GpuFacts facts = cuda::describeGpu(deviceIndex());
   return c10::str("cuda: ", facts.name, " (sm_", facts.architecture, "), with NVRTC ",
                   cuda::compilerVersion());
 }
 
 c10::DeviceIndex deviceCount() { return targetsGpu() ? cudaDeviceCount() : 1; }
 
-c10::DeviceIndex deviceIndex() { return gpu_index; }
+c10::DeviceIndex deviceIndex() {
+  if (const c10::DeviceIndex chosen = chosen_index; chosen >= 0) return chosen;
+  return targetsGpu() ? indexOfRank() : 0;
+}
 
 void selectDevice(c10::DeviceIndex index) {
-  if (index < 0 || index == gpu_index) return;
+  if (index < 0 || index == deviceIndex()) return;
   const int wanted = +index;
   if (!targetsGpu()) {
     TORCH_CHECK(wanted == other_index, "there is no device weft:", wanted,
@@ -83,15 +94,15 @@ void selectDevice(c10::DeviceIndex index) {
   TORCH_CHECK(index < deviceCount(), "there is no device weft:", wanted, "; PyTorch sees ",
               +deviceCount(), " GPUs");
   const std::scoped_lock lock(choice_mutex);
-  TORCH_CHECK(!is_open || index == gpu_index, "this process uses weft:", +gpu_index.load(),
+  TORCH_CHECK(!is_open || index == deviceIndex(), "this process uses weft:", +deviceIndex(),
               ", and so cannot use weft:", wanted, ". Start one process for each GPU.");
-  gpu_index = index;
+  chosen_index = index;
 }
 
 void restoreDevice(c10::DeviceIndex index) noexcept {
   if (is_open || !targetsGpu() || index < 0) return;
   const std::scoped_lock lock(choice_mutex);
-  if (!is_open) gpu_index = index;
+  if (!is_open) chosen_index = index;
 }
 
 void addDeviceName(int index) { other_index = index; }
@@ -106,16 +117,17 @@ void openTarget() {
   if (targetsGpu()) {
     startCuda();
     // Never destroyed, because tensors may outlive static destructors.
-    open_gpu = new cuda::Gpu(gpu_index, allocateOnGpu);
+    open_gpu = new cuda::Gpu(deviceIndex(), allocateOnGpu);
     MemoryPool::instance().drawFrom(*open_gpu);
   }
+  chosen_index = deviceIndex();
   is_open = true;
 }
 
 cuda::Gpu* openGpu() { return open_gpu; }
 
 c10::Device libraryDevice() {
-  return targetsGpu() ? c10::Device(at::kCUDA, gpu_index) : c10::Device(at::kCPU);
+  return targetsGpu() ? c10::Device(at::kCUDA, deviceIndex()) : c10::Device(at::kCPU);
 }
 
 }  // namespace weft::aten

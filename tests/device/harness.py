@@ -15,6 +15,17 @@ import torch
 # Counts of compiles must not depend on earlier runs, and tests must not fill the user's cache.
 os.environ["WEFT_CACHE_DIR"] = ""
 
+ON_GPU = os.environ.get("WEFT_TARGET") == "cuda"
+EMULATED = "WEFT_EMULATOR" in os.environ
+torch.backends.cudnn.allow_tf32 = False
+
+ATTENTION = "aten::_scaled_dot_product_flash_attention_for_cpu"
+#: Library calls if they are small, and always on a GPU.
+PRODUCTS = {
+    *(f"aten::{name}" for name in ["mm", "addmm", "addmv", "bmm", "baddbmm"]),
+    *(name + end for name in ["aten::convolution", ATTENTION] for end in ["", "_backward"]),
+}
+
 FLOATS = [torch.float32, torch.float64, torch.float16, torch.bfloat16]
 INTEGERS = [torch.int8, torch.int16, torch.int32, torch.int64, torch.uint8]
 DTYPES = [*FLOATS, *INTEGERS, torch.bool]
@@ -88,9 +99,11 @@ def check(function, *inputs, kernels=None, calls=(), **tolerances):
         actual = function(*ours)
     assert all(t.device.type == "weft" for t in tree_leaves(actual) if isinstance(t, torch.Tensor))
     assert_same((actual, ours), (expected, theirs), **tolerances)
-    assert set(counts.library_calls) == {f"aten::{name}" for name in calls}
+    # On a GPU the library does all products, which changes what can share a kernel.
+    made, wanted = set(counts.library_calls), {f"aten::{name}" for name in calls}
+    assert made - PRODUCTS == wanted - PRODUCTS if ON_GPU else made == wanted
     assert counts.flushes <= 1
-    if kernels is not None:
+    if kernels is not None and made == wanted:
         assert counts.kernels_launched == kernels
     return counts
 

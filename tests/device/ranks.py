@@ -8,7 +8,7 @@ import traceback
 from datetime import timedelta
 from pathlib import Path
 
-import harness  # noqa: F401
+from harness import ON_GPU
 
 import torch
 import torch.distributed as dist
@@ -56,7 +56,7 @@ def serve(cases):
         world_size=int(os.environ["WORLD_SIZE"]),
         timeout=timedelta(seconds=40),
     )
-    torch.weft.set_device(rank)
+    torch.weft.set_device(rank % torch.weft.device_count() if ON_GPU else rank)
     for name in names:
         torch.manual_seed(0)
         try:

@@ -1,5 +1,6 @@
 #include "torch/cuda/attention.h"
 
+#include <ATen/TensorOperators.h>
 #include <ATen/ops/_scaled_dot_product_efficient_attention.h>
 #include <ATen/ops/_scaled_dot_product_efficient_attention_backward.h>
 #include <ATen/ops/_scaled_dot_product_flash_attention.h>
@@ -13,99 +14,154 @@ namespace {
 
 using at::Tensor;
 
-/// In elements, for addresses and for the strides of all but the last dimension.
+/// In elements: for addresses, for the number of features, and for all strides but theirs.
 constexpr int64_t kAlignment = 8;
 /// Beyond this, flash attention has no gradient on some GPUs.
 constexpr int64_t kMaxFlashFeatures = 192;
 /// The efficient kernel's sums have room for a multiple of this many queries.
 constexpr int64_t kQueryBlock = 32;
-/// A limit of the grid.
-constexpr int64_t kMaxBatch = 65535;
+/// Of the batch and of the heads, which are dimensions of the grid.
+constexpr int64_t kMaxGridExtent = 65535;
+constexpr double kUnbounded = std::numeric_limits<double>::infinity();
 
-bool isAligned(const Tensor& tensor) {
-  const auto divides = [](int64_t count) { return count % kAlignment == 0; };
-  return tensor.stride(-1) == 1 && divides(tensor.storage_offset()) &&
-         std::ranges::all_of(tensor.strides().slice(0, tensor.dim() - 1), divides);
-}
-
+/// The last dimension is filled up with zeros, which add nothing to any product.
 Tensor aligned(const Tensor& tensor) {
-  if (isAligned(tensor)) return tensor;
+  const auto divides = [](int64_t count) { return count % kAlignment == 0; };
+  if (tensor.stride(-1) == 1 && divides(tensor.size(-1)) && divides(tensor.storage_offset()) &&
+      std::ranges::all_of(tensor.strides().slice(0, tensor.dim() - 1), divides)) {
+    return tensor;
+  }
   std::vector<int64_t> sizes = tensor.sizes().vec();
   sizes.back() = roundUp(sizes.back(), kAlignment);
-  return tensor.new_zeros(sizes).narrow(-1, 0, tensor.size(-1)).copy_(tensor);
+  Tensor copy = tensor.new_zeros(sizes);
+  copy.narrow(-1, 0, tensor.size(-1)).copy_(tensor);
+  return copy;
 }
 
 /// The gradients' kernels take it for granted that an output lies as they would have written it.
-Tensor withHeadsInside(const Tensor& tensor) {
-  const Tensor stored = tensor.transpose(1, 2);
-  return (stored.is_contiguous() && isAligned(stored) ? stored
-                                                      : stored.clone(at::MemoryFormat::Contiguous))
-      .transpose(1, 2);
+Tensor asWritten(const Tensor& output) {
+  return aligned(output.transpose(1, 2).contiguous()).transpose(1, 2);
 }
 
 class CudaAttention {
  public:
   /// `heads` starts with the query, the key and the value; `options` with the causal flag.
   CudaAttention(c10::ArrayRef<c10::IValue> heads, c10::ArrayRef<c10::IValue> options)
-      : query_(aligned(heads[0].toTensor())),
-        key_(aligned(heads[1].toTensor())),
-        value_(aligned(heads[2].toTensor())),
+      : query_(heads[0].toTensor()),
+        key_(heads[1].toTensor()),
+        value_(heads[2].toTensor()),
         is_causal_(options[0].toBool()),
         mask_(options[1].toOptional<Tensor>().value_or(Tensor())),
-        scale_(options[2].toOptional<double>()) {}
+        scale_(options[2].toOptional<double>().value_or(1 / std::sqrt(query_.size(-1)))) {}
+
+  /// Anything else is left to the CPU's kernel, and its errors.
+  bool isWellFormed() const {
+    const auto matches = [&](const Tensor& tensor) {
+      return tensor.dim() == 4 && tensor.numel() > 0 && tensor.dtype() == query_.dtype() &&
+             tensor.size(0) == query_.size(0) && tensor.size(3) == query_.size(3);
+    };
+    return matches(query_) && matches(key_) && matches(value_) && query_.is_floating_point() &&
+           key_.sizes() == value_.sizes() && query_.size(1) % key_.size(1) == 0 &&
+           (!mask_.defined() || mask_.is_floating_point());
+  }
 
   torch::jit::Stack forward() const {
-    if (suitsFlash()) {
+    Tensor output;
+    Tensor log_sums;
+    if (!suitsFusedKernels()) {
+      const Tensor all = scores();
+      log_sums = all.logsumexp(3);
+      log_sums.masked_fill_(log_sums == -kUnbounded, 0);
+      output = (all - log_sums.unsqueeze(3)).exp_().matmul(widened(forEachHead(value_)));
+    } else if (suitsFlash()) {
       const auto results = at::_scaled_dot_product_flash_attention(
-          query_, key_, value_, 0, is_causal_, /*return_debug_mask=*/false, scale_);
-      return {std::get<0>(results), std::get<1>(results)};
+          aligned(query_), aligned(key_), aligned(value_), 0, is_causal_, false, scale_);
+      std::tie(output, log_sums) = std::tie(std::get<0>(results), std::get<1>(results));
+    } else {
+      std::tie(output, log_sums, std::ignore, std::ignore) =
+          at::_scaled_dot_product_efficient_attention(
+              aligned(query_), aligned(forEachHead(key_)), aligned(forEachHead(value_)),
+              mask_.defined() ? std::optional(bias()) : std::nullopt, /*compute_log_sumexp=*/true,
+              0, is_causal_, scale_);
     }
-    const auto results = at::_scaled_dot_product_efficient_attention(
-        query_, forEachHead(key_), forEachHead(value_),
-        mask_.defined() ? std::optional(bias()) : std::nullopt, /*compute_log_sumexp=*/true, 0,
-        is_causal_, scale_);
-    return {std::get<0>(results), std::get<1>(results).narrow(2, 0, query_.size(2))};
+    return {like(query_, output), log_sums.narrow(2, 0, query_.size(2))};
   }
 
   torch::jit::Stack backward(const Tensor& grad, const Tensor& output,
                              const Tensor& log_sums) const {
-    // Without dropout, the state of the generator is not read.
-    const Tensor state = query_.new_empty({2}, at::kUInt64);
-    if (suitsFlash()) {
-      const auto [to_query, to_key, to_value] = at::_scaled_dot_product_flash_attention_backward(
-          withHeadsInside(grad), query_, key_, value_, withHeadsInside(output),
-          log_sums.contiguous(), Tensor(), Tensor(), query_.size(2), key_.size(2), 0, is_causal_,
-          state, state, scale_);
-      return {to_query, to_key, to_value};
-    }
-    const int64_t spare = roundUp(query_.size(2), kQueryBlock) - query_.size(2);
-    const Tensor padded =
-        at::constant_pad_nd(log_sums, {0, spare}, std::numeric_limits<double>::infinity());
-    const auto results = at::_scaled_dot_product_efficient_attention_backward(
-        withHeadsInside(grad), query_, forEachHead(key_), forEachHead(value_),
-        mask_.defined() ? bias() : mask_, withHeadsInside(output),
-        padded.clone(at::MemoryFormat::Contiguous), state, state, 0, {true, true, true, false},
-        is_causal_, scale_);
-    return {std::get<0>(results), overSharedHeads(std::get<1>(results)),
-            overSharedHeads(std::get<2>(results))};
+    const auto [to_query, to_key, to_value] = suitsFusedKernels()
+                                                  ? fusedGradients(grad, output, log_sums)
+                                                  : plainGradients(widened(grad), output, log_sums);
+    return {like(query_, to_query), like(key_, to_key), like(value_, to_value)};
   }
 
  private:
+  using Gradients = std::tuple<Tensor, Tensor, Tensor>;
+
+  /// They hide scores before they scale them.
+  bool suitsFusedKernels() const {
+    return query_.scalar_type() != at::kDouble && scale_ > 0 &&
+           std::max(query_.size(0), query_.size(1)) <= kMaxGridExtent &&
+           (!mask_.defined() || mask_.dtype() == query_.dtype());
+  }
+
   /// Its causal mask starts from the last query and key, not from the first.
   bool suitsFlash() const {
     return query_.scalar_type() != at::kFloat && !mask_.defined() &&
            query_.size(3) <= kMaxFlashFeatures && (!is_causal_ || query_.size(2) == key_.size(2));
   }
 
-  int64_t sharers() const { return query_.size(1) / key_.size(1); }
-
-  Tensor forEachHead(const Tensor& shared) const {
-    if (sharers() == 1) return shared;
-    return aligned(shared.unsqueeze(2).expand({-1, -1, sharers(), -1, -1}).flatten(1, 2));
+  Gradients fusedGradients(const Tensor& grad, const Tensor& output, const Tensor& log_sums) const {
+    // Without dropout, the state of the generator is not read.
+    const Tensor state = query_.new_empty({2}, at::kUInt64);
+    if (suitsFlash()) {
+      return at::_scaled_dot_product_flash_attention_backward(
+          asWritten(grad), aligned(query_), aligned(key_), aligned(value_), asWritten(output),
+          log_sums.contiguous(), Tensor(), Tensor(), query_.size(2), key_.size(2), 0, is_causal_,
+          state, state, scale_);
+    }
+    const int64_t spare = roundUp(query_.size(2), kQueryBlock) - query_.size(2);
+    const Tensor padded =
+        at::constant_pad_nd(log_sums, {0, spare}, kUnbounded).clone(at::MemoryFormat::Contiguous);
+    const auto [to_query, to_key, to_value, to_bias] =
+        at::_scaled_dot_product_efficient_attention_backward(
+            asWritten(grad), aligned(query_), aligned(forEachHead(key_)),
+            aligned(forEachHead(value_)), mask_.defined() ? bias() : mask_, asWritten(output),
+            padded, state, state, 0, {true, true, true, false}, is_causal_, scale_);
+    return {to_query, to_key, to_value};
   }
 
-  Tensor overSharedHeads(const Tensor& grad) const {
-    return sharers() == 1 ? grad : grad.unflatten(1, {key_.size(1), sharers()}).sum(2);
+  Gradients plainGradients(const Tensor& grad, const Tensor& output, const Tensor& log_sums) const {
+    const Tensor weights = (scores() - log_sums.unsqueeze(3)).exp_();
+    const Tensor to_weights = grad.matmul(widened(forEachHead(value_)).mT());
+    const Tensor to_scores = weights * (to_weights - (grad * output).sum(3, true)) * scale_;
+    return {to_scores.matmul(widened(forEachHead(key_))), to_scores.mT().matmul(widened(query_)),
+            weights.mT().matmul(grad)};
+  }
+
+  Tensor scores() const {
+    Tensor all = widened(query_).matmul(widened(forEachHead(key_)).mT()).mul_(scale_);
+    if (mask_.defined()) all.add_(mask_);
+    if (!is_causal_) return all;
+    return all.masked_fill_(all.new_ones({all.size(2), all.size(3)}, at::kBool).triu_(1),
+                            -kUnbounded);
+  }
+
+  static Tensor widened(const Tensor& tensor) {
+    return tensor.scalar_type() == at::kDouble ? tensor : tensor.to(at::kFloat);
+  }
+
+  Tensor forEachHead(const Tensor& shared) const {
+    const int64_t sharers = query_.size(1) / key_.size(1);
+    if (sharers == 1) return shared;
+    return shared.unsqueeze(2).expand({-1, -1, sharers, -1, -1}).flatten(1, 2);
+  }
+
+  /// Undoes the padding, the widening and the repetition of heads.
+  static Tensor like(const Tensor& model, const Tensor& result) {
+    Tensor own = result.narrow(3, 0, model.size(3));
+    if (own.size(1) != model.size(1)) own = own.unflatten(1, {model.size(1), -1}).sum(2);
+    return own.to(model.scalar_type());
   }
 
   Tensor bias() const {
@@ -117,6 +173,7 @@ class CudaAttention {
     std::vector<int64_t> sizes = stored.sizes().vec();
     sizes.back() = key_.size(2);
     return aligned(stored.expand(sizes))
+        .narrow(-1, 0, key_.size(2))
         .expand({query_.size(0), query_.size(1), query_.size(2), key_.size(2)});
   }
 
@@ -125,18 +182,10 @@ class CudaAttention {
   Tensor value_;
   bool is_causal_;
   Tensor mask_;
-  std::optional<double> scale_;
+  double scale_;
 };
 
 }  // namespace
-
-bool suitsCudaAttention(const Tensor& query, const Tensor& mask) {
-  const at::ScalarType type = query.scalar_type();
-  return (type == at::kFloat || type == at::kHalf || type == at::kBFloat16) && query.dim() == 4 &&
-         query.numel() > 0 && query.size(3) % kAlignment == 0 && query.size(0) <= kMaxBatch &&
-         query.size(1) <= kMaxBatch &&
-         (!mask.defined() || mask.scalar_type() == type || mask.scalar_type() == at::kBool);
-}
 
 bool callCudaAttention(const c10::OperatorHandle& op, torch::jit::Stack& stack) {
   const std::string& name = op.operator_name().name;
@@ -144,13 +193,9 @@ bool callCudaAttention(const c10::OperatorHandle& op, torch::jit::Stack& stack) 
   const bool is_backward = name.ends_with("_backward");
   const c10::ArrayRef<c10::IValue> arguments = stack;
   const c10::ArrayRef<c10::IValue> heads = arguments.slice(is_backward ? 1 : 0);
-  const c10::ArrayRef<c10::IValue> options = arguments.slice(arguments.size() - 3);
   const double dropout = arguments[arguments.size() - 4].toDouble();
-  if (dropout != 0 || !suitsCudaAttention(heads[0].toTensor(),
-                                          options[1].toOptional<Tensor>().value_or(Tensor()))) {
-    return false;
-  }
-  const CudaAttention attention(heads, options);
+  const CudaAttention attention(heads, arguments.slice(arguments.size() - 3));
+  if (dropout != 0 || !attention.isWellFormed()) return false;
   stack = is_backward ? attention.backward(arguments[0].toTensor(), heads[3].toTensor(),
                                            heads[4].toTensor())
                       : attention.forward();

@@ -2,15 +2,12 @@
 // code is a library call inside the graph, and so is all of it on a GPU.
 
 #include <ATen/ExpandUtils.h>
-#include <ATen/SDPBackend.h>
 #include <ATen/native/transformers/attention.h>
 #include <ATen/ops/_fused_sdp_choice_native.h>
 
 #include "ir/attention.h"
-#include "torch/cuda/attention.h"
 #include "torch/mirror.h"
 #include "torch/ops/products.h"
-#include "torch/target.h"
 
 namespace weft::aten {
 namespace {
@@ -21,9 +18,6 @@ constexpr int64_t kUsualKeys = 128;
 int64_t chooseKernel(const Tensor& query, const Tensor& key, const Tensor& value,
                      const std::optional<Tensor>& mask, double dropout, bool is_causal,
                      std::optional<double> scale, bool grouped) {
-  if (targetsGpu() && !suitsCudaAttention(query, mask.value_or(Tensor()))) {
-    return static_cast<int64_t>(at::SDPBackend::math);
-  }
   // The rule takes a strided mask only beside a query on the host.
   const bool is_strided = mask && mask->defined() && mask->dim() > 0 && mask->stride(-1) != 1;
   return at::native::_fused_sdp_choice_cpp(is_strided ? hostTensor(query) : query, key, value, mask,

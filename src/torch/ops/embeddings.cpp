@@ -34,7 +34,12 @@ Tensor embeddingBackward(const Tensor& grad, const Tensor& indices, int64_t rows
   const Expr positions = Selection::readIndex(indices).reshape(Ints{indices.numel(), 1});
   Expr terms = read(grad).reshape(Ints{indices.numel(), grad.size(-1)});
   if (by_frequency) terms = terms * (1 / frequencies(positions, rows).to(terms.type()));
-  return sumOfRows(rows, positions, terms, padding_index);
+  if (!isNarrowFloat(terms.type()) || !targetsGpu() || runtime().host().wantsDeterminism()) {
+    return sumOfRows(rows, positions, terms, padding_index);
+  }
+  // Where terms arrive in any order, they are added up in floats, as eager does on a GPU.
+  return tensorOf(
+      read(sumOfRows(rows, positions, terms.to(DType::F32), padding_index)).to(terms.type()));
 }
 
 enum class BagMode : uint8_t { Sum, Mean, Max };

@@ -1,0 +1,155 @@
+"""What the CUDA target shares with PyTorch's own CUDA backend: kernels, memory and streams."""
+
+import itertools
+import sys
+
+import pytest
+import torch.nn.functional as F
+import torch_weft as weft
+from harness import (
+    ATTENTION,
+    EMULATED,
+    assert_same,
+    check,
+    counting,
+    run_python,
+    sample,
+    whole_numbers,
+    with_gradients,
+)
+
+import torch
+
+
+def test_products_and_convolutions_are_library_calls_in_the_graph():
+    def layers(x, filters, bias, weight):
+        return F.conv2d(x, filters, bias).relu().flatten(1) @ weight
+
+    inputs = [whole_numbers(*s) for s in [(8, 6, 10, 10), (16, 6, 3, 3), (16,), (1024, 40)]]
+    counts = check(layers, *inputs)
+    assert counts.library_calls == {"aten::convolution": 1, "aten::mm": 1}
+    assert counts.kernels_launched == 1
+
+
+@pytest.mark.parametrize(
+    ("dtype", "key_heads", "keys", "kind"),
+    list(
+        itertools.product(
+            [torch.float32, torch.bfloat16], [4, 2], [13, 21], ["plain", "causal", "mask"]
+        )
+    ),
+)
+def test_attention_takes_the_fused_kernels(dtype, key_heads, keys, kind):
+    def attend(query, key, value, mask):
+        # The offsets leave the operands unaligned.
+        return F.scaled_dot_product_attention(
+            query[..., 1:], key[..., 1:], value, mask, is_causal=kind == "causal", enable_gqa=True
+        )
+
+    width = 16 if keys == 13 else 12
+    sizes = [(2, 4, 13, width + 1), (2, key_heads, keys, width + 1), (2, key_heads, keys, width)]
+    inputs = [sample(*each, dtype=dtype).requires_grad_() for each in sizes]
+    mask = sample(2, 1, 1, keys, dtype=dtype) if kind == "mask" else None
+    # The kernels round their probabilities to the type, each in its own way.
+    loose = (
+        {"rtol": 0.05, "atol": 0.05} if dtype == torch.bfloat16 else {"rtol": 1e-4, "atol": 1e-4}
+    )
+    counts = check(with_gradients(attend), *inputs, mask, **loose)
+    assert counts.library_calls == {ATTENTION: 1, ATTENTION + "_backward": 1}
+
+
+def test_what_cuda_lacks_runs_on_the_host_and_is_reported():
+    x = sample(6, 6, dtype=torch.int64)
+    with counting() as counts:
+        results = x.to("weft") @ x.to("weft"), torch.histogram(x.to("weft").float(), 4)
+    assert_same(results, (x @ x, torch.histogram(x.float(), 4)))
+    assert {"aten::mm on the host", "aten::histogram on the host"} <= set(counts.library_calls)
+
+
+def test_moving_between_cuda_and_weft_reads_nothing_on_the_host():
+    x = sample(5, 7)
+    theirs = x.to("cuda")
+    with counting() as counts:
+        back = (theirs.t().to("weft") * 2).to("cuda", torch.float64)
+        theirs.zero_()
+        ours = torch.zeros(5, 14, device="weft")
+        ours[:, ::2] = back.t()
+    assert counts.host_reads == 0
+    assert back.device == torch.device("cuda:0")
+    assert_same(back, (x.t() * 2).double())
+    torch.testing.assert_close(ours.cpu()[:, ::2], x * 2)
+    assert "a copy to a CUDA tensor" in [sync.cause for sync in weft.metrics().syncs]
+
+
+@pytest.mark.skipif(EMULATED, reason="the emulator's streams do not overlap")
+def test_copies_are_in_order_on_the_programs_stream():
+    with torch.cuda.stream(torch.cuda.Stream()):
+        torch.cuda._sleep(200_000_000)
+        late = torch.full((1000,), 3.0, device="cuda")
+        back = (late.to("weft") * 2).to("cuda") + 1
+        assert back.cpu().tolist() == [7.0] * 1000
+
+
+@pytest.mark.skipif(not EMULATED, reason="only the emulator counts")
+def test_the_programs_stream_gets_none_of_the_work_and_waits_for_copies():
+    backend = sys.modules["sitecustomize"].backend
+    x = sample(8, 8)
+    theirs = x.to("cuda")
+    stray, waits = backend.count_stray_work(), backend.count_stream_waits()
+    backend.use_stream(5)
+    try:
+        ours = x.to("weft") + theirs.to("weft")
+        theirs.copy_(ours)
+        results = torch.fft.rfft(ours).cpu(), ours[ours > 0].sum().item()
+    finally:
+        backend.use_stream(0)
+    assert backend.count_stray_work() == stray
+    assert backend.count_stream_waits() == waits + 4
+    assert_same(results[0], torch.fft.rfft(2 * x))
+    assert_same(theirs, 2 * x)
+
+
+def test_memory_is_pytorchs():
+    weft.sync(wait=True)
+    before = torch.weft.memory_allocated()
+    x = torch.ones(2**20).to("weft")
+    assert torch.weft.memory_allocated() - before == x.nbytes
+    assert torch.weft.memory_reserved() >= x.nbytes
+    with pytest.raises(torch.OutOfMemoryError, match="CUDA out of memory"):
+        (x[:, None] * x[:60_000]).cpu()[0]
+    assert x.sum().item() == 2**20
+
+
+@pytest.mark.skipif(torch.weft.device_count() < 2, reason="needs two GPUs")
+@pytest.mark.parametrize(
+    "choice",
+    [
+        'place = "weft:1"',
+        'torch.weft.set_device(1); place = "weft"',
+        'import os; os.environ["LOCAL_RANK"] = "1"; place = "weft"',
+    ],
+)
+def test_an_index_is_that_gpu_and_a_process_keeps_to_one(choice):
+    result = run_python(f"""
+        import torch, torch_weft
+        {choice}
+        layer = torch.nn.Linear(4, 4).to(place)
+        layer(torch.randn(3, 4, device="weft")).sum().backward()
+        print(layer.bias.grad.device, layer.bias.grad.tolist(), torch.weft.current_device())
+        print(layer.bias.grad.to("cuda:0").to(place).device, torch.weft.memory_allocated() > 0)
+        torch.ones(2).to("weft:0")
+    """)
+    assert result.stdout == "weft:1 [3.0, 3.0, 3.0, 3.0] 1\nweft:1 True\n", result.stderr
+    assert "this process uses weft:1, and so cannot use weft:0" in result.stderr
+
+
+def test_a_gpu_that_is_not_there():
+    with pytest.raises(RuntimeError, match=r"no device weft:99; PyTorch sees \d+ GPUs"):
+        torch.ones(2, device="weft:99")
+
+
+@pytest.mark.skipif(not EMULATED, reason="needs an old GPU")
+def test_an_old_gpu_is_refused(monkeypatch):
+    monkeypatch.setenv("WEFT_EMULATED_CAPABILITY", "7")
+    result = run_python('import torch, torch_weft; torch.ones(2, device="weft")')
+    assert "Emulated GPU is an sm_70 GPU, and weft needs sm_80 or later" in result.stderr
