@@ -4,7 +4,7 @@ import os
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from harness import run_python
+from harness import EMULATED, run_python
 
 PROGRAM = """
     import torch, torch_weft as weft
@@ -61,5 +61,7 @@ def test_the_default_follows_xdg(tmp_path):
     ids=["turned off", "full"],
 )
 def test_a_cache_that_is_off_or_full_keeps_nothing(tmp_path, folder, prelude):
+    if prelude and EMULATED:
+        pytest.skip("the emulator writes files too")
     assert compiles(tmp_path, prelude, WEFT_CACHE_DIR=folder) == 3
     assert entries(tmp_path) == []

@@ -1,3 +1,6 @@
+// The fortified longjmp refuses to change stacks.
+#undef _FORTIFY_SOURCE
+
 #include "grid.h"
 
 #include <ucontext.h>
@@ -5,6 +8,7 @@
 #include <algorithm>
 #include <array>
 #include <bit>
+#include <csetjmp>
 #include <cstdint>
 #include <cstdlib>
 #include <memory>
@@ -40,7 +44,8 @@ struct Warp {
 };
 
 struct Thread {
-  ucontext_t context{};
+  std::jmp_buf context{};
+  bool has_started = false;
   std::unique_ptr<char[]> stack = std::make_unique_for_overwrite<char[]>(kStackBytes);
   const Barrier* barrier = nullptr;
   unsigned round = 0;
@@ -64,7 +69,7 @@ class Block {
     for (Warp& warp : warps_) warp.barrier = {};
     const std::span threads = std::span(threads_).first(blockDim.x);
     for (Thread& thread : threads) {
-      if (!thread.is_done || thread.context.uc_stack.ss_sp == nullptr) restart(thread);
+      thread.has_started &= thread.is_done;
       thread.barrier = nullptr;
       thread.is_done = false;
     }
@@ -104,10 +109,17 @@ class Block {
     }
   }
 
-  static void restart(Thread& thread) {
-    getcontext(&thread.context);
-    thread.context.uc_stack = {.ss_sp = thread.stack.get(), .ss_size = kStackBytes};
-    makecontext(&thread.context, serve, 0);
+  /// After its start, a thread is entered and left by jumps: `swapcontext` makes a system call.
+  [[gnu::noinline]] void resume(Thread& thread) {
+    if (_setjmp(scheduler_) != 0) return;
+    if (thread.has_started) _longjmp(thread.context, 1);
+    thread.has_started = true;
+    ucontext_t start{};
+    getcontext(&start);
+    // The tops of the stacks are staggered, or they would compete for the same lines of the cache.
+    start.uc_stack = {.ss_sp = thread.stack.get(), .ss_size = kStackBytes - (threadIdx.x % 64 * 832)};
+    makecontext(&start, serve, 0);
+    setcontext(&start);
   }
 
   bool resumeWarp(unsigned first) {
@@ -116,13 +128,15 @@ class Block {
       threadIdx.x = threadInTurn(turn);
       if (!threads_[threadIdx.x].canRun()) continue;
       is_inside_ = has_moved = true;
-      swapcontext(&scheduler_, &threads_[threadIdx.x].context);
+      resume(threads_[threadIdx.x]);
       is_inside_ = false;
     }
     return has_moved;
   }
 
-  void yield() { swapcontext(&threads_[threadIdx.x].context, &scheduler_); }
+  [[gnu::noinline]] void yield() {
+    if (_setjmp(threads_[threadIdx.x].context) == 0) _longjmp(scheduler_, 1);
+  }
 
   void meet(Barrier& barrier, unsigned count) {
     if (!is_inside_) std::abort();
@@ -136,7 +150,7 @@ class Block {
   std::vector<Thread> threads_{kMaxThreads};
   std::array<Warp, kMaxThreads / kWarp> warps_;
   Barrier barrier_;
-  ucontext_t scheduler_{};
+  std::jmp_buf scheduler_{};
   bool is_inside_ = false;
   void (*run_thread_)(const void*) = nullptr;
   const void* parameter_ = nullptr;

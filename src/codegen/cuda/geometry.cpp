@@ -14,8 +14,11 @@ constexpr int64_t kFillingThreads = int64_t{1} << 18;
 constexpr int64_t kUsualTurns = 4;
 constexpr int64_t kMinTurnsOfPart = 8;
 constexpr int64_t kMaxReducedParts = 1024;
-/// So many threads side by side use up whole cache lines with 16 bytes each.
-constexpr int64_t kNeighbours = 8;
+/// So many threads side by side use up a line of the cache, if each takes a vector of 16 bytes.
+constexpr int64_t kVectorsInLine = 8;
+/// The same for a sector, which is the least that memory moves: for vectors, and for single floats.
+constexpr int64_t kVectorsInSector = 2;
+constexpr int64_t kFloatsInSector = 8;
 /// What a block may have without asking.
 constexpr int64_t kMaxSharedBytes = int64_t{48} << 10;
 
@@ -41,13 +44,14 @@ int64_t widthOf(const Program& program, int64_t items, int64_t steps) {
   const int64_t leisurely = powerAbove(ceilDiv(steps, kUsualTurns));
   if (kernel.lanes_are_outer) {
     const int64_t side_by_side =
-        std::min(powerAbove(items), program.lanes > 1 ? kNeighbours : kWarp);
+        std::min(powerAbove(items), program.lanes > 1 ? kVectorsInLine : kWarp);
     const int64_t wanted =
         kernel.count(Op::Reduce) > 0 ? std::min(filling, leisurely) : powerAbove(steps);
     return std::min(wanted, kUsualThreads / side_by_side);
   }
   const int64_t most = program.canSplitRows() || program.is_batched ? kUsualThreads : kMaxThreads;
-  const int64_t wanted = std::max({leisurely, kNeighbours, std::min(filling, kUsualThreads)});
+  const int64_t least = program.lanes > 1 ? kVectorsInSector : kFloatsInSector;
+  const int64_t wanted = std::max({leisurely, least, std::min(filling, kUsualThreads)});
   return std::min({wanted, powerAbove(steps), most});
 }
 

@@ -68,13 +68,13 @@ def test_an_optimizers_step_is_one_launch(build):
 def test_a_repeated_plan_is_a_graph_that_follows_new_inputs_and_scalars():
     def relax(x, rate):
         for _ in range(3):
-            x = (x - x.mean(0) * rate).softmax(1).t()
+            x = (x - x.mean(0) * rate).softmax(1)
         return x
 
     launches = []
     for step in range(4):
         before = _C.graph_launches()
-        check(relax, sample(600, 520), 0.25 * (step + 1))
+        check(relax, sample(520, 24), 0.25 * (step + 1))
         launches.append(_C.graph_launches() - before)
     assert launches == [0, 1, 1, 1]
 
@@ -104,7 +104,7 @@ def test_a_bad_index_spares_the_weights_and_the_context_even_in_a_graph():
     def step(last):
         optimizer.zero_grad()
         rows = table(torch.tensor([1, 2, 3, 4, last]).to("weft"))
-        (rows - rows.mean(0)).softmax(1).square().sum().backward()
+        (rows - rows.mean(0)).softmax(1).softmax(0).square().sum().backward()
         optimizer.step()
         weft.sync(wait=True)
 

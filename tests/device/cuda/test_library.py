@@ -116,7 +116,8 @@ def test_memory_is_pytorchs():
     assert torch.weft.memory_allocated() - before == x.nbytes
     assert torch.weft.memory_reserved() >= x.nbytes
     with pytest.raises(torch.OutOfMemoryError, match="CUDA out of memory"):
-        (x[:, None] * x[:60_000]).cpu()[0]
+        _huge = x[:, None] * x[:60_000]
+        weft.sync(wait=True)
     assert x.sum().item() == 2**20
 
 

@@ -117,14 +117,10 @@ def test_deterministic_mode_keeps_the_order_of_the_cpu_and_compiles_nothing():
 
 
 def test_pooling_takes_its_parameters_by_value():
-    x = sample(2, 3, 12, 17, 19)
+    x = sample(2, 3, 13, 16, 19)
     check(lambda x: F.max_pool3d(x, 3, 3, 1), x, kernels=1)
-    assert (
-        check(
-            lambda x: F.max_pool3d(x, 3, 5, 1), x[..., :16].contiguous(), kernels=1
-        ).kernels_compiled
-        == 0
-    )
+    other = check(lambda x: F.max_pool3d(x, 3, 5, 1), sample(3, 5, 21, 26, 31), kernels=1)
+    assert other.kernels_compiled == 0
     check(lambda x: F.max_pool3d(x, 3, 2, 1, return_indices=True), x)
 
 
