@@ -215,7 +215,7 @@ void Runtime::waitForGpu(Sync& sync) {
     return;
   }
   const Stopwatch stopwatch(metrics_, Counter::WaitNanoseconds);
-  host_.block([&] { gpu->synchronize(); });
+  host_.block([&] { gpu->synchronize([&] { host_.checkInterrupt(); }); });
   sync.tally_.wait_nanoseconds += stopwatch.nanoseconds();
 }
 
@@ -456,9 +456,11 @@ void Runtime::beforeFork() {
   mutex_.lock();
   MemoryPool::instance().mutex().lock();
   metrics_.mutex().lock();
+  if (cuda::Gpu* gpu = host_.gpu()) gpu->mutex().lock();
 }
 
 void Runtime::afterFork(bool in_child) {
+  if (cuda::Gpu* gpu = host_.gpu()) gpu->mutex().unlock();
   metrics_.mutex().unlock();
   MemoryPool::instance().mutex().unlock();
   if (!in_child) {

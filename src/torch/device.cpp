@@ -183,11 +183,7 @@ void registerOnce() {
 
   pthread_atfork([] { runtime().beforeFork(); }, [] { runtime().afterFork(false); },
                  [] { runtime().afterFork(true); });
-  // The executor may be inside PyTorch, whose statics are about to be destroyed.
-  std::atexit([] {
-    setInterpreter({});
-    runtime().drain();
-  });
+  drainAtExit();
 }
 
 }  // namespace

@@ -3,6 +3,7 @@
 #include <c10/util/ScopeExit.h>
 
 #include "torch/cuda/backend.h"
+#include "torch/cuda/library.h"
 #include "torch/generator.h"
 #include "torch/library_call.h"
 #include "torch/sparse/parts.h"
@@ -44,7 +45,7 @@ class ImmediateCall {
       } else {
         const at::AutoDispatchBelowADInplaceOrView below_autograd;
         for (const Argument& argument : sparse_arguments_) checkBounds(argument.library);
-        op_.callBoxed(library);
+        targetsGpu() ? callSparseOnGpu(op_, library) : op_.callBoxed(library);
       }
     };
     // Large work belongs on the executor's team of threads. Operators from outside ATen may need

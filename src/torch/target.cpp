@@ -7,6 +7,7 @@
 #include "codegen/llvm/compiler.h"
 #include "runtime/cuda/gpu.h"
 #include "torch/cuda/backend.h"
+#include "torch/device.h"
 
 namespace weft::aten {
 namespace {
@@ -119,9 +120,17 @@ void openTarget() {
     // Never destroyed, because tensors may outlive static destructors.
     open_gpu = new cuda::Gpu(deviceIndex(), allocateOnGpu);
     MemoryPool::instance().drawFrom(*open_gpu);
+    drainAtExit();
   }
   chosen_index = deviceIndex();
   is_open = true;
+}
+
+void drainAtExit() {
+  std::atexit([] {
+    setInterpreter({});
+    runtime().drain();
+  });
 }
 
 cuda::Gpu* openGpu() { return open_gpu; }

@@ -33,6 +33,10 @@ void openTarget();
 /// Null for the CPU, and until the target is open.
 cuda::Gpu* openGpu();
 
+/// The executor may be inside a library whose statics are about to be destroyed. Exit handlers run
+/// last to first, so this is called again after each such library has started.
+void drainAtExit();
+
 /// PyTorch's own name for where the device's memory is, and so where library calls run.
 c10::Device libraryDevice();
 

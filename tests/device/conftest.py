@@ -1,3 +1,5 @@
+import os
+
 import pytest
 import torch_weft as weft
 
@@ -13,4 +15,10 @@ def seeded_and_settled():
     torch.manual_seed(0)
     yield
     # A failure that a test left pending belongs to that test.
-    weft.sync(wait=True)
+    try:
+        weft.sync(wait=True)
+    except RuntimeError as error:
+        # A dead context would fail every later test. A worker that exits is replaced.
+        if "CUDA error" in str(error) and "PYTEST_XDIST_WORKER" in os.environ:
+            os._exit(1)
+        raise

@@ -7,6 +7,7 @@ import sys
 import textwrap
 import types
 
+import pytest
 import torch_weft as weft
 from torch.utils._pytree import tree_leaves, tree_map_only
 
@@ -18,6 +19,8 @@ os.environ["WEFT_CACHE_DIR"] = ""
 ON_GPU = os.environ.get("WEFT_TARGET") == "cuda"
 EMULATED = "WEFT_EMULATOR" in os.environ
 torch.backends.cudnn.allow_tf32 = False
+
+cpu_only = pytest.mark.skipif(ON_GPU, reason="it is about the CPU target")
 
 ATTENTION = "aten::_scaled_dot_product_flash_attention_for_cpu"
 #: Library calls if they are small, and always on a GPU.

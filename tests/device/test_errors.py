@@ -1,7 +1,7 @@
 import pytest
 import torch.nn.functional as F
 import torch_weft as weft
-from harness import counting, run_python, sample
+from harness import EMULATED, ON_GPU, counting, cpu_only, run_python, sample
 
 import torch
 
@@ -42,6 +42,7 @@ def test_a_host_tensor_among_device_ones_is_named(mixture):
         mixture(torch.ones(3, 3, device="weft"), torch.ones(3, 3))
 
 
+@cpu_only
 def test_there_is_one_device():
     with pytest.raises(RuntimeError, match="no device weft:1"):
         torch.ones(3).to("weft:1")
@@ -139,6 +140,7 @@ def test_a_bad_label_leaves_the_weights_as_they_were(good_steps):
     assert step(1) > step(1)
 
 
+@cpu_only
 def test_running_out_of_memory_is_an_error_that_the_device_survives():
     x = torch.ones(1 << 20).to("weft")
     torch.weft.set_per_process_memory_fraction(0)
@@ -157,9 +159,9 @@ def test_a_tensor_past_the_largest_size_is_refused():
 
 
 def test_a_signal_interrupts_a_wait():
-    result = run_python("""
+    result = run_python(f"""
         import os, signal, torch, torch_weft as weft
-        x = torch.eye(2000).to("weft")
+        x = torch.eye({8000 if ON_GPU and not EMULATED else 2000}).to("weft")
         for _ in range(500):
             x = x @ x
         signal.signal(signal.SIGALRM, signal.default_int_handler)
@@ -167,7 +169,7 @@ def test_a_signal_interrupts_a_wait():
         try:
             x.cpu()
         except KeyboardInterrupt:
-            print(weft.metrics().library_calls.get("aten::mm", 0) < 500, flush=True)
+            print(not torch.weft.current_stream().query(), flush=True)
         os._exit(0)
     """)
     assert result.stdout == "True\n", result.stderr

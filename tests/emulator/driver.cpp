@@ -11,6 +11,7 @@
 #include <fstream>
 #include <memory>
 #include <mutex>
+#include <utility>
 #include <vector>
 
 #include "grid.h"
@@ -20,6 +21,10 @@ using weft::emulator::Grid;
 using weft::emulator::hostAddressOf;
 
 struct CUctx_st {};
+
+struct CUevent_st {
+  bool is_pending = false;
+};
 
 struct CUfunc_st {
   void (*run_thread)(const void*);
@@ -51,6 +56,7 @@ namespace {
 constexpr int kGpuCount = 2;
 constexpr size_t kMaxParameterBytes = 32764;
 
+std::atomic<bool> is_busy = false;
 thread_local int pushed_contexts = 0;
 
 /// The result of a call that needs a context, and that `is_valid` as far as its arguments go.
@@ -83,6 +89,7 @@ CUresult describe(const CUDA_KERNEL_NODE_PARAMS& given, CUgraphNode_st& node) {
 CUresult perform(const CUgraphNode_st& node) {
   static std::mutex mutex;
   const std::scoped_lock lock(mutex);
+  is_busy = true;
   return weft::emulator::runGrid(node.grid, node.function->run_thread, node.words.data())
              ? CUDA_SUCCESS
              : CUDA_ERROR_LAUNCH_FAILED;
@@ -138,10 +145,29 @@ CUresult cuCtxPopCurrent(CUcontext* /*context*/) {
   return result;
 }
 
-/// Real work would still be under way, and so weft's way of waiting is taken.
+/// The stream is busy from a launch until the first question, so that weft has to wait.
 CUresult cuStreamQuery(CUstream /*stream*/) {
-  static std::atomic<unsigned> calls = 0;
-  return calls++ % 2 == 0 ? CUDA_ERROR_NOT_READY : verdict();
+  return is_busy.exchange(false) ? CUDA_ERROR_NOT_READY : verdict();
+}
+
+CUresult cuEventCreate(CUevent* event, unsigned flags) {
+  *event = new CUevent_st();
+  return verdict(flags == CU_EVENT_DISABLE_TIMING);
+}
+
+CUresult cuEventDestroy(CUevent event) {
+  delete event;
+  return verdict();
+}
+
+CUresult cuEventRecord(CUevent event, CUstream /*stream*/) {
+  event->is_pending = true;
+  return verdict();
+}
+
+CUresult cuEventQuery(CUevent event) {
+  const bool is_stalled = std::getenv("WEFT_EMULATED_STALL") != nullptr;
+  return std::exchange(event->is_pending, is_stalled) ? CUDA_ERROR_NOT_READY : verdict();
 }
 
 CUresult cuStreamSynchronize(CUstream /*stream*/) { return verdict(); }

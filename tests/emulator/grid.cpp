@@ -117,7 +117,8 @@ class Block {
     ucontext_t start{};
     getcontext(&start);
     // The tops of the stacks are staggered, or they would compete for the same lines of the cache.
-    start.uc_stack = {.ss_sp = thread.stack.get(), .ss_size = kStackBytes - (threadIdx.x % 64 * 832)};
+    start.uc_stack = {.ss_sp = thread.stack.get(),
+                      .ss_size = kStackBytes - (threadIdx.x % 64 * 832)};
     makecontext(&start, serve, 0);
     setcontext(&start);
   }

@@ -23,6 +23,7 @@ struct KernelNode {
 /// each function returns 0 if it succeeds.
 struct Driver {
   static constexpr int kNotReady = 600;
+  static constexpr unsigned kUntimedEvent = 2;
   static constexpr int kCapabilityMajor = 75;
   static constexpr int kCapabilityMinor = 76;
 
@@ -39,6 +40,10 @@ struct Driver {
   int (*popContext)(void** context) = library["cuCtxPopCurrent_v2"];
   int (*query)(void* stream) = library["cuStreamQuery"];
   int (*synchronize)(void* stream) = library["cuStreamSynchronize"];
+  int (*createEvent)(void** event, unsigned flags) = library["cuEventCreate"];
+  int (*destroyEvent)(void* event) = library["cuEventDestroy_v2"];
+  int (*recordEvent)(void* event, void* stream) = library["cuEventRecord"];
+  int (*queryEvent)(void* event) = library["cuEventQuery"];
 
   int (*fill)(std::byte* to, unsigned char value, size_t bytes,
               void* stream) = library["cuMemsetD8Async"];

@@ -12,6 +12,12 @@ namespace {
 constexpr int kMinArchitecture = 80;
 /// The first with parameters of over 4 KiB.
 constexpr int kMinDriverVersion = 12010;
+constexpr std::chrono::milliseconds kPatience{50};
+
+bool isDone(int answer) {
+  if (answer != Driver::kNotReady) expect(answer, "finish its work on the GPU");
+  return answer == 0;
+}
 
 int deviceAt(int index) {
   int device = 0;
@@ -85,14 +91,23 @@ void Gpu::launch(const Command& command) const {
 
 bool Gpu::isIdle() const {
   const Current current(*this);
-  const int result = driver().query(nullptr);
-  if (result != Driver::kNotReady) expect(result, "finish its work on the GPU");
-  return result == 0;
+  return isDone(driver().query(nullptr));
 }
 
-void Gpu::synchronize() const {
+void Gpu::synchronize(const std::function<void()>& now_and_then) const {
   const Current current(*this);
-  expect(driver().synchronize(nullptr), "finish its work on the GPU");
+  void* event = nullptr;
+  expect(driver().createEvent(&event, Driver::kUntimedEvent), "wait for the GPU");
+  const std::unique_ptr<void, int (*)(void*)> owner(event, driver().destroyEvent);
+  expect(driver().recordEvent(event, nullptr), "wait for the GPU");
+  // It spins, as the driver's own wait does.
+  auto deadline = std::chrono::steady_clock::now() + kPatience;
+  while (!isDone(driver().queryEvent(event))) {
+    std::this_thread::yield();
+    if (std::chrono::steady_clock::now() < deadline) continue;
+    now_and_then();
+    deadline += kPatience;
+  }
 }
 
 void Gpu::clear(std::byte* to, int64_t bytes) {

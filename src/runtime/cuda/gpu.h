@@ -44,7 +44,8 @@ class Gpu final : public RemoteMemory {
   std::shared_ptr<void> load(const std::string& code) const;
   void launch(const Command& command) const;
   bool isIdle() const;
-  void synchronize() const;
+  /// Waits for the work so far. A long wait calls `now_and_then`, which may end it by throwing.
+  void synchronize(const std::function<void()>& now_and_then) const;
 
   Memory allocate(int64_t bytes) override;
   void retire(Memory block, int64_t bytes) override;
@@ -58,6 +59,9 @@ class Gpu final : public RemoteMemory {
   void withholdBlocks();
   int64_t withheldBytes();
   void releaseBlocks();
+
+  /// Held across a fork.
+  std::mutex& mutex() { return mutex_; }
 
   /// Makes the GPU's context the calling thread's, for as long as it exists.
   class Current {

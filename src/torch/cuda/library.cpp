@@ -10,24 +10,31 @@
 namespace weft::aten {
 namespace {
 
+using KernelCall = void (*)(const c10::OperatorHandle&, torch::jit::Stack&);
+
 /// One run of a CPU kernel on copies of CUDA tensors.
 class CallThroughHost {
  public:
   explicit CallThroughHost(const c10::OperatorHandle& op) : op_(op) {}
 
-  void run(torch::jit::Stack& stack) {
+  void run(torch::jit::Stack& stack, KernelCall call) {
     for (size_t i = 0; i < stack.size(); ++i)
       stack[i] = toHost(stack[i], op_.schema().arguments()[i]);
-    callOnHost(op_, stack);
+    call(op_, stack);
     for (const auto& [original, copy] : written_) {
-      if (original.sizes() != copy.sizes()) original.resize_(copy.sizes());
+      if (original.layout() == at::kStrided && original.sizes() != copy.sizes())
+        original.resize_(copy.sizes());
       original.copy_(copy);
     }
     for (c10::IValue& result : stack) {
       result = mapTensors(result, [&](const at::Tensor& tensor) {
         const auto same = std::ranges::find_if(
             written_, [&](const auto& pair) { return pair.second.is_same(tensor); });
-        return same != written_.end() ? same->first : tensor.to(libraryDevice());
+        if (same != written_.end()) return same->first;
+        TORCH_CHECK_NOT_IMPLEMENTED(!tensor.is_quantized() && !tensor.is_mkldnn(),
+                                    op_.operator_name().name,
+                                    " makes a quantized or oneDNN tensor, which weft cannot hold");
+        return tensor.to(libraryDevice());
       });
     }
   }
@@ -40,6 +47,8 @@ class CallThroughHost {
     return mapTensors(value, [&](const at::Tensor& tensor) {
       if (!tensor.is_cuda()) return tensor;
       at::Tensor copy = tensor.cpu();
+      // A sparse kernel may keep what its gradient needs only if an argument asks for one.
+      if (tensor.requires_grad()) copy.set_requires_grad(true);
       if (isWritten(argument)) written_.emplace_back(tensor, copy);
       return copy;
     });
@@ -49,27 +58,44 @@ class CallThroughHost {
   std::vector<std::pair<at::Tensor, at::Tensor>> written_;
 };
 
+void callThroughHost(const c10::OperatorHandle& op, torch::jit::Stack& stack, KernelCall call) {
+  const Clock::time_point start = Clock::now();
+  CallThroughHost(op).run(stack, call);
+  Cost& cost = runtime().metrics().libraryCost(op.operator_name().name + " on the host");
+  cost.add(Clock::now() - start);
+}
+
+/// A kernel that lacks a type says so before it writes anything.
+bool isImplemented(torch::jit::Stack& stack, c10::function_ref<void()> call) {
+  torch::jit::Stack arguments = stack;
+  try {
+    call();
+    return true;
+  } catch (const c10::NotImplementedError&) {
+    stack = std::move(arguments);
+    return false;
+  }
+}
+
+void dispatch(const c10::OperatorHandle& op, torch::jit::Stack& stack) { op.callBoxed(stack); }
+
 }  // namespace
 
 void callOnGpu(const c10::OperatorHandle& op, torch::jit::Stack& stack) {
   const at::AutoDispatchBelowADInplaceOrView below_autograd;
   if (callCudaAttention(op, stack)) return;
-  if (op.hasComputedKernelForDispatchKey(c10::DispatchKey::CUDA)) {
-    torch::jit::Stack arguments = stack;
-    try {
-      op.redispatchBoxed(c10::DispatchKeySet(c10::DispatchKey::CUDA), &stack);
-      return;
-    } catch (const c10::NotImplementedError&) {
-      if (!op.hasComputedKernelForDispatchKey(c10::DispatchKey::CPU)) throw;
-      stack = std::move(arguments);
-    }
+  const auto call = [&] {
+    op.redispatchBoxed(c10::DispatchKeySet(c10::DispatchKey::CUDA), &stack);
+  };
+  if (!op.hasComputedKernelForDispatchKey(c10::DispatchKey::CPU)) {
+    call();
+  } else if (!isImplemented(stack, call)) {
+    callThroughHost(op, stack, callOnHost);
   }
-  const Clock::time_point start = Clock::now();
-  CallThroughHost(op).run(stack);
-  runtime()
-      .metrics()
-      .libraryCost(op.operator_name().name + " on the host")
-      .add(Clock::now() - start);
+}
+
+void callSparseOnGpu(const c10::OperatorHandle& op, torch::jit::Stack& stack) {
+  if (!isImplemented(stack, [&] { dispatch(op, stack); })) callThroughHost(op, stack, dispatch);
 }
 
 }  // namespace weft::aten

@@ -3,6 +3,7 @@
 
 #include "ir/compaction.h"
 #include "torch/operator_table.h"
+#include "torch/ops/formulas.h"
 #include "torch/ops/selection.h"
 #include "torch/target.h"
 
@@ -30,16 +31,16 @@ Tensor sumOfRows(int64_t count, Expr positions, Expr terms, int64_t padding_inde
 Tensor embeddingBackward(const Tensor& grad, const Tensor& indices, int64_t rows,
                          int64_t padding_index, bool by_frequency) {
   require(rows > 0 && grad.dim() > 0 && indices.numel() * grad.size(-1) == grad.numel());
-  require(!by_frequency || !isNarrowFloat(floatTypeOf(grad)));
+  require(!by_frequency || !leavesRoundingToLibrary(floatTypeOf(grad)));
   const Expr positions = Selection::readIndex(indices).reshape(Ints{indices.numel(), 1});
   Expr terms = read(grad).reshape(Ints{indices.numel(), grad.size(-1)});
-  if (by_frequency) terms = terms * (1 / frequencies(positions, rows).to(terms.type()));
-  if (!isNarrowFloat(terms.type()) || !targetsGpu() || runtime().host().wantsDeterminism()) {
-    return sumOfRows(rows, positions, terms, padding_index);
-  }
+  const DType type = terms.type();
   // Where terms arrive in any order, they are added up in floats, as eager does on a GPU.
-  return tensorOf(
-      read(sumOfRows(rows, positions, terms.to(DType::F32), padding_index)).to(terms.type()));
+  if (targetsGpu() && (by_frequency || !runtime().host().wantsDeterminism()))
+    terms = terms.to(mathType(type));
+  if (by_frequency) terms = terms * (1 / frequencies(positions, rows).to(terms.type()));
+  const Tensor sums = sumOfRows(rows, positions, terms, padding_index);
+  return terms.type() == type ? sums : tensorOf(read(sums).to(type));
 }
 
 enum class BagMode : uint8_t { Sum, Mean, Max };

@@ -3,10 +3,16 @@
 #include <limits>
 
 #include "torch/operator_table.h"
+#include "torch/target.h"
 
 // Pieces that several families of operators share.
 
 namespace weft::aten {
+
+/// Whether to decline where the CPU's kernel rounds 16-bit floats in a way that is not followed. A
+/// GPU's does not follow it either. It may also want the statistics of a forward pass in another
+/// type, or kill the context over a bad index.
+inline bool leavesRoundingToLibrary(DType type) { return isNarrowFloat(type) && !targetsGpu(); }
 
 inline constexpr double kInfinity = std::numeric_limits<double>::infinity();
 

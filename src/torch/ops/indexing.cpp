@@ -229,8 +229,8 @@ Tensor indexAdd(const Tensor& self, int64_t dim, const Tensor& index, const Tens
     return scatterSlices(self, dim, index, terms.to(mathType(type)), Op::Add, ErrorKind::Runtime);
   }
   // Whether eager rounds a 16-bit product before it adds depends on the length of the slice.
-  require(!scales || !isNarrowFloat(type));
-  if (scales) terms = terms * number(alpha, type);
+  require(!scales || !leavesRoundingToLibrary(type));
+  if (scales) terms = terms.to(mathType(type)) * number(alpha, mathType(type));
   return scatterSlices(self, dim, index, terms, Op::Add, ErrorKind::Index);
 }
 

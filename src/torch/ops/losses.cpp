@@ -73,7 +73,7 @@ Results nllLoss(const Tensor& input, const Tensor& target, const Tensor& weight,
   requireReduction(reduction);
   const Targets targets(input, target, weight, ignore_index, Spatial);
   // Eager adds 16-bit losses up in 16 bits.
-  require(!isNarrowFloat(targets.type()) || reduction == at::Reduction::None);
+  require(!leavesRoundingToLibrary(targets.type()) || reduction == at::Reduction::None);
   const Expr losses = targets.weighted(-targets.pick(input));
   targets.checkRange();
   const auto result = [&](Expr value, at::IntArrayRef sizes) {

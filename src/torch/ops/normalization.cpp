@@ -165,7 +165,7 @@ Results layerNormBackward(const Tensor& grad, const Tensor& input, const Ints& s
                           const Tensor& centre, const Tensor& scale, const Tensor& weight,
                           const Tensor& bias, Wanted wanted) {
   // Eager adds the parameters' gradients up in 16 bits, a row at a time, on each of its threads.
-  require(!isNarrowFloat(typeOf(input)) || (!wanted[1] && !wanted[2]));
+  require(!leavesRoundingToLibrary(typeOf(input)) || (!wanted[1] && !wanted[2]));
   const Norm norm = layerNormOf(input, shape, weight, bias);
   return norm.results(
       norm.gradients(grad, norm.statistic(centre), norm.statistic(scale), weight, true), wanted,
@@ -194,7 +194,7 @@ bool suitsBatchNorm(const Tensor& tensor) {
 
 Norm batchNormOf(const Tensor& input, std::initializer_list<Tensor> parameters) {
   require(input.dim() >= 2 && input.dim() < 64);
-  require(!isNarrowFloat(typeOf(input)) ||
+  require(!leavesRoundingToLibrary(typeOf(input)) ||
           (suitsBatchNorm(input) && std::ranges::all_of(parameters, suitsBatchNorm)));
   return {input, input.sizes().vec(), ~dimBit(1), dimBit(1), parameters};
 }
@@ -244,7 +244,7 @@ Results batchNormBackward(const Tensor& grad, const Tensor& input, const Tensor&
                           const Tensor& saved_mean, const Tensor& saved_scale, bool training,
                           double epsilon, Wanted wanted) {
   const Norm norm = batchNormOf(input, {weight, running_mean, running_variance, saved_mean});
-  require(!isNarrowFloat(typeOf(input)) ||
+  require(!leavesRoundingToLibrary(typeOf(input)) ||
           (suitsBatchNorm(grad) && grad.suggest_memory_format() == input.suggest_memory_format()));
   const Expr centre = norm.statistic(training ? saved_mean : running_mean);
   const Expr scale = training ? norm.statistic(saved_scale)

@@ -3,8 +3,9 @@
 import copy
 
 import pytest
+import torch.nn.functional as F
 import torch_weft as weft
-from harness import assert_same, check, counting, sample
+from harness import EMULATED, assert_same, check, counting, run_python, sample
 from torch_weft import _C
 
 import torch
@@ -97,14 +98,53 @@ def test_the_kernels_between_library_calls_are_graphs():
     assert _C.graph_launches() - before >= 2
 
 
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(
+    ("mistake", "message"),
+    [
+        (lambda x, i: x.index_reduce(0, i, x[:2], "amax"), "index 9 is not in the valid range"),
+        (lambda x, i: F.embedding_bag(i[None], x), "index 9 is not in the valid range"),
+        (
+            lambda x, i: F.embedding_bag(i % 4, x, i.flip(0) % 3 + i.flip(0) // 9 * 2),
+            "must not decrease",
+        ),
+    ],
+)
+def test_a_library_kernel_never_sees_a_bad_index(mistake, message):
+    x, indices = torch.ones(4, 3).to("weft"), torch.tensor([0, 9]).to("weft")
+    weft.reset_metrics()
+    with pytest.raises((IndexError, RuntimeError), match=message):
+        mistake(x, indices)
+        weft.sync(wait=True)
+    assert not weft.metrics().library_calls
+
+
+@pytest.mark.skipif(not EMULATED, reason="test_errors.py keeps a real GPU busy")
+def test_a_signal_interrupts_a_wait_for_the_gpu():
+    result = run_python("""
+        import os, signal, torch, torch_weft as weft
+        x = torch.ones(9).to("weft")
+        (x + 1).cpu()
+        os.environ["WEFT_EMULATED_STALL"] = "1"
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        signal.setitimer(signal.ITIMER_REAL, 0.2)
+        try:
+            (x + 1).cpu()
+        except KeyboardInterrupt:
+            del os.environ["WEFT_EMULATED_STALL"]
+            print((x + 1).sum().item())
+    """)
+    assert result.stdout == "18.0\n", result.stderr
+
+
 def test_a_bad_index_spares_the_weights_and_the_context_even_in_a_graph():
     table = nn.Embedding(10, 600).to("weft")
     optimizer = torch.optim.SGD(table.parameters(), 0.1)
 
     def step(last):
         optimizer.zero_grad()
-        rows = table(torch.tensor([1, 2, 3, 4, last]).to("weft"))
-        (rows - rows.mean(0)).softmax(1).softmax(0).square().sum().backward()
+        rows = (table.weight - table.weight.mean(0)).softmax(1).softmax(0).softmax(1)
+        rows[torch.tensor([1, 2, 3, 4, last]).to("weft")].log().sum().backward()
         optimizer.step()
         weft.sync(wait=True)
 

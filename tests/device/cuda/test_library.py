@@ -58,6 +58,37 @@ def test_attention_takes_the_fused_kernels(dtype, key_heads, keys, kind):
     assert counts.library_calls == {ATTENTION: 1, ATTENTION + "_backward": 1}
 
 
+NARROW = {
+    "layer_norm": lambda x, w: F.layer_norm(x, (24,), w, w),
+    "batch_norm": lambda x, w: F.batch_norm(x[::2], None, None, w, w, training=True),
+    "cross_entropy": lambda x, w: F.cross_entropy(x * w, torch.arange(60, device=x.device) % 24),
+    "embedding": lambda x, w: (
+        F.embedding(torch.arange(600, device=x.device) % 7, x, scale_grad_by_freq=True) * w
+    ),
+    "index_add": lambda x, w: x.index_add(
+        0, torch.arange(60, device=x.device) % 7, x * w, alpha=0.3
+    ),
+}
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+@pytest.mark.parametrize("name", NARROW)
+def test_what_the_cpu_leaves_to_its_library_in_16_bits_is_generated(name, dtype):
+    inputs = sample(60, 24, dtype=dtype), sample(24, dtype=dtype)
+
+    def results(**to):
+        output, gradients = with_gradients(NARROW[name])(
+            *(t.to(**to).detach().requires_grad_() for t in inputs)
+        )
+        return [t.detach().cpu().double() for t in (output, *gradients)]
+
+    with counting() as counts:
+        ours = results(device="weft")
+    assert not counts.library_calls
+    for result, exact in zip(ours, results(dtype=torch.float64), strict=True):
+        assert (result - exact).norm() <= 2 * torch.finfo(dtype).eps * exact.norm()
+
+
 def test_what_cuda_lacks_runs_on_the_host_and_is_reported():
     x = sample(6, 6, dtype=torch.int64)
     with counting() as counts:

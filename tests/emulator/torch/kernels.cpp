@@ -168,7 +168,7 @@ void registerKernels() {
   addAttention(libraryFor(DispatchKey::CPU));
   // A CUDA build has no kernel for the first kind. The second are composed of others by device.
   const std::regex cpu_only(
-      ".*(_add_relu|histogram|_spdiags|slow_conv3d|mkldnn|_for_cpu|from_file).*");
+      ".*(_add_relu|histogram|_spdiags|slow_conv3d|mkldnn|_for_cpu|_sparse_mm_reduce|from_file).*");
   const std::regex composed("copy_|_?convolution|convolution_backward|_conj_physical");
   c10::Dispatcher& dispatcher = c10::Dispatcher::singleton();
   for (const auto& [cpu, gpu] :
