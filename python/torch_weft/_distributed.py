@@ -74,5 +74,6 @@ def register() -> None:
     when_imported("torch.distributed.tensor._dispatch".__eq__, _make_room_for_hooks)
     c10d = dist.distributed_c10d
     c10d._new_process_group_helper = _defaulting_to_weft(c10d._new_process_group_helper)
-    if os.environ.get("LOCAL_RANK", "").isdecimal():
+    # Among GPUs, the rank's own is the default already.
+    if os.environ.get("LOCAL_RANK", "").isdecimal() and not _C.targets_gpu():
         _device_module.set_device(int(os.environ["LOCAL_RANK"]))

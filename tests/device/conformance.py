@@ -5,6 +5,7 @@ A group is a dtype, sparse, errors, modules or optimizers. With none, it runs th
 
 import argparse
 import collections
+import contextlib
 import copy
 import faulthandler
 import functools
@@ -17,8 +18,8 @@ import warnings
 from concurrent.futures import ProcessPoolExecutor
 
 import torch_weft as weft
-from conformance_exceptions import EXCEPTIONS, RANDOM
-from harness import assert_same, moved
+from conformance_exceptions import COLLIDING, EXCEPTIONS, RANDOM
+from harness import assert_same, in_cpu_order, moved
 from torch.testing._internal.common_methods_invocations import op_db
 from torch.testing._internal.common_modules import module_db
 from torch.testing._internal.common_optimizers import optim_db
@@ -143,6 +144,15 @@ def describe(sample):
     return str(tree_map(brief, (sample.input, sample.args, sample.kwargs))).replace("torch.", "")
 
 
+def compare_form(form, op, sample):
+    name = name_of(op)
+    try:
+        with in_cpu_order() if re.search(COLLIDING, name) else contextlib.nullcontext():
+            compare(functools.partial(call, form, op, sample), values=not re.search(RANDOM, name))
+    except Exception as error:
+        raise AssertionError(f"{form.__name__} of {describe(sample)}: {error!r}") from error
+
+
 def check_operator(op, dtype, most_samples=None):
     torch.manual_seed(0)
     differentiable = (
@@ -165,12 +175,7 @@ def check_operator(op, dtype, most_samples=None):
         tally["with an empty input"] += any(
             t.numel() == 0 for t in tensors_in((sample.input, sample.args))
         )
-        try:
-            compare(
-                functools.partial(call, form, op, sample), values=not re.search(RANDOM, name_of(op))
-            )
-        except Exception as error:
-            raise AssertionError(f"{form.__name__} of {describe(sample)}: {error!r}") from error
+        compare_form(form, op, sample)
 
 
 def sparse_samples(op, dtype):
@@ -194,12 +199,7 @@ def check_sparse_operator(op, dtype, most_samples=None):
     samples = sparse_samples(op, dtype)
     forms = [plain_form, *([in_place_form] if op.inplace_variant else [])]
     for form, sample in itertools.product(forms, spread(samples, most_samples)):
-        try:
-            compare(
-                functools.partial(call, form, op, sample), values=not re.search(RANDOM, name_of(op))
-            )
-        except Exception as error:
-            raise AssertionError(f"{form.__name__} of {describe(sample)}: {error!r}") from error
+        compare_form(form, op, sample)
 
 
 def check_errors(op):

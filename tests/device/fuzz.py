@@ -15,7 +15,7 @@ import warnings
 
 import torch.nn.functional as F
 import torch_weft as weft
-from harness import DTYPES, assert_same
+from harness import DTYPES, assert_same, in_cpu_order
 
 import torch
 
@@ -356,6 +356,7 @@ def shrink(lines, fails):
     return lines
 
 
+@in_cpu_order()
 def failure(seed):
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")

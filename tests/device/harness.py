@@ -28,6 +28,7 @@ PRODUCTS = {
     *(f"aten::{name}" for name in ["mm", "addmm", "addmv", "bmm", "baddbmm"]),
     *(name + end for name in ["aten::convolution", ATTENTION] for end in ["", "_backward"]),
 }
+ALWAYS_CALLED = PRODUCTS if ON_GPU else set()
 
 FLOATS = [torch.float32, torch.float64, torch.float16, torch.bfloat16]
 INTEGERS = [torch.int8, torch.int16, torch.int32, torch.int64, torch.uint8]
@@ -89,6 +90,16 @@ def counting():
     yield counts
     weft.sync(wait=True)
     vars(counts).update(vars(weft.metrics()))
+
+
+@contextlib.contextmanager
+def in_cpu_order():
+    """On a GPU, writes that collide are made in order only in deterministic mode."""
+    torch.use_deterministic_algorithms(ON_GPU, warn_only=True)
+    try:
+        yield
+    finally:
+        torch.use_deterministic_algorithms(False)
 
 
 def check(function, *inputs, kernels=None, calls=(), **tolerances):

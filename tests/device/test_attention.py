@@ -5,7 +5,7 @@ import random
 import pytest
 import torch.nn.functional as F
 import torch_weft as weft
-from harness import check, counting, sample, with_gradients
+from harness import ALWAYS_CALLED, check, counting, cpu_only, sample, with_gradients
 
 import torch
 
@@ -57,7 +57,7 @@ def test_narrower_types_are_no_further_from_the_truth_than_eager(dtype):
     exact = results(dtype=torch.float64)
     with counting() as counts:
         ours = results(device="weft")
-    assert not counts.library_calls
+    assert set(counts.library_calls) <= ALWAYS_CALLED
     assert (ours - exact).norm() <= 1.5 * (results(device="cpu") - exact).norm()
 
 
@@ -77,6 +77,7 @@ def test_a_row_that_is_masked_everywhere_gives_zeros():
 
 
 @pytest.mark.parametrize("scale", [0, -0.5])
+@cpu_only
 def test_scales_that_are_not_positive(scale):
     inputs = [sample(1, 2, 40, 16) for _ in range(3)]
     check(lambda *qkv: attend(*qkv, scale=scale), *inputs)

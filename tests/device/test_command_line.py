@@ -5,6 +5,7 @@ import sys
 import textwrap
 
 import pytest
+from harness import ON_GPU
 
 
 def weft(*arguments, **environment):
@@ -95,7 +96,7 @@ def test_info_and_cache(script, tmp_path):
     (cache / "notes.txt").write_text("mine")
     info = weft("info", WEFT_CACHE_DIR=cache).stdout
     assert f"{cache}: 1 kernels" in info
-    assert "target   cpu" in info
+    assert f"target   {'cuda' if ON_GPU else 'cpu'}" in info
     assert weft("cache", "clear", WEFT_CACHE_DIR=cache).stdout.startswith("removed 1 kernels")
     assert [path.name for path in cache.iterdir()] == ["notes.txt"]
     assert weft("cache").stdout.startswith("off")

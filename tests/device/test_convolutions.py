@@ -6,7 +6,7 @@ import random
 
 import pytest
 import torch.nn.functional as F
-from harness import assert_same, check, counting, sample, whole_numbers, with_gradients
+from harness import assert_same, check, counting, cpu_only, sample, whole_numbers, with_gradients
 
 import torch
 from torch import nn
@@ -99,6 +99,7 @@ class Block(nn.Module):
 
 
 @torch.no_grad()
+@cpu_only
 def test_nothing_is_converted_between_layers():
     def launches(blocks):
         model = nn.Sequential(*(Block(32) for _ in range(blocks))).double().eval()

@@ -3,7 +3,7 @@
 import functools
 
 import pytest
-from harness import DTYPES, FLOATS, check
+from harness import DTYPES, FLOATS, ON_GPU, check
 
 import torch
 
@@ -215,6 +215,8 @@ def test_makes_no_library_call_in_any_type_that_eager_has(name):
         except (RuntimeError, NotImplementedError):
             continue
         is_narrow = dtype in (torch.float16, torch.bfloat16)
+        if ON_GPU and is_narrow and name.partition(".")[0] in NARROW_CALLS - {"prod"}:
+            continue  # cuda/test_library.py holds these to a more precise result
         calls = NARROW_CALLS & {name.partition(".")[0]} if is_narrow else set()
         check(functools.partial(results, name), x, calls=calls)
         compared += 1

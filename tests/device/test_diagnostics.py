@@ -6,7 +6,7 @@ from xml.etree import ElementTree
 import pytest
 import torch.nn.functional as F
 import torch_weft as weft
-from harness import counting, run_python
+from harness import counting, cpu_only, run_python
 from torch.utils.benchmark import Timer
 
 import torch
@@ -16,6 +16,7 @@ def ready(*sizes):
     return torch.randn(sizes).to("weft")
 
 
+@cpu_only
 def test_kernels_and_library_calls_are_named_and_timed():
     x, w = ready(40, 50), ready(50, 60)
     with counting() as counts:
@@ -93,6 +94,7 @@ def test_debug_levels(level, monkeypatch):
     assert ("= Exp f32" in result.stderr) == (level >= 3)
 
 
+@cpu_only
 def test_explain_shows_one_tensors_work_and_runs_nothing(capsys, tmp_path):
     x, w = ready(40, 50), ready(50, 60)
     with counting():

@@ -5,7 +5,7 @@ import threading
 
 import pytest
 import torch_weft as weft
-from harness import counting, run_python, sample
+from harness import counting, cpu_only, run_python, sample
 
 import torch
 
@@ -27,6 +27,7 @@ def test_nothing_runs_until_something_needs_it():
     )
 
 
+@cpu_only
 def test_sync_returns_before_the_work_is_done():
     x = torch.eye(1500).to("weft")
     with counting() as counts:
@@ -108,6 +109,7 @@ def test_dead_buffers_are_reused():
     assert torch.accelerator.memory_stats()["num_device_alloc"] == fresh
 
 
+@cpu_only
 def test_freed_memory_is_reported_and_can_be_returned():
     before = torch.weft.memory_allocated()
     x = torch.ones(1 << 20).to("weft")

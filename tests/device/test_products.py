@@ -6,7 +6,7 @@ import random
 import pytest
 import torch.nn.functional as F
 import torch_weft as weft
-from harness import FLOATS, check, counting, sample, whole_numbers, with_gradients
+from harness import FLOATS, check, counting, cpu_only, sample, whole_numbers, with_gradients
 
 import torch
 
@@ -95,6 +95,7 @@ def test_readers_that_are_no_plain_epilogue(after):
     check(lambda a, b: after(a @ b), whole_numbers(60, 300), whole_numbers(300, 60), **EXACT)
 
 
+@cpu_only
 def test_new_sizes_compile_nothing():
     w = sample(80, 64).to("weft")
     F.linear(sample(50, 64).to("weft"), w).relu().cpu()
@@ -116,6 +117,7 @@ def test_decoding_starts_while_it_is_being_recorded(needs_gradients):
     assert torch.equal(x.cpu(), start.cpu())
 
 
+@cpu_only
 def test_bits_do_not_depend_on_threads():
     a, b = sample(50, 9000).to("weft"), sample(9000, 70).to("weft")
     threads = torch.get_num_threads()
@@ -129,6 +131,7 @@ def test_bits_do_not_depend_on_threads():
     assert all(torch.equal(result, results[0]) for result in results)
 
 
+@cpu_only
 class TestPackedWeights:
     @staticmethod
     def use(x, w, times=3):
@@ -187,6 +190,7 @@ class TestPackedWeights:
             torch.weft.set_per_process_memory_fraction(1.0)
 
 
+@cpu_only
 class TestSumsOfProducts:
     @staticmethod
     def factors(count=6):

@@ -3,7 +3,7 @@
 import copy
 
 import pytest
-from harness import assert_same, counting, sample
+from harness import ALWAYS_CALLED, assert_same, counting, sample
 
 import torch
 from torch import nn
@@ -29,7 +29,7 @@ def test_outputs_states_and_gradients(options):
     with counting() as counts:
         actual = run(copy.deepcopy(model).to("weft"), x.to("weft"))
     assert_same(actual, run(model, x))
-    assert not counts.library_calls
+    assert set(counts.library_calls) <= ALWAYS_CALLED
 
 
 @torch.no_grad()

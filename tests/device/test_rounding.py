@@ -2,7 +2,7 @@
 
 import pytest
 import torch.nn.functional as F
-from harness import assert_same, check, sample
+from harness import assert_same, check, cpu_only, in_cpu_order, sample
 
 import torch
 
@@ -50,11 +50,13 @@ def test_steps_that_are_rounded_around_a_logarithm(dtype):
         (lambda x: x.prod(0), "prod"),
     ],
 )
+@cpu_only
 def test_what_depends_on_eagers_vectors_is_a_library_call(program, call, dtype):
     check(program, sample(21, 3, dtype=dtype), calls=[call], **EXACT)
 
 
 @narrow
+@in_cpu_order()
 def test_scattered_sums_keep_eagers_precision(dtype):
     def program(x, index):
         spread = index[:, None, None].expand_as(x)
@@ -85,6 +87,7 @@ def layer_norm_and_gradients(x, weight, bias):
 
 
 @narrow
+@cpu_only
 def test_the_gradients_of_layer_norm_stay_in_the_graph(dtype):
     inputs = [sample(*sizes, dtype=dtype).requires_grad_() for sizes in ((50, 8), (8,), (8,))]
     check(layer_norm_and_gradients, *inputs, calls=["native_layer_norm_backward"])

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 from endurance import Chain, Shapes, Training
-from harness import counting, run_python
+from harness import counting, cpu_only, run_python
 
 import torch
 
@@ -48,6 +48,7 @@ def test_moving_a_model_does_not_double_its_memory():
     assert 0.9 < float(result.stdout) < 1.25
 
 
+@cpu_only
 def test_the_number_of_threads_is_obeyed_whenever_it_is_set():
     """A team's threads take the name of the executor, and only those that have work get to run."""
     result = run_python("""

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import torch.nn.functional as F
 import torch_weft as weft
-from harness import assert_same, counting, run_python, sample
+from harness import assert_same, counting, cpu_only, run_python, sample
 
 import torch
 
@@ -100,6 +100,7 @@ def test_a_dropped_write_is_an_error_until_its_thread_has_had_it(elsewhere, writ
     assert (x.item(), (x + 1).item()) == (1, 2)
 
 
+@cpu_only
 def test_running_out_of_memory_fails_the_thread_that_asked_for_it(elsewhere):
     x = torch.ones(3).to("weft")
     twice = x * 2

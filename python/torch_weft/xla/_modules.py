@@ -62,7 +62,7 @@ class _RefusingFinder(importlib.abc.MetaPathFinder):
 
 
 def _device(index: int | None = None, devkind: str | None = None) -> torch.device:
-    device = torch.device("weft", index or 0)
+    device = torch.device("weft", _device_module.current_device() if index is None else index)
     _device_module.set_device(device)
     return device
 

@@ -46,8 +46,6 @@ void beforeEmbeddingBag(Arguments arguments) {
       return Tensor();
     });
   }
-  // It runs at once, and would not otherwise wait for checks of values that are ready.
-  runtime().synchronize(FlushCause::ImmediateOperator);
 }
 
 }  // namespace

@@ -59,11 +59,16 @@ Results bagShapes(const Tensor& weight, const Tensor& indices, const Tensor& off
   const auto mode = static_cast<BagMode>(mode_number);
   require(!scales.defined() || (mode == BagMode::Sum && scales.dtype() == weight.dtype() &&
                                 scales.sizes() == indices.sizes()));
+  const Ints sizes{bags, weight.size(1)};
+  if (targetsGpu()) {
+    return {resultOf(sizes, weight), resultOf(indices.sizes(), indices),
+            resultOf(offsets.sizes(), indices),
+            resultOf(mode == BagMode::Max ? sizes : Ints{0}, indices)};
+  }
   // Eager's fast kernel does not say which bag each index is in.
   const bool is_fast = floatTypeOf(weight) != DType::F64 && mode == BagMode::Sum &&
                        weight.stride(1) == 1 && padding_index < 0 &&
                        (!scales.defined() || scales.stride(0) == 1);
-  const Ints sizes{bags, weight.size(1)};
   const Ints counts{ForwardOnly && mode == BagMode::Sum ? offsets.numel() : bags};
   return {resultOf(sizes, weight), resultOf({is_fast ? 0 : indices.numel()}, indices),
           resultOf(counts, indices), resultOf(mode == BagMode::Max ? sizes : counts, indices)};
@@ -103,11 +108,8 @@ Tensor bagBackward(const Tensor& grad, const Tensor& indices, const Tensor& offs
 
 void addEmbeddings(OperatorTable& table) {
   table.lowerChecked({"embedding_dense_backward"}, embeddingBackward);
-  // The CUDA kernel's results for the backward pass have other shapes.
-  if (!targetsGpu()) {
-    table.shapeRule("_embedding_bag", bagShapes<false>);
-    table.shapeRule("_embedding_bag_forward_only", bagShapes<true>);
-  }
+  table.shapeRule("_embedding_bag", bagShapes<false>);
+  table.shapeRule("_embedding_bag_forward_only", bagShapes<true>);
   table.shapeRule("_embedding_bag_backward", bagBackwardShape);
   table.lowerChecked({"_embedding_bag_backward"}, bagBackward);
 }

@@ -1,13 +1,12 @@
 """Each way in which a kernel is laid over threads, against eager."""
 
-import contextlib
 import ctypes
 import pathlib
 import re
 
 import pytest
 import torch.nn.functional as F
-from harness import DTYPES, check, counting, run_python, sample, whole_numbers
+from harness import DTYPES, check, counting, in_cpu_order, run_python, sample, whole_numbers
 
 import torch
 
@@ -96,15 +95,6 @@ def test_colliding_updates_all_count(dtype):
     check(lambda x, i, s: x.index_add(0, i[:, 0], s), x, index, source)
 
 
-@contextlib.contextmanager
-def deterministic():
-    torch.use_deterministic_algorithms(True)
-    try:
-        yield
-    finally:
-        torch.use_deterministic_algorithms(False)
-
-
 def test_deterministic_mode_keeps_the_order_of_the_cpu_and_compiles_nothing():
     def collide(x, index, source):
         return x.index_add(0, index, source), x.index_copy(0, index, source)
@@ -112,7 +102,7 @@ def test_deterministic_mode_keeps_the_order_of_the_cpu_and_compiles_nothing():
     inputs = sample(5, 9), torch.randint(0, 5, (3000,)), sample(3000, 9)
     with counting():
         _kept = collide(*(t.to("weft") for t in inputs))
-    with deterministic():
+    with in_cpu_order():
         assert check(collide, *inputs, rtol=0, atol=0).kernels_compiled == 0
 
 

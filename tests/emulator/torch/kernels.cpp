@@ -2,10 +2,13 @@
 
 #include <ATen/core/LegacyTypeDispatch.h>
 #include <ATen/core/dispatch/Dispatcher.h>
+#include <ATen/ops/arange.h>
+#include <ATen/ops/constant_pad_nd.h>
 #include <c10/core/CPUAllocator.h>
 #include <c10/core/DeviceGuard.h>
 
 #include <regex>
+#include <set>
 #include <span>
 
 #include "../memory.h"
@@ -42,6 +45,31 @@ void upload(const c10::Storage& gpu, const c10::Storage& host) {
   gpu.set_nbytes(host.nbytes());
 }
 
+void refuseIntegerProducts(const c10::FunctionSchema& schema, const torch::jit::Stack& stack) {
+  static const std::set<std::string> products{"aten::addmm", "aten::baddbmm", "aten::bmm",
+                                              "aten::mm"};
+  if (!products.contains(schema.name())) return;
+  const Tensor& first = torch::jit::peek(stack, 0, schema.arguments().size()).toTensor();
+  TORCH_CHECK_NOT_IMPLEMENTED(!at::isIntegralType(first.scalar_type(), true),
+                              "\"addmm_cuda\" not implemented for integers");
+}
+
+/// The results for the backward pass, in the shapes that PyTorch's meta function gives for CUDA.
+void shapeBagsAsOnGpu(const c10::FunctionSchema& schema, const torch::jit::Stack& arguments,
+                      torch::jit::Stack& stack) {
+  if (schema.name() != "aten::_embedding_bag" &&
+      schema.name() != "aten::_embedding_bag_forward_only")
+    return;
+  const Tensor& indices = arguments[1].toTensor();
+  const Tensor& offsets = arguments[2].toTensor();
+  const std::span results = std::span(stack).last(4);
+  const Tensor places = at::arange(indices.numel(), indices.options());
+  results[1] = (places.unsqueeze(1).ge(offsets).sum(1).sub(1)).to(indices.scalar_type());
+  const Tensor counts = results[2].toTensor();
+  results[2] = at::constant_pad_nd(counts, {0, offsets.numel() - counts.numel()});
+  if (arguments[4].toInt() != 2) results[3] = indices.new_empty({0});
+}
+
 class Call {
  public:
   void run(const c10::OperatorHandle& op, torch::jit::Stack& stack) {
@@ -54,14 +82,12 @@ class Call {
       value = map(value, &Call::toHost);
     }
     noteStream();
-    static const std::regex products("aten::(addmm|baddbmm|bmm|mm)");
-    TORCH_CHECK_NOT_IMPLEMENTED(tensors_.empty() ||
-                                    !at::isIntegralType(tensors_[0].gpu.scalar_type(), true) ||
-                                    !std::regex_match(schema.name(), products),
-                                "\"addmm_cuda\" not implemented for integers");
+    refuseIntegerProducts(schema, stack);
     {
       const at::AutoDispatchBelowADInplaceOrView below_autograd;
+      const torch::jit::Stack arguments = torch::jit::last(stack, schema.arguments().size()).vec();
       op.callBoxed(stack);
+      shapeBagsAsOnGpu(schema, arguments, stack);
     }
     adoptChanges(schema.is_mutable());
     for (c10::IValue& value : std::span(stack).last(schema.returns().size()))
@@ -169,7 +195,7 @@ void registerKernels() {
   // A CUDA build has no kernel for the first kind. The second are composed of others by device.
   const std::regex cpu_only(
       ".*(_add_relu|histogram|_spdiags|slow_conv3d|mkldnn|_for_cpu|_sparse_mm_reduce|from_file).*");
-  const std::regex composed("copy_|_?convolution|convolution_backward|_conj_physical");
+  const std::regex composed("copy_|_?convolution|convolution_backward|_conj_physical|mode.values");
   c10::Dispatcher& dispatcher = c10::Dispatcher::singleton();
   for (const auto& [cpu, gpu] :
        {std::pair(DispatchKey::CPU, DispatchKey::CUDA),
