@@ -38,8 +38,13 @@ def main() -> None:
     build, jobs, *names = sys.argv[1:]
     chosen = {Path(name).resolve() for name in names}
     folders: dict[Path, list[dict[str, str]]] = {}
+    seen: set[Path] = set()
     for entry in json.loads(Path(build, "compile_commands.json").read_text()):
         file = Path(entry["file"])
+        # The emulator compiles one of the device's files a second time.
+        if file in seen:
+            continue
+        seen.add(file)
         if "cmake_pch" not in file.name and (not chosen or file.resolve() in chosen):
             folders.setdefault(file.parent, []).append(entry)
 
