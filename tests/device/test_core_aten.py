@@ -166,6 +166,7 @@ NARROW_CALLS = {"prod", "native_layer_norm_backward", "embedding_dense_backward"
 
 TAGS = {getattr(torch.Tag, name, None) for name in ("pointwise", "reduction")}
 LOWERED = {name for name in CORE if name in ARGUMENTS or TAGS & set(overload(name).tags)}
+LOWERED.add("leaky_relu")  # PyTorch 2.11 does not tag it
 
 
 def required_arguments(op, x):
