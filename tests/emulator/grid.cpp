@@ -118,7 +118,7 @@ class Block {
     getcontext(&start);
     // The tops of the stacks are staggered, or they would compete for the same lines of the cache.
     start.uc_stack = {.ss_sp = thread.stack.get(),
-                      .ss_size = kStackBytes - (threadIdx.x % 64 * 832)};
+                      .ss_size = kStackBytes - (threadIdx.x % 64 * size_t{832})};
     makecontext(&start, serve, 0);
     setcontext(&start);
   }
