@@ -24,6 +24,4 @@ if ON_GPU:
         )
     )
 if ON_GPU and not EMULATED:
-    # The GPU's library may choose other signs, pivots or ties.
-    RANDOM += r"|svd|eig|^linalg\.(ldl|lstsq|lu)|^(lu|mode|topk|kthvalue)$"
     EXCEPTIONS.append(({"multinomial"}, {"errors"}, "its kernel asserts, which kills the context"))

@@ -5,7 +5,7 @@ import random
 import pytest
 import torch.nn.functional as F
 import torch_weft as weft
-from harness import ALWAYS_CALLED, check, counting, cpu_only, sample, with_gradients
+from harness import ALWAYS_CALLED, ON_GPU, check, counting, sample, with_gradients
 
 import torch
 
@@ -77,10 +77,11 @@ def test_a_row_that_is_masked_everywhere_gives_zeros():
 
 
 @pytest.mark.parametrize("scale", [0, -0.5])
-@cpu_only
 def test_scales_that_are_not_positive(scale):
     inputs = [sample(1, 2, 40, 16) for _ in range(3)]
     check(lambda *qkv: attend(*qkv, scale=scale), *inputs)
+    if ON_GPU:
+        return  # the CPU's causal kernel gives NaN here, and a GPU does not
     library = ["_scaled_dot_product_flash_attention_for_cpu"]
     check(lambda *qkv: attend(*qkv, scale=scale, is_causal=True), *inputs, calls=library)
 

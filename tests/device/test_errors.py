@@ -159,9 +159,15 @@ def test_a_tensor_past_the_largest_size_is_refused():
 
 
 def test_a_signal_interrupts_a_wait():
+    # A real GPU has launched all the products long before it has finished them.
+    size, is_unfinished = (
+        (8000, "not torch.weft.current_stream().query()")
+        if ON_GPU and not EMULATED
+        else (2000, 'weft.metrics().library_calls.get("aten::mm", 0) < 500')
+    )
     result = run_python(f"""
         import os, signal, torch, torch_weft as weft
-        x = torch.eye({8000 if ON_GPU and not EMULATED else 2000}).to("weft")
+        x = torch.eye({size}).to("weft")
         for _ in range(500):
             x = x @ x
         signal.signal(signal.SIGALRM, signal.default_int_handler)
@@ -169,7 +175,7 @@ def test_a_signal_interrupts_a_wait():
         try:
             x.cpu()
         except KeyboardInterrupt:
-            print(not torch.weft.current_stream().query(), flush=True)
+            print({is_unfinished}, flush=True)
         os._exit(0)
     """)
     assert result.stdout == "True\n", result.stderr

@@ -4,7 +4,7 @@ import copy
 
 import pytest
 import transformers
-from harness import assert_same, counting, run_python, sample
+from harness import ATTENTION, assert_same, counting, run_python, sample
 
 import torch
 from torch import nn
@@ -16,7 +16,6 @@ SMALL = {
     "num_attention_heads": 4,
     "intermediate_size": 80,
 }
-ATTENTION = "aten::_scaled_dot_product_flash_attention_for_cpu"
 CONTRACTIONS = {
     "aten::mm",
     "aten::addmm",
