@@ -29,10 +29,14 @@ def _index_of(device: _Device) -> int:
 
 
 def _check(device: _Device) -> None:
-    """On GPUs, the questions that PyTorch asks of each device are all about the one in use."""
     index = _index_of(device)
     if index >= max(device_count(), 1) and index != _rank_index:
         raise ValueError(f"expected the device weft:{current_device()}, but got weft:{index}")
+
+
+def _checked_index(device: _Device) -> int:
+    _check(device)
+    return _index_of(device) if _C.targets_gpu() else 0
 
 
 def _is_one_of_several_ranks() -> bool:
@@ -61,7 +65,7 @@ def current_device() -> int:
 
 
 def set_device(device: _Device) -> None:
-    """A process has one device: on the CUDA target, the GPU that is current at its first tensor.
+    """Chooses the GPU that a plain "weft" means: for this thread, or for all before any tensor.
 
     On the CPU, in a rank of a job, the given index becomes a name for the one device too.
     """
@@ -84,7 +88,7 @@ def device(device: _Device) -> Iterator[None]:
 
 
 def synchronize(device: _Device = None) -> None:
-    """Returns when all work is done."""
+    """Returns when all work is done, on every device."""
     _check(device)
     sync(wait=True)
 
@@ -100,8 +104,7 @@ def Stream(device: _Device = None, priority: int = 0) -> torch.Stream:
 
 
 def current_stream(device: _Device = None) -> torch.Stream:
-    _check(device)
-    return torch.Stream("weft")
+    return torch.Stream(torch.device("weft", _checked_index(device)))
 
 
 default_stream = current_stream
@@ -144,24 +147,20 @@ def set_rng_state(new_state: torch.Tensor, device: _Device = "weft") -> None:
 
 def memory_allocated(device: _Device = None) -> int:
     """The bytes that hold values now. A pending value has none yet."""
-    _check(device)
-    return torch.accelerator.memory_allocated(current_device())
+    return torch.accelerator.memory_allocated(_checked_index(device))
 
 
 def max_memory_allocated(device: _Device = None) -> int:
-    _check(device)
-    return torch.accelerator.max_memory_allocated(current_device())
+    return torch.accelerator.max_memory_allocated(_checked_index(device))
 
 
 def memory_reserved(device: _Device = None) -> int:
     """The allocated bytes, and those that are kept for reuse."""
-    _check(device)
-    return torch.accelerator.memory_reserved(current_device())
+    return torch.accelerator.memory_reserved(_checked_index(device))
 
 
 def reset_peak_memory_stats(device: _Device = None) -> None:
-    _check(device)
-    torch.accelerator.reset_peak_memory_stats(current_device())
+    torch.accelerator.reset_peak_memory_stats(_checked_index(device))
 
 
 def set_per_process_memory_fraction(fraction: float, device: _Device = None) -> None:

@@ -53,6 +53,7 @@ py::list syncRows() {
 }
 
 std::pair<std::string, std::string> explainTensors(const std::vector<at::Tensor>& tensors) {
+  const OnDevice on_device(runtime().pendingDevice());
   const Runtime::Recording recorder(runtime());
   std::vector<NodeId> wanted;
   for (const at::Tensor& tensor : tensors) {

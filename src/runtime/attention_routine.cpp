@@ -116,7 +116,7 @@ class AttentionRoutine : public Routine {
 
    private:
     std::byte* allocate(int64_t bytes) {
-      return held_.emplace_back(MemoryPool::instance().allocate(bytes)).get();
+      return held_.emplace_back(MemoryPool::current().allocate(bytes)).get();
     }
 
     const AttentionRoutine& routine_;

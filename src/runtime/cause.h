@@ -16,6 +16,8 @@ enum class FlushCause : uint8_t {
   Event,
   Blocking,
   Failure,
+  /// A trace holds the work of one device.
+  OtherDevice,
   /// A copy to the host.
   Read,
   ReadOfNumber,
@@ -25,6 +27,7 @@ enum class FlushCause : uint8_t {
   ImmediateOperator,
   /// A copy to one of PyTorch's own tensors on the same GPU.
   CopyOnGpu,
+  CopyBetweenGpus,
 };
 
 /// Whether the value is wanted where it is, so that on a GPU its work need only have been launched.

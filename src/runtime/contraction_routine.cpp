@@ -65,7 +65,7 @@ class ContractionRoutine final : public Routine {
     const Memory packed = packedRight(host, bindings);
     const int64_t result_bytes = shape_.batch() * rows_ * columns_ * element_bytes_;
     const Memory partials =
-        parts_ > 1 ? MemoryPool::instance().allocate((parts_ - 1) * result_bytes) : nullptr;
+        parts_ > 1 ? MemoryPool::current().allocate((parts_ - 1) * result_bytes) : nullptr;
     const auto resultOfPart = [&](int64_t part) {
       return part == 0 ? bindings.addresses[result_node_]
                        : partials.get() + ((part - 1) * result_bytes);
@@ -196,7 +196,7 @@ class ContractionRoutine final : public Routine {
       }
     }
     if (!shares_right_) return nullptr;
-    Memory memory = MemoryPool::instance().allocate(bytes);
+    Memory memory = MemoryPool::current().allocate(bytes);
     fill(memory.get());
     return memory;
   }
@@ -239,7 +239,7 @@ class ContractionRoutine final : public Routine {
             ? 0
             : multiplier_.panelsAt(nullptr, left_.deepestBlock()).bytesFor(block.columns.count);
     const Memory scratch = left_bytes + right_bytes > 0
-                               ? MemoryPool::instance().allocate(left_bytes + right_bytes)
+                               ? MemoryPool::current().allocate(left_bytes + right_bytes)
                                : nullptr;
     LeftFactor::Reader left(
         left_,

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "runtime/crew.h"
+#include "runtime/devices.h"
 #include "runtime/ownership.h"
 #include "runtime/recovery.h"
 #include "runtime/transfer.h"
@@ -98,8 +99,9 @@ class Run {
     }
     for (const Trace::Output& output : trace_.outputs) ++replacements_[output.previous.get()];
     last_finish_ = Clock::now();
-    if (host_.gpu() == nullptr) return followOnCpu(plan);
-    queue_.emplace(*host_.gpu(), plan.gpu_fixtures, planner.replays(), trace_.is_deterministic);
+    cuda::Gpu* gpu = currentGpu();
+    if (gpu == nullptr) return followOnCpu(plan);
+    queue_.emplace(*gpu, plan.gpu_fixtures, planner.replays(), trace_.is_deterministic);
     try {
       return followOnGpu(plan);
     } catch (...) {
@@ -202,7 +204,7 @@ class Run {
     if (destination.donor != kNoNode && isSoleOwner(values_[destination.donor])) {
       return values_[destination.donor];
     }
-    Memory memory = MemoryPool::instance().allocate(destination.bytes);
+    Memory memory = MemoryPool::current().allocate(destination.bytes);
     if (queue_ && destination.base != kNoNode) {
       queue_->addCopy(memory.get(), addresses_[destination.base], destination);
     } else if (destination.overwritten) {

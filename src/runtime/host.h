@@ -9,10 +9,6 @@
 
 namespace weft {
 
-namespace cuda {
-class Gpu;
-}
-
 /// A bar on a profiler's timeline, for as long as it exists.
 class Span {
  public:
@@ -29,8 +25,6 @@ class Host {
     thread_local const auto own = std::make_shared<Caller>();
     return *own;
   }
-  /// Where kernels run; null for the CPU. It does not change once a storage exists.
-  virtual cuda::Gpu* gpu() const { return nullptr; }
   /// Whether the program prefers results that repeat to speed, where they conflict.
   virtual bool wantsDeterminism() const { return false; }
   /// How many threads the calling, recording thread wants its work to use.

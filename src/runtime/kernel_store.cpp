@@ -8,6 +8,7 @@
 #include "codegen/llvm/fingerprint.h"
 #include "runtime/cuda/gpu.h"
 #include "runtime/debug.h"
+#include "runtime/devices.h"
 
 namespace weft {
 namespace {
@@ -15,23 +16,7 @@ namespace {
 constexpr size_t kLoadedKernels = 8192;
 constexpr size_t kMaxSpanName = 120;
 
-}  // namespace
-
-KernelStore::KernelStore(Host& host, Metrics& metrics, std::filesystem::path folder)
-    : host_(host),
-      metrics_(metrics),
-      loaded_(kLoadedKernels),
-      disk_(std::move(folder), cpu::generatorFingerprint()) {}
-
-const std::string& KernelStore::gpuFamily() {
-  if (gpu_family_.empty()) {
-    gpu_family_ = "cuda " + cuda::compilerVersion() + " sm_" +
-                  std::to_string(host_.gpu()->architecture()) + ' ';
-  }
-  return gpu_family_;
-}
-
-std::string KernelStore::compile(const Source& source) const {
+std::string compile(const KernelStore::Source& source, const cuda::Gpu* gpu) {
   if (const Tile* tile = std::get_if<Tile>(&source)) return cpu::objectOf(*tile);
   if (const Kernel* kernel = std::get_if<Kernel>(&source)) {
     if (isDebugging(DebugLevel::Code)) debugPrint(toString(*kernel));
@@ -43,7 +28,24 @@ std::string KernelStore::compile(const Source& source) const {
   if (program != nullptr && isDebugging(DebugLevel::Code)) {
     debugPrint(toString(program->kernel) + text);
   }
-  return cuda::compile(text, host_.gpu()->architecture());
+  return cuda::compile(text, gpu->architecture());
+}
+
+}  // namespace
+
+KernelStore::KernelStore(Host& host, Metrics& metrics, std::filesystem::path folder)
+    : host_(host),
+      metrics_(metrics),
+      loaded_(kLoadedKernels),
+      disk_(std::move(folder), cpu::generatorFingerprint()) {}
+
+std::string KernelStore::onThisDevice(const std::string& key) {
+  return key + static_cast<char>(currentDevice());
+}
+
+std::string KernelStore::gpuFamily() {
+  static const std::string compiler = "cuda " + cuda::compilerVersion();
+  return compiler + " sm_" + std::to_string(currentGpu()->architecture()) + ' ';
 }
 
 std::string KernelStore::accountOf(const Request& request, const CallSite& site) {
@@ -74,17 +76,17 @@ void KernelStore::fulfilRequests(const CallSite& site) {
     if (names.size() < kMaxSpanName) names += (names.empty() ? "" : ", ") + request.step;
   }
   const auto span = host_.span("compile", names);
+  const cuda::Gpu* gpu = currentGpu();
   parallelFor(host_, std::ssize(jobs), [&](int64_t job) {
     const Request& request = jobs[job].second;
     const std::string object = disk_.findOrMake(jobs[job].first, [&] {
       metrics_.add(Counter::KernelsCompiled);
       metrics_.addCompile(std::move(accounts[job]));
-      return compile(request.source);
+      return compile(request.source, gpu);
     });
-    const cuda::Gpu* gpu = host_.gpu();
     *request.code = gpu != nullptr ? MachineCode{gpu->load(object)} : cpu::load(object);
   });
-  for (const auto& [key, request] : jobs) loaded_.insert(key, request.code, 1);
+  for (const auto& [key, request] : jobs) loaded_.insert(onThisDevice(key), request.code, 1);
 }
 
 }  // namespace weft

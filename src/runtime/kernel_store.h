@@ -13,8 +13,8 @@
 
 namespace weft {
 
-/// Finds machine code in memory or on disk, or compiles it. Requests are gathered, so that all the
-/// kernels of a plan compile in parallel.
+/// Finds machine code in memory or on disk, or compiles it, for the current device. Requests are
+/// gathered, so that all the kernels of a plan compile in parallel.
 class KernelStore {
  public:
   /// The kernel with which a GPU copies a buffer.
@@ -48,12 +48,13 @@ class KernelStore {
 
   template <typename Kind>
   Code request(const std::string& key, const Kind& source) {
-    if (Code known = loaded_.find(key)) return known;
+    if (Code known = loaded_.find(onThisDevice(key))) return known;
     return requests_.try_emplace(key, Request{source, step_}).first->second.code;
   }
 
-  const std::string& gpuFamily();
-  std::string compile(const Source& source) const;
+  /// Devices share what is on disk, but each loads it for itself.
+  static std::string onThisDevice(const std::string& key);
+  static std::string gpuFamily();
   /// Why it has to be compiled.
   std::string accountOf(const Request& request, const CallSite& site);
 
@@ -62,7 +63,6 @@ class KernelStore {
   LruCache<const MachineCode> loaded_;
   DiskCache disk_;
   KernelHistory history_;
-  std::string gpu_family_;
   std::string step_;
   std::map<std::string, Request> requests_;
 };

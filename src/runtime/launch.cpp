@@ -63,7 +63,7 @@ Launch::Launch(KernelStore& store, LoopNest nest)
 /// A task is a range of (part, item) pairs, with the items running fastest.
 void Launch::runTask(int64_t task, const int64_t* arguments, Slice slice) const {
   const Memory rows =
-      spilled_rows_ > 0 ? MemoryPool::instance().allocate(spilled_rows_ * row_bytes_) : nullptr;
+      spilled_rows_ > 0 ? MemoryPool::current().allocate(spilled_rows_ * row_bytes_) : nullptr;
   slice.rows = rows.get();
   const int64_t share = ceilDiv(items_ * parts_, tasks_);
   const int64_t end = std::min((task + 1) * share, items_ * parts_);
@@ -86,7 +86,7 @@ std::optional<FailedCheck> Launch::run(Host& host, std::span<std::byte* const> a
   const Ints arguments = arguments_.bound(addresses, scalars);
   std::vector<Fault> faults(arguments_.checks.size());
   const Memory partials =
-      partial_bytes_ > 0 ? MemoryPool::instance().allocate(partial_bytes_) : nullptr;
+      partial_bytes_ > 0 ? MemoryPool::current().allocate(partial_bytes_) : nullptr;
 
   Slice slice{.end_item = items_,
               .row_part = parts_ > 1 ? RowPart::Partial : RowPart::Whole,

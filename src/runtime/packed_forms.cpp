@@ -31,7 +31,7 @@ Memory PackedForms::find(const std::string& key, int64_t bytes, int64_t value_by
 
   int64_t total = bytes;
   for (const Form& other : forms_) total += other.copy && other.copy->get() ? other.bytes : 0;
-  MemoryPool& pool = MemoryPool::instance();
+  HostPool& pool = HostPool::instance();
   if (total > value_bytes + std::max(value_bytes / 16, kPaddingBytes) || !pool.canSpare(bytes)) {
     return nullptr;
   }

@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "runtime/memory.h"
+#include "runtime/host_pool.h"
 
 namespace weft {
 

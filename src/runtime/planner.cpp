@@ -4,6 +4,7 @@
 #include "ir/printer.h"
 #include "passes/pipeline.h"
 #include "runtime/debug.h"
+#include "runtime/devices.h"
 
 namespace weft {
 namespace {
@@ -35,13 +36,15 @@ Planner::Planner(Host& host, Metrics& metrics, std::filesystem::path cache_folde
 std::shared_ptr<const Plan> Planner::planFor(const Trace& trace, NodeSpan outputs) {
   std::string key = trace.graph.key();
   appendToKey(key, outputs);
+  const int device = currentDevice();
+  key += static_cast<char>(device);
   if (std::shared_ptr<const Plan> known = plans_.find(key)) return known;
 
   const Stopwatch stopwatch(metrics_, Counter::CompileNanoseconds);
   const std::string size = std::to_string(trace.operators.size()) + " operators";
   const auto span = host_.span("plan", size);
   metrics_.addCompile("planning " + size + placeOf(trace.site) + ": " +
-                      history_.add(trace, outputs));
+                      histories_[device].add(trace, outputs));
   if (isDebugging(DebugLevel::Code)) debugPrint(toString(trace.graph));
   auto plan = std::make_shared<const Plan>(build(trace, outputs));
   metrics_.add(Counter::PlansBuilt);
@@ -104,7 +107,7 @@ Plan Planner::build(const Trace& trace, NodeSpan outputs) {
     if (mayFail(graph, schedule.steps[steps[0]])) plan.first_safe_step = plan.steps.size() + 1;
     return plan.steps.emplace_back(outline(trace, schedule, steps, works[steps[0]]));
   };
-  if (host_.gpu() == nullptr) {
+  if (currentGpu() == nullptr) {
     for (size_t s = 0; s < works.size(); ++s) planForCpu(add({&s, 1}), graph, schedule.steps[s]);
   } else {
     for (cuda::Batch& batch : cuda::batchesOf(schedule)) {

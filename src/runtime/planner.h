@@ -38,7 +38,7 @@ struct Plan {
   cuda::Fixtures gpu_fixtures;
 };
 
-/// Finds a graph's plan in a bounded cache, or builds it.
+/// Finds a graph's plan in a bounded cache, or builds it. A plan is for the current device.
 class Planner {
  public:
   /// Kernels are also kept in `cache_folder`, unless that is empty.
@@ -59,7 +59,8 @@ class Planner {
 
   Host& host_;
   Metrics& metrics_;
-  PlanHistory history_;
+  /// By device.
+  std::map<int, PlanHistory> histories_;
   LruCache<const Plan> plans_;
   KernelStore kernels_;
   cuda::Replays replays_;

@@ -19,6 +19,7 @@ uint64_t Recorder::newTraceNumber() {
 
 void Recorder::requireOwn(const Storage& storage) const {
   if (storage.home_ != this) throw Uncapturable("it uses a tensor that is not among its arguments");
+  ensure(storage.device_ == device_, "a trace spans two devices");
 }
 
 void Recorder::beginOperator(const char* name) {

@@ -15,11 +15,13 @@ class Uncapturable : public std::runtime_error {
 /// new one, so aliasing needs no further thought. Its size is fixed.
 class Storage {
  public:
-  Storage(int64_t bytes, uint32_t id, Recorder& home) : bytes_(bytes), id_(id), home_(&home) {}
+  Storage(int64_t bytes, uint32_t id, int device, Recorder& home)
+      : bytes_(bytes), id_(id), device_(device), home_(&home) {}
 
   int64_t bytes() const { return bytes_; }
   /// Small, and unique among the storages that exist.
   uint32_t id() const { return id_; }
+  int device() const { return device_; }
   bool isPending() const { return pending_ != kNoNode; }
   bool hasValue() const { return isPending() || buffer_ != nullptr; }
   /// In the trace of its home, if it is pending.
@@ -36,6 +38,7 @@ class Storage {
 
   int64_t bytes_;
   uint32_t id_;
+  int device_;
   Recorder* home_;
   std::shared_ptr<Buffer> buffer_;
   NodeId pending_ = kNoNode;
@@ -49,6 +52,9 @@ class Recorder {
  public:
   Graph& graph() { return trace_.graph; }
   const Trace& trace() const { return trace_; }
+  /// The one whose storages it may use. It changes only between traces.
+  int device() const { return device_; }
+  void setDevice(int device) { device_ = device; }
   /// What is recorded from now on is `caller`'s.
   void beginTurn(Caller& caller);
   /// See `Operator`.
@@ -107,6 +113,7 @@ class Recorder {
   void requireOwn(const Storage& storage) const;
   Expr input(const std::shared_ptr<Buffer>& buffer, int64_t bytes, DType type, IntSpan sizes);
 
+  int device_ = 0;
   Trace trace_;
   uint64_t trace_number_ = newTraceNumber();
   /// Null where the storage has been destroyed.

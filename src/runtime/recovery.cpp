@@ -9,7 +9,7 @@ namespace {
 
 Memory zerosIfPossible(int64_t bytes) {
   try {
-    return MemoryPool::instance().allocateZeros(bytes);
+    return MemoryPool::current().allocateZeros(bytes);
   } catch (const std::exception&) {
     return nullptr;
   }

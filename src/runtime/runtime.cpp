@@ -1,5 +1,6 @@
 #include "runtime/runtime.h"
 
+#include <algorithm>
 #include <new>
 #include <utility>
 
@@ -8,6 +9,7 @@
 #include "runtime/cuda/gpu.h"
 #include "runtime/debug.h"
 #include "runtime/execution.h"
+#include "runtime/host_pool.h"
 #include "runtime/ownership.h"
 #include "runtime/transfer.h"
 
@@ -63,8 +65,28 @@ void Runtime::useCacheFolder(const std::filesystem::path& folder, bool is_read_o
   }
 }
 
+std::unique_lock<std::recursive_mutex> Runtime::lockForCurrentDevice() {
+  std::unique_lock lock(mutex_);
+  const int device = currentDevice();
+  if (device == recorder_.device() || recording_depth_ > 0 || isCapturing()) return lock;
+  if (recorder_.length() > 0 || postponed_) {
+    lock.unlock();
+    Sync sync(*this, FlushCause::OtherDevice, Sync::Kind::Starts);
+    limitRunAhead(sync);
+    lock.lock();
+    flushLocked(sync);
+  }
+  recorder_.setDevice(device);
+  return lock;
+}
+
+int Runtime::pendingDevice() {
+  const std::scoped_lock lock(mutex_);
+  return recorder_.device();
+}
+
 Runtime::Recording::Recording(Runtime& runtime, const char* name) : runtime_(runtime) {
-  std::unique_lock lock(runtime.mutex_);
+  std::unique_lock lock = runtime.lockForCurrentDevice();
   if (runtime.recording_depth_ == 0) {
     stopwatch_.emplace(runtime.metrics_, Counter::TraceNanoseconds);
     if (runtime.postponer_) runtime.recordPostponed();
@@ -114,6 +136,7 @@ Runtime::Sync::~Sync() {
 Runtime::Capture::Capture(Runtime& runtime) : runtime_(runtime), caller_(runtime.caller()) {
   const std::scoped_lock lock(runtime.mutex_);
   if (caller_.capture != nullptr) throw Uncapturable("it calls another compiled function");
+  recorder_.setDevice(currentDevice());
   caller_.capture = &recorder_;
   ++runtime.captures_;
 }
@@ -129,7 +152,7 @@ Runtime::Capture::~Capture() {
 
 void Runtime::postpone(const std::function<void(std::unique_ptr<Postponed>&, Recorder&)>& extend) {
   if (isCapturing()) throw Uncapturable("it has a size that depends on data");
-  const std::scoped_lock lock(mutex_);
+  const std::unique_lock lock = lockForCurrentDevice();
   const Stopwatch stopwatch(metrics_, Counter::TraceNanoseconds);
   if (postponer_.get() != &caller()) {
     recordPostponed();
@@ -183,7 +206,8 @@ void Runtime::flushLocked(Sync& sync) {
   }
   trace.site = sync.site_;
   trace.has_head_start = sync.cause_ == FlushCause::HeadStart || sync.cause_ == FlushCause::Replay;
-  submit([this, trace = std::move(trace)]() mutable {
+  submit([this, device = recorder_.device(), trace = std::move(trace)]() mutable {
+    const OnDevice on_device(device);
     if (!trace.comparisons.empty()) audit(trace, *planner_, host_);
     execute(trace, *planner_, host_, metrics_);
   });
@@ -209,8 +233,7 @@ int64_t Runtime::waitQuietly(uint64_t ticket, bool interruptible) {
 }
 
 /// The executor is done with a task once it has launched all its work.
-void Runtime::waitForGpu(Sync& sync) {
-  cuda::Gpu* gpu = host_.gpu();
+void Runtime::waitForGpu(const cuda::Gpu* gpu, Sync& sync) {
   if (gpu == nullptr || is_orphan_ || isNested() || staysOnDevice(sync.cause_) || gpu->isIdle()) {
     return;
   }
@@ -222,7 +245,7 @@ void Runtime::waitForGpu(Sync& sync) {
 void Runtime::wait(uint64_t ticket, Sync& sync) {
   if (!executor_.isDone(ticket)) checkNotOrphan();
   sync.tally_.wait_nanoseconds += waitQuietly(ticket, /*interruptible=*/true);
-  waitForGpu(sync);
+  waitForGpu(currentGpu(), sync);
   Caller& caller = this->caller();
   if (!caller.hasFailed() || is_orphan_) return;
 
@@ -288,6 +311,10 @@ void Runtime::finishTransfers() {
 void Runtime::flush(FlushCause cause) {
   Sync sync(*this, cause, Sync::Kind::Starts);
   flush(sync);
+  limitRunAhead(sync);
+}
+
+void Runtime::limitRunAhead(Sync& sync) {
   const uint64_t last = executor_.lastSubmitted();
   if (last > kMaxRunAhead) sync.tally_.wait_nanoseconds += waitQuietly(last - kMaxRunAhead);
 }
@@ -308,6 +335,7 @@ void Runtime::synchronize(FlushCause cause) {
   Sync sync(*this, cause);
   flush(sync);
   wait(executor_.lastSubmitted(), sync);
+  for (const cuda::Gpu* gpu : openGpus()) waitForGpu(gpu, sync);
   for (const std::shared_ptr<Transfer>& transfer : unsettledTransfers()) {
     if (transfer->awaited == Transfer::Awaited::BySync) wait(*transfer, sync);
   }
@@ -339,8 +367,8 @@ void Runtime::finish() {
 }
 
 bool Runtime::isIdle() {
-  cuda::Gpu* gpu = host_.gpu();
-  return executor_.isDone(executor_.lastSubmitted()) && (gpu == nullptr || gpu->isIdle());
+  return executor_.isDone(executor_.lastSubmitted()) &&
+         std::ranges::all_of(openGpus(), &cuda::Gpu::isIdle);
 }
 
 Memory Runtime::fetch(Storage& storage, const Reason& reason) {
@@ -349,6 +377,7 @@ Memory Runtime::fetch(Storage& storage, const Reason& reason) {
 }
 
 Memory Runtime::fetch(Storage& storage, Sync& sync) {
+  const OnDevice on_device(storage.device());
   std::shared_ptr<Buffer> buffer;
   {
     const std::scoped_lock lock(mutex_);
@@ -356,7 +385,7 @@ Memory Runtime::fetch(Storage& storage, Sync& sync) {
     recordPostponed();
     if (storage.isPending()) flushLocked(sync);
     if (!storage.hasValue()) {
-      recorder_.assign(storage, MemoryPool::instance().allocateZeros(storage.bytes()), DType::U8);
+      recorder_.relocate(storage, MemoryPool::current().allocateZeros(storage.bytes()));
     }
     buffer = storage.buffer();
   }
@@ -369,6 +398,7 @@ Memory Runtime::fetch(Storage& storage, Sync& sync) {
 }
 
 Memory Runtime::fetchOnceFlushed(Storage& storage) {
+  const OnDevice on_device(storage.device());
   std::shared_ptr<Buffer> buffer;
   host_.block([&] {
     std::unique_lock lock(mutex_);
@@ -383,7 +413,7 @@ Memory Runtime::fetchOnceFlushed(Storage& storage) {
     while (buffer && !executor_.wait(buffer->ticket, kInterruptInterval)) {
     }
   });
-  if (!buffer) return MemoryPool::instance().allocateZeros(storage.bytes());
+  if (!buffer) return MemoryPool::current().allocateZeros(storage.bytes());
   try {
     if (Transfer* transfer = Transfer::filling(buffer->memory))
       host_.block([&] { transfer->finish(); });
@@ -394,6 +424,7 @@ Memory Runtime::fetchOnceFlushed(Storage& storage) {
 }
 
 Memory Runtime::fetchForWriting(Storage& storage, Sync& sync) {
+  const OnDevice on_device(storage.device());
   flush(sync);
   wait(executor_.lastSubmitted(), sync);
   const Memory shared = fetch(storage, sync);
@@ -401,7 +432,7 @@ Memory Runtime::fetchForWriting(Storage& storage, Sync& sync) {
   // The two owners are the storage's buffer and `shared`.
   const bool is_unshared = hasOwners(storage.buffer(), 1) && hasOwners(shared, 2);
   Memory own =
-      is_unshared ? shared : MemoryPool::instance().allocateCopy(shared.get(), storage.bytes());
+      is_unshared ? shared : MemoryPool::current().allocateCopy(shared.get(), storage.bytes());
   // Even in place it takes a new buffer, which leaves behind any omission and packed forms.
   recorder_.relocate(storage, own);
   return own;
@@ -428,13 +459,15 @@ void Runtime::runOnExecutor(const std::function<void()>& work) {
 
 Storage* Runtime::create(int64_t bytes) {
   const std::scoped_lock lock(mutex_);
+  Recorder& home = isCapturing() ? *caller().capture : recorder_;
+  const int device = currentDevice();
+  if (&home != &recorder_ && home.device() != device) throw Uncapturable("it uses several GPUs");
   if (free_ids_.empty()) {
     free_ids_.push_back(static_cast<uint32_t>(storages_.size()));
     storages_.emplace_back();
   }
   const uint32_t id = free_ids_.back();
-  storages_[id] =
-      std::make_unique<Storage>(bytes, id, isCapturing() ? *caller().capture : recorder_);
+  storages_[id] = std::make_unique<Storage>(bytes, id, device, home);
   free_ids_.pop_back();
   return storages_[id].get();
 }
@@ -454,15 +487,15 @@ void Runtime::destroy(Storage* storage) {
 
 void Runtime::beforeFork() {
   mutex_.lock();
-  MemoryPool::instance().mutex().lock();
+  pools_held_for_fork_ = {&HostPool::instance()};
+  std::ranges::copy(openGpus(), std::back_inserter(pools_held_for_fork_));
+  for (MemoryPool* pool : pools_held_for_fork_) pool->mutex().lock();
   metrics_.mutex().lock();
-  if (cuda::Gpu* gpu = host_.gpu()) gpu->mutex().lock();
 }
 
 void Runtime::afterFork(bool in_child) {
-  if (cuda::Gpu* gpu = host_.gpu()) gpu->mutex().unlock();
   metrics_.mutex().unlock();
-  MemoryPool::instance().mutex().unlock();
+  for (MemoryPool* pool : pools_held_for_fork_) pool->mutex().unlock();
   if (!in_child) {
     mutex_.unlock();
     return;

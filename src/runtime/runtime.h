@@ -3,6 +3,7 @@
 #include <filesystem>
 #include <optional>
 
+#include "runtime/devices.h"
 #include "runtime/executor.h"
 #include "runtime/host.h"
 #include "runtime/metrics.h"
@@ -28,7 +29,8 @@ class Postponed {
   virtual void record(Recorder& recorder) = 0;
 };
 
-/// The device: a recorder that any thread may use, and the executor that it feeds.
+/// A recorder that any thread may use, and the executor that it feeds. They serve all devices: the
+/// pending work is one device's, and is flushed when some comes for another.
 ///
 /// A failure is raised once, by the next wait of the caller that recorded it. What that caller
 /// recorded from the failing operator to that wait is dropped: see recovery.h.
@@ -50,7 +52,7 @@ class Runtime {
   void useCacheFolder(const std::filesystem::path& folder, bool is_read_only);
 
   /// Holds the recorder for the length of one operator, so that no flush falls inside it. It may be
-  /// nested. Nothing may wait while one exists.
+  /// nested. Nothing may wait while one exists. The operator is for the current device.
   class Recording {
    public:
     /// `name` is an Operator's. Without one, the nodes count as the last operator's.
@@ -109,6 +111,8 @@ class Runtime {
   /// meanwhile, and what is read from it stays valid until that work is recorded.
   void postpone(const std::function<void(std::unique_ptr<Postponed>&, Recorder&)>& extend);
 
+  /// The device for which a Recording would start no flush.
+  int pendingDevice();
   /// For code that runs inside a Recording.
   Recorder& heldRecorder() { return *held_; }
 
@@ -152,6 +156,7 @@ class Runtime {
   /// Runs `work` on the executor thread, with its team of threads, and waits for it.
   void runOnExecutor(const std::function<void()>& work);
 
+  /// On the current device.
   Storage* create(int64_t bytes);
   /// Null if no storage has this id.
   Storage* find(uint32_t id);
@@ -166,10 +171,12 @@ class Runtime {
   void afterFork(bool in_child);
 
  private:
+  std::unique_lock<std::recursive_mutex> lockForCurrentDevice();
   bool isOverBudget() const;
   void recordPostponed();
   void block();
   void flush(Sync& sync);
+  void limitRunAhead(Sync& sync);
   void flushLocked(Sync& sync);
   template <typename Work>
   uint64_t submit(Work work);
@@ -179,7 +186,7 @@ class Runtime {
   int64_t waitQuietly(uint64_t ticket, bool interruptible = false);
   void wait(uint64_t ticket, Sync& sync);
   void wait(Transfer& transfer, Sync& sync);
-  void waitForGpu(Sync& sync);
+  void waitForGpu(const cuda::Gpu* gpu, Sync& sync);
   std::vector<std::shared_ptr<Transfer>> unsettledTransfers();
 
   /// Recursive, because a storage may be destroyed in the middle of an operator.
@@ -206,6 +213,7 @@ class Runtime {
   int64_t streamed_bytes_ = 0;
   bool is_deterministic_ = false;
 
+  std::vector<MemoryPool*> pools_held_for_fork_;
   bool is_orphan_ = false;
 
   // The executor thread's own.

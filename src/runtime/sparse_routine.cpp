@@ -130,7 +130,7 @@ class SparseRoutine final : public Routine {
       const int64_t room = (2 * bytes) + (shape_.depth * int64_t{sizeof(int64_t)});
       if (Memory kept = bindings.packed_forms->find(index_key_, bytes, room, fill)) return kept;
     }
-    Memory memory = MemoryPool::instance().allocate(bytes);
+    Memory memory = MemoryPool::current().allocate(bytes);
     fill(memory.get());
     return memory;
   }

@@ -91,7 +91,7 @@ class DeferredCall final : public LibraryCall {
       return takeMemory(std::move(storage));
     }
     Memory memory =
-        MemoryPool::instance().allocate(static_cast<int64_t>(at::detail::computeStorageNbytes(
+        MemoryPool::current().allocate(static_cast<int64_t>(at::detail::computeStorageNbytes(
             promised.sizes(), promised.strides(), promised.itemsize())));
     libraryTensor(promised, memory).copy_(real);
     return memory;

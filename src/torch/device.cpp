@@ -25,7 +25,6 @@ thread_local NestedDevice* nested_device = nullptr;
 class TorchHost final : public Host {
  public:
   Caller& caller() override { return currentCaller(); }
-  cuda::Gpu* gpu() const override { return openGpu(); }
   bool wantsDeterminism() const override {
     return is_on_gpu_ && at::globalContext().deterministicAlgorithms();
   }
@@ -66,8 +65,8 @@ TorchHost& host() {
   return *host;
 }
 
-/// There is one device, and it runs everything in program order. So every stream is that order, and
-/// one stream never has to wait for another.
+/// Everything runs in program order. So every stream is that order, and one stream never has to wait
+/// for another.
 class DeviceGuard final : public c10::impl::DeviceGuardImplInterface {
  public:
   c10::DeviceType type() const override { return kDeviceType; }
@@ -84,15 +83,15 @@ class DeviceGuard final : public c10::impl::DeviceGuardImplInterface {
   }
   void synchronizeDevice(c10::DeviceIndex /*index*/) const override { runtime().synchronize(); }
 
-  c10::Stream getStream(c10::Device /*target*/) const override { return stream(); }
-  c10::Stream getDefaultStream(c10::Device /*target*/) const override { return stream(); }
-  c10::Stream getNewStream(c10::Device /*target*/, int /*priority*/) const override {
-    return stream();
+  c10::Stream getStream(c10::Device target) const override { return streamOf(target); }
+  c10::Stream getDefaultStream(c10::Device target) const override { return streamOf(target); }
+  c10::Stream getNewStream(c10::Device target, int /*priority*/) const override {
+    return streamOf(target);
   }
-  c10::Stream getStreamFromGlobalPool(c10::Device /*target*/, bool /*urgent*/) const override {
-    return stream();
+  c10::Stream getStreamFromGlobalPool(c10::Device target, bool /*urgent*/) const override {
+    return streamOf(target);
   }
-  c10::Stream exchangeStream(c10::Stream /*target*/) const override { return stream(); }
+  c10::Stream exchangeStream(c10::Stream target) const override { return streamOf(target.device()); }
   bool queryStream(const c10::Stream& /*target*/) const override { return isFinished(); }
   void synchronizeStream(const c10::Stream& /*target*/) const override { runtime().synchronize(); }
 
@@ -122,7 +121,9 @@ class DeviceGuard final : public c10::impl::DeviceGuardImplInterface {
  private:
   using Time = std::chrono::steady_clock::time_point;
 
-  static c10::Stream stream() { return c10::Stream(c10::Stream::DEFAULT, device()); }
+  static c10::Stream streamOf(c10::Device target) {
+    return c10::Stream(c10::Stream::DEFAULT, targetsGpu() && target.has_index() ? target : device());
+  }
   /// Starts the pending work, or a program that polls would poll for ever.
   static bool isFinished() {
     runtime().flush(FlushCause::Sync);
@@ -146,10 +147,10 @@ class Hooks final : public at::PrivateUse1HooksInterface {
   c10::DeviceIndex maybeExchangeDevice(c10::DeviceIndex index) const override {
     return exchangeDevice(index);
   }
-  at::Device getDeviceFromPtr(void* /*data*/) const override { return device(); }
+  at::Device getDeviceFromPtr(void* data) const override { return deviceOfAddress(data); }
   at::Allocator* getPinnedMemoryAllocator() const override {
     if (!targetsGpu()) return &pinnedAllocator();
-    openTarget();
+    openDevice();
     return at::detail::getCUDAHooks().getPinnedMemoryAllocator();
   }
   bool isPinnedPtr(const void* data) const override {
@@ -159,7 +160,8 @@ class Hooks final : public at::PrivateUse1HooksInterface {
   const at::Generator& getDefaultGenerator(c10::DeviceIndex /*index*/) const override {
     return defaultGenerator();
   }
-  at::Generator getNewGenerator(c10::DeviceIndex /*index*/) const override {
+  at::Generator getNewGenerator(c10::DeviceIndex index) const override {
+    const OnDevice on_device(targetsGpu() ? checkedIndex(index) : 0);
     return makeGenerator();
   }
   void resizePrivateUse1Bytes(const c10::Storage& storage, size_t bytes) const override {
@@ -175,7 +177,7 @@ void registerOnce() {
   c10::impl::registerDeviceGuard(kDeviceType, new DeviceGuard());
   at::RegisterPrivateUse1HooksInterface(new Hooks());
   c10::SetAllocator(kDeviceType, &allocator());
-  MemoryPool::instance().setOutOfMemoryHandler(
+  HostPool::instance().setOutOfMemoryHandler(
       [](const OutOfMemory& error) { C10_THROW_ERROR(OutOfMemoryError, error.what()); });
   installLibraryAllocator();
   registerOperators();

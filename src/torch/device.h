@@ -11,7 +11,7 @@ namespace weft::aten {
 
 inline constexpr c10::DeviceType kDeviceType = c10::DeviceType::PrivateUse1;
 
-/// The one device of this process.
+/// The calling thread's.
 c10::Device device();
 
 /// The device's own, or else the calling thread's nested one.

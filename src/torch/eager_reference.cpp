@@ -98,7 +98,7 @@ class EagerReference final : public Reference {
   /// Zeros, if there is no `value`.
   static Memory copyOf(const Tensor& tensor, const Memory& value) {
     const auto bytes = static_cast<int64_t>(tensor.storage().nbytes());
-    MemoryPool& pool = MemoryPool::instance();
+    MemoryPool& pool = MemoryPool::current();
     return value ? pool.allocateCopy(value.get(), bytes) : pool.allocateZeros(bytes);
   }
 

@@ -9,6 +9,7 @@
 namespace weft::aten {
 
 at::Generator makeGenerator();
+/// It serves all devices, so that draws do not depend on where a tensor is.
 const at::Generator& defaultGenerator();
 
 /// Takes the next `count` draws from `generator`, or from the default one. Work that is being

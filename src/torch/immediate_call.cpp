@@ -7,6 +7,7 @@
 #include "torch/generator.h"
 #include "torch/library_call.h"
 #include "torch/sparse/parts.h"
+#include "torch/call_device.h"
 #include "torch/target.h"
 
 namespace weft::aten {
@@ -26,9 +27,10 @@ class ImmediateCall {
   void run(torch::jit::Stack& stack) {
     const std::string& name = op_.operator_name().name;
     if (runtime().isCapturing()) throw Uncapturable(name + " has to run at once");
-    openTarget();
-    const OnDeviceStream on_stream;
     const size_t count = op_.schema().arguments().size();
+    const OnDeviceOfCall on_device(op_.schema(), torch::jit::last(stack, count));
+    openDevice();
+    const OnDeviceStream on_stream;
     torch::jit::Stack library;
     for (size_t i = 0; i < count; ++i)
       library.push_back(toLibrary(i, torch::jit::peek(stack, i, count)));
@@ -150,7 +152,7 @@ class ImmediateCall {
   }
 
   static Memory giveZeros(Storage& storage) {
-    Memory memory = MemoryPool::instance().allocateZeros(storage.bytes());
+    Memory memory = MemoryPool::current().allocateZeros(storage.bytes());
     Runtime::Recording(runtime())->assign(storage, memory, DType::U8);
     return memory;
   }

@@ -14,11 +14,11 @@ constexpr size_t kMinPooledBytes = size_t{64} << 10;
 /// In use and kept, together. Copies beyond that are allocated as usual.
 constexpr int64_t kMaxHostCopyBytes = int64_t{256} << 20;
 
-thread_local MemoryPool* current_pool = nullptr;
+thread_local HostPool* current_pool = nullptr;
 
-MemoryPool& hostCopies() {
-  static MemoryPool* const pool = [] {
-    auto* made = new MemoryPool();
+HostPool& hostCopies() {
+  static HostPool* const pool = [] {
+    auto* made = new HostPool();
     made->setLimit(kMaxHostCopyBytes);
     return made;
   }();
@@ -94,7 +94,7 @@ ReusingHostCopies::ReusingHostCopies() : previous_(std::exchange(current_pool, &
 ReusingHostCopies::~ReusingHostCopies() { current_pool = previous_; }
 void ReusingHostCopies::emptyCache() { hostCopies().emptyCache(); }
 
-void poolThisThreadsAllocations() { current_pool = &MemoryPool::instance(); }
+void poolThisThreadsAllocations() { current_pool = &HostPool::instance(); }
 
 Memory pooledMemory(const void* data) { return LibraryAllocator::instance().find(data); }
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "runtime/memory.h"
+#include "runtime/host_pool.h"
 
 // ATen's kernels allocate their results and workspaces from the CPU allocator, which gives large
 // blocks back to the system, so that the next call pays a page fault for each page. On the executor
@@ -27,7 +27,7 @@ class ReusingHostCopies {
   static void emptyCache();
 
  private:
-  MemoryPool* previous_;
+  HostPool* previous_;
 };
 
 }  // namespace weft::aten

@@ -37,10 +37,7 @@ Ints stridesFor(at::IntArrayRef sizes, at::MemoryFormat format) {
 CheckError errorWithOrigin(ErrorKind kind, std::function<std::string(int64_t)> describe) {
   ensure(current_origin != nullptr, "a lowering that checks must be listed by lowerChecked");
   return [kind, describe = std::move(describe), origin = *current_origin](int64_t value) {
-    const std::string message = describe(value) + " (" + origin + ")";
-    const c10::SourceLocation where{"check", __FILE__, __LINE__};
-    if (kind == ErrorKind::Index) return std::make_exception_ptr(c10::IndexError(where, message));
-    return std::make_exception_ptr(c10::Error(where, message));
+    return errorOf(kind, describe(value) + " (" + origin + ")");
   };
 }
 
@@ -137,6 +134,12 @@ bool hasInternalOverlap(const Tensor& tensor) {
 
 bool canWriteWhileReading(const Tensor& target, const Tensor& source) {
   return at::get_overlap_status(target, source) != at::MemOverlapStatus::Partial;
+}
+
+std::exception_ptr errorOf(ErrorKind kind, const std::string& message) {
+  const c10::SourceLocation where{"check", __FILE__, __LINE__};
+  if (kind == ErrorKind::Index) return std::make_exception_ptr(c10::IndexError(where, message));
+  return std::make_exception_ptr(c10::Error(where, message));
 }
 
 CheckError errorOfCheck(ErrorKind kind, std::string before, std::string after) {

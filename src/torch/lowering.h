@@ -71,6 +71,8 @@ bool hasInternalOverlap(const Tensor& tensor);
 
 enum class ErrorKind : uint8_t { Runtime, Index };
 
+std::exception_ptr errorOf(ErrorKind kind, const std::string& message);
+
 /// Fails the program, at its next wait, if `failed` holds anywhere; see `lowerChecked`. The message
 /// is `before`, the value of `culprit` there, and `after`.
 void check(Expr failed, Expr culprit, ErrorKind kind, std::string before, std::string after);

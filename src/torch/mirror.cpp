@@ -73,10 +73,10 @@ Memory takeMemory(c10::Storage library) {
   if (library.use_count() == 1 && library.resizable()) {
     if (Memory pooled = pooledMemory(library.data())) return pooled;
     auto* data = static_cast<std::byte*>(library.mutable_data());
-    return MemoryPool::instance().adopt(data, bytes,
+    return MemoryPool::current().adopt(data, bytes,
                                         [owner = std::move(library)]() mutable { owner = {}; });
   }
-  return MemoryPool::instance().allocateCopy(static_cast<const std::byte*>(library.data()), bytes);
+  return MemoryPool::current().allocateCopy(static_cast<const std::byte*>(library.data()), bytes);
 }
 
 at::Tensor Mirror::operator()(const at::Tensor& tensor) {

@@ -8,6 +8,7 @@
 #include "torch/ops/copies.h"
 #include "torch/ops/families.h"
 #include "torch/sparse/registration.h"
+#include "torch/call_device.h"
 #include "torch/target.h"
 
 namespace weft::aten {
@@ -101,8 +102,10 @@ class PlainKernel final : public c10::OperatorKernel {
   explicit PlainKernel(const Family& family) : family_(family) {}
 
   void operator()(const OperatorHandle& op, c10::DispatchKeySet /*keys*/, Stack* stack) const {
+    const Arguments arguments = torch::jit::last(*stack, count_);
+    const OnDeviceOfCall on_device(op.schema(), arguments);
     Results results;
-    if (family_.record(torch::jit::last(*stack, count_), results)) {
+    if (family_.record(arguments, results)) {
       replaceArguments(*stack, count_, results);
       runtime().afterOperator();
     } else if (family_.is_composite && !family_.entry.shape_rule) {
@@ -126,6 +129,7 @@ class WritingKernel final : public c10::OperatorKernel {
   void operator()(const OperatorHandle& op, c10::DispatchKeySet /*keys*/, Stack* stack) const {
     const size_t count = input_count_ + out_count_;
     const Arguments arguments = torch::jit::last(*stack, count);
+    const OnDeviceOfCall on_device(op.schema(), arguments);
     const Arguments inputs = arguments.slice(0, input_count_);
     Results targets;
     for (const c10::IValue& target :

@@ -7,6 +7,7 @@
 #include "runtime/fragment.h"
 #include "torch/generator.h"
 #include "torch/lowering.h"
+#include "torch/call_device.h"
 #include "torch/mirror.h"
 
 namespace weft::aten {
@@ -91,7 +92,7 @@ class Binding {
   }
 
   std::string signature() const {
-    Ints words{static_cast<int64_t>(c10::get_default_dtype_as_scalartype())};
+    Ints words{static_cast<int64_t>(c10::get_default_dtype_as_scalartype()), deviceIndex()};
     for (size_t i = 0; i < arguments_.size(); ++i) {
       const auto& [tensor, port] = tensors_[i];
       const c10::IValue& value = arguments_[i];
@@ -275,7 +276,8 @@ std::optional<Values> Replayer::operator()(const Values& arguments, const Functi
     return isTensor(v) && !isPlain(v.toTensor());
   };
   const DebugModes modes = runtime().modes();
-  if (modes.blocks || modes.audits || runtime().isCapturing() ||
+  const OnDeviceOfCall on_device(arguments);
+  if (modes.blocks || modes.audits || runtime().isCapturing() || on_device.spansDevices() ||
       std::ranges::any_of(arguments, is_unusual)) {
     return std::nullopt;
   }
@@ -300,6 +302,7 @@ std::optional<Values> Replayer::operator()(const Values& arguments, const Functi
 }
 
 void Replayer::startWork() const {
+  const OnDevice on_device(runtime().pendingDevice());
   const size_t length = Runtime::Recording(runtime())->length();
   if (writes_arguments_ || length >= kMinStartedLength) runtime().flush(FlushCause::Replay);
 }

@@ -3,6 +3,7 @@
 #include <ATen/EmptyTensor.h>
 #include <c10/core/CachingDeviceAllocator.h>
 
+#include "runtime/cuda/gpu.h"
 #include "torch/cuda/backend.h"
 #include "torch/library_allocator.h"
 #include "torch/target.h"
@@ -24,12 +25,26 @@ constexpr uint64_t kMaxStorages = kAddressTag / kMaxBytes;
 
 void destroyStorage(void* storage) { runtime().destroy(static_cast<Storage*>(storage)); }
 
+/// Null unless one starts there.
+Storage* storageAt(const void* address) {
+  const uint64_t place = reinterpret_cast<uint64_t>(address) - kAddressTag;
+  return place < kAddressTag && place % kMaxBytes == 0
+             ? runtime().find(static_cast<uint32_t>(place / kMaxBytes))
+             : nullptr;
+}
+
+/// Null for a GPU that has had no storage.
+MemoryPool* poolOf(c10::DeviceIndex index) {
+  if (targetsGpu()) return gpuOf(checkedIndex(index));
+  return &HostPool::instance();
+}
+
 class Allocator final : public c10::DeviceAllocator {
  public:
   c10::DataPtr allocate(size_t bytes) override {
     TORCH_CHECK_WITH(OutOfMemoryError, bytes <= kMaxBytes, "weft cannot allocate ", bytes,
                      " bytes: the most for one tensor is 256 GiB");
-    openTarget();
+    openDevice();
     Storage* storage = runtime().create(static_cast<int64_t>(bytes));
     const uint64_t address = bytes == 0 ? 0 : kAddressTag + (storage->id() * kMaxBytes);
     c10::DataPtr pointer(reinterpret_cast<void*>(address), storage, destroyStorage, device());
@@ -44,16 +59,20 @@ class Allocator final : public c10::DeviceAllocator {
 
   bool initialized() override { return true; }
   void emptyCache(c10::MempoolId_t pool) override {
-    if (openGpu() != nullptr) cudaAllocator().emptyCache(pool);
-    MemoryPool::instance().emptyCache();
+    if (!openGpus().empty()) cudaAllocator().emptyCache(pool);
+    HostPool::instance().emptyCache();
     ReusingHostCopies::emptyCache();
   }
   void recordStream(const c10::DataPtr& /*data*/, c10::Stream /*stream*/) override {}
   void resetAccumulatedStats(c10::DeviceIndex /*index*/) override {}
-  void resetPeakStats(c10::DeviceIndex /*index*/) override { MemoryPool::instance().resetPeak(); }
+  void resetPeakStats(c10::DeviceIndex index) override {
+    if (MemoryPool* pool = poolOf(index)) pool->resetPeak();
+  }
 
-  c10::CachingDeviceAllocator::DeviceStats getDeviceStats(c10::DeviceIndex /*index*/) override {
-    const MemoryPool::Usage usage = MemoryPool::instance().usage();
+  c10::CachingDeviceAllocator::DeviceStats getDeviceStats(c10::DeviceIndex index) override {
+    const MemoryPool* pool = poolOf(index);
+    if (pool == nullptr) return {};
+    const MemoryPool::Usage usage = pool->usage();
     constexpr auto kAll = static_cast<size_t>(c10::CachingAllocator::StatType::AGGREGATE);
     c10::CachingDeviceAllocator::DeviceStats stats;
     stats.allocated_bytes[kAll].current = usage.in_use;
@@ -61,8 +80,8 @@ class Allocator final : public c10::DeviceAllocator {
     stats.reserved_bytes[kAll].current = usage.in_use + usage.cached;
     stats.reserved_bytes[kAll].peak = usage.peak_reserved;
     stats.num_device_alloc = usage.fresh_blocks;
-    if (openGpu() != nullptr) {
-      const auto shared = cudaAllocator().getDeviceStats(deviceIndex());
+    if (targetsGpu()) {
+      const auto shared = cudaAllocator().getDeviceStats(checkedIndex(index));
       stats.reserved_bytes = shared.reserved_bytes;
       stats.num_device_alloc = shared.num_device_alloc;
     }
@@ -86,13 +105,16 @@ c10::Allocator& allocator() {
   return *allocator;
 }
 
+c10::Device deviceOfAddress(const void* address) {
+  const Storage* found = storageAt(address);
+  if (found == nullptr) return device();
+  return {kDeviceType, static_cast<c10::DeviceIndex>(found->device())};
+}
+
 Storage& storageOf(const c10::Storage& storage) {
   if (auto* own = storage.data_ptr().cast_context<Storage>(destroyStorage)) return *own;
   // Pickle reads and writes a storage through a tensor that is made from its address.
-  const uint64_t place = reinterpret_cast<uint64_t>(storage.data()) - kAddressTag;
-  Storage* found = place < kAddressTag && place % kMaxBytes == 0
-                       ? runtime().find(static_cast<uint32_t>(place / kMaxBytes))
-                       : nullptr;
+  Storage* found = storageAt(storage.data());
   TORCH_CHECK(found != nullptr && std::cmp_equal(found->bytes(), storage.nbytes()),
               "this storage was not allocated by weft, or is a slice of one");
   return *found;
@@ -120,6 +142,7 @@ void resizeStorage(const c10::Storage& storage, int64_t bytes) {
   TORCH_CHECK(storage.resizable(), "Trying to resize storage that is not resizable");
   Storage& old = storageOf(storage);
   if (bytes == old.bytes()) return;
+  const OnDevice on_device(old.device());
   c10::DataPtr fresh = allocator().allocate(bytes);
   const std::array kept{std::min(bytes, old.bytes())};
   if (kept[0] > 0 && old.hasValue()) {

@@ -12,6 +12,9 @@ c10::Allocator& allocator();
 
 inline bool isOnDevice(const at::Tensor& tensor) { return tensor.is_privateuseone(); }
 
+/// The current one, if no storage has this address.
+c10::Device deviceOfAddress(const void* address);
+
 Storage& storageOf(const c10::Storage& storage);
 /// Throws if the tensor reaches past the end of its storage, as it can after `resize_(0)`.
 Storage& storageOf(const at::Tensor& tensor);

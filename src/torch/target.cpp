@@ -12,11 +12,13 @@
 namespace weft::aten {
 namespace {
 
-std::mutex choice_mutex;
-/// Negative until the program has chosen, or the target is open.
-std::atomic<c10::DeviceIndex> chosen_index = -1;
-std::atomic<cuda::Gpu*> open_gpu = nullptr;
+std::recursive_mutex choice_mutex;
+/// Until then, the default follows the rank.
+std::atomic<bool> has_default = false;
+/// Whether there has been a storage.
 std::atomic<bool> is_open = false;
+/// By the program, since then.
+std::array<std::atomic<bool>, kMaxDevices> was_chosen;
 std::atomic<int> other_index = 0;
 
 const std::string& wantedTarget() {
@@ -59,7 +61,7 @@ bool targetsGpu() {
 }
 
 std::optional<std::string> targetObstacle() {
-  if (wantedTarget() == "cpu" || is_open) return std::nullopt;
+  if (wantedTarget() == "cpu" || currentGpu() != nullptr) return std::nullopt;
   if (!targetsGpu()) return "WEFT_TARGET must be cpu or cuda, but it is '" + wantedTarget() + "'";
   const std::optional<std::string> cause = cudaObstacle();
   if (!cause) return std::nullopt;
@@ -79,50 +81,68 @@ std::string describeTarget() {
 c10::DeviceIndex deviceCount() { return targetsGpu() ? cudaDeviceCount() : 1; }
 
 c10::DeviceIndex deviceIndex() {
-  if (const c10::DeviceIndex chosen = chosen_index; chosen >= 0) return chosen;
-  return targetsGpu() ? indexOfRank() : 0;
+  if (!targetsGpu()) return 0;
+  if (!has_default) [[unlikely]] {
+    // A launcher may set the rank after the import.
+    const std::scoped_lock lock(choice_mutex);
+    if (!has_default) setDefaultDevice(indexOfRank());
+  }
+  return static_cast<c10::DeviceIndex>(currentDevice());
 }
 
-void selectDevice(c10::DeviceIndex index) {
-  if (index < 0 || index == deviceIndex()) return;
+c10::DeviceIndex checkedIndex(c10::DeviceIndex index) {
+  if (index < 0 || index == deviceIndex()) return deviceIndex();
   const int wanted = +index;
   if (!targetsGpu()) {
     TORCH_CHECK(wanted == other_index, "there is no device weft:", wanted,
                 "; the only one is weft:0");
-    return;
+    return 0;
   }
+  if (index < deviceCount()) return index;
   requireTarget();
-  TORCH_CHECK(index < deviceCount(), "there is no device weft:", wanted, "; PyTorch sees ",
-              +deviceCount(), " GPUs");
-  const std::scoped_lock lock(choice_mutex);
-  TORCH_CHECK(!is_open || index == deviceIndex(), "this process uses weft:", +deviceIndex(),
-              ", and so cannot use weft:", wanted, ". Start one process for each GPU.");
-  chosen_index = index;
+  TORCH_CHECK(false, "there is no device weft:", wanted, "; PyTorch sees ", +deviceCount(), " GPUs");
+}
+
+void selectDevice(c10::DeviceIndex index) {
+  const c10::DeviceIndex checked = checkedIndex(index);
+  if (!targetsGpu() || index < 0) return;
+  if (is_open) was_chosen.at(checked) = true;
+  restoreDevice(checked);
 }
 
 void restoreDevice(c10::DeviceIndex index) noexcept {
-  if (is_open || !targetsGpu() || index < 0) return;
+  if (!targetsGpu() || index < 0 || index == deviceIndex()) return;
   const std::scoped_lock lock(choice_mutex);
-  if (!is_open) chosen_index = index;
+  if (is_open) {
+    // A guard around the first storage must not lead back to a default that this has replaced.
+    chooseDevice(was_chosen[index] ? index : kDefaultDevice);
+  } else {
+    setDefaultDevice(index);
+    chooseDevice(kDefaultDevice);
+    has_default = true;
+  }
 }
 
 void addDeviceName(int index) { other_index = index; }
 
-void openTarget() {
-  if (is_open) [[likely]] {
+void openDevice() {
+  const c10::DeviceIndex index = deviceIndex();
+  const auto is_usable = [&] { return is_open && (!targetsGpu() || gpuOf(index) != nullptr); };
+  if (is_usable()) [[likely]] {
     return;
   }
   const std::scoped_lock lock(choice_mutex);
-  if (is_open) return;
+  if (is_usable()) return;
   requireTarget();
   if (targetsGpu()) {
     startCuda();
     // Never destroyed, because tensors may outlive static destructors.
-    open_gpu = new cuda::Gpu(deviceIndex(), allocateOnGpu);
-    MemoryPool::instance().drawFrom(*open_gpu);
+    addGpu(index, *new cuda::Gpu(index, allocateOnGpu));
+    was_chosen.at(index) = true;
     drainAtExit();
   }
-  chosen_index = deviceIndex();
+  if (!is_open) setDefaultDevice(index);
+  has_default = true;
   is_open = true;
 }
 
@@ -132,8 +152,6 @@ void drainAtExit() {
     runtime().drain();
   });
 }
-
-cuda::Gpu* openGpu() { return open_gpu; }
 
 c10::Device libraryDevice() {
   return targetsGpu() ? c10::Device(at::kCUDA, deviceIndex()) : c10::Device(at::kCPU);

@@ -20,7 +20,7 @@ class RuntimeTest : public ::testing::Test {
   /// Holds 0, 1, 2, ...
   Storage& counting(int64_t count) {
     Storage& made = storage(count);
-    Memory memory = MemoryPool::instance().allocate(made.bytes());
+    Memory memory = MemoryPool::current().allocate(made.bytes());
     auto* values = reinterpret_cast<float*>(memory.get());
     std::iota(values, values + count, 0.0F);
     Runtime::Recording(runtime)->assign(made, std::move(memory), DType::F32);

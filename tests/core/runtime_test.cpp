@@ -48,8 +48,8 @@ TEST_F(RuntimeTest, AFailedCheckUndoesOnlyWhatFollowsIt) {
   EXPECT_EQ(values(x), (Floats{10, 11, 12}));
 }
 
-TEST(MemoryPool, AFreedBlockServesASimilarRequest) {
-  MemoryPool pool;
+TEST(HostPool, AFreedBlockServesASimilarRequest) {
+  HostPool pool;
   const std::byte* first = pool.allocate(1'000'000).get();
   EXPECT_EQ(pool.allocate(1'010'000).get(), first);
   pool.emptyCache();

@@ -19,7 +19,7 @@ from concurrent.futures import ProcessPoolExecutor
 
 import torch_weft as weft
 from conformance_exceptions import COLLIDING, EXCEPTIONS, RANDOM
-from harness import assert_same, in_cpu_order, moved
+from harness import assert_same, farthest_device, in_cpu_order, moved
 from torch.testing._internal.common_methods_invocations import op_db
 from torch.testing._internal.common_modules import module_db
 from torch.testing._internal.common_optimizers import optim_db
@@ -102,11 +102,12 @@ def compare(run, values=True):
         expected = run("cpu")
     except Exception as error:
         tally["refused by both"] += 1
-        ours = error_of(run, "weft")
+        ours = error_of(run, farthest_device())
         assert ours is type(error), f"{ours} where eager raises {error!r}"
         return
     tally["compared"] += 1
-    actual = run("weft")
+    actual = run(farthest_device())
+    assert {str(t.device) for t in tensors_in(actual)} <= {farthest_device(), "cpu"}
     weft.sync(wait=True)
     if values:
         assert_same(actual, expected)
@@ -205,7 +206,7 @@ def check_sparse_operator(op, dtype, most_samples=None):
 def check_errors(op):
     for case in op.error_inputs("cpu") if op.error_inputs_func else []:
         run = functools.partial(call, plain_form, op, case.sample_input)
-        errors = [error_of(run, device) for device in ("cpu", "weft")]
+        errors = [error_of(run, device) for device in ("cpu", farthest_device())]
         assert errors[0] in (None, errors[1]), f"{errors} for {case.error_regex}"
 
 

@@ -1,6 +1,7 @@
 """Runs a function on eager and on weft, and compares everything that a program can see."""
 
 import contextlib
+import functools
 import os
 import subprocess
 import sys
@@ -33,6 +34,13 @@ ALWAYS_CALLED = PRODUCTS if ON_GPU else set()
 FLOATS = [torch.float32, torch.float64, torch.float16, torch.bfloat16]
 INTEGERS = [torch.int8, torch.int16, torch.int32, torch.int64, torch.uint8]
 DTYPES = [*FLOATS, *INTEGERS, torch.bool]
+
+
+@functools.cache
+def farthest_device():
+    """Given several GPUs, it is not the current one, so that an operator has to find it."""
+    assert torch.empty(0, device="weft").device.index == 0
+    return f"weft:{torch.weft.device_count() - 1}"
 
 
 def sample(*sizes, dtype=torch.float32):

@@ -5,6 +5,7 @@
 #include <dlfcn.h>
 #include <unistd.h>
 
+#include <array>
 #include <atomic>
 #include <cstring>
 #include <filesystem>
@@ -18,15 +19,21 @@
 #include "memory.h"
 
 using weft::emulator::Grid;
+using weft::emulator::gpuOfAddress;
 using weft::emulator::hostAddressOf;
+using weft::emulator::kGpuCount;
 
-struct CUctx_st {};
+struct CUctx_st {
+  int gpu;
+  std::atomic<bool> is_busy = false;
+};
 
 struct CUevent_st {
   bool is_pending = false;
 };
 
 struct CUfunc_st {
+  CUcontext context;
   void (*run_thread)(const void*);
   size_t parameter_bytes;
 };
@@ -53,16 +60,20 @@ struct CUgraphExec_st {
 
 namespace {
 
-constexpr int kGpuCount = 2;
 constexpr size_t kMaxParameterBytes = 32764;
 
-std::atomic<bool> is_busy = false;
-thread_local int pushed_contexts = 0;
+thread_local std::vector<CUcontext> contexts;
 
 /// The result of a call that needs a context, and that `is_valid` as far as its arguments go.
 CUresult verdict(bool is_valid = true) {
-  if (pushed_contexts == 0) return CUDA_ERROR_INVALID_CONTEXT;
+  if (contexts.empty()) return CUDA_ERROR_INVALID_CONTEXT;
   return is_valid ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
+}
+
+/// Any address but one on the current GPU stays as it is, and so faults.
+void* reach(uint64_t address) {
+  const bool is_own = !contexts.empty() && gpuOfAddress(address) == contexts.back()->gpu;
+  return is_own ? hostAddressOf(address) : reinterpret_cast<void*>(address);
 }
 
 CUresult move(void* to, const void* from, size_t bytes) {
@@ -76,9 +87,7 @@ CUresult describe(const CUDA_KERNEL_NODE_PARAMS& given, CUgraphNode_st& node) {
   node.grid = {given.gridDimX, given.blockDimX, given.sharedMemBytes};
   node.words.resize(bytes / sizeof(uint64_t));
   std::memcpy(node.words.data(), given.kernelParams[0], bytes);
-  for (uint64_t& word : node.words) {
-    if (weft::emulator::isGpuAddress(word)) word = reinterpret_cast<uint64_t>(hostAddressOf(word));
-  }
+  for (uint64_t& word : node.words) word = reinterpret_cast<uint64_t>(reach(word));
   return verdict(given.gridDimX > 0 && given.gridDimX <= INT32_MAX && given.blockDimX > 0 &&
                  given.blockDimX <= weft::emulator::kMaxThreads &&
                  given.gridDimY * given.gridDimZ * given.blockDimY * given.blockDimZ == 1 &&
@@ -89,7 +98,8 @@ CUresult describe(const CUDA_KERNEL_NODE_PARAMS& given, CUgraphNode_st& node) {
 CUresult perform(const CUgraphNode_st& node) {
   static std::mutex mutex;
   const std::scoped_lock lock(mutex);
-  is_busy = true;
+  if (contexts.empty() || node.function->context != contexts.back()) return CUDA_ERROR_INVALID_HANDLE;
+  contexts.back()->is_busy = true;
   return weft::emulator::runGrid(node.grid, node.function->run_thread, node.words.data())
              ? CUDA_SUCCESS
              : CUDA_ERROR_LAUNCH_FAILED;
@@ -128,26 +138,26 @@ CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice
                                                                    : CUDA_ERROR_INVALID_VALUE;
 }
 
-CUresult cuDevicePrimaryCtxRetain(CUcontext* context, CUdevice /*device*/) {
-  static CUctx_st primary;
-  *context = &primary;
+CUresult cuDevicePrimaryCtxRetain(CUcontext* context, CUdevice device) {
+  static std::array<CUctx_st, kGpuCount> primaries{{{0}, {1}}};
+  *context = &primaries.at(device);
   return CUDA_SUCCESS;
 }
 
 CUresult cuCtxPushCurrent(CUcontext context) {
-  ++pushed_contexts;
+  contexts.push_back(context);
   return verdict(context != nullptr);
 }
 
 CUresult cuCtxPopCurrent(CUcontext* /*context*/) {
   const CUresult result = verdict();
-  --pushed_contexts;
+  if (!contexts.empty()) contexts.pop_back();
   return result;
 }
 
 /// The stream is busy from a launch until the first question, so that weft has to wait.
 CUresult cuStreamQuery(CUstream /*stream*/) {
-  return is_busy.exchange(false) ? CUDA_ERROR_NOT_READY : verdict();
+  return !contexts.empty() && contexts.back()->is_busy.exchange(false) ? CUDA_ERROR_NOT_READY : verdict();
 }
 
 CUresult cuEventCreate(CUevent* event, unsigned flags) {
@@ -173,23 +183,24 @@ CUresult cuEventQuery(CUevent event) {
 CUresult cuStreamSynchronize(CUstream /*stream*/) { return verdict(); }
 
 CUresult cuMemsetD8Async(CUdeviceptr to, unsigned char value, size_t bytes, CUstream /*stream*/) {
-  std::memset(hostAddressOf(to), value, bytes);
+  std::memset(reach(to), value, bytes);
   return verdict();
 }
 
 CUresult cuMemcpyDtoDAsync(CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstream /*stream*/) {
-  return move(hostAddressOf(to), hostAddressOf(from), bytes);
+  return move(reach(to), reach(from), bytes);
 }
 
 CUresult cuMemcpyDtoH(void* to, CUdeviceptr from, size_t bytes) {
-  return move(to, hostAddressOf(from), bytes);
+  return move(to, reach(from), bytes);
 }
 
 CUresult cuMemcpyHtoD(CUdeviceptr to, const void* from, size_t bytes) {
-  return move(hostAddressOf(to), from, bytes);
+  return move(reach(to), from, bytes);
 }
 
 CUresult cuModuleLoadData(CUmodule* module, const void* image) {
+  if (contexts.empty()) return CUDA_ERROR_INVALID_CONTEXT;
   static std::atomic<int> count = 0;
   std::streamsize size = 0;
   std::memcpy(&size, image, sizeof(size));
@@ -201,7 +212,7 @@ CUresult cuModuleLoadData(CUmodule* module, const void* image) {
   std::filesystem::remove(file);
   if (library == nullptr) return CUDA_ERROR_INVALID_IMAGE;
   *module = new CUmod_st{library,
-                         {reinterpret_cast<void (*)(const void*)>(dlsym(library, "run_thread")),
+                         {contexts.back(), reinterpret_cast<void (*)(const void*)>(dlsym(library, "run_thread")),
                           *static_cast<const size_t*>(dlsym(library, "parameter_bytes"))}};
   return verdict();
 }

@@ -2,20 +2,24 @@
 
 #include <sys/mman.h>
 
+#include <algorithm>
+#include <array>
 #include <atomic>
 #include <cstring>
 
 namespace weft::emulator {
 namespace {
 
-constexpr uint64_t kTag = uint64_t{0x5A5A} << 48U;
+/// An address has this, plus the number of its GPU, above its 48 bits.
+constexpr uint64_t kTag = 0x5A5A;
+constexpr unsigned kAddressBits = 48;
 constexpr size_t kPage = 4096;
 constexpr size_t kAlignment = 16;
 constexpr size_t kLimit = size_t{16} << 30U;
 /// Larger blocks are left untouched, so that a test can index far into one at no cost.
 constexpr size_t kMaxPoisoned = size_t{256} << 20U;
 
-std::atomic<int64_t> reserved = 0;
+std::array<std::atomic<int64_t>, kGpuCount> reserved;
 
 constexpr size_t roundUp(size_t bytes, size_t unit) { return (bytes + unit - 1) / unit * unit; }
 
@@ -27,8 +31,8 @@ struct alignas(kAlignment) Mapping {
 
 }  // namespace
 
-void* allocateBlock(size_t bytes) {
-  if (bytes > kLimit - reserved) return nullptr;
+void* allocateBlock(int gpu, size_t bytes) {
+  if (bytes > kLimit - reserved.at(gpu)) return nullptr;
   const size_t size = roundUp(bytes, kAlignment);
   const size_t open = roundUp(size + sizeof(Mapping), kPage);
   void* mapped = mmap(nullptr, open + kPage, PROT_READ | PROT_WRITE,
@@ -39,24 +43,30 @@ void* allocateBlock(size_t bytes) {
   std::byte* block = start + open - size;
   reinterpret_cast<Mapping*>(block)[-1] = {start, open + kPage};
   if (size <= kMaxPoisoned) std::memset(block, 0xFF, size);
-  reserved += static_cast<int64_t>(open + kPage);
-  return reinterpret_cast<void*>(reinterpret_cast<uint64_t>(block) | kTag);
+  reserved.at(gpu) += static_cast<int64_t>(open + kPage);
+  return reinterpret_cast<void*>(reinterpret_cast<uint64_t>(block) | ((kTag + gpu) << kAddressBits));
 }
 
 void freeBlock(void* block) {
   if (block == nullptr) return;
-  const Mapping mapping =
-      static_cast<Mapping*>(hostAddressOf(reinterpret_cast<uint64_t>(block)))[-1];
+  const auto address = reinterpret_cast<uint64_t>(block);
+  const Mapping mapping = static_cast<Mapping*>(hostAddressOf(address))[-1];
   munmap(mapping.start, mapping.bytes);
-  reserved -= static_cast<int64_t>(mapping.bytes);
+  reserved.at(gpuOfAddress(address)) -= static_cast<int64_t>(mapping.bytes);
 }
 
-int64_t reservedBytes() { return reserved; }
+int64_t reservedBytes(int gpu) { return reserved.at(gpu); }
 
-bool isGpuAddress(uint64_t word) { return word >> 48U == kTag >> 48U; }
+int gpuOfAddress(uint64_t word) {
+  const uint64_t gpu = (word >> kAddressBits) - kTag;
+  return gpu < kGpuCount ? static_cast<int>(gpu) : -1;
+}
 
 void* hostAddressOf(uint64_t address) {
-  return reinterpret_cast<void*>(address ^ (address != 0 ? kTag : 0));
+  if (address == 0) return nullptr;
+  // An address of the host's becomes one that faults.
+  const uint64_t tag = kTag + std::max(gpuOfAddress(address), 0);
+  return reinterpret_cast<void*>(address ^ (tag << kAddressBits));
 }
 
 }  // namespace weft::emulator

@@ -3,17 +3,20 @@
 #include <cstddef>
 #include <cstdint>
 
-// The emulated GPU's memory. Its addresses fault on the host, as a real one's do. So does an access
+// The emulated GPUs' memory. Its addresses fault on the host, as a real one's do. So does an access
 // to a freed block, or 16 bytes past the end of one. A fresh block holds NaNs.
 
 namespace weft::emulator {
 
-/// Null past the limit of 16 GiB.
-void* allocateBlock(size_t bytes);
-void freeBlock(void* block);
-int64_t reservedBytes();
+inline constexpr int kGpuCount = 2;
 
-bool isGpuAddress(uint64_t word);
+/// Null past a GPU's 16 GiB.
+void* allocateBlock(int gpu, size_t bytes);
+void freeBlock(void* block);
+int64_t reservedBytes(int gpu);
+
+/// Negative if it is no GPU's address.
+int gpuOfAddress(uint64_t word);
 /// Where the emulator itself finds the bytes.
 void* hostAddressOf(uint64_t address);
 

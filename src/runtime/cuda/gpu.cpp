@@ -130,21 +130,21 @@ void Gpu::upload(std::byte* to, const void* from, int64_t bytes) {
   expect(driver().upload(to, from, bytes), "write to the GPU");
 }
 
-Memory Gpu::allocate(int64_t bytes) {
-  {
-    const std::scoped_lock lock(mutex_);
-    if (withholder_ == std::this_thread::get_id()) {
-      if (auto block = withheld_.extract(bytes)) {
-        withheld_bytes_ -= bytes;
-        return std::move(block.mapped());
-      }
-    }
-  }
-  return allocate_(bytes);
+Memory Gpu::takeWithheld(int64_t bytes) {
+  const std::scoped_lock lock(mutex_);
+  if (withholder_ != std::this_thread::get_id()) return nullptr;
+  auto block = withheld_.extract(bytes);
+  if (!block) return nullptr;
+  withheld_bytes_ -= bytes;
+  return std::move(block.mapped());
 }
 
-void Gpu::retire(Memory block, int64_t bytes) {
-  const std::scoped_lock lock(mutex_);
+Memory Gpu::allocate(int64_t bytes) {
+  Memory block = takeWithheld(bytes);
+  return lend(block ? std::move(block) : allocate_(bytes), bytes);
+}
+
+void Gpu::retire(Memory& block, int64_t bytes) {
   if (withholder_ == std::thread::id()) return;
   withheld_.emplace(bytes, std::move(block));
   withheld_bytes_ += bytes;

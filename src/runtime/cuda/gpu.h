@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <string>
 #include <thread>
 
@@ -34,7 +35,7 @@ struct Command {
 
 /// One GPU, in its primary context. All work goes to the default stream, as that of the library
 /// does, and so is done in the order of the calls. Any thread may use it.
-class Gpu final : public RemoteMemory {
+class Gpu final : public MemoryPool {
  public:
   /// `allocate` may hand a block out again as soon as it has been freed.
   Gpu(int index, Memory (*allocate)(int64_t bytes));
@@ -48,20 +49,13 @@ class Gpu final : public RemoteMemory {
   void synchronize(const std::function<void()>& now_and_then) const;
 
   Memory allocate(int64_t bytes) override;
-  void retire(Memory block, int64_t bytes) override;
-  void clear(std::byte* to, int64_t bytes) override;
-  void copy(std::byte* to, const std::byte* from, int64_t bytes) override;
   void download(void* to, const std::byte* from, int64_t bytes) override;
-  void upload(std::byte* to, const void* from, int64_t bytes) override;
 
   /// While this thread has commands that it has not launched yet, a block that they use must not
   /// go to anyone whose work could overtake them. So all retired blocks serve this thread alone.
   void withholdBlocks();
   int64_t withheldBytes();
   void releaseBlocks();
-
-  /// Held across a fork.
-  std::mutex& mutex() { return mutex_; }
 
   /// Makes the GPU's context the calling thread's, for as long as it exists.
   class Current {
@@ -76,11 +70,17 @@ class Gpu final : public RemoteMemory {
   };
 
  private:
+  void retire(Memory& block, int64_t bytes) override;
+  void clear(std::byte* to, int64_t bytes) override;
+  void copy(std::byte* to, const std::byte* from, int64_t bytes) override;
+  void upload(std::byte* to, const void* from, int64_t bytes) override;
+  /// Null if there is none of this size for the calling thread.
+  Memory takeWithheld(int64_t bytes);
+
   void* context_ = nullptr;
   int architecture_;
   Memory (*allocate_)(int64_t bytes);
 
-  std::mutex mutex_;
   std::thread::id withholder_;
   std::multimap<int64_t, Memory> withheld_;
   int64_t withheld_bytes_ = 0;

@@ -55,7 +55,7 @@ void Launch::enqueue(Queue& queue, std::span<std::byte* const> addresses, IntSpa
   const auto allocate = [&](int64_t bytes) {
     return bytes == 0 ? 0
                       : reinterpret_cast<int64_t>(
-                            scratch.emplace_back(MemoryPool::instance().allocate(bytes)).get());
+                            scratch.emplace_back(MemoryPool::current().allocate(bytes)).get());
   };
   std::vector<Work> works;
   std::vector<Work> combinations;

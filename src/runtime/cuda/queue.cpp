@@ -20,7 +20,7 @@ constexpr uint32_t kCopyingThreads = 256;
 Queue::Queue(Gpu& gpu, const Fixtures& fixtures, Replays& replays, bool is_deterministic)
     : gpu_(gpu), fixtures_(fixtures), replays_(replays), is_deterministic_(is_deterministic) {
   if (fixtures.check_count > 0) {
-    flags_ = MemoryPool::instance().allocateZeros(fixtures.check_count * int64_t{sizeof(Flag)});
+    flags_ = gpu.allocateZeros(fixtures.check_count * int64_t{sizeof(Flag)});
   }
 }
 

@@ -37,7 +37,7 @@ Memory allocateOnGpu(int64_t bytes) {
 }
 
 at::Generator cudaGenerator(uint64_t seed) {
-  openTarget();
+  openDevice();
   at::Generator generator = at::detail::getCUDAHooks().getNewGenerator(deviceIndex());
   generator.set_current_seed(seed);
   return generator;

@@ -29,9 +29,10 @@ Exchange::Started startThroughHost(const Exchange& exchange, c10d::Backend& tran
       output.defined() ? output.new_empty(output.sizes(), output.options().device(at::kCPU))
                        : output;
   Exchange::Started started = exchange.start(transport, sent, received);
-  started.last_step = [sent, received, output, earlier = std::move(started.last_step)] {
+  started.last_step = [sent, received, output, device = currentDevice(), earlier = std::move(started.last_step)] {
     if (earlier) earlier();
     const at::AutoDispatchBelowADInplaceOrView below_autograd;
+    const OnDevice on_device(device);
     const OnDeviceStream on_that_stream;
     if (output.defined()) output.copy_(received);
   };
@@ -78,7 +79,7 @@ class ExchangeCall final : public LibraryCall {
     }
     const at::AutoDispatchBelowADInplaceOrView below_autograd;
     const auto bytes = static_cast<int64_t>(output_.defined() ? output_.nbytes() : 0);
-    const Memory memory = MemoryPool::instance().allocate(bytes);
+    const Memory memory = MemoryPool::current().allocate(bytes);
     const at::Tensor input = flatOn(input_, std::move(argument));
     Exchange::Started started;
     try {

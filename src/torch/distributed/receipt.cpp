@@ -4,6 +4,7 @@
 #include <ATen/core/LegacyTypeDispatch.h>
 
 #include "torch/ops/copies.h"
+#include "torch/call_device.h"
 #include "torch/storage.h"
 
 namespace weft::aten {
@@ -61,8 +62,12 @@ void Receipt::start(Exchange exchange, at::TensorList inputs, at::TensorList out
           isOnDevice(tensor) && tensor.layout() == at::kStrided && tensor.dtype() == first.dtype(),
           exchange.name, " takes dense tensors of one type on weft, but got ", tensor.toString(),
           " with ", first.toString());
+      TORCH_CHECK_VALUE(tensor.device() == first.device(), exchange.name,
+                        " takes tensors on one device, but got ", tensor.device(), " with ",
+                        first.device());
     }
   }
+  const OnDevice on_device = onDeviceOf(first);
   int64_t total = 0;
   for (const at::Tensor& tensor : outputs) {
     at::assert_no_internal_overlap(tensor);

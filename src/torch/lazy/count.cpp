@@ -5,9 +5,10 @@ namespace {
 
 int64_t waitForCount(Symbol& symbol) {
   if (const std::optional<int64_t> known = symbol.value()) return *known;
+  const OnDevice on_device(Count::cellOf(symbol).device());
   const Memory cell = runtime().fetch(Count::cellOf(symbol), FlushCause::ReadOfSize);
   runtime().metrics().add(Counter::HostReads);
-  const int64_t value = MemoryPool::instance().numberIn(cell);
+  const int64_t value = MemoryPool::current().numberIn(cell);
   symbol.setValue(value);
   return value;
 }

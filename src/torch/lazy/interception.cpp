@@ -8,6 +8,7 @@
 #include "torch/lazy/rules.h"
 #include "torch/lazy/size_node.h"
 #include "torch/mirror.h"
+#include "torch/call_device.h"
 #include "torch/sparse/parts.h"
 
 namespace weft::aten {
@@ -90,7 +91,8 @@ class Interceptor final : public c10::OperatorKernel {
   }
 
   bool applies(const OperatorHandle& op, Arguments arguments, Results& results) const {
-    if (!rule_.record || runtime().isCapturing()) return false;
+    const OnDeviceOfCall on_device(arguments);
+    if (!rule_.record || runtime().isCapturing() || on_device.spansDevices()) return false;
     try {
       rule_.record(op, arguments, results);
       return true;

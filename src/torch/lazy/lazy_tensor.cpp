@@ -4,6 +4,7 @@
 
 #include "torch/lazy/count.h"
 #include "torch/lazy/size_node.h"
+#include "torch/call_device.h"
 #include "torch/lowering.h"
 
 namespace weft::aten {
@@ -155,6 +156,7 @@ class LazyTensorImpl final : public c10::TensorImpl {
     BoxedStorage* boxed = boxedStorage();
     const int64_t bytes = boxed == nullptr ? 0 : resolve(boxed->bytes);
 
+    const OnDevice on_device(storage_.device().index());
     const Runtime::Recording recorder(runtime());
     if (!is_lazy_) return;
     if (boxed != nullptr && boxed->is_boxed)
@@ -243,7 +245,7 @@ Memory BoxedStorage::unbox(const Memory& box, int64_t bytes) {
   const auto* contents = std::get_deleter<BoxContents>(box);
   return contents != nullptr && contents->bytes == bytes
              ? contents->memory
-             : MemoryPool::instance().allocateZeros(bytes);
+             : MemoryPool::current().allocateZeros(bytes);
 }
 
 Shape shapeOf(const at::Tensor& tensor) {
@@ -283,6 +285,7 @@ bool isLazy(const at::Tensor& tensor) {
 bool settleOnceFlushed(const at::Tensor& tensor) {
   BoxedStorage* boxed = BoxedStorage::of(tensor);
   if (boxed == nullptr) return true;
+  const OnDevice on_device = onDeviceOf(tensor);
   const Memory box = runtime().fetchOnceFlushed(boxed->onDevice());
   if (!box) return false;
   Symbols counts;
@@ -290,7 +293,7 @@ bool settleOnceFlushed(const at::Tensor& tensor) {
   for (const std::shared_ptr<Symbol>& count : counts) {
     const Memory cell = runtime().fetchOnceFlushed(Count::cellOf(*count));
     if (!cell) return false;
-    count->setValue(MemoryPool::instance().numberIn(cell));
+    count->setValue(MemoryPool::current().numberIn(cell));
   }
   const int64_t bytes = resolve(boxed->bytes);
   giveSize(*boxed, allocator().allocate(bytes), bytes);

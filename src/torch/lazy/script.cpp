@@ -14,7 +14,7 @@ class Performance {
 
   void load(const Script::Port& port, const Memory& memory) {
     if (const auto* count = std::get_if<std::shared_ptr<Symbol>>(&port)) {
-      counts_[count->get()] = MemoryPool::instance().numberIn(memory);
+      counts_[count->get()] = MemoryPool::current().numberIn(memory);
       return;
     }
     const size_t slot = std::get<size_t>(port);
@@ -49,7 +49,7 @@ class Performance {
 
   Memory store(const Script::Port& port) {
     if (const auto* count = std::get_if<std::shared_ptr<Symbol>>(&port)) {
-      return MemoryPool::instance().allocateNumber(counts_.at(count->get()));
+      return MemoryPool::current().allocateNumber(counts_.at(count->get()));
     }
     const size_t slot = std::get<size_t>(port);
     Storage& storage = storageOf(storageIn(slot));
@@ -113,8 +113,7 @@ class Performance {
                           valuation_(*symbol));
     }
     message += " (" + describeOrigin("a check") + ")";
-    if (check.kind == ErrorKind::Index) C10_THROW_ERROR(IndexError, message);
-    C10_THROW_ERROR(Error, message);
+    std::rethrow_exception(errorOf(check.kind, message));
   }
 
   const Script& script_;

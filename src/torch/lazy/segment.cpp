@@ -15,14 +15,8 @@ constexpr int64_t kReservedDraws = int64_t{1} << 40;
 class Segment final : public Postponed {
  public:
   /// Returns whether it has to be recorded at once: it is full, or an ordinary storage awaits it.
-  bool add(Script::Operation operation, std::span<const Tensor> tensors, const Results& results,
-           CallSite site, Recorder& recorder) {
-    Symbols needed;
-    for (const TensorShape& operand : operation.call.operands())
-      operand.shape.collectSymbols(needed);
-    for (const Size& number : operation.call.numbers()) number.collectSymbols(needed);
-    for (const Script::Result& result : operation.results)
-      result.tensor.shape.collectSymbols(needed);
+  bool add(Script::Operation operation, const Symbols& needed, std::span<const Tensor> tensors,
+           const Results& results, CallSite site, Recorder& recorder) {
     for (const Tensor& tensor : tensors) operation.slots.push_back(read(tensor, recorder));
     counts_.insert(counts_.end(), operation.counts.begin(), operation.counts.end());
     made_counts_.insert(made_counts_.end(), operation.counts.begin(), operation.counts.end());
@@ -37,9 +31,7 @@ class Segment final : public Postponed {
     return is_awaited_ || script_->steps.size() >= kMaxSteps;
   }
 
-  bool add(Script::Check check, CallSite site, Recorder& recorder) {
-    Symbols needed;
-    check.condition.collectSymbols(needed);
+  bool add(Script::Check check, const Symbols& needed, CallSite site, Recorder& recorder) {
     read(needed, recorder);
     script_->steps.push_back({std::move(check), std::move(site)});
     return script_->steps.size() >= kMaxSteps;
@@ -142,7 +134,26 @@ class Segment final : public Postponed {
   bool is_awaited_ = false;
 };
 
-void closeSegment() { const Runtime::Recording recording(runtime()); }
+void closeSegment() {
+  const OnDevice on_device(runtime().pendingDevice());
+  const Runtime::Recording recording(runtime());
+}
+
+bool areOnThisDevice(const Symbols& counts) {
+  return std::ranges::all_of(counts, [](const std::shared_ptr<Symbol>& count) {
+    return Count::cellOf(*count).device() == currentDevice();
+  });
+}
+
+Symbols symbolsOf(const Script::Operation& operation) {
+  Symbols symbols;
+  for (const TensorShape& operand : operation.call.operands())
+    operand.shape.collectSymbols(symbols);
+  for (const Size& number : operation.call.numbers()) number.collectSymbols(symbols);
+  for (const Script::Result& result : operation.results)
+    result.tensor.shape.collectSymbols(symbols);
+  return symbols;
+}
 
 void extendSegment(c10::function_ref<bool(Segment&, CallSite, Recorder&)> add) {
   CallSite site = runtime().host().callSite();
@@ -159,19 +170,18 @@ void extendSegment(c10::function_ref<bool(Segment&, CallSite, Recorder&)> add) {
 
 void postpone(SymbolicCall call, std::span<const Tensor> tensors, const Results& results,
               Symbols counts) {
-  const bool is_random = call.op().hasTag(at::Tag::nondeterministic_seeded);
-  Script::Operation operation{std::move(call),
-                              {},
-                              {},
-                              std::move(counts),
-                              is_random ? takeDraws(std::nullopt, kReservedDraws) : Draws()};
+  Script::Operation operation{std::move(call), {}, {}, std::move(counts)};
   for (size_t i = 0; i < results.size(); ++i) {
     if (results[i].defined())
       operation.results.push_back({i, 0, {shapeOf(results[i]), results[i].scalar_type()}});
   }
+  const Symbols needed = symbolsOf(operation);
+  require(areOnThisDevice(needed));
+  if (operation.call.op().hasTag(at::Tag::nondeterministic_seeded))
+    operation.draws = takeDraws(std::nullopt, kReservedDraws);
   runtime().metrics().add(Counter::OpsRecorded);
   extendSegment([&](Segment& segment, CallSite site, Recorder& recorder) {
-    return segment.add(std::move(operation), tensors, results, std::move(site), recorder);
+    return segment.add(std::move(operation), needed, tensors, results, std::move(site), recorder);
   });
 }
 
@@ -180,8 +190,15 @@ void checkLater(const Condition& condition, ErrorKind kind, std::string message)
     require(*known);
     return;
   }
+  Symbols needed;
+  condition.collectSymbols(needed);
+  const OnDevice on_device(Count::cellOf(*needed.at(0)).device());
+  if (!areOnThisDevice(needed)) {
+    if (!resolve(condition)) std::rethrow_exception(errorOf(kind, message + ": expected " + condition.text()));
+    return;
+  }
   extendSegment([&](Segment& segment, CallSite site, Recorder& recorder) {
-    return segment.add({condition, kind, std::move(message)}, std::move(site), recorder);
+    return segment.add({condition, kind, std::move(message)}, needed, std::move(site), recorder);
   });
   condition.assume();
 }

@@ -16,6 +16,7 @@
 #include "torch/library_call.h"
 #include "torch/ops/composites.h"
 #include "torch/sparse/parts.h"
+#include "torch/call_device.h"
 #include "torch/target.h"
 
 namespace weft::aten {
@@ -69,7 +70,7 @@ void copyToLibrary(const Tensor& target, const Tensor& source, bool non_blocking
 /// Overwrites a tensor that is all of its storage.
 void uploadInto(const Tensor& target, const Tensor& source, bool non_blocking = false) {
   Storage& storage = storageOf(target);
-  Memory memory = MemoryPool::instance().allocate(storage.bytes());
+  Memory memory = MemoryPool::current().allocate(storage.bytes());
   copyToLibrary(libraryTensor(target, memory), source, non_blocking);
   const Runtime::Recording recorder(runtime());
   recorder->assign(storage, std::move(memory), carrierType(target.scalar_type()));
@@ -122,6 +123,15 @@ void copyOut(const Tensor& target, const Tensor& source) {
   });
 }
 
+/// PyTorch orders a copy between GPUs with the current streams of both.
+void copyBetweenGpus(const Tensor& target, const Tensor& source) {
+  const OnDevice on_source = onDeviceOf(source);
+  const Tensor value = fetch(source, FlushCause::CopyBetweenGpus);
+  const OnDeviceStream on_stream;
+  const OnDevice on_target = onDeviceOf(target);
+  copyIn(target, value, /*non_blocking=*/false);
+}
+
 bool isSameView(const Tensor& a, const Tensor& b) {
   return a.is_alias_of(b) && a.storage_offset() == b.storage_offset() && a.sizes() == b.sizes() &&
          a.strides() == b.strides() && a.dtype() == b.dtype() && a.is_conj() == b.is_conj() &&
@@ -143,10 +153,13 @@ Tensor& copy(Tensor& target, const Tensor& source, bool non_blocking) {
   at::assert_no_internal_overlap(target);
 
   const at::AutoDispatchBelowADInplaceOrView below_autograd;
+  const OnDevice on_device = onDeviceOf(isOnDevice(target) ? target : source);
   if (!isOnDevice(target)) {
     copyOut(target, source);
   } else if (!isOnDevice(source)) {
     copyIn(target, source, non_blocking);
+  } else if (source.device() != target.device()) {
+    copyBetweenGpus(target, source);
   } else {
     at::assert_no_partial_overlap(target, source);
     copyOnDevice(target, source, "aten::copy_");
@@ -161,6 +174,7 @@ thread_local FlushCause cause_of_item = FlushCause::ReadOfNumber;
 Scalar item(const Tensor& tensor) {
   TORCH_CHECK(tensor.numel() > 0, "a Tensor with 0 elements cannot be converted to Scalar");
   const at::AutoDispatchBelowADInplaceOrView below_autograd;
+  const OnDevice on_device = onDeviceOf(tensor);
   const Tensor value = fetch(tensor, cause_of_item);
   const OnDeviceStream on_stream;
   return value.as_strided({}, {}).item();
@@ -189,6 +203,7 @@ Tensor lazyClone(const Tensor& tensor) { return tensor.clone(); }
 
 void copyOnDevice(const Tensor& target, const Tensor& source, const char* name) {
   if (target.numel() == 0) return;
+  const OnDevice on_device = onDeviceOf(target);
   const bool same_signs =
       target.is_conj() == source.is_conj() && target.is_neg() == source.is_neg();
   if (same_signs && !target.is_neg() && elementType(target.scalar_type()) &&
@@ -234,6 +249,7 @@ std::optional<Tensor> copyOnceFlushed(const Tensor& tensor) {
     }
     return sparseLike(tensor, parts);
   }
+  const OnDevice on_device = onDeviceOf(tensor);
   if (!settleOnceFlushed(tensor)) return std::nullopt;
   Memory memory = runtime().fetchOnceFlushed(storageOf(tensor));
   if (!memory) return std::nullopt;

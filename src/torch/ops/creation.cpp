@@ -9,24 +9,31 @@ namespace {
 
 constexpr c10::DispatchKeySet kKeys(c10::DispatchKey::PrivateUse1);
 
-void checkOptions(std::optional<at::Device> device, std::optional<bool> pin_memory) {
-  if (device) selectDevice(device->index());
+OnDevice onDeviceOf(std::optional<at::Device> device, std::optional<bool> pin_memory) {
   TORCH_CHECK(!pin_memory.value_or(false), "Only dense CPU tensors can be pinned");
+  return OnDevice(checkedIndex(device.value_or(kDeviceType).index()));
 }
 
 Tensor emptyTensor(at::IntArrayRef sizes, std::optional<at::ScalarType> type,
                    std::optional<at::Layout> /*layout*/, std::optional<at::Device> device,
                    std::optional<bool> pin_memory, std::optional<at::MemoryFormat> format) {
-  checkOptions(device, pin_memory);
+  const OnDevice on_device = onDeviceOf(device, pin_memory);
   return at::detail::empty_generic(sizes, &allocator(), kKeys, c10::dtype_or_default(type), format);
 }
 
 Tensor emptyStrided(at::IntArrayRef sizes, at::IntArrayRef strides,
                     std::optional<at::ScalarType> type, std::optional<at::Layout> /*layout*/,
                     std::optional<at::Device> device, std::optional<bool> pin_memory) {
-  checkOptions(device, pin_memory);
+  const OnDevice on_device = onDeviceOf(device, pin_memory);
   return at::detail::empty_strided_generic(sizes, strides, &allocator(), kKeys,
                                            c10::dtype_or_default(type));
+}
+
+Tensor zeroTensor(at::IntArrayRef sizes, std::optional<at::ScalarType> type,
+                  std::optional<at::Layout> layout, std::optional<at::Device> device,
+                  std::optional<bool> pin_memory) {
+  const OnDevice on_device = onDeviceOf(device, pin_memory);
+  return at::native::_efficientzerotensor(sizes, type, layout, aten::device(), pin_memory);
 }
 
 Tensor fill(const Tensor& self, const Operand& value) {
@@ -86,7 +93,7 @@ Tensor triangle(const Tensor& self, int64_t diagonal, bool upper) {
 void addCreation(OperatorTable& table) {
   table.library().impl("empty.memory_format", TORCH_FN(emptyTensor));
   table.library().impl("empty_strided", TORCH_FN(emptyStrided));
-  table.library().impl("_efficientzerotensor", TORCH_FN(at::native::_efficientzerotensor));
+  table.library().impl("_efficientzerotensor", TORCH_FN(zeroTensor));
   table.lower({"fill_.Scalar", "fill_.Tensor"}, fill);
   table.lower("zero_", zero);
   table.lower("arange.start_out", arange);

@@ -12,6 +12,7 @@
 #include <ATen/ops/view_native.h>
 
 #include "torch/lazy/lazy_tensor.h"
+#include "torch/call_device.h"
 #include "torch/operator_table.h"
 
 namespace weft::aten {
@@ -41,7 +42,10 @@ Tensor& setStorage(Tensor& self, at::Storage storage, int64_t offset, at::IntArr
   return self;
 }
 
-Tensor& setEmpty(Tensor& self) { return setStorage(self, makeStorage(0), 0, {0}, {}); }
+Tensor& setEmpty(Tensor& self) {
+  const OnDevice on_device = onDeviceOf(self);
+  return setStorage(self, makeStorage(0), 0, {0}, {});
+}
 
 /// PyTorch's list leaves outside devices out. Without this, `Module.to` would make new Parameters,
 /// which unties shared weights and leaves optimizers behind.

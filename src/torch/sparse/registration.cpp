@@ -3,6 +3,7 @@
 #include <set>
 
 #include "torch/library_call.h"
+#include "torch/call_device.h"
 #include "torch/sparse/coo.h"
 
 namespace weft::aten {
@@ -59,9 +60,11 @@ class SparseKernel final : public c10::OperatorKernel {
   void operator()(const c10::OperatorHandle& op, c10::DispatchKeySet /*keys*/,
                   torch::jit::Stack* stack) const {
     const size_t count = op.schema().arguments().size();
+    const Arguments arguments = torch::jit::last(*stack, count);
+    const OnDeviceOfCall on_device(arguments);
     Results results;
     try {
-      if (composition_) composition_(torch::jit::last(*stack, count), results);
+      if (composition_ && !on_device.spansDevices()) composition_(arguments, results);
     } catch (const Declined&) {  // NOLINT(bugprone-empty-catch): there are no results then.
     }
     if (!results.empty()) {

@@ -152,29 +152,6 @@ def test_memory_is_pytorchs():
     assert x.sum().item() == 2**20
 
 
-@pytest.mark.skipif(torch.weft.device_count() < 2, reason="needs two GPUs")
-@pytest.mark.parametrize(
-    "choice",
-    [
-        'place = "weft:1"',
-        'torch.weft.set_device(1); place = "weft"',
-        'import os; os.environ["LOCAL_RANK"] = "1"; place = "weft"',
-    ],
-)
-def test_an_index_is_that_gpu_and_a_process_keeps_to_one(choice):
-    result = run_python(f"""
-        import torch, torch_weft
-        {choice}
-        layer = torch.nn.Linear(4, 4).to(place)
-        layer(torch.randn(3, 4, device="weft")).sum().backward()
-        print(layer.bias.grad.device, layer.bias.grad.tolist(), torch.weft.current_device())
-        print(layer.bias.grad.to("cuda:0").to(place).device, torch.weft.memory_allocated() > 0)
-        torch.ones(2).to("weft:0")
-    """)
-    assert result.stdout == "weft:1 [3.0, 3.0, 3.0, 3.0] 1\nweft:1 True\n", result.stderr
-    assert "this process uses weft:1, and so cannot use weft:0" in result.stderr
-
-
 def test_a_gpu_that_is_not_there():
     with pytest.raises(RuntimeError, match=r"no device weft:99; PyTorch sees \d+ GPUs"):
         torch.ones(2, device="weft:99")

@@ -14,10 +14,8 @@
 namespace weft::emulator {
 namespace {
 
-constexpr c10::DeviceIndex kDeviceCount = 2;
-
 thread_local c10::DeviceIndex current_device = 0;
-thread_local std::array<c10::StreamId, kDeviceCount> current_streams{};
+thread_local std::array<c10::StreamId, kGpuCount> current_streams{};
 std::atomic<int64_t> stray_work = 0;
 std::atomic<int64_t> stream_waits = 0;
 
@@ -29,7 +27,7 @@ class GpuAllocator final : public c10::DeviceAllocator {
  public:
   c10::DataPtr allocate(size_t bytes) override {
     noteStream();
-    void* block = bytes == 0 ? nullptr : allocateBlock(bytes);
+    void* block = bytes == 0 ? nullptr : allocateBlock(current_device, bytes);
     TORCH_CHECK_WITH(OutOfMemoryError, block != nullptr || bytes == 0, "CUDA out of memory");
     return {block, block, freeBlock, resolved(at::kCUDA)};
   }
@@ -43,9 +41,9 @@ class GpuAllocator final : public c10::DeviceAllocator {
   void resetAccumulatedStats(c10::DeviceIndex /*index*/) override {}
   void resetPeakStats(c10::DeviceIndex /*index*/) override {}
 
-  c10::CachingDeviceAllocator::DeviceStats getDeviceStats(c10::DeviceIndex /*index*/) override {
+  c10::CachingDeviceAllocator::DeviceStats getDeviceStats(c10::DeviceIndex index) override {
     c10::CachingDeviceAllocator::DeviceStats stats;
-    stats.reserved_bytes[0].current = reservedBytes();
+    stats.reserved_bytes[0].current = reservedBytes(index);
     return stats;
   }
 };
@@ -53,7 +51,7 @@ class GpuAllocator final : public c10::DeviceAllocator {
 class Guard final : public c10::impl::DeviceGuardImplInterface {
  public:
   c10::DeviceType type() const override { return at::kCUDA; }
-  c10::DeviceIndex deviceCount() const noexcept override { return kDeviceCount; }
+  c10::DeviceIndex deviceCount() const noexcept override { return kGpuCount; }
   c10::Device getDevice() const override { return resolved(at::kCUDA); }
   void setDevice(c10::Device device) const override { current_device = resolved(device).index(); }
   void uncheckedSetDevice(c10::Device device) const noexcept override {
@@ -83,7 +81,7 @@ struct CUDAHooks final : at::CUDAHooksInterface {
   void init() const override {}
   bool isBuilt() const override { return true; }
   bool hasPrimaryContext(c10::DeviceIndex /*index*/) const override { return true; }
-  c10::DeviceIndex deviceCount() const override { return kDeviceCount; }
+  c10::DeviceIndex deviceCount() const override { return kGpuCount; }
   c10::Allocator* getCUDADeviceAllocator() const override { return &gpuAllocator(); }
   c10::Allocator* getPinnedMemoryAllocator() const override { return c10::GetCPUAllocator(); }
   at::Generator getNewGenerator(c10::DeviceIndex /*index*/) const override {

@@ -74,6 +74,7 @@ class Call {
  public:
   void run(const c10::OperatorHandle& op, torch::jit::Stack& stack) {
     const c10::FunctionSchema& schema = op.schema();
+    spans_gpus_ = schema.name().find("copy") != std::string::npos;
     for (c10::IValue& value : std::span(stack).last(schema.arguments().size())) {
       if (value.isDevice() && value.toDevice().is_cuda()) {
         if (value.toDevice().has_index()) guard_.reset_device(value.toDevice());
@@ -123,6 +124,8 @@ class Call {
     Tensor host = tensor;
     if (tensor.is_cuda()) {
       if (!guard_.current_device()) guard_.reset_device(tensor.device());
+      TORCH_CHECK(spans_gpus_ || tensor.device() == guard_.current_device(),
+                  "an emulated kernel got tensors on two GPUs");
       host = aten::isSparse(tensor) ? aten::sparseLike(tensor, mapParts(tensor, &Call::toHost))
                                     : viewOf(hostStorageOf(tensor.storage()), tensor);
       if (tensor.requires_grad() && !host.is_inference()) host.set_requires_grad(true);
@@ -134,6 +137,9 @@ class Call {
     for (const auto& [gpu, host] : storages_) {
       if (gpu.is_alias_of(storage)) return host;
     }
+    const auto address = reinterpret_cast<uint64_t>(storage.data());
+    TORCH_CHECK(address == 0 || gpuOfAddress(address) == storage.device().index(),
+                "a tensor on ", storage.device(), " has memory from elsewhere");
     const c10::Storage host(c10::Storage::use_byte_size_t(), storage.nbytes(),
                             c10::DataPtr(bytesOf(storage.data()), at::kCPU), c10::GetCPUAllocator(),
                             /*resizable=*/true);
@@ -178,6 +184,7 @@ class Call {
   }
 
   c10::OptionalDeviceGuard guard_;
+  bool spans_gpus_ = false;
   std::vector<Pair<Tensor>> tensors_;
   std::vector<Pair<c10::Storage>> storages_;
 };

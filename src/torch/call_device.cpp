@@ -1,0 +1,32 @@
+#include "torch/call_device.h"
+
+#include "torch/storage.h"
+
+namespace weft::aten {
+
+OnDeviceOfCall::OnDeviceOfCall(const c10::FunctionSchema& schema,
+                               c10::ArrayRef<c10::IValue> arguments)
+    : OnDeviceOfCall(arguments) {
+  TORCH_CHECK(!other_, "Expected all tensors to be on the same device, but ", schema.name(),
+              " got tensors on ", device(), " and ", *other_);
+}
+
+void OnDeviceOfCall::enter(c10::ArrayRef<c10::IValue> arguments) {
+  for (const c10::IValue& value : arguments) {
+    if (value.isDevice() && value.toDevice().type() == kDeviceType)
+      on_device_.emplace(checkedIndex(value.toDevice().index()));
+  }
+  for (const c10::IValue& value : arguments) note(value);
+}
+
+void OnDeviceOfCall::note(const c10::IValue& value) {
+  if (value.isTensorList() || value.isOptionalTensorList()) {
+    for (const c10::IValue& element : value.toListRef()) note(element);
+  }
+  if (!value.isTensor() || !value.toTensor().defined() || !isOnDevice(value.toTensor())) return;
+  const c10::Device place = value.toTensor().device();
+  if (!on_device_) on_device_.emplace(place.index());
+  if (place.index() != currentDevice()) other_ = place;
+}
+
+}  // namespace weft::aten
