@@ -3,6 +3,7 @@
 #include <pybind11/stl.h>
 #include <torch/csrc/utils/pybind.h>
 
+#include "runtime/cuda/captures.h"
 #include "runtime/cuda/replay.h"
 #include "runtime/debug.h"
 #include "runtime/disk_cache.h"
@@ -75,6 +76,7 @@ void defineDiagnostics(py::module_& module) {
   module.def("totals", totals);
   module.def("replays", [] { return runtime().metrics()[Counter::Replays]; });
   module.def("graph_launches", cuda::Replay::launchCount);
+  module.def("captured_calls", cuda::Captures::replayCount);
   module.def("kernel_costs", [] { return rowsOf(runtime().metrics().kernels()); });
   module.def("library_costs", [] { return rowsOf(runtime().metrics().libraryCalls()); });
   module.def("syncs", syncRows);

@@ -47,8 +47,7 @@ PYBIND11_MODULE(_C, module) {
   module.def("synchronize", [] { runtime().synchronize(); });
   module.def("drain", [] { runtime().drain(); });
   module.def("finish", [] { runtime().finish(); });
-  module.def("set_memory_limit",
-             [](int64_t bytes) { weft::HostPool::instance().setLimit(bytes); });
+  module.def("set_memory_limit", [](int64_t bytes) { weft::HostPool::instance().setLimit(bytes); });
   module.def("generator_state", [] {
     const auto [seed, offset] = weft::aten::takeDraws(std::nullopt, 0);
     return std::pair(seed, offset);

@@ -14,14 +14,14 @@ std::string toString(const Reason& reason, const CallSite& site) {
                               "a timed event",
                               "blocking mode",
                               "a failure",
-"work for another GPU",
+                              "work for another GPU",
                               "a read (copy to the host)",
                               "a read (item)",
                               "a read (bool)",
                               "a read of a size",
                               "an operator that runs at once",
                               "a copy to a CUDA tensor",
-"a copy to another GPU"};
+                              "a copy to another GPU"};
   if (reason.cause >= FlushCause::Read && !site.purpose.empty()) {
     return "a read (" + std::string(site.purpose) + ")";
   }

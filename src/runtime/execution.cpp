@@ -126,9 +126,10 @@ class Run {
     for (size_t number = 0;; ++number) {
       const bool is_end = number == plan.steps.size();
       const bool calls = !is_end && plan.steps[number].isLibraryCall();
-      const bool needs_verdict = (number > 0 && number == plan.first_safe_step) ||
-                                 (calls && graph().mayFail(plan.steps[number].call));
-      if (is_end || calls || needs_verdict || queue_->isFull()) submit();
+      const bool needs_verdict =
+          queue_->hasOpenChecks() &&
+          (number == plan.first_safe_step || (calls && graph().mayFail(plan.steps[number].call)));
+      if (is_end || needs_verdict || queue_->isFull()) submit();
       if (const auto failed = needs_verdict ? queue_->findFailure() : std::nullopt) {
         return failureOf(*failed);
       }
@@ -250,6 +251,17 @@ class Run {
     return graph()[id].op == Op::Input ? &trace_.inputs[graph().slot(id)]->packed_forms : nullptr;
   }
 
+  /// Only a call that is given the memory for all its results can be captured.
+  bool enqueue(NodeId node, LibraryCall& call, NodeSpan results) {
+    if (results.empty() || made_.size() != results.size()) return false;
+    std::vector<cuda::Captures::Operand> operands;
+    for (const NodeId id : graph().operands(node))
+      operands.push_back({addresses_[id], graph().byteCount(id), /*is_result=*/false});
+    for (const NodeId id : results)
+      operands.push_back({addresses_[id], graph().byteCount(id), /*is_result=*/true});
+    return queue_->addCall(node, call, operands, trace_.is_awaited());
+  }
+
   void call(const Plan::Step& step) {
     blamed_ = step.call;
     std::vector<Memory> arguments;
@@ -260,12 +272,14 @@ class Run {
       results[step.memory.destinations[i].node - nodes[0]] = std::move(made_[i]);
     }
     LibraryCall& call = *trace_.calls[graph().slot(step.call)];
+    const bool is_queued = queue_ && enqueue(step.call, call, nodes);
+    if (queue_ && !is_queued) submit();
     if (call.name().empty()) {
       call.run(arguments, results);
       last_finish_ = Clock::now();
     } else {
       const Meter meter(*this, metrics_.libraryCost(call.name()), host_.span("call", call.name()));
-      call.run(arguments, results);
+      if (!is_queued) call.run(arguments, results);
     }
     for (size_t i = 0; i < nodes.size(); ++i) set(nodes[i], std::move(results[i]));
   }

@@ -12,8 +12,6 @@ namespace {
 /// A plan is weighed by its key, and takes a few times as much.
 constexpr size_t kPlanCacheBytes = size_t{32} << 20;
 constexpr size_t kPlanOverhead = 1024;
-/// The launches of all CUDA graphs together, since each holds memory on the GPU.
-constexpr size_t kReplayedLaunches = 8192;
 
 template <typename Element>
 void append(std::vector<Element>& list, std::vector<Element> more) {
@@ -30,8 +28,7 @@ Planner::Planner(Host& host, Metrics& metrics, std::filesystem::path cache_folde
     : host_(host),
       metrics_(metrics),
       plans_(kPlanCacheBytes),
-      kernels_(host, metrics, std::move(cache_folder)),
-      replays_(kReplayedLaunches) {}
+      kernels_(host, metrics, std::move(cache_folder)) {}
 
 std::shared_ptr<const Plan> Planner::planFor(const Trace& trace, NodeSpan outputs) {
   std::string key = trace.graph.key();
@@ -87,6 +84,10 @@ void Planner::planForCpu(Plan::Step& planned, const Graph& graph, const Step& st
 void Planner::planForGpu(Plan::Step& planned, cuda::Batch batch, cuda::Fixtures& fixtures) {
   if (!batch.program) {
     ensure(planned.cost == nullptr, "a GPU has no routines");
+    if (!planned.memory.destinations.empty()) {
+      kernels_.beginStep("a library call");
+      fixtures.copier = kernels_.request(KernelStore::Copier());
+    }
     return;
   }
   fixtures.check_count += std::ssize(batch.nests[0].checks);
@@ -110,6 +111,7 @@ Plan Planner::build(const Trace& trace, NodeSpan outputs) {
   if (currentGpu() == nullptr) {
     for (size_t s = 0; s < works.size(); ++s) planForCpu(add({&s, 1}), graph, schedule.steps[s]);
   } else {
+    plan.gpu_fixtures.serial = plans_built_++;
     for (cuda::Batch& batch : cuda::batchesOf(schedule)) {
       Plan::Step& planned = add(batch.steps);
       planForGpu(planned, std::move(batch), plan.gpu_fixtures);

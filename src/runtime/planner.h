@@ -64,6 +64,7 @@ class Planner {
   LruCache<const Plan> plans_;
   KernelStore kernels_;
   cuda::Replays replays_;
+  size_t plans_built_ = 0;
 };
 
 }  // namespace weft

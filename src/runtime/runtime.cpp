@@ -195,7 +195,10 @@ void Runtime::flushLocked(Sync& sync) {
   if (recorder_.length() == 0) return;
   checkNotOrphan();
   streamed_bytes_ = 0;
-  Trace trace = recorder_.cut(executor_.lastSubmitted() + 1);
+  const uint64_t ticket = executor_.lastSubmitted() + 1;
+  Trace trace = recorder_.cut(ticket);
+  if (sync.tally_.blocks) awaited_ = ticket;
+  trace.is_awaited = [this, ticket] { return awaited_ >= ticket; };
   trace.is_deterministic = std::exchange(is_deterministic_, false);
   if (trace.outputs.empty() && trace.checks.empty() && trace.calls.empty()) return;
   metrics_.add(Counter::Flushes);
@@ -224,6 +227,7 @@ int64_t Runtime::waitQuietly(uint64_t ticket, bool interruptible) {
   if (executor_.isDone(ticket) || is_orphan_) return 0;
   const Stopwatch stopwatch(metrics_, Counter::WaitNanoseconds);
   const Crew::Onlooker onlooker;
+  awaited_ = ticket;
   host_.block([&] {
     while (!executor_.wait(ticket, kInterruptInterval)) {
       if (interruptible) host_.checkInterrupt();
@@ -331,8 +335,8 @@ void Runtime::beforeStreaming(int64_t bytes) {
   streamed_bytes_ += bytes;
 }
 
-void Runtime::synchronize(FlushCause cause) {
-  Sync sync(*this, cause);
+void Runtime::synchronize(const Reason& reason) {
+  Sync sync(*this, reason);
   flush(sync);
   wait(executor_.lastSubmitted(), sync);
   for (const cuda::Gpu* gpu : openGpus()) waitForGpu(gpu, sync);

@@ -131,7 +131,7 @@ class Runtime {
   /// run while the program records more, so it is started once enough of it is pending.
   void beforeStreaming(int64_t bytes);
   /// Starts the pending work, and waits until all work is done.
-  void synchronize(FlushCause cause = FlushCause::Sync);
+  void synchronize(const Reason& reason = FlushCause::Sync);
   /// Waits for the work that has been started, and raises nothing.
   void drain();
   /// For the end of the program: runs the pending work if it could fail, and prints the failure.
@@ -214,6 +214,8 @@ class Runtime {
   bool is_deterministic_ = false;
 
   std::vector<MemoryPool*> pools_held_for_fork_;
+  /// The task of the latest wait.
+  std::atomic<uint64_t> awaited_ = 0;
   bool is_orphan_ = false;
 
   // The executor thread's own.

@@ -37,6 +37,16 @@ class LibraryCall {
   virtual std::string_view name() const = 0;
   /// Must not write to `arguments`. Fills the preallocated `results`, and sets the null ones.
   virtual void run(std::span<const Memory> arguments, std::span<Memory> results) = 0;
+
+  /// Empty if its work on a GPU cannot be captured. Calls that have the same signature, and the
+  /// same addresses, launch the same work.
+  virtual std::string signature() const { return {}; }
+  /// As `run`, on a CUDA stream that is being captured. Returns whether the work can be replayed,
+  /// which it cannot if it uses memory that has been freed since.
+  virtual bool capture(void* /*stream*/, std::span<const Memory> /*arguments*/,
+                       std::span<Memory> /*results*/) {
+    return false;
+  }
 };
 
 /// Another way to compute an operator, with which its kernels can be compared.
@@ -118,6 +128,8 @@ struct Trace {
   bool has_head_start = false;
   /// Whether a GPU has to make colliding writes in order.
   bool is_deterministic = false;
+  /// Whether the program has come to wait until it has run.
+  std::function<bool()> is_awaited = [] { return false; };
 };
 
 }  // namespace weft

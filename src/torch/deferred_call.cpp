@@ -5,6 +5,8 @@
 #include <set>
 
 #include "torch/cuda/backend.h"
+#include "torch/cuda/capture.h"
+#include "torch/cuda/data_checks.h"
 #include "torch/cuda/library.h"
 #include "torch/library_call.h"
 #include "torch/target.h"
@@ -41,8 +43,20 @@ class DeferredCall final : public LibraryCall {
   std::string_view name() const override { return op_.operator_name().name; }
 
   void run(std::span<const Memory> arguments, std::span<Memory> results) override {
-    const at::AutoDispatchBelowADInplaceOrView below_autograd;
     const OnDeviceStream on_stream;
+    call(arguments, results);
+  }
+
+  std::string signature() const override { return signatureOnGpu(op_, arguments_, inputs_); }
+
+  bool capture(void* stream, std::span<const Memory> arguments,
+               std::span<Memory> results) override {
+    return allocatesNothingOn(stream, [&] { call(arguments, results); });
+  }
+
+ private:
+  void call(std::span<const Memory> arguments, std::span<Memory> results) {
+    const at::AutoDispatchBelowADInplaceOrView below_autograd;
     const auto unbind = c10::make_scope_exit([&] {
       for (const c10::Storage& input : inputs_) bindStorage(input, nullptr);
       for (const Result& result : results_) bindStorage(result.promised.storage(), nullptr);
@@ -77,7 +91,6 @@ class DeferredCall final : public LibraryCall {
     }
   }
 
- private:
   /// Checks a real result against the rule, and returns its memory in the promised layout.
   Memory conform(at::Tensor real, const at::Tensor& promised, Memory preallocated) const {
     if (!real.defined() || real.sizes() != promised.sizes() || real.dtype() != promised.dtype()) {
@@ -123,6 +136,7 @@ void record(const c10::OperatorHandle& op, c10::ArrayRef<c10::IValue> inputs,
     if (promised.numel() > 0) promises.push_back({i, promised});
   }
   if (promises.empty()) return;
+  checkDataFor(op, inputs);
 
   std::string origin = fallible == Fallible::Yes ? describeOrigin(op.operator_name().name) : "";
   const Runtime::Recording recorder(runtime(), op.operator_name().name.c_str());

@@ -65,8 +65,8 @@ TorchHost& host() {
   return *host;
 }
 
-/// Everything runs in program order. So every stream is that order, and one stream never has to wait
-/// for another.
+/// Everything runs in program order. So every stream is that order, and one stream never has to
+/// wait for another.
 class DeviceGuard final : public c10::impl::DeviceGuardImplInterface {
  public:
   c10::DeviceType type() const override { return kDeviceType; }
@@ -91,7 +91,9 @@ class DeviceGuard final : public c10::impl::DeviceGuardImplInterface {
   c10::Stream getStreamFromGlobalPool(c10::Device target, bool /*urgent*/) const override {
     return streamOf(target);
   }
-  c10::Stream exchangeStream(c10::Stream target) const override { return streamOf(target.device()); }
+  c10::Stream exchangeStream(c10::Stream target) const override {
+    return streamOf(target.device());
+  }
   bool queryStream(const c10::Stream& /*target*/) const override { return isFinished(); }
   void synchronizeStream(const c10::Stream& /*target*/) const override { runtime().synchronize(); }
 
@@ -122,7 +124,8 @@ class DeviceGuard final : public c10::impl::DeviceGuardImplInterface {
   using Time = std::chrono::steady_clock::time_point;
 
   static c10::Stream streamOf(c10::Device target) {
-    return c10::Stream(c10::Stream::DEFAULT, targetsGpu() && target.has_index() ? target : device());
+    return c10::Stream(c10::Stream::DEFAULT,
+                       targetsGpu() && target.has_index() ? target : device());
   }
   /// Starts the pending work, or a program that polls would poll for ever.
   static bool isFinished() {

@@ -2,12 +2,13 @@
 #include <ATen/core/LegacyTypeDispatch.h>
 #include <c10/util/ScopeExit.h>
 
+#include "torch/call_device.h"
 #include "torch/cuda/backend.h"
+#include "torch/cuda/data_checks.h"
 #include "torch/cuda/library.h"
 #include "torch/generator.h"
 #include "torch/library_call.h"
 #include "torch/sparse/parts.h"
-#include "torch/call_device.h"
 #include "torch/target.h"
 
 namespace weft::aten {
@@ -34,6 +35,8 @@ class ImmediateCall {
     torch::jit::Stack library;
     for (size_t i = 0; i < count; ++i)
       library.push_back(toLibrary(i, torch::jit::peek(stack, i, count)));
+    if (checkDataFor(op_, torch::jit::last(stack, count)))
+      runtime().synchronize({FlushCause::ImmediateOperator, name});
     const int64_t bytes = bindMemory();
     if (!sparse_arguments_.empty() && at::GradMode::is_enabled()) announceGradients();
 

@@ -74,7 +74,7 @@ Memory takeMemory(c10::Storage library) {
     if (Memory pooled = pooledMemory(library.data())) return pooled;
     auto* data = static_cast<std::byte*>(library.mutable_data());
     return MemoryPool::current().adopt(data, bytes,
-                                        [owner = std::move(library)]() mutable { owner = {}; });
+                                       [owner = std::move(library)]() mutable { owner = {}; });
   }
   return MemoryPool::current().allocateCopy(static_cast<const std::byte*>(library.data()), bytes);
 }

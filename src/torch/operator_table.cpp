@@ -2,14 +2,12 @@
 
 #include <c10/util/ScopeExit.h>
 
-#include "torch/cuda/index_checks.h"
+#include "torch/call_device.h"
 #include "torch/eager_reference.h"
 #include "torch/library_call.h"
 #include "torch/ops/copies.h"
 #include "torch/ops/families.h"
 #include "torch/sparse/registration.h"
-#include "torch/call_device.h"
-#include "torch/target.h"
 
 namespace weft::aten {
 namespace {
@@ -296,7 +294,6 @@ void registerOperators() {
                          addRecurrent, addReductions, addViews}) {
     add(table);
   }
-  if (targetsGpu()) addIndexChecks(table);
   Registrar(table.library()).run(table.entries());
   makeLibrary("_", DispatchKey::PrivateUse1)
       .fallback(torch::CppFunction::makeFromBoxedFunction<callAtOnce>());

@@ -5,9 +5,9 @@
 
 #include "ir/bytes.h"
 #include "runtime/fragment.h"
+#include "torch/call_device.h"
 #include "torch/generator.h"
 #include "torch/lowering.h"
-#include "torch/call_device.h"
 #include "torch/mirror.h"
 
 namespace weft::aten {

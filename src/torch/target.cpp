@@ -100,7 +100,8 @@ c10::DeviceIndex checkedIndex(c10::DeviceIndex index) {
   }
   if (index < deviceCount()) return index;
   requireTarget();
-  TORCH_CHECK(false, "there is no device weft:", wanted, "; PyTorch sees ", +deviceCount(), " GPUs");
+  TORCH_CHECK(false, "there is no device weft:", wanted, "; PyTorch sees ", +deviceCount(),
+              " GPUs");
 }
 
 void selectDevice(c10::DeviceIndex index) {

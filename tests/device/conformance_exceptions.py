@@ -1,6 +1,6 @@
 """Where the device is not compared with eager, or differs from it, and why."""
 
-from harness import EMULATED, ON_GPU
+from harness import ON_GPU
 
 #: Random draws match eager's in distribution only, and `empty` promises no values. For these
 #: operators, only shapes and types are compared.
@@ -23,5 +23,3 @@ if ON_GPU:
             "a GPU adds up in floats, where the CPU rounds to 16 bits",
         )
     )
-if ON_GPU and not EMULATED:
-    EXCEPTIONS.append(({"multinomial"}, {"errors"}, "its kernel asserts, which kills the context"))

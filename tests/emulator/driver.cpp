@@ -15,11 +15,12 @@
 #include <utility>
 #include <vector>
 
+#include "capture.h"
 #include "grid.h"
 #include "memory.h"
 
-using weft::emulator::Grid;
 using weft::emulator::gpuOfAddress;
+using weft::emulator::Grid;
 using weft::emulator::hostAddressOf;
 using weft::emulator::kGpuCount;
 
@@ -48,10 +49,16 @@ struct CUgraphNode_st {
   CUfunction function;
   Grid grid;
   std::vector<uint64_t> words;
+  /// In place of a function: kernels of the library.
+  std::vector<std::function<void()>> captured;
 };
 
 struct CUgraph_st {
   std::vector<std::unique_ptr<CUgraphNode_st>> nodes;
+};
+
+struct CUstream_st {
+  std::unique_ptr<CUgraph_st> capture;
 };
 
 struct CUgraphExec_st {
@@ -98,14 +105,30 @@ CUresult describe(const CUDA_KERNEL_NODE_PARAMS& given, CUgraphNode_st& node) {
 CUresult perform(const CUgraphNode_st& node) {
   static std::mutex mutex;
   const std::scoped_lock lock(mutex);
-  if (contexts.empty() || node.function->context != contexts.back()) return CUDA_ERROR_INVALID_HANDLE;
+  if (contexts.empty()) return CUDA_ERROR_INVALID_CONTEXT;
   contexts.back()->is_busy = true;
+  for (const std::function<void()>& work : node.captured) work();
+  if (node.function == nullptr) return CUDA_SUCCESS;
+  if (node.function->context != contexts.back()) return CUDA_ERROR_INVALID_HANDLE;
   return weft::emulator::runGrid(node.grid, node.function->run_thread, node.words.data())
              ? CUDA_SUCCESS
              : CUDA_ERROR_LAUNCH_FAILED;
 }
 
+/// Only a chain is accepted.
+bool extendChain(CUgraphNode* node, CUgraph graph, const CUgraphNode* dependencies, size_t count) {
+  const size_t number = graph->nodes.size();
+  if (number > 0 && (count != 1 || dependencies[0] != graph->nodes.back().get())) return false;
+  *node = graph->nodes.emplace_back(new CUgraphNode_st{number}).get();
+  return true;
+}
+
 }  // namespace
+
+void weft::emulator::captureWork(void* stream, std::function<void()> work) {
+  auto& nodes = static_cast<CUstream>(stream)->capture->nodes;
+  nodes.emplace_back(new CUgraphNode_st{.number = nodes.size(), .captured = {std::move(work)}});
+}
 
 CUresult cuInit(unsigned /*flags*/) { return CUDA_SUCCESS; }
 
@@ -157,7 +180,8 @@ CUresult cuCtxPopCurrent(CUcontext* /*context*/) {
 
 /// The stream is busy from a launch until the first question, so that weft has to wait.
 CUresult cuStreamQuery(CUstream /*stream*/) {
-  return !contexts.empty() && contexts.back()->is_busy.exchange(false) ? CUDA_ERROR_NOT_READY : verdict();
+  return !contexts.empty() && contexts.back()->is_busy.exchange(false) ? CUDA_ERROR_NOT_READY
+                                                                       : verdict();
 }
 
 CUresult cuEventCreate(CUevent* event, unsigned flags) {
@@ -211,9 +235,10 @@ CUresult cuModuleLoadData(CUmodule* module, const void* image) {
   void* library = dlopen(file.c_str(), RTLD_NOW);
   std::filesystem::remove(file);
   if (library == nullptr) return CUDA_ERROR_INVALID_IMAGE;
-  *module = new CUmod_st{library,
-                         {contexts.back(), reinterpret_cast<void (*)(const void*)>(dlsym(library, "run_thread")),
-                          *static_cast<const size_t*>(dlsym(library, "parameter_bytes"))}};
+  *module = new CUmod_st{
+      library,
+      {contexts.back(), reinterpret_cast<void (*)(const void*)>(dlsym(library, "run_thread")),
+       *static_cast<const size_t*>(dlsym(library, "parameter_bytes"))}};
   return verdict();
 }
 
@@ -249,15 +274,47 @@ CUresult cuGraphDestroy(CUgraph graph) {
   return verdict();
 }
 
-/// Only a chain is accepted.
 CUresult cuGraphAddKernelNode(CUgraphNode* node, CUgraph graph, const CUgraphNode* dependencies,
                               size_t count, const CUDA_KERNEL_NODE_PARAMS* given) {
-  const size_t number = graph->nodes.size();
-  if (number > 0 && (count != 1 || dependencies[0] != graph->nodes.back().get())) {
-    return CUDA_ERROR_INVALID_VALUE;
-  }
-  *node = graph->nodes.emplace_back(new CUgraphNode_st{number}).get();
+  if (!extendChain(node, graph, dependencies, count)) return CUDA_ERROR_INVALID_VALUE;
   return describe(*given, **node);
+}
+
+CUresult cuGraphAddChildGraphNode(CUgraphNode* node, CUgraph graph, const CUgraphNode* dependencies,
+                                  size_t count, CUgraph child) {
+  if (!extendChain(node, graph, dependencies, count)) return CUDA_ERROR_INVALID_VALUE;
+  for (const auto& inner : child->nodes) (*node)->captured.push_back(inner->captured.at(0));
+  return verdict();
+}
+
+CUresult cuGraphGetNodes(CUgraph graph, CUgraphNode* nodes, size_t* count) {
+  if (nodes == nullptr) *count = graph->nodes.size();
+  for (size_t i = 0; nodes != nullptr && i < *count; ++i) nodes[i] = graph->nodes.at(i).get();
+  return verdict();
+}
+
+/// The library's kernels pass for the last type that may be captured.
+CUresult cuGraphNodeGetType(CUgraphNode node, CUgraphNodeType* type) {
+  *type = node->function != nullptr ? CU_GRAPH_NODE_TYPE_KERNEL : CU_GRAPH_NODE_TYPE_MEMSET;
+  return verdict();
+}
+
+CUresult cuStreamCreate(CUstream* stream, unsigned flags) {
+  *stream = new CUstream_st();
+  return verdict(flags == CU_STREAM_NON_BLOCKING);
+}
+
+CUresult cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode mode) {
+  if (stream->capture || std::getenv("WEFT_EMULATED_CAPTURE_FAILURE") != nullptr) {
+    return CUDA_ERROR_ILLEGAL_STATE;
+  }
+  stream->capture = std::make_unique<CUgraph_st>();
+  return verdict(mode == CU_STREAM_CAPTURE_MODE_RELAXED);
+}
+
+CUresult cuStreamEndCapture(CUstream stream, CUgraph* graph) {
+  *graph = stream->capture.release();
+  return verdict(*graph != nullptr);
 }
 
 CUresult cuGraphInstantiateWithFlags(CUgraphExec* instance, CUgraph graph,

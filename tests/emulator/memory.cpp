@@ -44,7 +44,8 @@ void* allocateBlock(int gpu, size_t bytes) {
   reinterpret_cast<Mapping*>(block)[-1] = {start, open + kPage};
   if (size <= kMaxPoisoned) std::memset(block, 0xFF, size);
   reserved.at(gpu) += static_cast<int64_t>(open + kPage);
-  return reinterpret_cast<void*>(reinterpret_cast<uint64_t>(block) | ((kTag + gpu) << kAddressBits));
+  return reinterpret_cast<void*>(reinterpret_cast<uint64_t>(block) |
+                                 ((kTag + gpu) << kAddressBits));
 }
 
 void freeBlock(void* block) {

@@ -24,6 +24,11 @@ struct KernelNode {
 struct Driver {
   static constexpr int kNotReady = 600;
   static constexpr unsigned kUntimedEvent = 2;
+  static constexpr unsigned kIndependentStream = 1;
+  /// It forbids nothing to any thread.
+  static constexpr int kRelaxedCapture = 2;
+  /// The types of node up to this one are kernels, copies and fills.
+  static constexpr int kFillNode = 2;
   static constexpr int kCapabilityMajor = 75;
   static constexpr int kCapabilityMinor = 76;
 
@@ -64,6 +69,13 @@ struct Driver {
   int (*destroyGraph)(void* graph) = library["cuGraphDestroy"];
   int (*addNode)(void** node, void* graph, void* const* dependencies, size_t count,
                  const KernelNode* kernel) = library["cuGraphAddKernelNode_v2"];
+  int (*addChild)(void** node, void* graph, void* const* dependencies, size_t count,
+                  void* child) = library["cuGraphAddChildGraphNode"];
+  int (*nodes)(void* graph, void** nodes, size_t* count) = library["cuGraphGetNodes"];
+  int (*nodeType)(void* node, int* type) = library["cuGraphNodeGetType"];
+  int (*createStream)(void** stream, unsigned flags) = library["cuStreamCreate"];
+  int (*beginCapture)(void* stream, int mode) = library["cuStreamBeginCapture_v2"];
+  int (*endCapture)(void* stream, void** graph) = library["cuStreamEndCapture"];
   int (*instantiate)(void** instance, void* graph,
                      unsigned long long flags) = library["cuGraphInstantiateWithFlags"];
   int (*destroyInstance)(void* instance) = library["cuGraphExecDestroy"];

@@ -83,6 +83,10 @@ std::shared_ptr<void> Gpu::load(const std::string& code) const {
 
 void Gpu::launch(const Command& command) const {
   const Current current(*this);
+  if (command.graph != nullptr) {
+    expect(driver().launchInstance(command.function.get(), nullptr), "launch a graph");
+    return;
+  }
   void* parameter = const_cast<int64_t*>(command.words.data());
   expect(driver().launch(command.function.get(), command.blocks, 1, 1, command.threads, 1, 1,
                          command.shared_bytes, nullptr, &parameter, nullptr),

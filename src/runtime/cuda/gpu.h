@@ -21,7 +21,7 @@ struct GpuFacts {
 GpuFacts describeGpu(int index);
 void checkSupport(const GpuFacts& facts);
 
-/// One launch of a kernel.
+/// One launch of a kernel, or of a library call that has been captured.
 struct Command {
   std::shared_ptr<void> function;
   uint32_t blocks = 1;
@@ -29,6 +29,8 @@ struct Command {
   uint32_t shared_bytes = 0;
   /// The kernel's one parameter.
   Ints words;
+  /// The captured work, of which `function` is then an instance.
+  void* graph = nullptr;
 
   friend bool operator==(const Command&, const Command&) = default;
 };
@@ -41,6 +43,8 @@ class Gpu final : public MemoryPool {
   Gpu(int index, Memory (*allocate)(int64_t bytes));
 
   int architecture() const { return architecture_; }
+  /// Memory that holds no value, and so is not counted.
+  Memory allocateFixture(int64_t bytes) const { return allocate_(bytes); }
   /// The kernel in some machine code, for a Command. It is unloaded with its last owner.
   std::shared_ptr<void> load(const std::string& code) const;
   void launch(const Command& command) const;

@@ -50,6 +50,28 @@ void Queue::addCopy(std::byte* to, const std::byte* from, const Destination& des
                  start, run, spacing, end}});
 }
 
+std::string Queue::keyOf(size_t part) const {
+  std::string key;
+  appendToKey(key, std::array{fixtures_.serial, part});
+  return key;
+}
+
+bool Queue::addCall(NodeId node, LibraryCall& call, std::span<Captures::Operand> operands,
+                    bool may_capture) {
+  std::optional<Command> command =
+      fixtures_.copier ? replays_.calls.commandFor(gpu_, keyOf(node), call, operands, may_capture)
+                       : std::nullopt;
+  if (!command) return false;
+  for (const auto& [address, bytes, is_result, place] : operands) {
+    if (place != address && !is_result) addCopy(place, address, {.bytes = bytes});
+  }
+  add(std::move(*command));
+  for (const auto& [address, bytes, is_result, place] : operands) {
+    if (place != address && is_result) addCopy(address, place, {.bytes = bytes});
+  }
+  return true;
+}
+
 int64_t Queue::flagsFor(NodeSpan checks) {
   if (checks.empty()) return 0;
   const std::byte* first = flags_.get() + (checks_.size() * sizeof(Flag));
@@ -67,12 +89,11 @@ void Queue::submit() {
   if (commands.size() < kMinReplayed) {
     for (const Command& command : commands) gpu_.launch(command);
   } else {
-    std::string key;
-    appendToKey(key, std::array{reinterpret_cast<size_t>(&fixtures_), stretches_++});
-    std::shared_ptr<Replay> replay = replays_.find(key);
+    std::string key = keyOf(stretches_++);
+    std::shared_ptr<Replay> replay = replays_.stretches.find(key);
     if (!replay) {
       replay = std::make_shared<Replay>(gpu_);
-      replays_.insert(std::move(key), replay, commands.size());
+      replays_.stretches.insert(std::move(key), replay, commands.size());
     }
     replay->run(std::move(commands));
   }
@@ -80,7 +101,6 @@ void Queue::submit() {
 }
 
 std::optional<FailedCheck> Queue::findFailure() {
-  if (passed_checks_ == checks_.size()) return std::nullopt;
   std::vector<Flag> flags(checks_.size());
   gpu_.download(flags.data(), flags_.get(), std::ssize(flags) * int64_t{sizeof(Flag)});
   std::optional<FailedCheck> earliest;

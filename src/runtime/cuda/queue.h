@@ -1,6 +1,7 @@
 #pragma once
 
 #include "passes/memory_plan.h"
+#include "runtime/cuda/captures.h"
 #include "runtime/cuda/replay.h"
 #include "runtime/launch.h"
 
@@ -8,13 +9,21 @@ namespace weft::cuda {
 
 /// What the runs of one plan on a GPU share.
 struct Fixtures {
+  /// Unique to the plan.
+  size_t serial = 0;
   int64_t check_count = 0;
-  /// Null if no step has to start from a copy.
+  /// Null if no step has to start from a copy, or may have its operands staged.
   KernelStore::Code copier;
 };
 
-/// By plan and stretch.
-using Replays = LruCache<Replay>;
+/// What is kept from earlier runs of plans.
+struct Replays {
+  /// Weighed by their launches, since each holds memory on the GPU.
+  static constexpr size_t kMaxLaunches = 8192;
+
+  LruCache<Replay> stretches{kMaxLaunches};
+  Captures calls;
+};
 
 /// The launches of one run of a plan. They are gathered until something else has to use the GPU, so
 /// that each stretch of them can be replayed as a graph.
@@ -30,16 +39,22 @@ class Queue {
   void add(Command command);
   /// Gives a destination the contents of its base.
   void addCopy(std::byte* to, const std::byte* from, const Destination& destination);
+  /// Returns false if the call has to be run instead. See `Captures::commandFor`.
+  bool addCall(NodeId node, LibraryCall& call, std::span<Captures::Operand> operands,
+               bool may_capture);
   /// The address of a flag for each of the Check nodes `checks`.
   int64_t flagsFor(NodeSpan checks);
 
   /// Whether holding back any more would leave the GPU idle, or tie up much memory.
   bool isFull();
   void submit();
+  bool hasOpenChecks() const { return passed_checks_ < checks_.size(); }
   /// Waits for the checks that have been submitted, and returns the earliest that failed.
   std::optional<FailedCheck> findFailure();
 
  private:
+  std::string keyOf(size_t part) const;
+
   Gpu& gpu_;
   /// For the library calls too: cuBLAS warns on a thread that has no context.
   Gpu::Current current_{gpu_};

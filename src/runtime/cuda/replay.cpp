@@ -52,11 +52,14 @@ void Replay::build() {
   expect(driver().createGraph(&graph_, 0), "make a graph");
   nodes_.resize(last_.size());
   for (size_t i = 0; i < last_.size(); ++i) {
+    // A chain, since launches share blocks of memory that the plan does not know to be the same.
+    void* const* previous = i > 0 ? &nodes_[i - 1] : nullptr;
+    const size_t count = i > 0 ? 1 : 0;
     void* parameter = nullptr;
     const KernelNode node = nodeOf(last_[i], parameter);
-    // A chain, since launches share blocks of memory that the plan does not know to be the same.
-    expect(driver().addNode(&nodes_[i], graph_, i > 0 ? &nodes_[i - 1] : nullptr, i > 0 ? 1 : 0,
-                            &node),
+    expect(last_[i].graph != nullptr
+               ? driver().addChild(&nodes_[i], graph_, previous, count, last_[i].graph)
+               : driver().addNode(&nodes_[i], graph_, previous, count, &node),
            "make a graph");
   }
   expect(driver().instantiate(&instance_, graph_, 0), "make a graph");

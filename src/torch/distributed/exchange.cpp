@@ -29,7 +29,8 @@ Exchange::Started startThroughHost(const Exchange& exchange, c10d::Backend& tran
       output.defined() ? output.new_empty(output.sizes(), output.options().device(at::kCPU))
                        : output;
   Exchange::Started started = exchange.start(transport, sent, received);
-  started.last_step = [sent, received, output, device = currentDevice(), earlier = std::move(started.last_step)] {
+  started.last_step = [sent, received, output, device = currentDevice(),
+                       earlier = std::move(started.last_step)] {
     if (earlier) earlier();
     const at::AutoDispatchBelowADInplaceOrView below_autograd;
     const OnDevice on_device(device);

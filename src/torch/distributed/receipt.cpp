@@ -3,8 +3,8 @@
 #include <ATen/MemoryOverlap.h>
 #include <ATen/core/LegacyTypeDispatch.h>
 
-#include "torch/ops/copies.h"
 #include "torch/call_device.h"
+#include "torch/ops/copies.h"
 #include "torch/storage.h"
 
 namespace weft::aten {

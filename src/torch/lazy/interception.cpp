@@ -4,11 +4,11 @@
 
 #include <set>
 
+#include "torch/call_device.h"
 #include "torch/lazy/composites.h"
 #include "torch/lazy/rules.h"
 #include "torch/lazy/size_node.h"
 #include "torch/mirror.h"
-#include "torch/call_device.h"
 #include "torch/sparse/parts.h"
 
 namespace weft::aten {

@@ -2,9 +2,9 @@
 
 #include <numeric>
 
+#include "torch/call_device.h"
 #include "torch/lazy/count.h"
 #include "torch/lazy/size_node.h"
-#include "torch/call_device.h"
 #include "torch/lowering.h"
 
 namespace weft::aten {

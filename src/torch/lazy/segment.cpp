@@ -194,7 +194,8 @@ void checkLater(const Condition& condition, ErrorKind kind, std::string message)
   condition.collectSymbols(needed);
   const OnDevice on_device(Count::cellOf(*needed.at(0)).device());
   if (!areOnThisDevice(needed)) {
-    if (!resolve(condition)) std::rethrow_exception(errorOf(kind, message + ": expected " + condition.text()));
+    if (!resolve(condition))
+      std::rethrow_exception(errorOf(kind, message + ": expected " + condition.text()));
     return;
   }
   extendSegment([&](Segment& segment, CallSite site, Recorder& recorder) {

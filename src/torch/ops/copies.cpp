@@ -9,6 +9,7 @@
 #include <c10/util/ScopeExit.h>
 #include <sys/mman.h>
 
+#include "torch/call_device.h"
 #include "torch/cuda/backend.h"
 #include "torch/eager_reference.h"
 #include "torch/lazy/lazy_tensor.h"
@@ -16,7 +17,6 @@
 #include "torch/library_call.h"
 #include "torch/ops/composites.h"
 #include "torch/sparse/parts.h"
-#include "torch/call_device.h"
 #include "torch/target.h"
 
 namespace weft::aten {

@@ -11,8 +11,8 @@
 #include <ATen/ops/view_as_real_native.h>
 #include <ATen/ops/view_native.h>
 
-#include "torch/lazy/lazy_tensor.h"
 #include "torch/call_device.h"
+#include "torch/lazy/lazy_tensor.h"
 #include "torch/operator_table.h"
 
 namespace weft::aten {

@@ -43,7 +43,9 @@ def test_the_gpu_of_the_first_tensor_is_the_default_of_all_threads(choice):
         print(layer.bias.grad.to("cuda:0").to(place).device, torch.weft.memory_allocated(0))
         print(torch.ones(2).to("weft:0").device, torch.ones(2).to("weft").device)
     """)
-    assert result.stdout == "weft:1 [3.0, 3.0, 3.0, 3.0] 1\nweft:1 0\nweft:0 weft:1\n", result.stderr
+    assert result.stdout == "weft:1 [3.0, 3.0, 3.0, 3.0] 1\nweft:1 0\nweft:0 weft:1\n", (
+        result.stderr
+    )
 
 
 def test_a_choice_is_the_threads_own():
@@ -84,7 +86,8 @@ def test_copies_read_nothing_on_the_host():
     assert counts.host_reads == 0
     assert "a copy to another GPU" in [sync.cause for sync in weft.metrics().syncs]
     assert there.device == moved.device == moved._values().device == SECOND
-    assert_same((there, here[:, 0], moved), ((x.t() * 2).double(), x[:, 1] * 2, sparse))
+    x[:, 0] = (doubled := x.t() * 2)[1]
+    assert_same((there, here, moved), (doubled.double(), x, sparse))
 
 
 @pytest.mark.parametrize(

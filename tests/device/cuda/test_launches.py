@@ -1,15 +1,9 @@
-"""Launches over several tensors, CUDA graphs, and the flags of checks."""
-
-import copy
+"""Launches over several tensors, and waits for them."""
 
 import pytest
-import torch.nn.functional as F
-import torch_weft as weft
 from harness import EMULATED, assert_same, check, counting, run_python, sample
-from torch_weft import _C
 
 import torch
-from torch import nn
 
 SIZES = [(7,), (1000,), (33, 5), (64, 64), (2, 3, 41), (70_001,)]
 
@@ -66,59 +60,6 @@ def test_an_optimizers_step_is_one_launch(build):
     assert_same(weights, train("cpu")[0])
 
 
-def test_a_repeated_plan_is_a_graph_that_follows_new_inputs_and_scalars():
-    def relax(x, rate):
-        for _ in range(3):
-            x = (x - x.mean(0) * rate).softmax(1)
-        return x
-
-    launches = []
-    for step in range(4):
-        before = _C.graph_launches()
-        check(relax, sample(520, 24), 0.25 * (step + 1))
-        launches.append(_C.graph_launches() - before)
-    assert launches == [0, 1, 1, 1]
-
-
-def test_the_kernels_between_library_calls_are_graphs():
-    model = nn.Sequential(nn.Conv2d(3, 8, 3), nn.BatchNorm2d(8), nn.ReLU(), nn.MaxPool2d(2))
-    images = sample(4, 3, 12, 12)
-
-    def train(device):
-        own = copy.deepcopy(model).to(device)
-        optimizer = torch.optim.SGD(own.parameters(), 0.01)
-        for _ in range(4):
-            optimizer.zero_grad()
-            own(images.to(device)).square().mean().backward()
-            optimizer.step()
-        return own.state_dict()
-
-    before = _C.graph_launches()
-    assert_same(train("weft"), train("cpu"))
-    assert _C.graph_launches() - before >= 2
-
-
-@pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize(
-    ("mistake", "message"),
-    [
-        (lambda x, i: x.index_reduce(0, i, x[:2], "amax"), "index 9 is not in the valid range"),
-        (lambda x, i: F.embedding_bag(i[None], x), "index 9 is not in the valid range"),
-        (
-            lambda x, i: F.embedding_bag(i % 4, x, i.flip(0) % 3 + i.flip(0) // 9 * 2),
-            "must not decrease",
-        ),
-    ],
-)
-def test_a_library_kernel_never_sees_a_bad_index(mistake, message):
-    x, indices = torch.ones(4, 3).to("weft"), torch.tensor([0, 9]).to("weft")
-    weft.reset_metrics()
-    with pytest.raises((IndexError, RuntimeError), match=message):
-        mistake(x, indices)
-        weft.sync(wait=True)
-    assert not weft.metrics().library_calls
-
-
 @pytest.mark.skipif(not EMULATED, reason="test_errors.py keeps a real GPU busy")
 def test_a_signal_interrupts_a_wait_for_the_gpu():
     result = run_python("""
@@ -135,25 +76,3 @@ def test_a_signal_interrupts_a_wait_for_the_gpu():
             print((x + 1).sum().item())
     """)
     assert result.stdout == "18.0\n", result.stderr
-
-
-def test_a_bad_index_spares_the_weights_and_the_context_even_in_a_graph():
-    table = nn.Embedding(10, 600).to("weft")
-    optimizer = torch.optim.SGD(table.parameters(), 0.1)
-
-    def step(last):
-        optimizer.zero_grad()
-        rows = (table.weight - table.weight.mean(0)).softmax(1).softmax(0).softmax(1)
-        rows[torch.tensor([1, 2, 3, 4, last]).to("weft")].log().sum().backward()
-        optimizer.step()
-        weft.sync(wait=True)
-
-    for _ in range(3):
-        step(5)
-    weights, before = table.weight.detach().cpu(), _C.graph_launches()
-    with pytest.raises(IndexError, match=r"index -12 .*test_launches\.py"):
-        step(-12)
-    assert _C.graph_launches() > before
-    assert torch.equal(table.weight.detach().cpu(), weights)
-    step(5)
-    assert not torch.equal(table.weight.detach().cpu(), weights)

@@ -27,6 +27,7 @@ class GpuAllocator final : public c10::DeviceAllocator {
  public:
   c10::DataPtr allocate(size_t bytes) override {
     noteStream();
+    ++allocations_;
     void* block = bytes == 0 ? nullptr : allocateBlock(current_device, bytes);
     TORCH_CHECK_WITH(OutOfMemoryError, block != nullptr || bytes == 0, "CUDA out of memory");
     return {block, block, freeBlock, resolved(at::kCUDA)};
@@ -36,7 +37,7 @@ class GpuAllocator final : public c10::DeviceAllocator {
     TORCH_CHECK(false, "the emulator does not copy storages");
   }
   bool initialized() override { return true; }
-  void emptyCache(c10::MempoolId_t /*pool*/) override {}
+  void emptyCache(c10::MempoolId_t /*pool*/) override { ++releases_; }
   void recordStream(const c10::DataPtr& /*data*/, c10::Stream /*stream*/) override {}
   void resetAccumulatedStats(c10::DeviceIndex /*index*/) override {}
   void resetPeakStats(c10::DeviceIndex /*index*/) override {}
@@ -44,8 +45,14 @@ class GpuAllocator final : public c10::DeviceAllocator {
   c10::CachingDeviceAllocator::DeviceStats getDeviceStats(c10::DeviceIndex index) override {
     c10::CachingDeviceAllocator::DeviceStats stats;
     stats.reserved_bytes[0].current = reservedBytes(index);
+    stats.allocation[0].allocated = allocations_;
+    stats.num_device_free = releases_;
     return stats;
   }
+
+ private:
+  std::atomic<int64_t> allocations_ = 0;
+  std::atomic<int64_t> releases_ = 0;
 };
 
 class Guard final : public c10::impl::DeviceGuardImplInterface {
@@ -100,7 +107,15 @@ c10::Allocator& gpuAllocator() {
   return *allocator;
 }
 
-void noteStream() { stray_work += current_streams.at(current_device) != 0 ? 1 : 0; }
+void* capturedStream() {
+  constexpr c10::StreamId kLowestAddress = 1 << 16;
+  const c10::StreamId id = current_streams.at(current_device);
+  return id < kLowestAddress ? nullptr : reinterpret_cast<void*>(id);
+}
+
+void noteStream() {
+  if (current_streams.at(current_device) != 0 && capturedStream() == nullptr) ++stray_work;
+}
 
 // For Python, through ctypes.
 #pragma GCC visibility push(default)

@@ -11,6 +11,7 @@
 #include <set>
 #include <span>
 
+#include "../capture.h"
 #include "../memory.h"
 #include "attention.h"
 #include "backend.h"
@@ -138,8 +139,8 @@ class Call {
       if (gpu.is_alias_of(storage)) return host;
     }
     const auto address = reinterpret_cast<uint64_t>(storage.data());
-    TORCH_CHECK(address == 0 || gpuOfAddress(address) == storage.device().index(),
-                "a tensor on ", storage.device(), " has memory from elsewhere");
+    TORCH_CHECK(address == 0 || gpuOfAddress(address) == storage.device().index(), "a tensor on ",
+                storage.device(), " has memory from elsewhere");
     const c10::Storage host(c10::Storage::use_byte_size_t(), storage.nbytes(),
                             c10::DataPtr(bytesOf(storage.data()), at::kCPU), c10::GetCPUAllocator(),
                             /*resizable=*/true);
@@ -189,7 +190,40 @@ class Call {
   std::vector<Pair<c10::Storage>> storages_;
 };
 
-void callOnCpu(const c10::OperatorHandle& op, torch::jit::Stack* stack) { Call().run(op, *stack); }
+/// As on a GPU, a captured product keeps addresses and nothing else. It takes a workspace the first
+/// time, and a temporary block for a matrix with no unit stride.
+void captureProduct(const c10::OperatorHandle& op, torch::jit::Stack& stack, void* stream) {
+  static auto* workspaces = new std::map<void*, c10::DataPtr>();
+  if (!workspaces->contains(stream)) workspaces->emplace(stream, gpuAllocator().allocate(1));
+  const size_t count = op.schema().arguments().size();
+  TORCH_CHECK(op.schema().arguments().back().is_out(), "the emulator captures only out= calls");
+  torch::jit::Stack kept = torch::jit::pop(stack, count);
+  stack.push_back(kept.back());
+  c10::DataPtr temporary;
+  for (c10::IValue& value : kept) {
+    if (!value.isTensor()) continue;
+    const Tensor tensor = value.toTensor();
+    if (tensor.dim() > 1 && tensor.stride(-1) > 1 && tensor.stride(-2) > 1)
+      temporary = gpuAllocator().allocate(1);
+    const c10::Storage& owner = tensor.storage();
+    value = viewOf({c10::Storage::use_byte_size_t(), owner.nbytes(),
+                    c10::DataPtr(owner.mutable_data(), owner.device())},
+                   tensor);
+  }
+  captureWork(stream, [op, kept, uses_freed_block = temporary.get() != nullptr] {
+    TORCH_CHECK(!uses_freed_block, "a graph uses memory that has been freed");
+    torch::jit::Stack arguments = kept;
+    Call().run(op, arguments);
+  });
+}
+
+void callOnCpu(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
+  if (void* stream = capturedStream()) {
+    captureProduct(op, *stack, stream);
+  } else {
+    Call().run(op, *stack);
+  }
+}
 
 torch::Library& libraryFor(DispatchKey key) {
   return *new torch::Library(torch::Library::IMPL, "aten", key, __FILE__, __LINE__);
