@@ -288,10 +288,11 @@ torch::Library& makeLibrary(const char* space, DispatchKey key) {
 
 void registerOperators() {
   OperatorTable table(makeLibrary("aten", DispatchKey::PrivateUse1));
-  for (const auto add : {addActivations, addAttention, addProducts, addConvolutions, addCopies,
-                         addCreation, addEmbeddings, addIndexing, addInterpolation, addJoins,
-                         addLosses, addMasks, addNormalization, addPointwise, addPooling, addRandom,
-                         addRecurrent, addReductions, addViews}) {
+  for (const auto add :
+       {addActivations, addAttention,  addBatchNorm, addProducts,  addConvolutions,  addCopies,
+        addCreation,    addEmbeddings, addGroupNorm, addIndexing,  addInterpolation, addJoins,
+        addLayerNorm,   addLosses,     addMasks,     addPointwise, addPooling,       addRandom,
+        addRecurrent,   addReductions, addSoftmax,   addViews}) {
     add(table);
   }
   Registrar(table.library()).run(table.entries());

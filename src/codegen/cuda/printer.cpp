@@ -125,8 +125,7 @@ class KernelPrinter {
   }
 
   void printPass(int block) {
-    const std::vector<bool> steps = findSteppers();
-    regions_.printValues(instructionsOf(block, [&](ValueId id) { return !steps[id]; }));
+    regions_.printValues(instructionsOf(block, [&](ValueId id) { return !steppers_[id]; }));
     const Region reductions = instructionsOf(block, Op::Reduce);
     const Region scans = instructionsOf(block, Op::Scan);
     for (const Region* region : {&reductions, &scans}) {
@@ -147,7 +146,7 @@ class KernelPrinter {
       out_.line("Index rest = smaller(step, place.end - 1);");
     }
     printPositions(kernel_.outer_rank, kernel_.rank());
-    const Region inside = instructionsOf(block, [&](ValueId id) { return steps[id]; });
+    const Region inside = instructionsOf(block, [&](ValueId id) { return steppers_[id]; });
     regions_.printValues(inside);
     regions_.printEffects(inside, "acts");
     out_.close();
@@ -218,6 +217,7 @@ class KernelPrinter {
   const Kernel& kernel_;
   Text out_;
   RegionPrinter regions_;
+  std::vector<bool> steppers_ = findSteppers();
 };
 
 }  // namespace

@@ -1,24 +1,14 @@
 #include "codegen/llvm/kernel_emitter.h"
 
-#include <numeric>
-
 #include "codegen/cpu_abi.h"
 #include "codegen/instructions.h"
+#include "codegen/llvm/accumulator.h"
 #include "codegen/llvm/arithmetic.h"
 #include "codegen/llvm/memory.h"
+#include "codegen/llvm/nesting.h"
 
 namespace weft::cpu {
 namespace {
-
-/// How deep in the nest something is computed. Inner loop k is at `kItem + 1 + k`.
-constexpr int kPrologue = 0;
-/// A run of items along the last outer loop.
-constexpr int kRun = 1;
-constexpr int kItem = 2;
-
-/// In place of a loop that a scalar follows.
-constexpr int kFixed = -1;
-constexpr int kUnforeseeable = std::numeric_limits<int>::max();
 
 class KernelEmitter {
  public:
@@ -30,11 +20,11 @@ class KernelEmitter {
         memory_(b_, lanes),
         arguments_(function.getArg(0)),
         slice_(function.getArg(1)),
-        states_(kernel.code.size()),
-        positions_(kernel.rank()) {}
+        positions_(kernel.rank()) {
+    for (const Nesting& nesting : nestingsOf(kernel)) states_.push_back({nesting});
+  }
 
   void run() {
-    classify();
     for (State& state : states_) {
       if (!state.hasOwnAddress()) continue;
       state.address = argument(state.access->base);
@@ -47,80 +37,18 @@ class KernelEmitter {
   }
 
  private:
-  struct State {
-    const Instruction* code = nullptr;
-    const Access* access = nullptr;
-    int level = kPrologue;
-    /// Whether its lanes differ.
-    bool varies = false;
+  struct State : Nesting {
     Value* value = nullptr;
     Value* vector = nullptr;
     /// The access's address, as far as the loops that have been entered determine it.
     Value* address = nullptr;
-    llvm::AllocaInst* accumulator = nullptr;
-    /// For a scalar that follows from loads alone: the deepest loop that those move along.
-    int follows = kFixed;
-    /// For a displacement of whole vectors: whether it is also computed for a later iteration.
-    bool looks_ahead = false;
+    std::optional<Accumulator> accumulator;
+    /// Its value in a later iteration, if it looks ahead.
     Value* ahead = nullptr;
-
-    bool hasOwnAddress() const { return access != nullptr && access->leader == kNoValue; }
   };
   using States = std::vector<State*>;
 
-  int levelOfLoop(int loop) const {
-    return std::max(kRun, kItem + loop - (kernel_.outer_rank - 1));
-  }
-  int innermostLevel() const { return kItem + kernel_.inner_rank; }
-
-  bool valueVaries(ValueId id) const {
-    return kernel_.code[id].op == Op::Reduce ? kernel_.lanes_are_outer : states_[id].varies;
-  }
-
-  void classify() {
-    for (size_t id = 0; id < states_.size(); ++id) {
-      State& state = states_[id];
-      const Instruction& code = *(state.code = &kernel_.code[id]);
-      if (code.address >= 0) state.access = &kernel_.accesses[code.address];
-      for (int loop = 0; state.access != nullptr && loop < kernel_.rank(); ++loop) {
-        if (state.access->strides[loop] == Access::kZero) continue;
-        state.level = levelOfLoop(loop);
-        state.varies |= loop == lane_loop_;
-      }
-      for (const ValueId operand : code.operands) {
-        if (operand == kNoValue) continue;
-        const State& source = states_[operand];
-        state.level = std::max(state.level, source.code->op == Op::Reduce ? kItem : source.level);
-        state.varies |= valueVaries(operand);
-      }
-      if (isEffect(code.op) || code.op == Op::Reload || code.op == Op::Scan) {
-        state.level = code.block % 2 == 1 ? innermostLevel() : kItem;
-        state.varies = kernel_.lanes_are_outer || code.block % 2 == 1;
-      }
-      state.follows = loopFollowedBy(state);
-      if (state.varies && state.access != nullptr && code.operands[0] != kNoValue) {
-        State& displacement = states_[code.operands[0]];
-        displacement.looks_ahead =
-            displacement.follows != kFixed && displacement.follows != kUnforeseeable;
-      }
-    }
-  }
-
-  int loopFollowedBy(const State& state) const {
-    const Instruction& code = *state.code;
-    if (state.level == kPrologue) return kFixed;
-    const bool is_plain_access =
-        state.hasOwnAddress() && code.operands[0] == kNoValue && code.operands[1] == kNoValue;
-    if (state.varies || !(is_plain_access || isPointwise(code.op))) return kUnforeseeable;
-    int deepest = kFixed;
-    for (int loop = 0; is_plain_access && loop < kernel_.rank(); ++loop) {
-      if (state.access->strides[loop] != Access::kZero) deepest = loop;
-    }
-    for (const ValueId operand : code.operands) {
-      if (operand != kNoValue) deepest = std::max(deepest, states_[operand].follows);
-    }
-    return deepest;
-  }
+  bool valueVaries(ValueId id) const { return states_[id].value_varies; }
 
   /// The value that a scalar will have a few steps on. No prefetcher foresees rows that indices
   /// pick, and each costs a trip to memory.
@@ -276,7 +204,7 @@ class KernelEmitter {
     for (State& state : states_) {
       const bool combines = state.code->op == Op::Reduce || state.code->op == Op::Scan;
       if (combines && state.code->block == block)
-        state.accumulator = b_.variable(identity(*state.code));
+        state.accumulator.emplace(b_, *state.code, lanes_);
     }
     row_position_ = b_.variable(b_.index(0));
     emitInnerLoop(kernel_.outer_rank, block);
@@ -288,7 +216,7 @@ class KernelEmitter {
     Value* end = is_first ? field(offsetof(Slice, row_end)) : argument(loop);
     b_.loop(begin, end, loop == lane_loop_ ? lanes_ : 1, [&](Value* position) {
       advance(loop, position, end, block);
-      emitLevel(levelOfLoop(loop), block);
+      emitLevel(levelOfLoop(kernel_, loop), block);
       if (loop + 1 < kernel_.rank()) {
         emitInnerLoop(loop + 1, block);
       } else if (kernel_.count(Op::Spill) > 0) {
@@ -299,8 +227,8 @@ class KernelEmitter {
 
   void finishPass(int block) {
     for (State* state : reductionsOf(block)) {
-      Value* total = b_.read(state->accumulator);
-      if (!kernel_.lanes_are_outer) total = combineLanes(*state->code, total);
+      const Accumulator& accumulator = *state->accumulator;
+      Value* total = kernel_.lanes_are_outer ? accumulator.totals() : accumulator.totalOfLanes();
       define(*state, emitCast(b_, total, accumulatorType(*state->code), state->code->type));
     }
     emitLevel(kItem, block + 1);
@@ -325,7 +253,7 @@ class KernelEmitter {
     const auto combine_part = [&](Value* part) {
       for (size_t r = 0; r < reductions.size(); ++r) {
         const Location location = slot(part, r);
-        accumulate(*reductions[r], b_.fromMemory(location.type, memory_.load(location, true)));
+        reductions[r]->accumulator->add(b_.fromMemory(location.type, memory_.load(location, true)));
       }
     };
     const auto finish = [&] {
@@ -335,67 +263,18 @@ class KernelEmitter {
     };
     b_.branch(is_not(RowPart::Partial), finish, [&] {
       for (size_t r = 0; r < reductions.size(); ++r) {
-        memory_.store(slot(field(offsetof(Slice, part)), r), b_.read(reductions[r]->accumulator),
+        memory_.store(slot(field(offsetof(Slice, part)), r), reductions[r]->accumulator->totals(),
                       kOverwrite, true);
       }
     });
   }
 
-  Value* identity(const Instruction& reduce) {
-    return b_.CreateVectorSplat(lanes_,
-                                emitIdentity(b_, combinerOf(reduce), accumulatorType(reduce)));
-  }
-
-  Value* combine(const Instruction& reduce, Value* total, Value* term) {
-    return emitPointwise(b_, combinerOf(reduce), accumulatorType(reduce), {total, term});
-  }
-
-  void accumulate(const State& state, Value* term) {
-    b_.CreateStore(combine(*state.code, b_.read(state.accumulator), term), state.accumulator);
-  }
-
-  /// A short row's time is this chain's. So NaN is sought beside it, not at each of its links.
-  Value* combineLanes(const Instruction& reduce, Value* vector) {
-    const Op op = combinerOf(reduce);
-    if ((op != Op::Max && op != Op::Min) || !isFloat(reduce.type)) {
-      return foldLanes(vector, [&](Value* x, Value* y) { return combine(reduce, x, y); });
-    }
-    Value* extreme = foldLanes(vector, [&](Value* x, Value* y) {
-      return b_.CreateSelect(op == Op::Max ? b_.CreateFCmpOLT(x, y) : b_.CreateFCmpOGT(x, y), y, x);
-    });
-    return b_.CreateSelect(b_.any(b_.CreateFCmpUNO(vector, vector)),
-                           llvm::ConstantFP::getNaN(extreme->getType()), extreme);
-  }
-
-  Value* foldLanes(Value* vector, llvm::function_ref<Value*(Value*, Value*)> fold) {
-    for (int half = static_cast<int>(lanes_) / 2; half > 0; half /= 2) {
-      const auto part = [&](int start) {
-        llvm::SmallVector<int> lanes(half);
-        std::iota(lanes.begin(), lanes.end(), start);
-        return b_.CreateShuffleVector(vector, lanes);
-      };
-      vector = fold(part(0), part(half));
-    }
-    return b_.CreateExtractElement(vector, uint64_t{0});
-  }
-
-  /// With inner lanes, the accumulator holds the last running result in every lane.
   Value* emitScan(const State& state) {
     const Instruction& code = *state.code;
     Value* terms = emitCast(b_, operand(state, 0), code.type, accumulatorType(code));
-    const int lanes = static_cast<int>(lanes_);
-    llvm::SmallVector<int> picks(lanes);
-    if (!kernel_.lanes_are_outer) {
-      terms = b_.CreateSelect(memory_.activeLanes(), terms, identity(code));
-      for (int distance = 1; distance < lanes; distance *= 2) {
-        std::iota(picks.begin(), picks.end(), lanes - distance);
-        terms = combine(code, b_.CreateShuffleVector(identity(code), terms, picks), terms);
-      }
-    }
-    Value* running = combine(code, b_.read(state.accumulator), terms);
-    std::ranges::fill(picks, lanes - 1);
-    b_.CreateStore(kernel_.lanes_are_outer ? running : b_.CreateShuffleVector(running, picks),
-                   state.accumulator);
+    Value* running = kernel_.lanes_are_outer
+                         ? state.accumulator->scanEachLane(terms)
+                         : state.accumulator->scanAcrossLanes(terms, memory_.activeLanes());
     return emitCast(b_, running, accumulatorType(code), code.type);
   }
 
@@ -599,10 +478,8 @@ class KernelEmitter {
     } else if (code.op == Op::Reduce) {
       Value* term = emitCast(b_, operand(state, 0), code.type, accumulatorType(code));
       // With outer lanes, the idle ones are simply never stored.
-      if (!full && !kernel_.lanes_are_outer) {
-        term = b_.CreateSelect(memory_.activeLanes(), term, identity(code));
-      }
-      accumulate(state, term);
+      state.accumulator->add(term,
+                             full || kernel_.lanes_are_outer ? nullptr : memory_.activeLanes());
     } else if (state.varies) {
       const Location location = locate(state);
       if (full && kernel_.lanes_are_outer) prefetch(state, location);

@@ -8,6 +8,7 @@
 #include <ATen/ops/constant_pad_nd.h>
 
 #include "runtime/interval.h"
+#include "torch/ops/attention.h"
 
 namespace weft::aten {
 namespace {
@@ -56,12 +57,7 @@ class CudaAttention {
 
   /// Anything else is left to the CPU's kernel, and its errors.
   bool isWellFormed() const {
-    const auto matches = [&](const Tensor& tensor) {
-      return tensor.dim() == 4 && tensor.numel() > 0 && tensor.dtype() == query_.dtype() &&
-             tensor.size(0) == query_.size(0) && tensor.size(3) == query_.size(3);
-    };
-    return matches(query_) && matches(key_) && matches(value_) && query_.is_floating_point() &&
-           key_.sizes() == value_.sizes() && query_.size(1) % key_.size(1) == 0 &&
+    return haveMatchingHeads(query_, key_, value_) &&
            (!mask_.defined() || mask_.is_floating_point());
   }
 

@@ -8,22 +8,25 @@ namespace weft::aten {
 
 void addActivations(OperatorTable& table);
 void addAttention(OperatorTable& table);
+void addBatchNorm(OperatorTable& table);
 void addProducts(OperatorTable& table);
 void addConvolutions(OperatorTable& table);
 void addCopies(OperatorTable& table);
 void addCreation(OperatorTable& table);
 void addEmbeddings(OperatorTable& table);
+void addGroupNorm(OperatorTable& table);
 void addInterpolation(OperatorTable& table);
 void addIndexing(OperatorTable& table);
 void addJoins(OperatorTable& table);
+void addLayerNorm(OperatorTable& table);
 void addLosses(OperatorTable& table);
 void addMasks(OperatorTable& table);
-void addNormalization(OperatorTable& table);
 void addPointwise(OperatorTable& table);
 void addPooling(OperatorTable& table);
 void addRandom(OperatorTable& table);
 void addRecurrent(OperatorTable& table);
 void addReductions(OperatorTable& table);
+void addSoftmax(OperatorTable& table);
 void addViews(OperatorTable& table);
 
 }  // namespace weft::aten
