@@ -65,7 +65,7 @@ def current_device() -> int:
 
 
 def set_device(device: _Device) -> None:
-    """Chooses the GPU that a plain "weft" means: for this thread, or for all before any tensor.
+    """Chooses the GPU that a plain "weft" means: for this thread, and before any tensor for all.
 
     On the CPU, in a rank of a job, the given index becomes a name for the one device too.
     """

@@ -10,7 +10,6 @@
 namespace weft {
 
 class Caller;
-class Recorder;
 
 /// Without the backtrace that PyTorch's errors go on with.
 std::string messageOf(const std::exception_ptr& error);
@@ -51,8 +50,6 @@ class Caller : public std::enable_shared_from_this<Caller> {
   const pthread_t thread = pthread_self();
   /// While there are any, it must not wait for the device.
   std::atomic<int> sync_bans = 0;
-  /// Takes what it records, in place of the trace. The runtime's lock guards it.
-  Recorder* capture = nullptr;
 
   // For the executor thread, or for when that has none of this caller's work.
 

@@ -5,6 +5,8 @@
 
 namespace weft {
 
+class Recorder;
+
 /// Work cannot be captured, because it needs values or reaches beyond its arguments.
 class Uncapturable : public std::runtime_error {
  public:

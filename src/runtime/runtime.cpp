@@ -27,6 +27,9 @@ constexpr size_t kHeadStartLength = 256;
 constexpr uint64_t kMaxRunAhead = 2;
 constexpr std::chrono::milliseconds kInterruptInterval{50};
 
+/// Not the caller's: the threads of a backward pass share that, and may run side by side.
+thread_local Recorder* capturing_recorder = nullptr;
+
 template <typename Work>
 class FunctionTask : public Executor::Task {
  public:
@@ -90,9 +93,8 @@ Runtime::Recording::Recording(Runtime& runtime, const char* name) : runtime_(run
   if (runtime.recording_depth_ == 0) {
     stopwatch_.emplace(runtime.metrics_, Counter::TraceNanoseconds);
     if (runtime.postponer_) runtime.recordPostponed();
-    Caller& caller = runtime.caller();
-    runtime.held_ = caller.capture != nullptr ? caller.capture : &runtime.recorder_;
-    runtime.held_->beginTurn(caller);
+    runtime.held_ = runtime.isCapturing() ? capturing_recorder : &runtime.recorder_;
+    runtime.held_->beginTurn(runtime.caller());
     if (name != nullptr) runtime.held_->beginOperator(name);
     runtime.is_deterministic_ |= runtime.host_.wantsDeterminism();
   }
@@ -133,11 +135,11 @@ Runtime::Sync::~Sync() {
   runtime_.metrics_.addSyncs(std::move(tally_));
 }
 
-Runtime::Capture::Capture(Runtime& runtime) : runtime_(runtime), caller_(runtime.caller()) {
+Runtime::Capture::Capture(Runtime& runtime) : runtime_(runtime) {
   const std::scoped_lock lock(runtime.mutex_);
-  if (caller_.capture != nullptr) throw Uncapturable("it calls another compiled function");
+  if (runtime.isCapturing()) throw Uncapturable("it calls another compiled function");
   recorder_.setDevice(currentDevice());
-  caller_.capture = &recorder_;
+  capturing_recorder = &recorder_;
   ++runtime.captures_;
 }
 
@@ -146,9 +148,11 @@ Runtime::Capture::~Capture() {
   for (const std::unique_ptr<Storage>& storage : runtime_.storages_) {
     if (storage && &storage->home() == &recorder_) runtime_.recorder_.adopt(*storage);
   }
-  caller_.capture = nullptr;
+  capturing_recorder = nullptr;
   --runtime_.captures_;
 }
+
+bool Runtime::isCapturing() const { return captures_ > 0 && capturing_recorder != nullptr; }
 
 void Runtime::postpone(const std::function<void(std::unique_ptr<Postponed>&, Recorder&)>& extend) {
   if (isCapturing()) throw Uncapturable("it has a size that depends on data");
@@ -197,8 +201,6 @@ void Runtime::flushLocked(Sync& sync) {
   streamed_bytes_ = 0;
   const uint64_t ticket = executor_.lastSubmitted() + 1;
   Trace trace = recorder_.cut(ticket);
-  if (sync.tally_.blocks) awaited_ = ticket;
-  trace.is_awaited = [this, ticket] { return awaited_ >= ticket; };
   trace.is_deterministic = std::exchange(is_deterministic_, false);
   if (trace.outputs.empty() && trace.checks.empty() && trace.calls.empty()) return;
   metrics_.add(Counter::Flushes);
@@ -207,6 +209,9 @@ void Runtime::flushLocked(Sync& sync) {
     debugPrint("flushing " + std::to_string(trace.operators.size()) + " operators for " +
                sync.tally_.cause + placeOf(sync.site_));
   }
+  if (sync.tally_.blocks) awaited_ = ticket;
+  // The waits of a nested runtime are not the program's.
+  if (!isNested()) trace.is_awaited = [this, ticket] { return awaited_ >= ticket; };
   trace.site = sync.site_;
   trace.has_head_start = sync.cause_ == FlushCause::HeadStart || sync.cause_ == FlushCause::Replay;
   submit([this, device = recorder_.device(), trace = std::move(trace)]() mutable {
@@ -463,7 +468,7 @@ void Runtime::runOnExecutor(const std::function<void()>& work) {
 
 Storage* Runtime::create(int64_t bytes) {
   const std::scoped_lock lock(mutex_);
-  Recorder& home = isCapturing() ? *caller().capture : recorder_;
+  Recorder& home = isCapturing() ? *capturing_recorder : recorder_;
   const int device = currentDevice();
   if (&home != &recorder_ && home.device() != device) throw Uncapturable("it uses several GPUs");
   if (free_ids_.empty()) {

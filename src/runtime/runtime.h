@@ -90,7 +90,7 @@ class Runtime {
     std::unique_ptr<Span> span_;
   };
 
-  /// While it exists, this caller's work goes to a recorder of its own, and never runs. It may use
+  /// While it exists, this thread's work goes to a recorder of its own, and never runs. It may use
   /// only storages that are made meanwhile, and these lose their values at the end. Whatever would
   /// need a value throws Uncapturable.
   class Capture {
@@ -102,10 +102,9 @@ class Runtime {
 
    private:
     Runtime& runtime_;
-    Caller& caller_;
     Recorder recorder_;
   };
-  bool isCapturing() { return captures_ > 0 && caller().capture != nullptr; }
+  bool isCapturing() const;
 
   /// Lets `extend` add to this caller's postponed work, or start some. The recorder is held
   /// meanwhile, and what is read from it stays valid until that work is recorded.

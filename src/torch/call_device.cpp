@@ -1,12 +1,22 @@
 #include "torch/call_device.h"
 
-#include "torch/storage.h"
+#include "torch/mirror.h"
 
 namespace weft::aten {
 
-OnDeviceOfCall::OnDeviceOfCall(const c10::FunctionSchema& schema,
-                               c10::ArrayRef<c10::IValue> arguments)
-    : OnDeviceOfCall(arguments) {
+void OnDeviceOfCall::enterAlone(const c10::FunctionSchema& schema,
+                                std::vector<c10::IValue>& stack) {
+  const std::span arguments = std::span(stack).last(schema.arguments().size());
+  enter(c10::ArrayRef(arguments.data(), arguments.size()));
+  if (!std::exchange(other_, std::nullopt)) return;
+  for (size_t i = 0; i < arguments.size(); ++i) {
+    c10::IValue& argument = arguments[i];
+    if (schema.arguments()[i].name().starts_with("value") && !isWritten(schema.arguments()[i]) &&
+        argument.isTensor() && argument.toTensor().dim() == 0) {
+      argument = argument.toTensor().to(device());
+    }
+    note(argument);
+  }
   TORCH_CHECK(!other_, "Expected all tensors to be on the same device, but ", schema.name(),
               " got tensors on ", device(), " and ", *other_);
 }

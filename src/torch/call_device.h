@@ -16,14 +16,17 @@ class OnDeviceOfCall {
   explicit OnDeviceOfCall(c10::ArrayRef<c10::IValue> arguments) {
     if (targetsGpu()) enter(arguments);
   }
-  /// For a call that has to keep to one device.
-  OnDeviceOfCall(const c10::FunctionSchema& schema, c10::ArrayRef<c10::IValue> arguments);
+  /// For a call that has to keep to one device. As on CUDA, a single value to store is moved there.
+  OnDeviceOfCall(const c10::FunctionSchema& schema, std::vector<c10::IValue>& stack) {
+    if (targetsGpu()) enterAlone(schema, stack);
+  }
 
   /// Whether some of its tensors are on another.
   bool spansDevices() const { return other_.has_value(); }
 
  private:
   void enter(c10::ArrayRef<c10::IValue> arguments);
+  void enterAlone(const c10::FunctionSchema& schema, std::vector<c10::IValue>& stack);
   void note(const c10::IValue& value);
 
   std::optional<OnDevice> on_device_;

@@ -77,9 +77,7 @@ class DeviceGuard final : public c10::impl::DeviceGuardImplInterface {
     restoreDevice(target.index());
   }
   c10::Device exchangeDevice(c10::Device target) const override {
-    const c10::Device previous = device();
-    setDevice(target);
-    return previous;
+    return {kDeviceType, enterDevice(target.index())};
   }
   void synchronizeDevice(c10::DeviceIndex /*index*/) const override { runtime().synchronize(); }
 
@@ -143,9 +141,7 @@ class Hooks final : public at::PrivateUse1HooksInterface {
   c10::DeviceIndex getCurrentDevice() const override { return deviceIndex(); }
   void setCurrentDevice(c10::DeviceIndex index) const override { selectDevice(index); }
   c10::DeviceIndex exchangeDevice(c10::DeviceIndex index) const override {
-    const c10::DeviceIndex previous = deviceIndex();
-    selectDevice(index);
-    return previous;
+    return enterDevice(index);
   }
   c10::DeviceIndex maybeExchangeDevice(c10::DeviceIndex index) const override {
     return exchangeDevice(index);
@@ -164,8 +160,7 @@ class Hooks final : public at::PrivateUse1HooksInterface {
     return defaultGenerator();
   }
   at::Generator getNewGenerator(c10::DeviceIndex index) const override {
-    const OnDevice on_device(targetsGpu() ? checkedIndex(index) : 0);
-    return makeGenerator();
+    return makeGenerator(targetsGpu() ? c10::Device(kDeviceType, checkedIndex(index)) : device());
   }
   void resizePrivateUse1Bytes(const c10::Storage& storage, size_t bytes) const override {
     resizeStorage(storage, static_cast<int64_t>(bytes));

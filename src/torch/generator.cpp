@@ -15,9 +15,8 @@ namespace {
 /// Its state is 16 bytes: the seed, then the offset.
 class Generator final : public c10::GeneratorImpl {
  public:
-  explicit Generator(Draws next = {c10::default_rng_seed_val, 0})
-      : GeneratorImpl(aten::device(), c10::DispatchKeySet(c10::DispatchKey::PrivateUse1)),
-        next_(next) {}
+  explicit Generator(c10::Device place, Draws next = {c10::default_rng_seed_val, 0})
+      : GeneratorImpl(place, c10::DispatchKeySet(c10::DispatchKey::PrivateUse1)), next_(next) {}
 
   static c10::DeviceType device_type() { return kDeviceType; }
 
@@ -43,18 +42,18 @@ class Generator final : public c10::GeneratorImpl {
   }
 
  private:
-  Generator* clone_impl() const override { return new Generator(next_); }
+  Generator* clone_impl() const override { return new Generator(device(), next_); }
 
   Draws next_;
 };
 
 }  // namespace
 
-at::Generator makeGenerator() { return at::make_generator<Generator>(); }
+at::Generator makeGenerator(c10::Device place) { return at::make_generator<Generator>(place); }
 
 const at::Generator& defaultGenerator() {
   static const at::Generator* generator = [] {
-    auto* made = new at::Generator(makeGenerator());
+    auto* made = new at::Generator(makeGenerator(device()));
     made->seed();
     return made;
   }();

@@ -8,7 +8,7 @@
 
 namespace weft::aten {
 
-at::Generator makeGenerator();
+at::Generator makeGenerator(c10::Device place);
 /// It serves all devices, so that draws do not depend on where a tensor is.
 const at::Generator& defaultGenerator();
 

@@ -29,7 +29,7 @@ class ImmediateCall {
     const std::string& name = op_.operator_name().name;
     if (runtime().isCapturing()) throw Uncapturable(name + " has to run at once");
     const size_t count = op_.schema().arguments().size();
-    const OnDeviceOfCall on_device(op_.schema(), torch::jit::last(stack, count));
+    const OnDeviceOfCall on_device(op_.schema(), stack);
     openDevice();
     const OnDeviceStream on_stream;
     torch::jit::Stack library;

@@ -101,7 +101,7 @@ class PlainKernel final : public c10::OperatorKernel {
 
   void operator()(const OperatorHandle& op, c10::DispatchKeySet /*keys*/, Stack* stack) const {
     const Arguments arguments = torch::jit::last(*stack, count_);
-    const OnDeviceOfCall on_device(op.schema(), arguments);
+    const OnDeviceOfCall on_device(op.schema(), *stack);
     Results results;
     if (family_.record(arguments, results)) {
       replaceArguments(*stack, count_, results);
@@ -127,7 +127,7 @@ class WritingKernel final : public c10::OperatorKernel {
   void operator()(const OperatorHandle& op, c10::DispatchKeySet /*keys*/, Stack* stack) const {
     const size_t count = input_count_ + out_count_;
     const Arguments arguments = torch::jit::last(*stack, count);
-    const OnDeviceOfCall on_device(op.schema(), arguments);
+    const OnDeviceOfCall on_device(op.schema(), *stack);
     const Arguments inputs = arguments.slice(0, input_count_);
     Results targets;
     for (const c10::IValue& target :

@@ -276,6 +276,7 @@ std::optional<Values> Replayer::operator()(const Values& arguments, const Functi
     return isTensor(v) && !isPlain(v.toTensor());
   };
   const DebugModes modes = runtime().modes();
+  const c10::DeviceIndex programs_device = deviceIndex();
   const OnDeviceOfCall on_device(arguments);
   if (modes.blocks || modes.audits || runtime().isCapturing() || on_device.spansDevices() ||
       std::ranges::any_of(arguments, is_unusual)) {
@@ -283,12 +284,16 @@ std::optional<Values> Replayer::operator()(const Values& arguments, const Functi
   }
   const auto span = runtime().host().span("replay", "of a compiled function");
   const Binding binding(arguments, !heeds_offsets_ && misses_ >= kMissesBeforeRebasing);
-  std::string signature = binding.signature();
+  std::string signature = binding.signature() + static_cast<char>(programs_device);
   std::shared_ptr<const Recorded> recorded = recordings_.find(signature);
   if (!recorded) {
     misses_ = std::min(misses_ + 1, kMissesBeforeRebasing);
     try {
-      recorded = std::make_shared<const Recorded>(binding.record(function));
+      recorded = std::make_shared<const Recorded>(binding.record([&](const Values& stand_ins) {
+        // It may ask for a tensor on the current device.
+        const OnDevice as_called(programs_device);
+        return function(stand_ins);
+      }));
     } catch (const Uncapturable& reason) {
       recorded = std::make_shared<const Recorded>();
       runtime().metrics().addCompile("not replaying a compiled function" +

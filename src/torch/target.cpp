@@ -17,7 +17,7 @@ std::recursive_mutex choice_mutex;
 std::atomic<bool> has_default = false;
 /// Whether there has been a storage.
 std::atomic<bool> is_open = false;
-/// By the program, since then.
+/// By the program, as opposed to by default.
 std::array<std::atomic<bool>, kMaxDevices> was_chosen;
 std::atomic<int> other_index = 0;
 
@@ -107,21 +107,27 @@ c10::DeviceIndex checkedIndex(c10::DeviceIndex index) {
 void selectDevice(c10::DeviceIndex index) {
   const c10::DeviceIndex checked = checkedIndex(index);
   if (!targetsGpu() || index < 0) return;
-  if (is_open) was_chosen.at(checked) = true;
-  restoreDevice(checked);
+  was_chosen.at(checked) = true;
+  chooseDevice(checked);
+  const std::scoped_lock lock(choice_mutex);
+  if (is_open) return;
+  setDefaultDevice(checked);
+  has_default = true;
+}
+
+c10::DeviceIndex enterDevice(c10::DeviceIndex index) {
+  const c10::DeviceIndex previous = deviceIndex();
+  if (const c10::DeviceIndex checked = checkedIndex(index); checked != previous) {
+    was_chosen.at(checked) = true;
+    chooseDevice(checked);
+  }
+  return previous;
 }
 
 void restoreDevice(c10::DeviceIndex index) noexcept {
   if (!targetsGpu() || index < 0 || index == deviceIndex()) return;
-  const std::scoped_lock lock(choice_mutex);
-  if (is_open) {
-    // A guard around the first storage must not lead back to a default that this has replaced.
-    chooseDevice(was_chosen[index] ? index : kDefaultDevice);
-  } else {
-    setDefaultDevice(index);
-    chooseDevice(kDefaultDevice);
-    has_default = true;
-  }
+  // A guard around the first storage must not lead back to a default that this has replaced.
+  chooseDevice(was_chosen[index] ? index : kDefaultDevice);
 }
 
 void addDeviceName(int index) { other_index = index; }
@@ -142,7 +148,7 @@ void openDevice() {
     was_chosen.at(index) = true;
     drainAtExit();
   }
-  if (!is_open) setDefaultDevice(index);
+  if (!has_default) setDefaultDevice(index);
   has_default = true;
   is_open = true;
 }

@@ -22,10 +22,11 @@ c10::DeviceIndex deviceCount();
 c10::DeviceIndex deviceIndex();
 /// The device that `index` names, where -1 is the current one. Throws if there is none.
 c10::DeviceIndex checkedIndex(c10::DeviceIndex index);
-/// The program's choice for this thread; before the first storage, for all threads. The device of
-/// that storage is the default from then on.
+/// The program's choice for this thread. Before the first storage, it is the default for the others
+/// too. With no such choice, that storage's device becomes the default.
 void selectDevice(c10::DeviceIndex index);
-/// For the end of a guard.
+/// For the start of a guard, which has to keep the result for its end.
+c10::DeviceIndex enterDevice(c10::DeviceIndex index);
 void restoreDevice(c10::DeviceIndex index) noexcept;
 /// Makes `index` mean the CPU's one device too, for a rank that asks for its own.
 void addDeviceName(int index);

@@ -46,7 +46,8 @@ def test_equal_layers_compile_once():
     counts = check(
         layers, sample(6, 9), sample(9, 9), kernels=12, calls=["mm"], rtol=1e-3, atol=1e-4
     )
-    assert counts.kernels_compiled == 1
+    # A GPU also needs its one kernel for copies, unless an earlier test has made that.
+    assert counts.kernels_compiled == 1 + sum("copy a buffer" in why for why in counts.compiles)
 
 
 def test_training_with_a_schedule_repeats_one_plan():

@@ -1,12 +1,11 @@
 #include "torch/cuda/data_checks.h"
 
 #include "torch/operator_table.h"
+#include "torch/ops/selection.h"
 #include "torch/target.h"
 
 namespace weft::aten {
 namespace {
-
-enum class Negatives : bool { Fail, Wrap };
 
 /// The checks of one call. They pass over malformed arguments, for which the library words errors.
 class DataChecks {
@@ -17,12 +16,20 @@ class DataChecks {
 
   bool hasRecorded() const { return has_recorded_; }
 
-  template <ErrorKind Kind, Negatives Sign = Negatives::Fail>
+  template <ErrorKind Kind, Negatives Sign = Negatives::Refused>
   void alongDim() {
-    const int64_t rank = std::max<int64_t>(tensor(0).dim(), 1);
-    const int64_t dim = arguments_[1].toInt();
-    if (dim < -rank || dim >= rank) return;
-    indicesBelow(tensor(2), tensor(0).dim() == 0 ? 1 : tensor(0).size(dim), Kind, Sign);
+    if (const std::optional<size_t> d = dim()) indicesAlong(*d, Kind, Sign);
+  }
+
+  void selectedSlices() {
+    if (const std::optional<size_t> d = dim()) indicesAlong(*d, errorOfIndexSelect(*d));
+  }
+
+  void addedSlices() {
+    const std::optional<size_t> d = dim();
+    if (!d) return;
+    const bool scatters = addsByScatter(tensor(0), *d, tensor(2), arguments_[4].toScalar());
+    indicesAlong(*d, scatters ? ErrorKind::Runtime : ErrorKind::Index);
   }
 
   void flat() { indicesBelow(tensor(1), tensor(0).numel(), ErrorKind::Index, Negatives::Wrap); }
@@ -83,8 +90,10 @@ class DataChecks {
   }
 
   void labels() {
-    if (tensor(0).dim() == 0 || !holdsIndices(tensor(1))) return;
-    const Tensor heeded = tensor(1).masked_fill(tensor(1).eq(arguments_[4].toInt()), 0);
+    const at::ScalarType type = tensor(1).scalar_type();
+    if (tensor(0).dim() == 0 || (type != at::kLong && type != at::kByte)) return;
+    const Tensor wide = tensor(1).to(at::kLong);
+    const Tensor heeded = wide.masked_fill(wide.eq(arguments_[4].toInt()), 0);
     indicesBelow(heeded, tensor(0).size(tensor(0).dim() == 1 ? 0 : 1), ErrorKind::Index);
   }
 
@@ -117,14 +126,22 @@ class DataChecks {
   }
 
   void assertion() {
-    if (!isReadable(tensor(0)) || tensor(0).numel() != 1) return;
+    if (tensor(0).numel() != 1) return;
+    const Tensor holds = tensor(0).to(at::kBool);
     const std::string message =
         arguments_.size() > 1 ? arguments_[1].toStringRef() : "Expected a nonzero value";
-    record([&] { check(~read(tensor(0)).to(DType::Bool), message); });
+    record([&] { check(~read(holds), message); });
   }
 
  private:
   const Tensor& tensor(size_t position) const { return arguments_[position].toTensor(); }
+
+  std::optional<size_t> dim() const {
+    const int64_t rank = std::max<int64_t>(tensor(0).dim(), 1);
+    const int64_t given = arguments_[1].toInt();
+    if (given < -rank || given >= rank) return std::nullopt;
+    return wrapDim(given, rank);
+  }
 
   static bool isReadable(const Tensor& tensor) {
     return isOnDevice(tensor) && tensor.layout() == at::kStrided && tensor.numel() > 0 &&
@@ -154,8 +171,12 @@ class DataChecks {
   }
 
   void indicesBelow(const Tensor& indices, int64_t end, ErrorKind kind,
-                    Negatives negatives = Negatives::Fail) {
+                    Negatives negatives = Negatives::Refused) {
     indicesWithin(indices, negatives == Negatives::Wrap ? -end : 0, end, kind);
+  }
+
+  void indicesAlong(size_t dim, ErrorKind kind, Negatives negatives = Negatives::Refused) {
+    indicesBelow(tensor(2), tensor(0).dim() == 0 ? 1 : tensor(0).sizes()[dim], kind, negatives);
   }
 
   void floats(const Tensor& values, const char* message, c10::function_ref<Expr(Expr)> holds) {
@@ -178,11 +199,11 @@ const std::unordered_map<std::string_view, DataChecks::Rule> kRules{
     {"aten::embedding_renorm", &DataChecks::renormedRows},
     {"aten::gather", &DataChecks::alongDim<ErrorKind::Runtime>},
     {"aten::index", &DataChecks::advanced},
-    {"aten::index_add", &DataChecks::alongDim<ErrorKind::Index>},
+    {"aten::index_add", &DataChecks::addedSlices},
     {"aten::index_copy", &DataChecks::alongDim<ErrorKind::Index>},
     {"aten::index_fill", &DataChecks::alongDim<ErrorKind::Index, Negatives::Wrap>},
     {"aten::index_reduce", &DataChecks::alongDim<ErrorKind::Index>},
-    {"aten::index_select", &DataChecks::alongDim<ErrorKind::Index>},
+    {"aten::index_select", &DataChecks::selectedSlices},
     {"aten::masked_scatter", &DataChecks::maskedSource},
     {"aten::max_unpool2d", &DataChecks::unpooled},
     {"aten::max_unpool3d", &DataChecks::unpooled},
@@ -206,9 +227,11 @@ bool checkDataFor(const c10::OperatorHandle& op, Arguments arguments) {
   const auto rule =
       kRules.find(std::string_view(name).substr(0, name.size() - (name.ends_with('_') ? 1 : 0)));
   if (rule == kRules.end()) return false;
-  // With nothing to do, a kernel looks at no data.
+  // With an empty `self` a kernel looks at no data, unless it has an element to move for each
+  // index.
   const Tensor& self = arguments[0].toTensor();
-  if (self.layout() != at::kStrided || self.numel() == 0) return false;
+  const bool follows_index = name == "aten::gather";
+  if (self.layout() != at::kStrided || (self.numel() == 0 && !follows_index)) return false;
   DataChecks checks(name.c_str(), arguments);
   (checks.*rule->second)();
   return checks.hasRecorded();

@@ -90,8 +90,7 @@ Tensor indexSelect(const Tensor& self, int64_t dim, const Tensor& index) {
   require(self.dim() > 0);
   const size_t d = wrapDim(dim, self.dim());
   Selection selection(self);
-  // Eager has a kernel for dimension 1 alone, with an error of its own.
-  selection.indexAlong(d, index, d == 1 ? ErrorKind::Runtime : ErrorKind::Index);
+  selection.indexAlong(d, index, errorOfIndexSelect(d));
   return tensorOf(selection.read());
 }
 
@@ -223,9 +222,7 @@ Tensor indexAdd(const Tensor& self, int64_t dim, const Tensor& index, const Tens
   const DType type = terms.type();
   const size_t d = wrapDim(dim, self.dim());
   const bool scales = !alpha.equal(1);
-  // Here eager calls scatter_add, which has its own precision and error.
-  if (!scales && self.dim() > 1 && (d == 0 || std::cmp_equal(d + 1, self.dim())) &&
-      index.scalar_type() == at::kLong) {
+  if (addsByScatter(self, d, index, alpha)) {
     return scatterSlices(self, dim, index, terms.to(mathType(type)), Op::Add, ErrorKind::Runtime);
   }
   // Whether eager rounds a 16-bit product before it adds depends on the length of the slice.

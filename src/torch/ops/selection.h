@@ -9,6 +9,18 @@ namespace weft::aten {
 
 enum class Negatives : bool { Refused, Wrap };
 
+/// Eager has a kernel for dimension 1 alone, with an error of its own.
+constexpr ErrorKind errorOfIndexSelect(size_t dim) {
+  return dim == 1 ? ErrorKind::Runtime : ErrorKind::Index;
+}
+
+/// Whether eager's `index_add` calls `scatter_add`, which has its own precision and error.
+inline bool addsByScatter(const Tensor& self, size_t dim, const Tensor& index,
+                          const Scalar& alpha) {
+  return alpha.equal(1) && self.dim() > 1 && (dim == 0 || std::cmp_equal(dim + 1, self.dim())) &&
+         index.scalar_type() == at::kLong;
+}
+
 /// The elements of a tensor that indices pick out, to be read or written. Nothing is checked until
 /// then, so that a lowering can still decline.
 class Selection {

@@ -23,6 +23,12 @@ def spread(i):
 CASES = {
     "index_select": (lambda x, i: as_complex(x).index_select(0, i), [0, 3], [0, 4]),
     "gather": (lambda x, i: as_complex(x).gather(0, spread(i)), [0, 3], [0, -1]),
+    "index_select across": (lambda x, i: as_complex(x).index_select(1, i), [0, 2], [0, 3]),
+    "gather from nothing": (
+        lambda x, i: as_complex(x)[: i[0]].gather(0, i[None, 1:]),
+        [1, 0],
+        [0, 0],
+    ),
     "index": (lambda x, i: as_complex(x)[:, i], [-3, 2], [-4, 2]),
     "index after a mask": (lambda x, i: as_complex(x)[x[:, 0] < 0.3, i], [-3, 2], [0, 3]),
     "index on the host": (lambda x, i: as_complex(x)[i.cpu()], [-4, 3], [0, 4]),
@@ -44,6 +50,7 @@ CASES = {
     "offsets": (lambda x, i: F.embedding_bag(i % 4, x, F.pad(i, (1, 0))), [1, 2], [2, 1]),
     "embedding_renorm": (lambda x, i: torch.embedding_renorm_(x, i, 0.1, 2), [0, 3], [0, 4]),
     "max_unpool": (lambda x, i: F.max_unpool1d(x[:1, :2], i[None], 2), [0, 3], [0, 4]),
+    "nll_loss": (lambda x, i: F.nll_loss(x[:2], i.byte()), [0, 2], [0, 9]),
     "multi_margin": (lambda x, i: F.multi_margin_loss(x[:2], i), [0, 2], [0, 3]),
     "multilabel_margin": (lambda x, i: F.multilabel_margin_loss(x[0, :2], i), [1, -1], [2, -1]),
     "binary_cross_entropy": (lambda x, i: F.binary_cross_entropy(i / 2, x[0, :2]), [1, 1], [1, 3]),
@@ -52,6 +59,7 @@ CASES = {
     "no weight": (lambda x, i: torch.multinomial(i.float().diag(), 1), [1, 1], [1, 0]),
     "poisson": (lambda x, i: torch.poisson(i.float()), [0, 0], [0, -1]),
     "_assert_async": (lambda x, i: torch._assert_async(i.prod()), [1, 2], [0, 2]),
+    "complex assertion": (lambda x, i: torch._assert_async(i.prod() * 1j), [1, 2], [0, 2]),
 }
 
 
@@ -64,8 +72,10 @@ def test_a_check_fails_first_and_passes_good_data(function, good, bad):
         weft.sync(wait=True)
         return result
 
+    with pytest.raises((IndexError, RuntimeError)) as eagers:
+        run(bad, "cpu")
     weft.reset_metrics()
-    with pytest.raises((IndexError, RuntimeError)) as failure:
+    with pytest.raises(eagers.type) as failure:
         run(bad, "weft")
     kernel = re.search(r"from (aten::\w+) at \S*test_data_checks.py", str(failure.value))[1]
     assert kernel not in weft.metrics().library_calls

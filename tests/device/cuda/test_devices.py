@@ -48,6 +48,24 @@ def test_the_gpu_of_the_first_tensor_is_the_default_of_all_threads(choice):
     )
 
 
+def test_a_choice_before_the_first_tensor_holds():
+    result = run_python("""
+        import threading, torch, torch_weft
+        barrier, seen = threading.Barrier(2), {}
+        def choose(index):
+            torch.weft.set_device(index)
+            barrier.wait()
+            torch.ones(2, device="weft:0")
+            seen[index] = torch.ones(2, device="weft").device.index
+        other = threading.Thread(target=choose, args=(0,))
+        other.start()
+        choose(1)
+        other.join()
+        print(seen[0], seen[1])
+    """)
+    assert result.stdout == "0 1\n", result.stderr
+
+
 def test_a_choice_is_the_threads_own():
     seen = []
 
@@ -61,7 +79,11 @@ def test_a_choice_is_the_threads_own():
     thread.start()
     thread.join()
     assert [*seen, torch.ones(2, device="weft").device] == [FIRST, SECOND, FIRST]
-    assert torch.weft.current_stream(1).device == torch.Generator(SECOND).device == SECOND
+    assert (
+        torch.weft.current_stream(1).device
+        == torch.Generator(SECOND).clone_state().device
+        == SECOND
+    )
 
 
 def test_work_for_another_gpu_flushes_and_nothing_else_does():
@@ -111,6 +133,13 @@ def test_an_operator_keeps_to_one_gpu(mix):
     assert_same((here, there), (torch.eye(3), torch.eye(3)))
 
 
+def test_a_single_value_to_store_may_come_from_another():
+    there, value = torch.zeros(4, device=SECOND), torch.tensor(3.0).to(FIRST)
+    there[0] = value
+    there[torch.tensor([2]).to(SECOND)] = value + 1
+    assert there.tolist() == [3, 0, 4, 0]
+
+
 @pytest.mark.parametrize("compiles", [False, True])
 def test_a_model_trains_across_two(compiles):
     layers, x = nn.ModuleList([nn.Linear(6, 8), nn.Linear(8, 3)]), sample(4, 6)
@@ -147,6 +176,23 @@ def test_a_compiled_function_is_replayed_on_each():
         result = function(x.to(device))
         assert result.device == device
         assert_same(result, (x @ x).relu() + 1)
+
+
+def test_a_plain_device_in_a_compiled_function_is_the_current_one():
+    function = torch.compile(lambda x: (x + 1, torch.ones(3, device="weft")), backend="weft")
+    assert [t.device for t in function(torch.ones(2, device=SECOND))] == [SECOND, FIRST]
+
+
+def test_a_backward_pass_with_a_thread_for_each():
+    here, there = (torch.ones(3, device=d, requires_grad=True) for d in (FIRST, SECOND))
+    function = torch.compile(lambda x: sum(x * n for n in range(20)).sum(), backend="weft")
+    chain = here
+    for _ in range(3000):
+        chain = chain.neg()
+    loss = function(there) + chain.sum().to(SECOND)
+    with torch.autograd.set_multithreading_enabled(True):
+        loss.backward()
+    assert (here.grad.tolist(), there.grad.tolist()) == ([1] * 3, [190] * 3)
 
 
 def test_threads_on_two_gpus_at_once():

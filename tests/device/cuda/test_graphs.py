@@ -175,14 +175,26 @@ def test_a_capture_that_fails_costs_nothing_but_speed(monkeypatch):
     assert replays_of_product(lambda _, a, b: a @ b, fresh((5, 11), (11, 3))) == (0, 0)
 
 
-def test_nothing_is_captured_unless_the_program_waits():
+def after_an_empty_wait(x):
+    x + 1
+    weft.sync(wait=True)
+    return x @ x
+
+
+def with_lazy_sizes(x):
+    with weft.lazy_sizes():
+        return x[x[:, 0] < 9] @ x
+
+
+@pytest.mark.parametrize("product", [lambda x: x @ x, after_an_empty_wait, with_lazy_sizes])
+def test_nothing_is_captured_unless_the_program_waits(product):
     x, before = whole_numbers(10, 10).to("weft"), _C.captured_calls()
     for _ in range(STEPS):
-        product = x @ x
+        result = product(x)
         while not torch.weft.current_stream().query():
             pass
     assert _C.captured_calls() == before
-    assert_same(product, x.cpu() @ x.cpu())
+    assert_same(result, x.cpu() @ x.cpu())
 
 
 def test_a_bad_index_spares_the_weights_and_the_context_even_in_a_graph():
