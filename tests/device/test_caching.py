@@ -2,6 +2,7 @@
 
 import pytest
 import torch.nn.functional as F
+import torch_weft as weft
 from harness import check, counting, sample
 
 import torch
@@ -47,7 +48,9 @@ def test_equal_layers_compile_once():
         layers, sample(6, 9), sample(9, 9), kernels=12, calls=["mm"], rtol=1e-3, atol=1e-4
     )
     # A GPU also needs its one kernel for copies, unless an earlier test has made that.
-    assert counts.kernels_compiled == 1 + sum("copy a buffer" in why for why in counts.compiles)
+    assert counts.kernels_compiled == 1 + sum(
+        "copy a buffer" in why for why in weft.metrics().compiles
+    )
 
 
 def test_training_with_a_schedule_repeats_one_plan():
