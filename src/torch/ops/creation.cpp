@@ -9,7 +9,7 @@ namespace {
 
 constexpr c10::DispatchKeySet kKeys(c10::DispatchKey::PrivateUse1);
 
-OnDevice onDeviceOf(std::optional<at::Device> device, std::optional<bool> pin_memory) {
+OnDevice onDeviceAskedFor(std::optional<at::Device> device, std::optional<bool> pin_memory) {
   TORCH_CHECK(!pin_memory.value_or(false), "Only dense CPU tensors can be pinned");
   return OnDevice(checkedIndex(device.value_or(kDeviceType).index()));
 }
@@ -17,14 +17,14 @@ OnDevice onDeviceOf(std::optional<at::Device> device, std::optional<bool> pin_me
 Tensor emptyTensor(at::IntArrayRef sizes, std::optional<at::ScalarType> type,
                    std::optional<at::Layout> /*layout*/, std::optional<at::Device> device,
                    std::optional<bool> pin_memory, std::optional<at::MemoryFormat> format) {
-  const OnDevice on_device = onDeviceOf(device, pin_memory);
+  const OnDevice on_device = onDeviceAskedFor(device, pin_memory);
   return at::detail::empty_generic(sizes, &allocator(), kKeys, c10::dtype_or_default(type), format);
 }
 
 Tensor emptyStrided(at::IntArrayRef sizes, at::IntArrayRef strides,
                     std::optional<at::ScalarType> type, std::optional<at::Layout> /*layout*/,
                     std::optional<at::Device> device, std::optional<bool> pin_memory) {
-  const OnDevice on_device = onDeviceOf(device, pin_memory);
+  const OnDevice on_device = onDeviceAskedFor(device, pin_memory);
   return at::detail::empty_strided_generic(sizes, strides, &allocator(), kKeys,
                                            c10::dtype_or_default(type));
 }
@@ -32,7 +32,7 @@ Tensor emptyStrided(at::IntArrayRef sizes, at::IntArrayRef strides,
 Tensor zeroTensor(at::IntArrayRef sizes, std::optional<at::ScalarType> type,
                   std::optional<at::Layout> layout, std::optional<at::Device> device,
                   std::optional<bool> pin_memory) {
-  const OnDevice on_device = onDeviceOf(device, pin_memory);
+  const OnDevice on_device = onDeviceAskedFor(device, pin_memory);
   return at::native::_efficientzerotensor(sizes, type, layout, aten::device(), pin_memory);
 }
 
