@@ -184,10 +184,13 @@ void checkTypesAreImplemented(const c10::OperatorHandle& op, c10::ArrayRef<c10::
   if (implemented.contains(signature)) return;
 
   torch::jit::Stack stack;
-  for (const c10::IValue& value : arguments) {
-    stack.push_back(mapTensors(value, [](const at::Tensor& tensor) {
+  for (size_t i = 0; i < arguments.size(); ++i) {
+    // Kernels may trust their indices, and LAPACK's count from 1.
+    const bool counts_from_one = op.schema().arguments()[i].name().ends_with("pivots");
+    stack.push_back(mapTensors(arguments[i], [&](const at::Tensor& tensor) {
       if (!isOnDevice(tensor)) return tensor;
-      return at::Tensor(at::detail::empty_cpu(Ints(tensor.dim(), 1), tensor.scalar_type())).zero_();
+      at::Tensor element = at::detail::empty_cpu(Ints(tensor.dim(), 1), tensor.scalar_type());
+      return counts_from_one ? element.fill_(1) : element.zero_();
     }));
   }
   try {

@@ -1,9 +1,11 @@
 """Operators with no lowering run ATen's kernel: inside the graph if they have a shape rule."""
 
+import os
+
 import pytest
 import torch.nn.functional as F
 import torch_weft as weft
-from harness import assert_same, check, counting, sample
+from harness import assert_same, check, counting, cpu_only, run_python, sample
 
 import torch
 
@@ -181,3 +183,17 @@ def test_a_transformer_encoder_with_a_padding_mask():
         expected = model(x, src_key_padding_mask=padding)
         actual = model.to("weft")(x.to("weft"), src_key_padding_mask=padding.to("weft"))
     assert_same(actual[:, :2], expected[:, :2])
+
+
+@cpu_only
+def test_asking_a_kernel_for_its_types_gives_it_valid_pivots():
+    """PyTorch 2.11 hands them to LAPACK unchecked, which then writes outside its matrix."""
+    checked_heap = {"LD_PRELOAD": "libc_malloc_debug.so.0", "MALLOC_CHECK_": "3"}
+    source = """
+        import torch, torch_weft
+        matrix, right = (2 * torch.eye(5)).to("weft"), torch.ones(5, 1).to("weft")
+        print(torch.linalg.ldl_solve(*torch.linalg.ldl_factor(matrix), right).sum().item())
+        print(torch.linalg.lu_solve(*torch.linalg.lu_factor(matrix), right).sum().item())
+    """
+    result = run_python(source, env=os.environ | checked_heap)
+    assert result.stdout == "2.5\n2.5\n", result.stderr
