@@ -24,7 +24,7 @@ file(GLOB llvm_sources CONFIGURE_DEPENDS src/codegen/llvm/*.cpp)
 add_library(weft_llvm OBJECT ${llvm_sources})
 target_include_directories(weft_llvm PRIVATE src)
 target_include_directories(weft_llvm SYSTEM PRIVATE ${LLVM_INCLUDE_DIRS})
-target_precompile_headers(weft_llvm PRIVATE src/codegen/llvm/llvm_pch.h)
+target_precompile_headers(weft_llvm PRIVATE [["codegen/llvm/llvm_pch.h"]])
 
 file(GLOB core_sources CONFIGURE_DEPENDS
      src/ir/*.cpp src/passes/*.cpp src/codegen/*.cpp src/codegen/cuda/*.cpp

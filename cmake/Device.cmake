@@ -21,7 +21,7 @@ target_include_directories(weft PRIVATE include)
 target_include_directories(weft SYSTEM PUBLIC ${torch_dir}/include)
 # The release is there so that a change of PyTorch rebuilds everything, whatever its files' dates.
 target_compile_definitions(weft PUBLIC AT_PER_OPERATOR_HEADERS WEFT_TORCH_RELEASE="${WEFT_TORCH_RELEASE}")
-target_precompile_headers(weft PRIVATE src/torch/torch_pch.h)
+target_precompile_headers(weft PRIVATE [["torch/torch_pch.h"]])
 target_link_libraries(weft PUBLIC weft_core ${torch_dir}/lib/libtorch_cpu.so ${torch_dir}/lib/libc10.so)
 # Without this, at::parallel_for is silently serial. At run time it is PyTorch's own OpenMP library.
 target_compile_options(weft PRIVATE -fopenmp)
