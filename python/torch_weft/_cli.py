@@ -9,6 +9,7 @@ import pathlib
 import runpy
 import sys
 import tempfile
+import textwrap
 import traceback
 from collections.abc import Iterator
 
@@ -16,6 +17,7 @@ import torch
 
 from . import _C
 from ._metrics import metrics
+from ._patches import TABLE
 from ._sync import sync
 
 
@@ -81,6 +83,13 @@ def _info(_: argparse.Namespace) -> None:
     print(f"cache    {_describe_cache()}")
     if obstacle:
         sys.exit(1)
+
+
+def _patches(_: argparse.Namespace) -> None:
+    for row in TABLE:
+        what = ".".join(filter(None, (row.modules[0], row.attribute)))
+        print(f"{row.name}: {what} ({row.versions})")
+        print(textwrap.fill(row.why, 100, initial_indent="    ", subsequent_indent="    "))
 
 
 @contextlib.contextmanager
@@ -156,6 +165,9 @@ def _parser() -> argparse.ArgumentParser:
 
     info = commands.add_parser("info", help="show the versions, the target and the cache")
     info.set_defaults(command=_info)
+
+    patches = commands.add_parser("patches", help="list what weft changes in other libraries")
+    patches.set_defaults(command=_patches)
 
     cache = commands.add_parser("cache", help="show or clear the kernels on disk")
     cache.add_argument("action", nargs="?", choices=["show", "clear"], default="show")

@@ -75,8 +75,6 @@ def set_device(device: _Device) -> None:
     elif _index_of(device) > 0 and _is_one_of_several_ranks():
         _rank_index = _index_of(device)
         _C.add_device_name(_rank_index)
-        # DistributedDataParallel looks up a stream by the index, in a list as long as the count.
-        torch.nn.parallel._functions._streams = [None] * (_rank_index + 1)
     _check(device)
 
 

@@ -4,7 +4,7 @@ import copy
 
 import pytest
 import transformers
-from harness import ATTENTION, assert_same, counting, run_python, sample
+from harness import ATTENTION, assert_same, counting, sample
 
 import torch
 from torch import nn
@@ -118,16 +118,3 @@ def test_a_new_sequence_length_compiles_nothing():
             nn.functional.normalize(hidden.mean(1)).cpu()
         compiled.append(counts.kernels_compiled)
     assert compiled[1:] == [0] * 6
-
-
-@pytest.mark.parametrize("imports", ["torch_weft, kernels", "kernels, torch_weft"])
-def test_hugging_faces_kernels_package_accepts_the_device(imports):
-    pytest.importorskip("kernels")
-    result = run_python(f"""
-        import torch, {imports}
-        model, mode = torch.nn.Linear(2, 2).to("weft"), kernels.Mode.TRAINING
-        print(kernels.kernelize(model, device="weft", mode=mode) is model)
-        kernels.kernelize(model, device="nonsense", mode=mode)
-    """)
-    assert result.stdout == "True\n"
-    assert "Unsupported device type 'nonsense'" in result.stderr

@@ -1,17 +1,13 @@
-"""Makes ``torch.utils.benchmark.Timer`` time the work, and not just its recording.
-
-That waits for the device, but drops each result, and a value that nothing holds is never computed.
-"""
+"""``torch.utils.benchmark.Timer``."""
 
 import ast
-import functools
 import itertools
 import timeit
 from collections.abc import Callable
-from types import ModuleType
 from typing import Any
 
-from . import _C
+from .. import _C
+from ._table import Original, wraps
 
 _FLUSH = "_weft_flush"
 
@@ -52,14 +48,12 @@ class _Timer(timeit.Timer):
         return self._on_device.timeit(number)
 
 
-def adapt(module: ModuleType) -> None:
-    initialize = module.Timer.__init__
+@wraps("torch.utils.benchmark.utils.timer", "Timer.__init__", since="2.11")
+def keep_results(initialize: Original, self: Any, *args: object, **kwargs: object) -> None:
+    """`Timer` drops each result, and what nothing holds is never computed, so it times no work."""
+    from torch.utils.benchmark import Language
 
-    @functools.wraps(initialize)
-    def adapted(self: Any, *args: object, **kwargs: Any) -> None:  # noqa: ANN401
-        language = args[10] if len(args) > 10 else kwargs.get("language", "python")
-        if language in (module.Language.PYTHON, "py", "python") and self._timer_cls is timeit.Timer:
-            self._timer_cls = _Timer
-        initialize(self, *args, **kwargs)
-
-    module.Timer.__init__ = adapted
+    language = args[10] if len(args) > 10 else kwargs.get("language", "python")
+    if language in (Language.PYTHON, "py", "python") and self._timer_cls is timeit.Timer:
+        self._timer_cls = _Timer
+    initialize(self, *args, **kwargs)

@@ -1,0 +1,11 @@
+from harness import counting
+from torch.utils.benchmark import Timer
+
+import torch
+
+
+def keep_results():
+    timer = Timer("x.exp()", globals={"x": torch.randn(9).to("weft")})
+    with counting() as counts:
+        timer.timeit(5)
+    assert counts.kernels_launched >= 5
