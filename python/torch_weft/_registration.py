@@ -8,7 +8,7 @@ from torch.utils import backend_registration
 
 import torch
 
-from . import _C, _callbacks, _device_module, _distributed, _patches
+from . import _C, _callbacks, _device_module, _distributed, _failures, _patches
 from ._import_hooks import when_imported
 
 
@@ -39,5 +39,5 @@ def register() -> None:
     _distributed.register()
     when_imported("torch._dynamo.backends.registry".__eq__, _add_backend)
     _patches.install()
-    atexit.register(_C.finish)
+    _failures.register()
     atexit.register(_callbacks.finish)

@@ -120,13 +120,19 @@ void refuseSync(const std::string& message) {
   throw py::error_already_set();
 }
 
+void forgetLostValues() {
+  if (!isPythonThread()) return;
+  const py::gil_scoped_acquire held;
+  py::module_::import("torch_weft._failures").attr("forget_lost_values")();
+}
+
 }  // namespace
 
 aten::Interpreter interpreter(PyObject* unexpected_sync_type) {
   unexpected_sync = Py_NewRef(unexpected_sync_type);
   // Its statics run Python, which must not happen in the middle of a walk over frames.
   isStandard(py::str("").ptr(), "");
-  return {waitWithoutGil, checkSignals, callSite, refuseSync};
+  return {waitWithoutGil, checkSignals, callSite, refuseSync, forgetLostValues};
 }
 
 }  // namespace weft::python

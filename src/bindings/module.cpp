@@ -15,6 +15,14 @@ namespace py = pybind11;
 using weft::FlushCause;
 using weft::aten::runtime;
 
+namespace {
+
+// These issue the warnings of library calls, which PyTorch's wrapper hands to Python.
+void synchronize() { runtime().synchronize(); }
+void finish() { runtime().finish(); }
+
+}  // namespace
+
 PYBIND11_MODULE(_C, module) {
   py::register_local_exception_translator(
       [](std::exception_ptr error) {  // NOLINT(performance-unnecessary-value-param)
@@ -44,9 +52,11 @@ PYBIND11_MODULE(_C, module) {
   });
   module.def("flush", [] { runtime().flush(FlushCause::Sync); });
   module.def("end_step", [] { runtime().flush(FlushCause::OptimizerStep); });
-  module.def("synchronize", [] { runtime().synchronize(); });
-  module.def("drain", [] { runtime().drain(); });
-  module.def("finish", [] { runtime().finish(); });
+  module.def("synchronize", torch::wrap_pybind_function(synchronize));
+  module.def("drain", [] { runtime().drain(/*interruptible=*/true); });
+  module.def("finish_library_calls", [] { runtime().finishLibraryCalls(); });
+  module.def("finish", torch::wrap_pybind_function(finish));
+  module.def("close", [] { return runtime().close(); });
   module.def("set_memory_limit", [](int64_t bytes) { weft::HostPool::instance().setLimit(bytes); });
   module.def("generator_state", [] {
     const auto [seed, offset] = weft::aten::takeDraws(std::nullopt, 0);

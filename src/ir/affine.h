@@ -3,14 +3,9 @@
 #include <optional>
 
 #include "ir/dim.h"
+#include "ir/range.h"
 
 namespace weft {
-
-/// The values that a variable takes, both ends included.
-struct Range {
-  int64_t low = 0;
-  int64_t high = 0;
-};
 
 /// An index expression: `offset + sum of strides[v] * variable v`. Missing strides are zero.
 struct Affine {

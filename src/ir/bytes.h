@@ -16,4 +16,12 @@ void appendToKey(std::string& key, const List& list) {
   key.append(reinterpret_cast<const char*>(std::ranges::data(list)), count * sizeof(Element));
 }
 
+/// Roughly what the heap spends on some vectors or strings.
+template <typename... Lists>
+size_t footprintOf(const Lists&... lists) {
+  constexpr size_t kBlockOverhead = 24;
+  return (... +
+          (lists.capacity() == 0 ? 0 : kBlockOverhead + (lists.capacity() * sizeof(lists[0]))));
+}
+
 }  // namespace weft

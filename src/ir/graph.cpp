@@ -1,5 +1,7 @@
 #include "ir/graph.h"
 
+#include <algorithm>
+
 #include "ir/bytes.h"
 
 namespace weft {
@@ -13,6 +15,7 @@ NodeId Graph::append(Op op, DType type, size_t rank, size_t shape_at, NodeSpan o
 }
 
 NodeId Graph::add(Op op, DType type, IntSpan sizes, NodeSpan operands, IntSpan attributes) {
+  if (std::ranges::find(sizes, 0) != sizes.end()) throw EmptyValue();
   const NodeId id = append(op, type, sizes.size(), dims_.size(), operands);
   if (isPartialWrite(op)) last_partial_write_ = id;
   dims_.insert(dims_.end(), sizes.begin(), sizes.end());
@@ -60,6 +63,8 @@ bool Graph::mayFail(NodeId id) const {
   return nodes_[id].op == Op::Check || nodes_[id].op == Op::MultiplySparse ||
          (nodes_[id].op == Op::Call && attributes(id)[1] != 0);
 }
+
+size_t Graph::footprint() const { return footprintOf(nodes_, operands_, dims_, attributes_); }
 
 void Graph::reserveLike(const Graph& other) {
   nodes_.reserve(other.nodes_.size());

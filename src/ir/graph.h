@@ -25,6 +25,12 @@ struct Node {
   uint32_t attributes_at;
 };
 
+/// A value with no elements was asked for. Whoever records can still do the work in another way.
+class EmptyValue : public InternalError {
+ public:
+  EmptyValue() : InternalError("a value is empty") {}
+};
+
 /// An index operand picks one of `extent` elements that lie `stride` apart.
 struct IndexedAxis {
   int64_t extent;
@@ -101,6 +107,8 @@ class Graph {
   /// Whether an Update or a Scatter has been added since node `id`.
   bool precedesPartialWrite(NodeId id) const { return id < last_partial_write_; }
 
+  /// Of memory that it takes.
+  size_t footprint() const;
   /// Makes room for as much as `other` holds.
   void reserveLike(const Graph& other);
   /// Equal for two graphs only if they are the same but for their inputs' and scalars' values.

@@ -95,7 +95,6 @@ Problem check(const Graph& graph, NodeId id) {
   for (const NodeId operand : graph.operands(id)) {
     if (operand >= id) return "an operand comes after its use";
   }
-  if (graph.elementCount(id) == 0) return "it is empty";
   if (isPointwise(op)) return checkPointwise(graph, id);
   if (op == Op::View || op == Op::Gather || isPartialWrite(op)) return checkIndexing(graph, id);
   if (op == Op::Pad) return checkPad(graph, id);

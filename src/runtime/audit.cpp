@@ -189,7 +189,7 @@ void audit(Trace& trace, Planner& planner, Host& host) {
   } catch (...) {
     error = std::current_exception();
   }
-  rewind(trace, blamed, error);
+  rewind(trace, blamed, error, host);
 }
 
 }  // namespace weft

@@ -1,5 +1,7 @@
 #include "runtime/caller.h"
 
+#include <algorithm>
+#include <mutex>
 #include <string>
 #include <utility>
 
@@ -7,6 +9,28 @@
 #include "runtime/debug.h"
 
 namespace weft {
+namespace {
+
+/// The failures that the program may never have.
+struct Ledger {
+  std::mutex mutex;
+  std::vector<std::shared_ptr<Setback>> setbacks;
+};
+
+Ledger*& ledger() {
+  // Never destroyed, because it is read as the process ends.
+  static auto* current = new Ledger();
+  return current;
+}
+
+bool isSeen(const std::shared_ptr<Setback>& setback) { return setback->is_seen; }
+
+void printIfUnseen(Setback& setback) {
+  if (setback.is_seen || setback.is_printed.exchange(true)) return;
+  debugPrint("a thread ended before this error could be raised: " + messageOf(setback.error));
+}
+
+}  // namespace
 
 std::string messageOf(const std::exception_ptr& error) {
   try {
@@ -20,21 +44,41 @@ std::string messageOf(const std::exception_ptr& error) {
   }
 }
 
-std::exception_ptr Omission::errorFor(const Caller& user) const {
-  if (!cause) return nullptr;
-  const std::shared_ptr<const Caller> failed = cause->caller.lock();
-  if (failed.get() == &user) return nullptr;
-  // A thread that has ended cannot raise its error, so the first to meet it does.
-  const bool was_raised = failed ? cause->is_raised.load() : cause->is_raised.exchange(true);
-  return is_blank || !was_raised ? cause->error : nullptr;
+bool Setback::reportUnseen() {
+  const std::scoped_lock lock(ledger()->mutex);
+  for (const std::shared_ptr<Setback>& setback : ledger()->setbacks) printIfUnseen(*setback);
+  return !std::ranges::all_of(ledger()->setbacks, isSeen);
 }
 
-void Caller::fail(std::exception_ptr error) {
+void Setback::forgetAll() { ledger() = new Ledger(); }
+
+std::exception_ptr Omission::takeError() const {
+  cause->is_seen = true;
+  // A thread that has ended cannot raise its error, so the first to meet it does.
+  if (cause->caller.expired()) cause->is_raised = true;
+  return isLost() ? cause->error_of_loss : cause->error;
+}
+
+// NOLINTNEXTLINE(bugprone-exception-escape): only if a few bytes cannot be had.
+Caller::~Caller() {
+  if (setback_) printIfUnseen(*setback_);
+}
+
+void Caller::fail(std::exception_ptr error, std::exception_ptr error_of_loss, Moment moment) {
+  if (setback_ && setback_->moment <= moment) {
+    setback_->drops_all = true;
+    return;
+  }
+  const std::scoped_lock lock(ledger()->mutex);
   if (!setback_) {
     setback_ = std::make_shared<Setback>();
     setback_->caller = weak_from_this();
+    std::erase_if(ledger()->setbacks, isSeen);
+    ledger()->setbacks.push_back(setback_);
   }
   setback_->error = std::move(error);
+  setback_->error_of_loss = std::move(error_of_loss);
+  setback_->moment = moment;
   has_failed_ = true;
 }
 
@@ -42,16 +86,10 @@ std::exception_ptr Caller::recover() {
   const std::shared_ptr<Setback> setback = std::exchange(setback_, nullptr);
   if (!setback) return nullptr;
   setback->is_raised = true;
+  setback->is_seen = true;
   has_failed_ = false;
   Symbol::noteFailure();
   return setback->error;
-}
-
-void Caller::reportUnraised() {
-  if (const std::shared_ptr<Setback> setback = std::exchange(setback_, nullptr)) {
-    debugPrint("a thread ended before this error could be raised: " + messageOf(setback->error));
-  }
-  has_failed_ = false;
 }
 
 }  // namespace weft

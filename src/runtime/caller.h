@@ -11,27 +11,50 @@ namespace weft {
 
 class Caller;
 
+/// Counts what a recorder is given, and so says which of two things the program did first.
+using Moment = uint64_t;
+
 /// Without the backtrace that PyTorch's errors go on with.
 std::string messageOf(const std::exception_ptr& error);
 
 /// An error that one caller's work met, and that ended that work.
 struct Setback {
+  /// Prints each that the program has not had, once. Returns whether there are any.
+  static bool reportUnseen();
+  /// For a forked child, which does not answer for its parent.
+  static void forgetAll();
+
   std::exception_ptr error;
+  /// The same error, worded for a use of a value that was lost to it.
+  std::exception_ptr error_of_loss;
   std::weak_ptr<const Caller> caller;
-  /// Whether the program has had the error.
+  /// That of the operator that failed.
+  Moment moment = 0;
+  /// Whether even the later work that does not depend on that operator is dropped.
+  bool drops_all = false;
+  /// Whether its caller has had the error, or has ended and another has.
   std::atomic<bool> is_raised = false;
+  /// Whether any caller has had it.
+  std::atomic<bool> is_seen = false;
+  std::atomic<bool> is_printed = false;
 };
 
 /// Why a buffer does not hold what the program wrote to it.
 struct Omission {
+  /// The birth of what has no earlier value to go back to.
+  static constexpr Moment kNever = ~Moment{0};
+
   /// Null if it does hold that.
   std::shared_ptr<Setback> cause;
-  /// If so it holds zeros, and otherwise an earlier value.
-  bool is_blank = false;
+  /// When its storage first had a value.
+  Moment birth = 0;
 
-  /// The error that `user` gets for using the buffer, if any. To other callers than the one that
-  /// failed, zeros are always an error, and an earlier value is until the program has had that.
-  std::exception_ptr errorFor(const Caller& user) const;
+  /// If so it has no value. Otherwise it has the one from before the failure.
+  bool isLost() const { return cause && birth >= cause->moment; }
+  /// A lost value never is. An earlier one is once the program knows of the failure.
+  bool isUsable() const { return !cause || (!isLost() && cause->is_raised); }
+  /// For one that is not usable: the error, which the program is about to have.
+  std::exception_ptr takeError() const;
 };
 
 /// One of the program's threads, with any that work on its behalf. It alone answers for the
@@ -41,9 +64,10 @@ class Caller : public std::enable_shared_from_this<Caller> {
   Caller() = default;
   Caller(const Caller&) = delete;
   Caller& operator=(const Caller&) = delete;
-  ~Caller() { reportUnraised(); }
+  /// Prints a failure that no wait is left to raise, as an uncaught exception would be.
+  ~Caller();  // NOLINT(bugprone-exception-escape)
 
-  /// While this holds, what it records is dropped. Any thread may ask.
+  /// While this holds, its writes are dropped. Any thread may ask.
   bool hasFailed() const { return has_failed_; }
 
   /// The thread that it began on.
@@ -53,13 +77,11 @@ class Caller : public std::enable_shared_from_this<Caller> {
 
   // For the executor thread, or for when that has none of this caller's work.
 
-  /// If it has failed already, `error` replaces the one that is waiting to be raised.
-  void fail(std::exception_ptr error);
+  /// Of several failures, the one at the earliest moment is raised.
+  void fail(std::exception_ptr error, std::exception_ptr error_of_loss, Moment moment);
   const std::shared_ptr<Setback>& setback() const { return setback_; }
   /// Ends its failure, if it has one, and returns the error.
   std::exception_ptr recover();
-  /// Prints a failure that no wait is left to raise, as an uncaught exception would be.
-  void reportUnraised();
 
  private:
   std::atomic<bool> has_failed_ = false;

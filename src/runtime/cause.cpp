@@ -15,6 +15,8 @@ std::string toString(const Reason& reason, const CallSite& site) {
                               "blocking mode",
                               "a failure",
                               "work for another GPU",
+                              "a change of settings",
+                              "a lack of memory",
                               "a read (copy to the host)",
                               "a read (item)",
                               "a read (bool)",

@@ -18,6 +18,9 @@ enum class FlushCause : uint8_t {
   Failure,
   /// A trace holds the work of one device.
   OtherDevice,
+  /// Work runs under the settings of its call.
+  Settings,
+  OutOfMemory,
   /// A copy to the host.
   Read,
   ReadOfNumber,

@@ -9,6 +9,7 @@
 #include "runtime/devices.h"
 #include "runtime/ownership.h"
 #include "runtime/recovery.h"
+#include "runtime/splitting.h"
 #include "runtime/transfer.h"
 
 namespace weft {
@@ -34,7 +35,12 @@ void copyAround(std::byte* to, const std::byte* from, int64_t bytes, const Layou
 struct Failure {
   NodeId node;
   std::exception_ptr error;
+  /// If not, there was no plan, and any operator may be the cause.
+  bool is_located = true;
 };
+
+/// The process is ending.
+struct Closing {};
 
 /// One attempt at running a trace.
 class Run {
@@ -56,7 +62,8 @@ class Run {
       plan_ = planner.planFor(trace_, outputs);
       failure = follow(*plan_, planner);
     } catch (...) {
-      failure = {blamed_, std::current_exception()};
+      failure = {plan_ ? blamed_ : trace_.graph.size() - 1, std::current_exception(),
+                 plan_ != nullptr};
     }
     if (failure && plan_) failure->node = plan_->program.originOf(failure->node);
     if (failure && !committed_) return failure;
@@ -112,9 +119,11 @@ class Run {
   }
 
   std::optional<Failure> take(const Plan& plan, size_t number) {
+    if (host_.is_closing) throw Closing();
     const Plan::Step& step = plan.steps[number];
     if (Transfer::areInUse()) awaitTransfers(step);
-    if (number >= plan.first_safe_step) letGoOfInputs(step.memory);
+    if (number >= plan.first_safe_step) letGoOfInputs(number);
+    const Overdraft overdraft(committed_ || Overdraft::isAllowed());
     if (std::optional<Failure> failure = perform(step)) return failure;
     for (const NodeId dead : step.memory.releases) values_[dead].reset();
     return std::nullopt;
@@ -150,7 +159,7 @@ class Run {
   }
 
   Failure failureOf(const FailedCheck& failed) const {
-    return {failed.check, trace_.checks[graph().slot(failed.check)](failed.culprit)};
+    return {failed.check, trace_.checks[graph().slot(failed.check)](failed.culprit, Raised::Later)};
   }
 
   std::optional<Failure> followOnCpu(const Plan& plan) {
@@ -182,17 +191,44 @@ class Run {
     }
   }
 
-  /// Lets go of the inputs that only this trace holds, if the step can then free or overwrite them.
-  /// A storage's old value is kept unless it is overwritten, so that a failure loses little.
-  void letGoOfInputs(const StepMemory& memory) {
+  /// Whether only this trace holds an input, so that a step can free or overwrite it. A storage's
+  /// old value is kept unless it is overwritten.
+  bool isOurs(NodeId input, const StepMemory& memory) {
+    const std::shared_ptr<Buffer>& buffer = trace_.inputs[graph().slot(input)];
+    const bool is_donor = std::ranges::count(memory.destinations, input, &Destination::donor) > 0;
+    return hasOwners(buffer, 1 + (is_donor ? replacements_[buffer.get()] : 0));
+  }
+
+  /// The most that the steps from `first` on add to the memory in use, if they let go of inputs.
+  int64_t growthFrom(size_t first) {
+    int64_t growth = 0;
+    int64_t peak = 0;
+    for (const Plan::Step& step : std::span(plan_->steps).subspan(first)) {
+      int64_t freed = 0;
+      int64_t reused = 0;
+      for (const NodeId id : step.memory.releases) {
+        // The two owners of an input's memory are its buffer and this run.
+        const bool is_input = graph()[id].op == Op::Input;
+        if (is_input && !(isOurs(id, step.memory) && hasOwners(values_[id], 2))) continue;
+        freed += graph().byteCount(id);
+        if (std::ranges::count(step.memory.destinations, id, &Destination::donor) > 0) {
+          reused += graph().byteCount(id);
+        }
+      }
+      peak = std::max(peak, growth + step.result_bytes + step.scratch_bytes - reused);
+      growth += step.result_bytes - freed;
+    }
+    return peak;
+  }
+
+  /// After that there is no going back, so it is done only if the rest of the plan will fit.
+  void letGoOfInputs(size_t number) {
+    const StepMemory& memory = plan_->steps[number].memory;
     for (const NodeId id : memory.releases) {
-      if (graph()[id].op != Op::Input) continue;
-      std::shared_ptr<Buffer>& buffer = trace_.inputs[graph().slot(id)];
-      const bool is_donor = std::ranges::count(memory.destinations, id, &Destination::donor) > 0;
-      const int64_t holders = 1 + (is_donor ? replacements_[buffer.get()] : 0);
-      if (!hasOwners(buffer, holders)) continue;
-      buffer->memory.reset();
-      committed_ = true;
+      if (is_short_of_memory_ || graph()[id].op != Op::Input || !isOurs(id, memory)) continue;
+      committed_ = committed_ || MemoryPool::current().hasRoomFor(growthFrom(number));
+      is_short_of_memory_ = !committed_;
+      if (committed_) trace_.inputs[graph().slot(id)]->memory.reset();
     }
   }
 
@@ -299,6 +335,7 @@ class Run {
   /// The node that an exception is put down to.
   NodeId blamed_ = 0;
   bool committed_ = false;
+  bool is_short_of_memory_ = false;
   Clock::time_point last_finish_;
 };
 
@@ -307,15 +344,36 @@ class Run {
 void execute(Trace& trace, Planner& planner, Host& host, Metrics& metrics) {
   dropDoomedWork(trace);
   // Steps are not in program order, so what is left may fail in its turn. The earliest error wins.
-  while (trace.graph.size() > 0) {
-    Run run(trace, host, metrics);
-    const std::optional<Failure> failure = run(planner);
-    if (!failure) break;
-    if (run.committed()) {
-      abandonUnfinished(trace, failure->node, failure->error);
-      break;
+  while (trace.graph.size() > 0 && !host.is_closing) {
+    bool is_committed = false;
+    const std::optional<Failure> failure = [&] {
+      Run run(trace, host, metrics);
+      std::optional<Failure> outcome = run(planner);
+      is_committed = run.committed();
+      return outcome;
+    }();
+    if (!failure || host.is_closing) return;
+    const auto& [node, error, is_located] = *failure;
+    if (is_committed) {
+      abandonUnfinished(trace, node, error, host);
+      return;
     }
-    rewind(trace, failure->node, failure->error);
+    const std::shared_ptr<Setback> earlier = trace.callerOf(node).setback();
+    const bool follows_failure = earlier && earlier->moment <= trace.momentOf(node);
+    if (!is_located || (host.isOutOfMemory(error) && !follows_failure)) {
+      if (std::optional<Trace> head = splitOffFirstHalf(trace)) {
+        execute(*head, planner, host, metrics);
+        head.reset();
+        dropDoomedWork(trace);
+        continue;
+      }
+    }
+    const NodeId size = trace.graph.size();
+    rewind(trace, node, error, host);
+    if (trace.graph.size() == size) {
+      abandonUnfinished(trace, node, error, host);
+      return;
+    }
   }
 }
 

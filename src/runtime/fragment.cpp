@@ -28,6 +28,7 @@ Fragment::Fragment(Trace trace, std::span<const std::shared_ptr<Buffer>> paramet
   trace_.writes = {};
   trace_.outputs = {};
   trace_.turns = {};
+  trace_.units = {};
 }
 
 std::vector<Expr> Fragment::replay(Recorder& recorder, const Arguments& arguments,
@@ -55,6 +56,12 @@ std::vector<Expr> Fragment::replay(Recorder& recorder, const Arguments& argument
       recorder.beginOperator(next_operator->name);
     }
     const Op op = graph[id].op;
+    if (op == Op::Check) {
+      const auto operand = [&](size_t i) {
+        return Expr(target.graph, copies[graph.operands(id)[i]]);
+      };
+      if (recorder.checkOnHost(operand(0), operand(1), trace_.checks[graph.slot(id)])) continue;
+    }
     if (op != Op::Input) {
       const bool has_scalar = op == Op::Scalar || op == Op::Attend || op == Op::AttendBackward;
       const bool has_check = op == Op::Check || op == Op::MultiplySparse;

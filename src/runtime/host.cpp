@@ -5,7 +5,28 @@
 #include <atomic>
 #include <exception>
 
+#include "runtime/host_pool.h"
+
 namespace weft {
+
+void Host::setUpExecutorThread(const ThreadSettings& settings, const Affinity& affinity) {
+  runOnTeam([&](int /*member*/, int /*size*/) {
+    settings.applyFloatMode();
+    affinity.apply();
+  });
+}
+
+bool Host::isOutOfMemory(const std::exception_ptr& error) const {
+  try {
+    std::rethrow_exception(error);
+  } catch (const OutOfMemory&) {
+    return true;
+  } catch (const std::bad_alloc&) {
+    return true;
+  } catch (...) {
+    return false;
+  }
+}
 
 void parallelFor(Host& host, int64_t count, const std::function<void(int64_t)>& task) {
   if (count <= 1) {
@@ -19,7 +40,9 @@ void parallelFor(Host& host, int64_t count, const std::function<void(int64_t)>& 
   std::array<Share, kMaxShares> shares;
   std::atomic_flag failed;
   std::exception_ptr error;
+  const bool may_overdraw = Overdraft::isAllowed();
   host.runOnTeam([&](int worker, int team_size) {
+    const Overdraft overdraft(may_overdraw);
     const int share_count = std::min(team_size, kMaxShares);
     try {
       for (int visited = 0; visited < share_count; ++visited) {

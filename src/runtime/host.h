@@ -6,6 +6,7 @@
 
 #include "runtime/caller.h"
 #include "runtime/cause.h"
+#include "runtime/thread_settings.h"
 
 namespace weft {
 
@@ -29,8 +30,9 @@ class Host {
   virtual bool wantsDeterminism() const { return false; }
   /// How many threads the calling, recording thread wants its work to use.
   virtual int threadCount() const { return 1; }
-  /// Called on the executor thread before its first work, and whenever the count changes.
-  virtual void setUpExecutorThread() {}
+  /// Called on the executor thread before its first work, and whenever the work comes from a thread
+  /// that is set up in another way.
+  virtual void setUpExecutorThread(const ThreadSettings& settings, const Affinity& affinity);
   /// Runs `worker` on threads of the executor's team: on the caller, and at best on each of the
   /// others. Each is told its number, and the size of the team.
   virtual void runOnTeam(const std::function<void(int, int)>& worker) { worker(0, 1); }
@@ -38,6 +40,15 @@ class Host {
   virtual void block(const std::function<void()>& wait) { wait(); }
   /// Called now and then during a long wait, which it may end by throwing.
   virtual void checkInterrupt() {}
+  /// Called on a thread that has waited for the executor. No lock is held.
+  virtual void afterWait() {}
+  /// The same, before it raises a failure of its own.
+  virtual void afterFailure() {}
+
+  /// Whether less work at a time might avoid the error.
+  virtual bool isOutOfMemory(const std::exception_ptr& error) const;
+  /// Words an error for a use of a value that was lost to it.
+  virtual std::exception_ptr errorOfLoss(const std::exception_ptr& error) const { return error; }
 
   /// The user's line that the calling thread is working for. No lock may be held.
   virtual CallSite callSite() { return {}; }
@@ -47,6 +58,9 @@ class Host {
   virtual std::unique_ptr<Span> span(std::string_view /*kind*/, std::string_view /*detail*/) {
     return nullptr;
   }
+
+  /// Once it is set, the process is ending, and no work goes on.
+  std::atomic<bool> is_closing = false;
 };
 
 /// Calls `task` for each number below `count`. A thread starts on a share of its own, so that one

@@ -1,7 +1,6 @@
 #include "runtime/host_pool.h"
 
 #include <sys/mman.h>
-#include <sys/sysinfo.h>
 
 #include <bit>
 #include <cstdlib>
@@ -10,6 +9,7 @@
 #include <utility>
 
 #include "ir/dim.h"
+#include "runtime/system_memory.h"
 
 namespace weft {
 namespace {
@@ -19,6 +19,10 @@ constexpr int64_t kAlignment = 64;
 constexpr int64_t kMappedSize = int64_t{256} << 10;
 constexpr int64_t kPageSize = 4096;
 constexpr int64_t kMinCacheLimit = int64_t{64} << 20;
+/// Left to the rest of the process. LLVM and OpenMP abort if they cannot allocate.
+constexpr int64_t kSystemReserve = int64_t{24} << 20;
+/// Asking the system for its room costs less than touching this much fresh memory does.
+constexpr int64_t kUnaskedBytes = int64_t{1} << 20;
 
 /// Eight sizes to each power of two, so that similar requests share blocks.
 int64_t sizeClass(int64_t bytes) {
@@ -54,10 +58,31 @@ OutOfMemory::OutOfMemory(int64_t wanted, int64_t in_use, int64_t limit)
                          " bytes, with " + std::to_string(in_use) + " in use and a limit of " +
                          std::to_string(limit)) {}
 
-int64_t HostPool::machineMemory() {
-  struct sysinfo machine{};
-  sysinfo(&machine);
-  return static_cast<int64_t>((machine.totalram + machine.totalswap) * machine.mem_unit);
+HostPool::HostPool() : system_(std::make_unique<SystemMemory>()) {}
+
+HostPool::~HostPool() { shrinkCacheTo(0); }
+
+int64_t HostPool::ceiling() const {
+  if (system_total_ == 0) system_total_ = system_->total();
+  return std::min(limit_, system_total_);
+}
+
+bool HostPool::systemHasRoomFor(int64_t bytes) const {
+  system_total_ = system_->total();
+  return system_->room(bytes + kSystemReserve) == bytes + kSystemReserve;
+}
+
+int64_t HostPool::limit() const {
+  const std::scoped_lock lock(mutex_);
+  system_total_ = system_->total();
+  return ceiling();
+}
+
+int64_t HostPool::room() const {
+  const int64_t most = limit();
+  const std::scoped_lock lock(mutex_);
+  const int64_t in_system = system_->room(most) - kSystemReserve + usage_.cached;
+  return std::max<int64_t>(std::min(most - usage_.in_use, in_system), 0);
 }
 
 void HostPool::setLimit(int64_t bytes) {
@@ -72,9 +97,31 @@ HostPool& HostPool::instance() {
   return *pool;
 }
 
-bool HostPool::canSpare(int64_t bytes) const {
+bool HostPool::hasRoomFor(int64_t bytes) {
+  // Sizes are rounded up by as much as this.
+  bytes += bytes / 8;
+  std::unique_lock lock(mutex_);
+  const auto fits = [&] {
+    const int64_t fresh = bytes - usage_.cached;
+    return (fresh < kUnaskedBytes || systemHasRoomFor(fresh)) && usage_.in_use + bytes <= ceiling();
+  };
+  if (fits()) return true;
+  dropSpares(lock);
+  return fits();
+}
+
+bool HostPool::canSpare(int64_t bytes) {
   const std::scoped_lock lock(mutex_);
-  return usage_.in_use + bytes <= limit_ / 2;
+  const int64_t needed = usage_.in_use + bytes;
+  return needed <= ceiling() / 2 && systemHasRoomFor(needed + bytes - usage_.cached);
+}
+
+void HostPool::makeRoomFor(int64_t bytes) {
+  if (bytes < kUnaskedBytes) return;
+  std::unique_lock lock(mutex_);
+  if ((usage_.cached == 0 && spares_.empty()) || systemHasRoomFor(bytes)) return;
+  lock.unlock();
+  emptyCache();
 }
 
 void HostPool::dropSpares(std::unique_lock<std::mutex>& lock) {
@@ -85,22 +132,37 @@ void HostPool::dropSpares(std::unique_lock<std::mutex>& lock) {
   lock.lock();
 }
 
+/// Null if a limit is in the way.
+std::byte* HostPool::takeFresh(int64_t size) {
+  const int64_t needed = usage_.in_use + size;
+  const int64_t peak = std::max(usage_.peak, needed);
+  shrinkCacheTo(std::min(peak + std::max(peak / 2, kMinCacheLimit), ceiling()) - needed);
+  unasked_bytes_ += size;
+  const bool is_allowed =
+      (unasked_bytes_ < kUnaskedBytes || systemHasRoomFor(size)) && needed <= ceiling();
+  if (is_allowed && unasked_bytes_ >= kUnaskedBytes) unasked_bytes_ = 0;
+  return is_allowed ? systemAllocate(size, usage_.fresh_blocks) : nullptr;
+}
+
 std::byte* HostPool::take(int64_t size) {
   std::unique_lock lock(mutex_);
-  if (!spares_.empty() && usage_.in_use + size > limit_ / 4 * 3) dropSpares(lock);
+  if (!spares_.empty() && usage_.in_use + size > ceiling() / 4 * 3) dropSpares(lock);
   std::byte* block = nullptr;
   if (std::vector<std::byte*>& blocks = free_[size]; !blocks.empty()) {
     block = blocks.back();
     blocks.pop_back();
     usage_.cached -= size;
   } else {
-    const int64_t needed = usage_.in_use + size;
-    const int64_t peak = std::max(usage_.peak, needed);
-    shrinkCacheTo(std::min(peak + std::max(peak / 2, kMinCacheLimit), limit_) - needed);
-    if (needed <= limit_) block = systemAllocate(size, usage_.fresh_blocks);
+    block = takeFresh(size);
     if (block == nullptr) {
-      if (out_of_memory_handler_ != nullptr) out_of_memory_handler_({size, usage_.in_use, limit_});
-      throw OutOfMemory(size, usage_.in_use, limit_);
+      dropSpares(lock);
+      shrinkCacheTo(0);
+      block = Overdraft::isAllowed() ? systemAllocate(size, usage_.fresh_blocks) : takeFresh(size);
+    }
+    if (block == nullptr) {
+      const OutOfMemory error(size, usage_.in_use, ceiling());
+      if (out_of_memory_handler_ != nullptr) out_of_memory_handler_(error);
+      throw error;  // NOLINT(misc-throw-by-value-catch-by-reference)
     }
     ++usage_.fresh_blocks;
   }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <limits>
 #include <map>
 #include <stdexcept>
 #include <unordered_map>
@@ -8,6 +9,8 @@
 #include "runtime/memory.h"
 
 namespace weft {
+
+class SystemMemory;
 
 class OutOfMemory : public std::runtime_error {
  public:
@@ -18,14 +21,23 @@ class OutOfMemory : public std::runtime_error {
 /// more than most kernels do. What it keeps is bounded by the most that was ever in use.
 class HostPool final : public MemoryPool {
  public:
+  HostPool();
+  ~HostPool() override;
+
   static HostPool& instance();
 
   Memory allocate(int64_t bytes) override;
+  bool hasRoomFor(int64_t bytes) override;
   /// Whether there is room for a Spare of this size.
-  bool canSpare(int64_t bytes) const;
+  bool canSpare(int64_t bytes);
+  /// Frees what it keeps, if the rest of the process could not have `bytes` otherwise.
+  void makeRoomFor(int64_t bytes);
 
-  /// The most that may be in use or kept. It starts as the size of the machine's memory and swap.
+  /// The most that may be in use or kept. The system's own limits hold besides.
   void setLimit(int64_t bytes);
+  int64_t limit() const;
+  /// How much more could be in use.
+  int64_t room() const;
   /// `handler` may throw an exception of the embedding program's in place of OutOfMemory.
   void setOutOfMemoryHandler(void (*handler)(const OutOfMemory&)) {
     out_of_memory_handler_ = handler;
@@ -41,14 +53,22 @@ class HostPool final : public MemoryPool {
   void download(void* to, const std::byte* from, int64_t bytes) override;
   void upload(std::byte* to, const void* from, int64_t bytes) override;
 
-  static int64_t machineMemory();
   void dropSpares(std::unique_lock<std::mutex>& lock);
   std::byte* take(int64_t size);
+  std::byte* takeFresh(int64_t size);
+  // These two are called with the lock held.
+  int64_t ceiling() const;
+  bool systemHasRoomFor(int64_t bytes) const;
   void shrinkCacheTo(int64_t bytes);
 
   std::map<int64_t, std::vector<std::byte*>> free_;
   std::unordered_map<const std::byte*, Memory> spares_;
-  int64_t limit_ = machineMemory();
+  int64_t limit_ = std::numeric_limits<int64_t>::max();
+  std::unique_ptr<SystemMemory> system_;
+  /// As it last was. Asking takes a few system calls.
+  mutable int64_t system_total_ = 0;
+  /// Taken from the system since it was last asked for its room.
+  int64_t unasked_bytes_ = 0;
   void (*out_of_memory_handler_)(const OutOfMemory&) = nullptr;
 };
 

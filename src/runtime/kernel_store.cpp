@@ -1,5 +1,6 @@
 #include "runtime/kernel_store.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "codegen/cuda/nvrtc.h"
@@ -86,7 +87,21 @@ void KernelStore::fulfilRequests(const CallSite& site) {
     });
     *request.code = gpu != nullptr ? MachineCode{gpu->load(object)} : cpu::load(object);
   });
-  for (const auto& [key, request] : jobs) loaded_.insert(onThisDevice(key), request.code, 1);
+  for (const auto& [key, request] : jobs) {
+    for (Code& code : loaded_.insert(onThisDevice(key), request.code, 1)) {
+      if (code.use_count() > 1) evicted_.push_back(std::move(code));
+    }
+  }
+}
+
+void KernelStore::beginPlan() {
+  requests_.clear();
+  requested_.clear();
+}
+
+std::vector<const MachineCode*> KernelStore::requested() {
+  std::ranges::sort(requested_);
+  return {requested_.begin(), std::ranges::unique(requested_).begin()};
 }
 
 }  // namespace weft

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <utility>
 #include <variant>
 
 #include "codegen/cuda/program.h"
@@ -25,6 +26,8 @@ class KernelStore {
   /// Kernels are also kept in `folder`, unless that is empty.
   KernelStore(Host& host, Metrics& metrics, std::filesystem::path folder);
 
+  /// Forgets the requests so far, which a plan that failed may have left.
+  void beginPlan();
   /// Names the step that the next requests are for.
   void beginStep(std::string name) { step_ = std::move(name); }
   /// The code can be run once `fulfilRequests` has returned.
@@ -36,6 +39,10 @@ class KernelStore {
   Code request(Copier copier) { return request(gpuFamily() + "copier", copier); }
   /// `site` is the flush that needs them.
   void fulfilRequests(const CallSite& site);
+  /// Since the plan began: each once, in order of address.
+  std::vector<const MachineCode*> requested();
+  /// The code that has made way for other code since the last call, and that someone still holds.
+  std::vector<Code> takeEvicted() { return std::exchange(evicted_, {}); }
 
   DiskCache& disk() { return disk_; }
 
@@ -48,8 +55,10 @@ class KernelStore {
 
   template <typename Kind>
   Code request(const std::string& key, const Kind& source) {
-    if (Code known = loaded_.find(onThisDevice(key))) return known;
-    return requests_.try_emplace(key, Request{source, step_}).first->second.code;
+    Code code = loaded_.find(onThisDevice(key));
+    if (!code) code = requests_.try_emplace(key, Request{source, step_}).first->second.code;
+    requested_.push_back(code.get());
+    return code;
   }
 
   /// Devices share what is on disk, but each loads it for itself.
@@ -65,6 +74,8 @@ class KernelStore {
   KernelHistory history_;
   std::string step_;
   std::map<std::string, Request> requests_;
+  std::vector<const MachineCode*> requested_;
+  std::vector<Code> evicted_;
 };
 
 }  // namespace weft

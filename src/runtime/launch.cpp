@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "ir/bytes.h"
 #include "runtime/interval.h"
 
 namespace weft {
@@ -58,6 +59,10 @@ Launch::Launch(KernelStore& store, LoopNest nest)
                                  ? items_ / along_lanes * ceilDiv(along_lanes, kOrderedBandItems)
                                  : items_ * parts_;
   tasks_ = std::min({tasksFor(items_ * item_work, kTaskWork), most_tasks, kMaxTasks});
+}
+
+size_t Launch::footprint() const {
+  return footprintOf(arguments_.values, arguments_.buffers, arguments_.scalars, arguments_.checks);
 }
 
 /// A task is a range of (part, item) pairs, with the items running fastest.

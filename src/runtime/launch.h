@@ -24,6 +24,9 @@ class Launch {
   std::optional<FailedCheck> run(Host& host, std::span<std::byte* const> addresses,
                                  IntSpan scalars) const;
 
+  /// Of memory that its lists take.
+  size_t footprint() const;
+
  private:
   void runTask(int64_t task, const int64_t* arguments, Slice slice) const;
 

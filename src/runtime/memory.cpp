@@ -8,12 +8,31 @@
 #include "runtime/ownership.h"
 
 namespace weft {
+namespace {
+
+thread_local bool may_overdraw = false;
+
+}  // namespace
+
+Overdraft::Overdraft(bool allows) : was_allowed_(std::exchange(may_overdraw, allows)) {}
+Overdraft::~Overdraft() { may_overdraw = was_allowed_; }
+bool Overdraft::isAllowed() { return may_overdraw; }
 
 bool isSoleOwner(const Memory& memory) { return hasOwners(memory, 1); }
 
 MemoryPool& MemoryPool::current() {
   if (cuda::Gpu* gpu = currentGpu()) return *gpu;
   return HostPool::instance();
+}
+
+bool MemoryPool::hasRoomFor(int64_t bytes) {
+  if (const Usage now = usage(); now.in_use + bytes <= now.peak) return true;
+  try {
+    allocate(bytes);
+    return true;
+  } catch (const std::exception&) {
+    return false;
+  }
 }
 
 Memory MemoryPool::allocateZeros(int64_t bytes) {

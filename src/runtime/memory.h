@@ -13,6 +13,21 @@ using Memory = std::shared_ptr<std::byte>;
 
 bool isSoleOwner(const Memory& memory);
 
+/// While one that allows it exists, the calling thread may allocate past a pool's limit. It is for
+/// work that has begun to overwrite its inputs, and would lose them if it stopped.
+class Overdraft {
+ public:
+  explicit Overdraft(bool allows);
+  Overdraft(const Overdraft&) = delete;
+  Overdraft& operator=(const Overdraft&) = delete;
+  ~Overdraft();
+
+  static bool isAllowed();
+
+ private:
+  bool was_allowed_;
+};
+
 /// The memory of one device, which the host may not be able to address. Its work is done in the
 /// order of the calls, whichever threads make them.
 class MemoryPool {
@@ -32,6 +47,8 @@ class MemoryPool {
   static MemoryPool& current();
 
   virtual Memory allocate(int64_t bytes) = 0;
+  /// Whether this much more could be in use, in blocks of any sizes.
+  virtual bool hasRoomFor(int64_t bytes);
   Memory allocateZeros(int64_t bytes);
   Memory allocateCopy(const std::byte* original, int64_t bytes);
   Memory allocateNumber(int64_t value);

@@ -9,9 +9,43 @@
 namespace weft {
 namespace {
 
-/// A plan is weighed by its key, and takes a few times as much.
 constexpr size_t kPlanCacheBytes = size_t{32} << 20;
-constexpr size_t kPlanOverhead = 1024;
+/// What the cache's own entry, a routine and a launch on a GPU take, roughly.
+constexpr size_t kEntryBytes = 256;
+constexpr size_t kRoutineBytes = 2048;
+constexpr size_t kGpuLaunchBytes = 2048;
+
+size_t footprintOfPlan(const Plan& plan) {
+  size_t bytes = sizeof(Plan) + plan.program.graph.footprint() +
+                 footprintOf(plan.program.outputs, plan.program.origins, plan.inputs, plan.steps,
+                             plan.kernels);
+  for (const Plan::Step& step : plan.steps) {
+    bytes += footprintOf(step.memory.destinations, step.memory.releases, step.reads, step.name);
+    if (step.launch) bytes += step.launch->footprint();
+    if (step.routine) bytes += kRoutineBytes;
+    if (step.gpu_launch) bytes += kGpuLaunchBytes;
+  }
+  return bytes;
+}
+
+/// Packed operands and partial sums take about as much as the values that they come from.
+void countBytes(Plan::Step& planned, const Graph& graph) {
+  for (const Destination& destination : planned.memory.destinations) {
+    planned.result_bytes += destination.bytes;
+  }
+  if (planned.call == kNoNode) return;
+  for (const NodeId result : resultsOf(graph, planned.call)) {
+    const bool is_preallocated = graph.attributes(result)[0] != 0;
+    if (!is_preallocated) planned.result_bytes += graph.byteCount(result);
+  }
+  for (const NodeId operand : graph.operands(planned.call)) {
+    planned.scratch_bytes += graph.byteCount(operand);
+  }
+  constexpr int64_t kMaxRoutineScratch = int64_t{32} << 20;
+  if (graph[planned.call].op != Op::Call) {
+    planned.scratch_bytes = std::min(planned.scratch_bytes, kMaxRoutineScratch);
+  }
+}
 
 template <typename Element>
 void append(std::vector<Element>& list, std::vector<Element> more) {
@@ -45,8 +79,17 @@ std::shared_ptr<const Plan> Planner::planFor(const Trace& trace, NodeSpan output
   if (isDebugging(DebugLevel::Code)) debugPrint(toString(trace.graph));
   auto plan = std::make_shared<const Plan>(build(trace, outputs));
   metrics_.add(Counter::PlansBuilt);
-  const size_t weight = key.size() + kPlanOverhead;
+  key.shrink_to_fit();
+  const size_t weight = kEntryBytes + footprintOf(key) + footprintOfPlan(*plan);
   plans_.insert(std::move(key), plan, weight);
+  // A plan would keep its kernels in memory, past the store's limit.
+  if (const std::vector<KernelStore::Code> evicted = kernels_.takeEvicted(); !evicted.empty()) {
+    plans_.eraseIf([&](const Plan& cached) {
+      return std::ranges::any_of(evicted, [&](const KernelStore::Code& code) {
+        return std::ranges::binary_search(cached.kernels, code.get());
+      });
+    });
+  }
   return plan;
 }
 
@@ -62,6 +105,7 @@ Plan::Step Planner::outline(const Trace& trace, Schedule& schedule, std::span<co
     append(planned.memory.destinations, std::move(schedule.memory[s].destinations));
     append(planned.memory.releases, std::move(schedule.memory[s].releases));
   }
+  countBytes(planned, graph);
   if (first.isCall() && graph[first.call].op == Op::Call) return planned;
   planned.name = nameOfWork(trace.operators, work);
   planned.cost = &metrics_.kernelCost(planned.name);
@@ -103,6 +147,7 @@ Plan Planner::build(const Trace& trace, NodeSpan outputs) {
   const Graph& graph = schedule.program.graph;
   const std::vector<std::vector<NodeId>> works = workOfSteps(schedule);
   Plan plan;
+  kernels_.beginPlan();
   plan.steps.reserve(schedule.steps.size());
   const auto add = [&](std::span<const size_t> steps) -> Plan::Step& {
     if (mayFail(graph, schedule.steps[steps[0]])) plan.first_safe_step = plan.steps.size() + 1;
@@ -118,6 +163,7 @@ Plan Planner::build(const Trace& trace, NodeSpan outputs) {
     }
   }
   kernels_.fulfilRequests(trace.site);
+  plan.kernels = kernels_.requested();
   plan.program = std::move(schedule.program);
   plan.inputs = std::move(schedule.inputs);
   return plan;

@@ -22,6 +22,9 @@ struct Plan {
     /// The values from earlier steps, and the inputs, that it uses.
     std::vector<NodeId> reads;
     NodeId first_node = kNoNode;
+    int64_t result_bytes = 0;
+    /// A guess at what it allocates for itself while it runs.
+    int64_t scratch_bytes = 0;
     /// After the operators of the first trace that had this plan. A library call has its own.
     std::string name;
     Cost* cost = nullptr;
@@ -36,6 +39,8 @@ struct Plan {
   /// The steps from this one on cannot fail on bad data, and so may overwrite inputs.
   size_t first_safe_step = 0;
   cuda::Fixtures gpu_fixtures;
+  /// Each that its steps use, once, in order of address.
+  std::vector<const MachineCode*> kernels;
 };
 
 /// Finds a graph's plan in a bounded cache, or builds it. A plan is for the current device.

@@ -3,8 +3,15 @@
 #include <array>
 #include <utility>
 
+#include "runtime/host_values.h"
+
 namespace weft {
 namespace {
+
+/// Reading integers for their range should cost little beside the work that uses them.
+constexpr int64_t kAlwaysScanned = 4096;
+constexpr int64_t kScannedForEachIndex = 16;
+constexpr int64_t kScannedForOutput = 16384;
 
 Layout layoutOf(IntSpan sizes, IntSpan strides, int64_t offset) {
   return {Ints(sizes.begin(), sizes.end()), Ints(strides.begin(), strides.end()), offset};
@@ -22,13 +29,26 @@ void Recorder::requireOwn(const Storage& storage) const {
   ensure(storage.device_ == device_, "a trace spans two devices");
 }
 
+void Recorder::beginUnit() {
+  std::vector<Trace::Unit>& units = trace_.units;
+  if (!units.empty() && units.back().first == graph().size()) units.pop_back();
+  units.push_back({graph().size(), ++now_});
+}
+
+void Recorder::noteNewValue(Storage& storage) {
+  storage.version_ = ++last_version_;
+  if (!storage.hasValue()) storage.birth_ = now_;
+}
+
 void Recorder::beginOperator(const char* name) {
+  beginUnit();
   std::vector<Operator>& operators = trace_.operators;
   if (!operators.empty() && operators.back().first == graph().size()) operators.pop_back();
   operators.push_back({graph().size(), name});
 }
 
 void Recorder::beginTurn(Caller& caller) {
+  beginUnit();
   std::vector<Trace::Turn>& turns = trace_.turns;
   if (!turns.empty() && turns.back().caller.get() == &caller) return;
   const bool last_is_empty =
@@ -55,6 +75,7 @@ std::pair<Expr, Expr> Recorder::draws(Draws first, int64_t count) {
 Expr Recorder::input(const std::shared_ptr<Buffer>& buffer, int64_t bytes, DType type,
                      IntSpan sizes) {
   if (buffer->trace_number != trace_number_) {
+    if (isLost(*buffer)) std::rethrow_exception(buffer->omission.takeError());
     if (bytes % byteSize(type) != 0) type = DType::U8;
     const std::array flat{bytes / byteSize(type)};
     const std::array<int64_t, 1> slot{std::ssize(trace_.inputs)};
@@ -102,7 +123,7 @@ void Recorder::assign(Storage& storage, Expr value) {
   // A storage needs no shape, so copies of one value share a node.
   if (value.op() == Op::View) value = withoutReshapes(value);
   ensure(graph().byteCount(value.id()) == storage.bytes_, "a value does not fill its storage");
-  storage.version_ = ++last_version_;
+  noteNewValue(storage);
   // A new copy of a value that is in memory is ready as it stands.
   if (!storage.hasValue() && value.op() == Op::Input) {
     storage.buffer_ = trace_.inputs[graph().slot(value.id())];
@@ -113,14 +134,16 @@ void Recorder::assign(Storage& storage, Expr value) {
     written_.push_back(&storage);
   }
   storage.pending_ = value.id();
-  trace_.writes.push_back({storage.number_, value.id(), graph().size(),
-                           static_cast<uint32_t>(trace_.turns.size() - 1)});
+  trace_.writes.push_back(
+      {storage.number_, value.id(), static_cast<uint32_t>(trace_.turns.size() - 1), now_});
 }
 
-void Recorder::assign(Storage& storage, Memory memory, DType type) {
+void Recorder::assign(Storage& storage, Memory memory, DType type,
+                      std::unique_ptr<Foreknowledge> known) {
   requireOwn(storage);
-  auto buffer = std::make_shared<Buffer>(Buffer{.memory = std::move(memory)});
-  storage.version_ = ++last_version_;
+  auto buffer =
+      std::make_shared<Buffer>(Buffer{.memory = std::move(memory), .known = std::move(known)});
+  noteNewValue(storage);
   if (!storage.hasValue()) {
     storage.buffer_ = std::move(buffer);
     return;
@@ -131,7 +154,7 @@ void Recorder::assign(Storage& storage, Memory memory, DType type) {
 }
 
 void Recorder::relocate(Storage& storage, Memory memory) {
-  storage.version_ = ++last_version_;
+  noteNewValue(storage);
   storage.buffer_ = std::make_shared<Buffer>(Buffer{.memory = std::move(memory)});
 }
 
@@ -162,7 +185,29 @@ int64_t Recorder::addError(CheckError error) {
   return std::ssize(trace_.checks) - 1;
 }
 
+bool Recorder::checkOnHost(Expr failed, Expr culprit, const CheckError& error) {
+  using Kind = HostValues::Verdict::Kind;
+  const int64_t scanned =
+      kAlwaysScanned + (kScannedForEachIndex * graph().elementCount(failed.id()));
+  const auto judge = [&](HostValues& values) {
+    const HostValues::Verdict verdict = values.judge(failed.id(), culprit.id());
+    if (verdict.kind == Kind::Fails) std::rethrow_exception(error(verdict.culprit, Raised::AtCall));
+    return verdict.kind == Kind::Passes;
+  };
+  HostValues foreseen(trace_, {doubted_}, scanned);
+  if (judge(foreseen)) return true;
+  // What the device has computed can raise the error, but it does not spare the check: the graph
+  // would then change with each wait.
+  const uint64_t finished = finished_;
+  if (foreseen.missedTask() != 0 && foreseen.missedTask() <= finished) {
+    HostValues computed(trace_, {doubted_, finished}, scanned);
+    judge(computed);
+  }
+  return false;
+}
+
 void Recorder::check(Expr failed, Expr culprit, CheckError error) {
+  if (checkOnHost(failed, culprit, error)) return;
   const std::array slot{addError(std::move(error))};
   graph().add(Op::Check, DType::Bool, failed.sizes(), std::array{failed.id(), culprit.id()}, slot);
 }
@@ -189,11 +234,24 @@ bool Recorder::mayFail() const {
   return false;
 }
 
+void Recorder::noteFinished(uint64_t ticket) {
+  for (uint64_t known = finished_; known < ticket;) finished_.compare_exchange_weak(known, ticket);
+}
+
+bool Recorder::isLost(const Buffer& buffer) const {
+  return buffer.ticket <= finished_ && buffer.omission.isLost() && buffer.omission.cause->is_raised;
+}
+
 Trace Recorder::cut(uint64_t ticket) {
   for (Storage* storage : written_) {
     if (storage == nullptr) continue;
     auto buffer = std::make_shared<Buffer>(Buffer{.ticket = ticket});
-    trace_.outputs.push_back({storage->number_, storage->bytes_,
+    const DType type = graph()[storage->pending_].type;
+    if (type == DType::I64 || type == DType::I32) {
+      buffer->known = std::make_unique<Foreknowledge>(
+          HostValues(trace_, {doubted_}, kScannedForOutput).foresee(storage->pending_));
+    }
+    trace_.outputs.push_back({storage->number_, storage->birth_,
                               std::exchange(storage->pending_, kNoNode), buffer,
                               std::exchange(storage->buffer_, buffer)});
   }
@@ -204,6 +262,7 @@ Trace Recorder::cut(uint64_t ticket) {
   // Programs repeat themselves.
   trace_.graph.reserveLike(finished.graph);
   trace_.writes.reserve(finished.writes.size());
+  trace_.units.reserve(finished.units.size());
   trace_.operators.reserve(finished.operators.size());
   return finished;
 }

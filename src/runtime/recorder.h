@@ -47,6 +47,8 @@ class Storage {
   /// While pending: its number in the trace.
   uint32_t number_ = 0;
   uint64_t version_ = 0;
+  /// When it first had a value.
+  Moment birth_ = 0;
 };
 
 /// Builds the current trace. It is not thread-safe; `Runtime` guards it.
@@ -57,7 +59,7 @@ class Recorder {
   /// The one whose storages it may use. It changes only between traces.
   int device() const { return device_; }
   void setDevice(int device) { device_ = device; }
-  /// What is recorded from now on is `caller`'s.
+  /// What is recorded from now on is `caller`'s, and a new unit.
   void beginTurn(Caller& caller);
   /// See `Operator`.
   void beginOperator(const char* name);
@@ -75,7 +77,8 @@ class Recorder {
   void write(Storage& storage, IntSpan sizes, IntSpan strides, int64_t offset, Expr value);
   /// `value` has as many bytes as the storage.
   void assign(Storage& storage, Expr value);
-  void assign(Storage& storage, Memory memory, DType type);
+  void assign(Storage& storage, Memory memory, DType type,
+              std::unique_ptr<Foreknowledge> known = nullptr);
   /// Says that the current value, which is ready, now lives in `memory`.
   void relocate(Storage& storage, Memory memory);
   /// Must be called before a storage is destroyed.
@@ -83,8 +86,11 @@ class Recorder {
   /// Takes over a storage of a recorder that is gone, without its value.
   void adopt(Storage& storage);
 
-  /// Fails the program where `failed` holds. `culprit` is an I64 of the same shape.
+  /// Fails the program where `failed` holds. `culprit` is an I64 of the same shape. If the host can
+  /// tell, this throws or adds nothing.
   void check(Expr failed, Expr culprit, CheckError error);
+  /// The same, but it adds nothing in any case. Returns whether the graph can do without the check.
+  bool checkOnHost(Expr failed, Expr culprit, const CheckError& error);
   /// For a node that does its own checking: returns the slot of its error.
   int64_t addError(CheckError error);
   /// The results follow at once, through `result`. A call that cannot fail is dropped if unused.
@@ -107,12 +113,20 @@ class Recorder {
 
   /// Ends the trace. Each pending storage gets a buffer that task number `ticket` will fill.
   Trace cut(uint64_t ticket);
+  /// The program has waited for this task. Any thread may say so, at any time.
+  void noteFinished(uint64_t ticket);
+  /// To a failure that the program has had.
+  bool isLost(const Buffer& buffer) const;
+  /// Up to this task, writes may have been dropped.
+  void noteFailure(uint64_t ticket) { doubted_ = ticket; }
 
  private:
   friend class Fragment;
 
   static uint64_t newTraceNumber();
   void requireOwn(const Storage& storage) const;
+  void beginUnit();
+  void noteNewValue(Storage& storage);
   Expr input(const std::shared_ptr<Buffer>& buffer, int64_t bytes, DType type, IntSpan sizes);
 
   int device_ = 0;
@@ -122,6 +136,9 @@ class Recorder {
   std::vector<Storage*> written_;
   int64_t retained_bytes_ = 0;
   uint64_t last_version_ = 0;
+  Moment now_ = 0;
+  std::atomic<uint64_t> finished_ = 0;
+  uint64_t doubted_ = 0;
 };
 
 }  // namespace weft

@@ -2,190 +2,166 @@
 
 #include <algorithm>
 #include <unordered_map>
-#include <unordered_set>
+
+#include "ir/subgraph.h"
 
 namespace weft {
 namespace {
 
-Memory zerosIfPossible(int64_t bytes) {
-  try {
-    return MemoryPool::current().allocateZeros(bytes);
-  } catch (const std::exception&) {
-    return nullptr;
-  }
-}
-
+/// For an output none of whose writes take effect.
 void abandon(const Trace::Output& output, const Caller& writer) {
+  Buffer& buffer = *output.buffer;
   const Buffer* previous = output.previous.get();
-  output.buffer->memory = previous != nullptr ? previous->memory : zerosIfPossible(output.bytes);
-  output.buffer->omission = previous != nullptr && previous->omission.is_blank
-                                ? previous->omission
-                                : Omission{writer.setback(), previous == nullptr};
-}
-
-std::exception_ptr errorOfUsing(const Buffer& buffer, const Caller& user) {
-  try {
-    buffer.contents();
-  } catch (const std::exception&) {
-    return std::current_exception();
+  if (previous != nullptr && previous->omission.isLost()) {
+    buffer.omission = previous->omission;
+    return;
   }
-  return buffer.omission.errorFor(user);
+  const bool has_previous = previous != nullptr && previous->memory;
+  buffer.omission = {writer.setback(), has_previous ? output.birth : Omission::kNever};
+  if (has_previous && !buffer.omission.isLost()) buffer.memory = previous->memory;
 }
 
-Caller& callerOf(const Trace& trace, NodeId id) {
-  return *std::prev(std::ranges::upper_bound(trace.turns, id, {}, &Trace::Turn::first))->caller;
+bool isStopped(const Caller& caller, Moment moment) {
+  return caller.hasFailed() && moment >= caller.setback()->moment;
 }
 
-/// Copies a trace in program order, without the work of the callers that have stopped.
+/// Takes out of a trace the work that the failures of its callers rule out.
 class Sieve {
  public:
-  explicit Sieve(Trace& trace) : trace_(trace), copies_(trace.graph.size(), kNoNode) {}
+  explicit Sieve(Trace& trace) : trace_(trace), kept_(graph_.size()), usable_(graph_.size()) {
+    for (const Trace::Output& output : trace.outputs) histories_[output.storage].output = &output;
+  }
 
-  void stop(const Caller& caller) { stopped_.insert(&caller); }
-
-  void run(NodeId failed = kNoNode, const std::exception_ptr& error = nullptr) {
-    std::vector<Trace::Turn> turns;
+  void run() {
     auto write = trace_.writes.begin();
-    auto recorded = trace_.operators.begin();
-    for (uint32_t turn = 0; turn < trace_.turns.size(); ++turn) {
-      Caller& caller = *trace_.turns[turn].caller;
-      turns.push_back({trace_.turns[turn].caller, graph_.size()});
-      const bool is_last = turn + 1 == trace_.turns.size();
-      const NodeId end = is_last ? trace_.graph.size() : trace_.turns[turn + 1].first;
-      for (NodeId id = trace_.turns[turn].first;; ++id) {
-        for (; write != trace_.writes.end() && write->turn == turn && write->time == id; ++write) {
-          copyWrite(*write, caller);
-        }
-        if (id == end) break;
-        for (; recorded != trace_.operators.end() && recorded->first == id; ++recorded) {
-          recorded->first = graph_.size();
-        }
-        if (id == failed) fail(caller, error);
-        copyNode(id, caller);
-      }
+    for (size_t number = 0; number < trace_.units.size(); ++number) {
+      const Trace::Unit& unit = trace_.units[number];
+      for (; write != trace_.writes.end() && write->moment < unit.moment; ++write) sift(*write);
+      const bool is_last = number + 1 == trace_.units.size();
+      sift(number == 0 ? 0 : unit.first, is_last ? graph_.size() : trace_.units[number + 1].first,
+           unit);
     }
-    std::erase_if(trace_.outputs, [&](Trace::Output& output) { return !redirect(output); });
-    trace_.operators.erase(recorded, trace_.operators.end());
-    trace_.comparisons.clear();
-    trace_.graph = std::move(graph_);
+    for (; write != trace_.writes.end(); ++write) sift(*write);
+
+    for (Trace::Output& output : trace_.outputs) redirect(output);
+    std::erase_if(trace_.outputs, [](const Trace::Output& out) { return out.node == kNoNode; });
     trace_.writes = std::move(writes_);
-    trace_.turns = std::move(turns);
+    trace_.adopt(subgraphOf(graph_, kept_));
   }
 
  private:
   struct History {
+    /// Null if the program no longer holds the storage.
+    const Trace::Output* output = nullptr;
     NodeId last_kept = kNoNode;
     /// Who recorded the last write, if that was dropped.
     const Caller* thwarted = nullptr;
   };
 
-  void fail(Caller& caller, std::exception_ptr error) {
-    caller.fail(std::move(error));
-    stop(caller);
+  /// Whether a node relies on checks, its own or those that the failure has cut short.
+  bool trustsData(NodeId id) const {
+    return graph_.mayFail(id) || graph_[id].op == Op::Gather || graph_[id].op == Op::Scatter;
   }
 
-  /// Whether `user` may go on with these values. If one of them is missing, it fails here.
-  bool proceeds(Caller& user, NodeSpan values) {
-    if (stopped_.contains(&user)) return false;
-    for (const NodeId id : values) {
-      if (std::exception_ptr error = errorOfValue(id, user)) {
-        fail(user, std::move(error));
-        return false;
+  /// An operator is kept or dropped whole, since its results do not depend on its checks.
+  void sift(NodeId first, NodeId end, const Trace::Unit& unit) {
+    if (first == end) return;
+    Caller& caller = trace_.callerOf(end - 1);
+    bool keeps = true;
+    if (isStopped(caller, unit.moment)) {
+      keeps = unit.moment > caller.setback()->moment && !caller.setback()->drops_all;
+      for (NodeId id = first; id < end; ++id) keeps = keeps && !trustsData(id);
+    }
+    for (NodeId id = first; id < end; ++id) {
+      // An Input serves all callers.
+      if (graph_[id].op == Op::Input) kept_[id] = true;
+      for (const NodeId operand : graph_.operands(id)) {
+        if (operand >= first && graph_[operand].op != Op::Input) continue;
+        keeps = keeps && mayUse(caller, operand, unit.moment);
       }
     }
-    return true;
+    for (NodeId id = first; id < end && keeps; ++id) kept_[id] = usable_[id] = true;
   }
 
-  std::exception_ptr errorOfValue(NodeId id, const Caller& user) const {
-    if (trace_.graph[id].op == Op::Input) {
-      return errorOfUsing(*trace_.inputs[trace_.graph.slot(id)], user);
-    }
-    return copies_[id] == kNoNode ? callerOf(trace_, id).setback()->error : nullptr;
-  }
-
-  /// An Input serves all callers, so it is copied when one of them comes to use it.
-  NodeId copyOf(NodeId id) {
-    if (copies_[id] != kNoNode) return copies_[id];
-    const Graph& old = trace_.graph;
-    std::vector<NodeId> operands;
-    for (const NodeId operand : old.operands(id)) operands.push_back(copyOf(operand));
-    copies_[id] = graph_.add(old[id].op, old[id].type, old.sizes(id), operands, old.attributes(id));
-    return copies_[id];
-  }
-
-  void copyNode(NodeId id, Caller& caller) {
-    if (trace_.graph[id].op != Op::Input && proceeds(caller, trace_.graph.operands(id))) copyOf(id);
-  }
-
-  void copyWrite(const Trace::Write& write, Caller& caller) {
+  void sift(const Trace::Write& write) {
+    Caller& writer = *trace_.turns[write.turn].caller;
     History& history = histories_[write.storage];
-    if (proceeds(caller, {&write.node, 1})) {
-      history = {.last_kept = copyOf(write.node)};
-      writes_.push_back({write.storage, history.last_kept, graph_.size(), write.turn});
-    } else {
-      history.thwarted = &caller;
+    const bool is_too_late = history.output != nullptr && isStopped(writer, write.moment) &&
+                             history.output->birth < writer.setback()->moment;
+    if (!is_too_late && mayUse(writer, write.node, write.moment)) {
+      history.last_kept = write.node;
+      history.thwarted = nullptr;
+      writes_.push_back(write);
+      return;
+    }
+    history.thwarted = &writer;
+    // Those who read the storage from now on must not see this value.
+    if (isStopped(trace_.callerOf(write.node), trace_.momentOf(write.node))) {
+      usable_[write.node] = false;
     }
   }
 
-  /// Returns whether anything is left that writes to it.
-  bool redirect(Trace::Output& output) {
+  /// If the value is missing, `user` fails here, unless it has already.
+  bool mayUse(Caller& user, NodeId id, Moment moment) {
+    const bool is_input = graph_[id].op == Op::Input;
+    if (!is_input && usable_[id]) return true;
+    const Omission omission = is_input ? trace_.inputs[graph_.slot(id)]->omission
+                                       : Omission{trace_.callerOf(id).setback(), Omission::kNever};
+    if (omission.isUsable()) return true;
+    if (!isStopped(user, moment)) {
+      user.fail(omission.takeError(), omission.cause->error_of_loss, moment);
+    }
+    return false;
+  }
+
+  void redirect(Trace::Output& output) {
     const History& history = histories_.at(output.storage);
     output.node = history.last_kept;
+    if (history.thwarted == nullptr) return;
+    output.buffer->omission = {history.thwarted->setback(), output.birth};
     if (output.node == kNoNode) {
       abandon(output, *history.thwarted);
-    } else if (history.thwarted != nullptr) {
-      output.buffer->omission = {history.thwarted->setback()};
+    } else if (output.buffer->omission.isLost()) {
+      output.node = kNoNode;
     }
-    return output.node != kNoNode;
   }
 
   Trace& trace_;
-  std::unordered_set<const Caller*> stopped_;
-  Graph graph_;
-  /// Each old node's number in `graph_`.
-  std::vector<NodeId> copies_;
+  const Graph& graph_ = trace_.graph;
+  /// By node.
+  std::vector<bool> kept_;
+  std::vector<bool> usable_;
   std::vector<Trace::Write> writes_;
   /// By storage.
   std::unordered_map<uint32_t, History> histories_;
 };
 
-/// Whether anyone who records in the trace might get an error for using the buffer.
-bool isSuspect(const Buffer& buffer, const Trace& trace) {
-  if (!buffer.memory) return true;
-  const auto& [cause, is_blank] = buffer.omission;
-  if (!cause || (!is_blank && cause->is_raised)) return false;
-  return trace.turns.size() > 1 || trace.turns[0].caller != cause->caller.lock();
-}
-
 }  // namespace
 
 void dropDoomedWork(Trace& trace) {
   const auto has_failed = [](const Trace::Turn& turn) { return turn.caller->hasFailed(); };
-  if (std::ranges::none_of(trace.turns, has_failed) &&
-      std::ranges::none_of(trace.inputs, [&](const auto& in) { return isSuspect(*in, trace); })) {
-    return;
+  const auto is_unusable = [](const auto& input) { return input && !input->omission.isUsable(); };
+  if (std::ranges::any_of(trace.turns, has_failed) ||
+      std::ranges::any_of(trace.inputs, is_unusable)) {
+    Sieve(trace).run();
   }
-  Sieve sieve(trace);
-  for (const Trace::Turn& turn : trace.turns) {
-    if (has_failed(turn)) sieve.stop(*turn.caller);
-  }
-  sieve.run();
 }
 
-void rewind(Trace& trace, NodeId failed, const std::exception_ptr& error) {
-  Sieve(trace).run(failed, error);
+void rewind(Trace& trace, NodeId failed, const std::exception_ptr& error, Host& host) {
+  trace.callerOf(failed).fail(error, host.errorOfLoss(error), trace.momentOf(failed));
+  Sieve(trace).run();
 }
 
-void abandonUnfinished(Trace& trace, NodeId failed, const std::exception_ptr& error) {
-  callerOf(trace, failed).fail(error);
-  std::unordered_map<uint32_t, Caller*> writers;
-  for (const Trace::Write& write : trace.writes) {
-    writers[write.storage] = trace.turns[write.turn].caller.get();
-  }
+void abandonUnfinished(Trace& trace, NodeId failed, const std::exception_ptr& error, Host& host) {
+  const std::exception_ptr error_of_loss = host.errorOfLoss(error);
+  trace.callerOf(failed).fail(error, error_of_loss, trace.momentOf(failed));
+  std::unordered_map<uint32_t, const Trace::Write*> last_writes;
+  for (const Trace::Write& write : trace.writes) last_writes[write.storage] = &write;
   for (const Trace::Output& output : trace.outputs) {
     if (output.buffer->memory) continue;
-    Caller& writer = *writers.at(output.storage);
-    if (!writer.hasFailed()) writer.fail(error);
+    const Trace::Write& write = *last_writes.at(output.storage);
+    Caller& writer = *trace.turns[write.turn].caller;
+    writer.fail(error, error_of_loss, write.moment);
     abandon(output, writer);
   }
 }

@@ -26,6 +26,8 @@ constexpr size_t kHeadStartLength = 256;
 /// One trace running and one ready keeps the executor busy; more would only hold memory.
 constexpr uint64_t kMaxRunAhead = 2;
 constexpr std::chrono::milliseconds kInterruptInterval{50};
+/// How long the end of the process waits for work that nothing will read.
+constexpr std::chrono::milliseconds kClosingTime{250};
 
 /// Not the caller's: the threads of a backward pass share that, and may run side by side.
 thread_local Recorder* capturing_recorder = nullptr;
@@ -50,13 +52,15 @@ Runtime::Runtime(Nested nested)
       outer_(&nested.outer),
       own_caller_(std::make_shared<Caller>()),
       planner_(nested.outer.planner_),
-      thread_count_(host_.threadCount()),
       executor_(/*is_inline=*/true) {
   setModes({.audits = nested.outer.modes().audits});
 }
 
 Runtime::~Runtime() {
-  if (isNested()) outer_->metrics_.addWorkOf(metrics_);
+  if (!isNested()) return;
+  outer_->metrics_.addWorkOf(metrics_);
+  // Its library call answers for it.
+  own_caller_->recover();
 }
 
 void Runtime::useCacheFolder(const std::filesystem::path& folder, bool is_read_only) {
@@ -68,19 +72,34 @@ void Runtime::useCacheFolder(const std::filesystem::path& folder, bool is_read_o
   }
 }
 
-std::unique_lock<std::recursive_mutex> Runtime::lockForCurrentDevice() {
+ThreadSettings Runtime::currentSettings() const {
+  return {host_.threadCount(), ThreadSettings::currentFloatMode()};
+}
+
+/// A trace is for one device, and runs under one set of settings.
+std::unique_lock<std::recursive_mutex> Runtime::lockForRecording() {
   std::unique_lock lock(mutex_);
+  if (recording_depth_ > 0 || isCapturing()) return lock;
   const int device = currentDevice();
-  if (device == recorder_.device() || recording_depth_ > 0 || isCapturing()) return lock;
+  const ThreadSettings settings = currentSettings();
+  const bool moves = device != recorder_.device();
+  if (!moves && settings == settings_) return lock;
   if (recorder_.length() > 0 || postponed_) {
     lock.unlock();
-    Sync sync(*this, FlushCause::OtherDevice, Sync::Kind::Starts);
-    limitRunAhead(sync);
+    Sync sync(*this, moves ? FlushCause::OtherDevice : FlushCause::Settings, Sync::Kind::Starts);
+    limitRunAhead(sync, kMaxRunAhead + 1, /*interruptible=*/false);
     lock.lock();
     flushLocked(sync);
+    is_far_ahead_ = true;
   }
   recorder_.setDevice(device);
+  settings_ = settings;
   return lock;
+}
+
+bool Runtime::isRecording() {
+  const std::scoped_lock lock(mutex_);
+  return recording_depth_ > 0;
 }
 
 int Runtime::pendingDevice() {
@@ -89,7 +108,7 @@ int Runtime::pendingDevice() {
 }
 
 Runtime::Recording::Recording(Runtime& runtime, const char* name) : runtime_(runtime) {
-  std::unique_lock lock = runtime.lockForCurrentDevice();
+  std::unique_lock lock = runtime.lockForRecording();
   if (runtime.recording_depth_ == 0) {
     stopwatch_.emplace(runtime.metrics_, Counter::TraceNanoseconds);
     if (runtime.postponer_) runtime.recordPostponed();
@@ -108,7 +127,7 @@ Runtime::Recording::~Recording() {
                     runtime_.isOverBudget() && !runtime_.is_orphan_;
   stopwatch_.reset();
   runtime_.mutex_.unlock();
-  if (cuts) runtime_.flush(FlushCause::Budget);
+  if (cuts) runtime_.flushForBudget();
 }
 
 Runtime::Sync::Sync(Runtime& runtime, const Reason& reason, Kind kind)
@@ -116,8 +135,11 @@ Runtime::Sync::Sync(Runtime& runtime, const Reason& reason, Kind kind)
   tally_.cause = toString(reason, site_);
   if (runtime.isCapturing()) throw Uncapturable("it needs " + tally_.cause);
   tally_.blocks = kind == Kind::Waits;
-  // Blocking is for finding errors, and must not add any.
-  if (tally_.blocks && cause_ != FlushCause::Blocking && runtime.caller().sync_bans > 0) {
+  tally_.count = 1;
+  // Blocking is for finding errors, and must not add any. Nor must a setting or a full pool.
+  const bool is_exempt = cause_ == FlushCause::Blocking || cause_ == FlushCause::Settings ||
+                         cause_ == FlushCause::OutOfMemory;
+  if (tally_.blocks && !is_exempt && runtime.caller().sync_bans > 0) {
     runtime.host_.refuseSync(tally_.cause + placeOf(site_) +
                              " would wait for the device, inside weft.forbid_sync()");
   }
@@ -131,7 +153,6 @@ Runtime::Sync::~Sync() {
   if (cause_ < FlushCause::Read && tally_.flushes == 0 && tally_.wait_nanoseconds == 0) return;
   tally_.file = std::move(site_.file);
   tally_.line = site_.line;
-  tally_.count = 1;
   runtime_.metrics_.addSyncs(std::move(tally_));
 }
 
@@ -156,7 +177,7 @@ bool Runtime::isCapturing() const { return captures_ > 0 && capturing_recorder !
 
 void Runtime::postpone(const std::function<void(std::unique_ptr<Postponed>&, Recorder&)>& extend) {
   if (isCapturing()) throw Uncapturable("it has a size that depends on data");
-  const std::unique_lock lock = lockForCurrentDevice();
+  const std::unique_lock lock = lockForRecording();
   const Stopwatch stopwatch(metrics_, Counter::TraceNanoseconds);
   if (postponer_.get() != &caller()) {
     recordPostponed();
@@ -177,9 +198,14 @@ bool Runtime::isOverBudget() const {
 }
 
 template <typename Work>
-uint64_t Runtime::submit(Work work) {
-  auto task = [this, threads = host_.threadCount(), work = std::move(work)]() mutable {
-    if (std::exchange(thread_count_, threads) != threads) host_.setUpExecutorThread();
+uint64_t Runtime::submit(const ThreadSettings& settings, Work work) {
+  auto task = [this, settings, affinity = Affinity::ofThisThread(),
+               work = std::move(work)]() mutable {
+    if (!isNested() && (settings != applied_settings_ || affinity != applied_affinity_)) {
+      host_.setUpExecutorThread(settings, affinity);
+      applied_settings_ = settings;
+      applied_affinity_ = affinity;
+    }
     work();
   };
   return executor_.submit(std::make_unique<FunctionTask<decltype(task)>>(std::move(task)));
@@ -200,9 +226,11 @@ void Runtime::flushLocked(Sync& sync) {
   checkNotOrphan();
   streamed_bytes_ = 0;
   const uint64_t ticket = executor_.lastSubmitted() + 1;
+  if (recorder_.mayFail()) last_fallible_ = ticket;
   Trace trace = recorder_.cut(ticket);
   trace.is_deterministic = std::exchange(is_deterministic_, false);
   if (trace.outputs.empty() && trace.checks.empty() && trace.calls.empty()) return;
+  if (!trace.calls.empty()) last_with_calls_ = ticket;
   metrics_.add(Counter::Flushes);
   ++sync.tally_.flushes;
   if (isDebugging(DebugLevel::Flushes) && !isNested()) {
@@ -214,7 +242,7 @@ void Runtime::flushLocked(Sync& sync) {
   if (!isNested()) trace.is_awaited = [this, ticket] { return awaited_ >= ticket; };
   trace.site = sync.site_;
   trace.has_head_start = sync.cause_ == FlushCause::HeadStart || sync.cause_ == FlushCause::Replay;
-  submit([this, device = recorder_.device(), trace = std::move(trace)]() mutable {
+  submit(settings_, [this, device = recorder_.device(), trace = std::move(trace)]() mutable {
     const OnDevice on_device(device);
     if (!trace.comparisons.empty()) audit(trace, *planner_, host_);
     execute(trace, *planner_, host_, metrics_);
@@ -229,16 +257,21 @@ void Runtime::flush(Sync& sync) {
 }
 
 int64_t Runtime::waitQuietly(uint64_t ticket, bool interruptible) {
-  if (executor_.isDone(ticket) || is_orphan_) return 0;
-  const Stopwatch stopwatch(metrics_, Counter::WaitNanoseconds);
-  const Crew::Onlooker onlooker;
-  awaited_ = ticket;
-  host_.block([&] {
-    while (!executor_.wait(ticket, kInterruptInterval)) {
-      if (interruptible) host_.checkInterrupt();
-    }
-  });
-  return stopwatch.nanoseconds();
+  if (is_orphan_) return 0;
+  int64_t nanoseconds = 0;
+  if (!executor_.isDone(ticket)) {
+    const Stopwatch stopwatch(metrics_, Counter::WaitNanoseconds);
+    const Crew::Onlooker onlooker;
+    awaited_ = ticket;
+    host_.block([&] {
+      while (!executor_.wait(ticket, kInterruptInterval)) {
+        if (interruptible) host_.checkInterrupt();
+      }
+    });
+    nanoseconds = stopwatch.nanoseconds();
+  }
+  recorder_.noteFinished(ticket);
+  return nanoseconds;
 }
 
 /// The executor is done with a task once it has launched all its work.
@@ -255,19 +288,28 @@ void Runtime::wait(uint64_t ticket, Sync& sync) {
   if (!executor_.isDone(ticket)) checkNotOrphan();
   sync.tally_.wait_nanoseconds += waitQuietly(ticket, /*interruptible=*/true);
   waitForGpu(currentGpu(), sync);
-  Caller& caller = this->caller();
-  if (!caller.hasFailed() || is_orphan_) return;
+  if (!isNested()) host_.afterWait();
+  if (caller().hasFailed() && !is_orphan_) raiseFailure();
+}
 
-  // The executor clears the failure itself, after it has dropped all that was recorded until now.
+void Runtime::raiseFailure() {
+  Caller& caller = this->caller();
   std::exception_ptr error;
+  uint64_t ticket = 0;
   {
     Sync recovery(*this, FlushCause::Failure, Sync::Kind::Starts);
+    flush(recovery);
+    drain(/*interruptible=*/true);
+    // The executor clears the failure itself, after it has been through all that was recorded.
     const std::scoped_lock lock(mutex_);
     flushLocked(recovery);
-    ticket = submit([&] { error = caller.recover(); });
+    ticket = submit(currentSettings(), [&] { error = caller.recover(); });
+    recorder_.noteFailure(ticket);
   }
   waitQuietly(ticket);
-  if (error) std::rethrow_exception(error);
+  if (!error) return;
+  if (!isNested()) host_.afterFailure();
+  std::rethrow_exception(error);
 }
 
 void Runtime::wait(Transfer& transfer, Sync& sync) {
@@ -313,19 +355,28 @@ void Runtime::finishTransfers() {
       if (first_error.empty()) first_error = messageOf(std::current_exception());
     }
   }
-  if (!first_error.empty())
-    debugPrint("a collective failed, and no wait was left to raise that: " + first_error);
+  if (first_error.empty()) return;
+  debugPrint("a collective failed, and no wait was left to raise that: " + first_error);
+  has_unseen_transfer_error_ = true;
 }
 
 void Runtime::flush(FlushCause cause) {
   Sync sync(*this, cause, Sync::Kind::Starts);
   flush(sync);
-  limitRunAhead(sync);
+  limitRunAhead(sync, kMaxRunAhead, /*interruptible=*/true);
 }
 
-void Runtime::limitRunAhead(Sync& sync) {
+/// An operator may be half recorded, so the wait that can be interrupted comes after it.
+void Runtime::flushForBudget() {
+  Sync sync(*this, FlushCause::Budget, Sync::Kind::Starts);
+  flush(sync);
+  limitRunAhead(sync, kMaxRunAhead + 1, /*interruptible=*/false);
+  is_far_ahead_ = true;
+}
+
+void Runtime::limitRunAhead(Sync& sync, uint64_t traces, bool interruptible) {
   const uint64_t last = executor_.lastSubmitted();
-  if (last > kMaxRunAhead) sync.tally_.wait_nanoseconds += waitQuietly(last - kMaxRunAhead);
+  if (last > traces) sync.tally_.wait_nanoseconds += waitQuietly(last - traces, interruptible);
 }
 
 void Runtime::beforeStreaming(int64_t bytes) {
@@ -350,34 +401,66 @@ void Runtime::synchronize(const Reason& reason) {
   }
 }
 
-void Runtime::block() {
-  {
-    const std::scoped_lock lock(mutex_);
-    // One lowering may call another.
-    if (recording_depth_ > 0) return;
-  }
-  synchronize(FlushCause::Blocking);
+void Runtime::pause() {
+  // One lowering may call another.
+  if (isRecording()) return;
+  if (modes().blocks) synchronize(FlushCause::Blocking);
+  if (!is_far_ahead_ || isCapturing()) return;
+  Sync sync(*this, FlushCause::Budget, Sync::Kind::Starts);
+  limitRunAhead(sync, kMaxRunAhead, /*interruptible=*/true);
+  is_far_ahead_ = false;
+  // It has been counted with its flush.
+  sync.tally_.count = 0;
 }
 
-void Runtime::drain() { waitQuietly(executor_.lastSubmitted()); }
+void Runtime::drain(bool interruptible) { waitQuietly(executor_.lastSubmitted(), interruptible); }
+
+void Runtime::finishLibraryCalls() {
+  std::unique_lock lock(mutex_);
+  const auto has_calls = [&] { return postponed_ || !recorder_.trace().calls.empty(); };
+  const bool is_done = !has_calls() && executor_.isDone(last_with_calls_);
+  if (is_orphan_ || (is_done && !isCapturing())) return;
+  lock.unlock();
+  Sync sync(*this, FlushCause::Settings);
+  lock.lock();
+  if (has_calls()) flushLocked(sync);
+  const uint64_t ticket = last_with_calls_;
+  lock.unlock();
+  sync.tally_.wait_nanoseconds += waitQuietly(ticket, /*interruptible=*/true);
+}
 
 void Runtime::finish() {
   if (is_orphan_) return;
-  Caller& caller = this->caller();
+  uint64_t ticket = 0;
   {
     Sync sync(*this, FlushCause::Sync, Sync::Kind::Starts);
     const std::scoped_lock lock(mutex_);
     recordPostponed();
     if (recorder_.mayFail()) flushLocked(sync);
+    ticket = last_fallible_;
   }
-  drain();
-  caller.reportUnraised();
+  waitQuietly(ticket, /*interruptible=*/true);
+  host_.afterWait();
   finishTransfers();
+}
+
+bool Runtime::close() {
+  if (is_orphan_) return false;
+  const uint64_t last = executor_.lastSubmitted();
+  executor_.wait(last, kClosingTime);
+  host_.is_closing = true;
+  waitQuietly(last);
+  return Setback::reportUnseen() || has_unseen_transfer_error_;
 }
 
 bool Runtime::isIdle() {
   return executor_.isDone(executor_.lastSubmitted()) &&
          std::ranges::all_of(openGpus(), &cuda::Gpu::isIdle);
+}
+
+bool Runtime::isLost(const Storage& storage) {
+  const std::scoped_lock lock(mutex_);
+  return !storage.isPending() && storage.buffer() && recorder_.isLost(*storage.buffer());
 }
 
 Memory Runtime::fetch(Storage& storage, const Reason& reason) {
@@ -399,9 +482,7 @@ Memory Runtime::fetch(Storage& storage, Sync& sync) {
     buffer = storage.buffer();
   }
   wait(buffer->ticket, sync);
-  if (const std::exception_ptr error = buffer->omission.errorFor(caller())) {
-    std::rethrow_exception(error);
-  }
+  if (!buffer->omission.isUsable()) std::rethrow_exception(buffer->omission.takeError());
   if (Transfer* transfer = Transfer::filling(buffer->memory)) wait(*transfer, sync);
   return buffer->contents();
 }
@@ -429,7 +510,7 @@ Memory Runtime::fetchOnceFlushed(Storage& storage) {
   } catch (const std::exception&) {
     return nullptr;
   }
-  return buffer->omission.is_blank ? nullptr : buffer->memory;
+  return buffer->omission.isUsable() ? buffer->memory : nullptr;
 }
 
 Memory Runtime::fetchForWriting(Storage& storage, Sync& sync) {
@@ -450,10 +531,12 @@ Memory Runtime::fetchForWriting(Storage& storage, Sync& sync) {
 void Runtime::runOnExecutor(const std::function<void()>& work) {
   std::exception_ptr error;
   uint64_t ticket = 0;
+  // The wait for the work itself cannot be interrupted.
+  drain(/*interruptible=*/true);
   {
     const std::scoped_lock lock(mutex_);
     checkNotOrphan();
-    ticket = submit([&] {
+    ticket = submit(currentSettings(), [&] {
       const Stopwatch stopwatch(metrics_, Counter::ExecuteNanoseconds);
       try {
         work();
@@ -463,7 +546,19 @@ void Runtime::runOnExecutor(const std::function<void()>& work) {
     });
   }
   waitQuietly(ticket);
+  if (!isNested()) host_.afterWait();
   if (error) std::rethrow_exception(error);
+}
+
+Memory Runtime::allocate(int64_t bytes) {
+  try {
+    return MemoryPool::current().allocate(bytes);
+  } catch (...) {
+    const bool can_wait = !isRecording() && !isCapturing() && !is_orphan_;
+    if (!can_wait || !host_.isOutOfMemory(std::current_exception())) throw;
+  }
+  synchronize(FlushCause::OutOfMemory);
+  return MemoryPool::current().allocate(bytes);
 }
 
 Storage* Runtime::create(int64_t bytes) {
@@ -511,6 +606,7 @@ void Runtime::afterFork(bool in_child) {
   }
   // A recursive mutex knows its owner by a thread id, which the child does not inherit.
   new (&mutex_) std::recursive_mutex();
+  Setback::forgetAll();
   is_orphan_ = executor_.lastSubmitted() > 0;
 }
 

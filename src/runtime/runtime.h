@@ -32,8 +32,8 @@ class Postponed {
 /// A recorder that any thread may use, and the executor that it feeds. They serve all devices: the
 /// pending work is one device's, and is flushed when some comes for another.
 ///
-/// A failure is raised once, by the next wait of the caller that recorded it. What that caller
-/// recorded from the failing operator to that wait is dropped: see recovery.h.
+/// A failure is raised by the next wait of the caller that recorded it, and by each use of a value
+/// that was lost to it. That caller's writes up to that wait are dropped: see recovery.h.
 class Runtime {
  public:
   /// Kernels persist in `cache_folder`, if there is one.
@@ -117,10 +117,10 @@ class Runtime {
 
   DebugModes modes() const { return modes_; }
   void setModes(DebugModes modes) { modes_ = modes; }
-  /// Comes after each operator that was recorded.
+  /// Comes after each operator that was recorded, where the program can be interrupted.
   void afterOperator() {
-    if (modes().blocks) [[unlikely]] {
-      block();
+    if (modes().blocks || is_far_ahead_.load(std::memory_order_relaxed)) [[unlikely]] {
+      pause();
     }
   }
 
@@ -131,10 +131,16 @@ class Runtime {
   void beforeStreaming(int64_t bytes);
   /// Starts the pending work, and waits until all work is done.
   void synchronize(const Reason& reason = FlushCause::Sync);
-  /// Waits for the work that has been started, and raises nothing.
-  void drain();
-  /// For the end of the program: runs the pending work if it could fail, and prints the failure.
+  /// Waits for the work that has been started, and raises no failure.
+  void drain(bool interruptible = false);
+  /// Comes before a change of the settings that library calls read as they run: waits for all that
+  /// have been recorded, and raises no failure.
+  void finishLibraryCalls();
+  /// For the end of the program: runs all work that bad data could fail, and waits for transfers.
   void finish();
+  /// For the end of the process: stops the executor. Returns whether there has been a failure that
+  /// the program never had, and prints it.
+  bool close();
   bool isIdle();
 
   /// Keeps a transfer until it has ended, so that it can be waited for as its `awaited` says.
@@ -144,6 +150,8 @@ class Runtime {
   /// Waits for those that the end of the program would, and prints their failures.
   void finishTransfers();
 
+  /// Whether a failure that has been raised has left the storage without a value. It does not wait.
+  bool isLost(const Storage& storage);
   /// Waits for a storage's value, which must not be written to.
   Memory fetch(Storage& storage, Sync& sync);
   Memory fetch(Storage& storage, const Reason& reason);
@@ -154,6 +162,9 @@ class Runtime {
   Memory fetchForWriting(Storage& storage, Sync& sync);
   /// Runs `work` on the executor thread, with its team of threads, and waits for it.
   void runOnExecutor(const std::function<void()>& work);
+
+  /// From the current device's pool. If that is full, the pending work first frees what it holds.
+  Memory allocate(int64_t bytes);
 
   /// On the current device.
   Storage* create(int64_t bytes);
@@ -170,20 +181,24 @@ class Runtime {
   void afterFork(bool in_child);
 
  private:
-  std::unique_lock<std::recursive_mutex> lockForCurrentDevice();
+  ThreadSettings currentSettings() const;
+  std::unique_lock<std::recursive_mutex> lockForRecording();
+  bool isRecording();
   bool isOverBudget() const;
   void recordPostponed();
-  void block();
+  void pause();
   void flush(Sync& sync);
-  void limitRunAhead(Sync& sync);
+  void flushForBudget();
+  void limitRunAhead(Sync& sync, uint64_t traces, bool interruptible);
   void flushLocked(Sync& sync);
   template <typename Work>
-  uint64_t submit(Work work);
+  uint64_t submit(const ThreadSettings& settings, Work work);
   void checkNotOrphan() const;
   /// Raises no failure. It can be interrupted only if the task refers to nothing of the caller's.
   /// Returns the nanoseconds that it took.
   int64_t waitQuietly(uint64_t ticket, bool interruptible = false);
   void wait(uint64_t ticket, Sync& sync);
+  void raiseFailure();
   void wait(Transfer& transfer, Sync& sync);
   void waitForGpu(const cuda::Gpu* gpu, Sync& sync);
   std::vector<std::shared_ptr<Transfer>> unsettledTransfers();
@@ -208,9 +223,17 @@ class Runtime {
   std::vector<std::unique_ptr<Storage>> storages_;
   std::vector<uint32_t> free_ids_;
   std::vector<std::shared_ptr<Transfer>> transfers_;
+  bool has_unseen_transfer_error_ = false;
   // Of the pending work.
   int64_t streamed_bytes_ = 0;
   bool is_deterministic_ = false;
+  ThreadSettings settings_;
+
+  // The latest tasks that have such work.
+  uint64_t last_fallible_ = 0;
+  uint64_t last_with_calls_ = 0;
+  /// Whether a flush has left the wait for the executor to `afterOperator`.
+  std::atomic<bool> is_far_ahead_ = false;
 
   std::vector<MemoryPool*> pools_held_for_fork_;
   /// The task of the latest wait.
@@ -219,7 +242,8 @@ class Runtime {
 
   // The executor thread's own.
   std::shared_ptr<Planner> planner_;
-  int thread_count_ = 0;
+  ThreadSettings applied_settings_;
+  Affinity applied_affinity_;
   Executor executor_;
 };
 

@@ -143,7 +143,7 @@ class SparseRoutine final : public Routine {
     const auto coordinate = [&](int64_t dim, int64_t entry) {
       const int64_t value = first[(dim * layout.strides[0]) + (entry * layout.strides[1])];
       if (value < 0 || value >= (dim == 0 ? shape_.rows : shape_.depth)) {
-        std::rethrow_exception(bindings.checks[shape_.check_slot](value));
+        std::rethrow_exception(bindings.checks[shape_.check_slot](value, Raised::Later));
       }
       return value;
     };

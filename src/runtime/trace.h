@@ -3,7 +3,8 @@
 #include <exception>
 #include <functional>
 
-#include "ir/graph.h"
+#include "ir/range.h"
+#include "ir/subgraph.h"
 #include "runtime/caller.h"
 #include "runtime/cause.h"
 #include "runtime/memory.h"
@@ -12,8 +13,23 @@
 
 namespace weft {
 
+/// What the host knows of some integers, without reading the device's memory.
+struct Foreknowledge {
+  DType type;
+  Range range = Range::of(type);
+  /// All of them, or none.
+  std::vector<std::byte> bytes;
+};
+
 /// A value that is in memory, or will be once the executor has finished task number `ticket`.
 struct Buffer {
+  /// The range that the host has found in some of its elements.
+  struct Scan {
+    DType type;
+    Layout region;
+    Range range;
+  };
+
   /// Null after that only if the value was lost to a failure.
   Memory memory;
   uint64_t ticket = 0;
@@ -24,7 +40,10 @@ struct Buffer {
   /// Throws if the value was lost.
   const Memory& contents() const;
 
-  // The recorder's note of the Input node that stands for this buffer in one trace.
+  // The recorder's notes.
+  std::unique_ptr<Foreknowledge> known;
+  std::vector<Scan> scans;
+  /// The Input node that stands for this buffer in one trace.
   uint64_t trace_number = 0;
   NodeId input = kNoNode;
 };
@@ -68,26 +87,34 @@ struct Draws {
   uint64_t offset;
 };
 
+enum class Raised : bool { AtCall, Later };
+
 /// Makes the exception for a failed Check, from the value that it blames.
-using CheckError = std::function<std::exception_ptr(int64_t culprit)>;
+using CheckError = std::function<std::exception_ptr(int64_t culprit, Raised when)>;
 
 /// The work between two flushes: a graph, and what differs from one run of it to the next.
 struct Trace {
   /// A storage that was written to, and that the program still holds.
   struct Output {
     uint32_t storage;
-    int64_t bytes;
+    /// When it first had a value.
+    Moment birth;
     NodeId node;
     std::shared_ptr<Buffer> buffer;
     /// Its value before the trace, if it had one.
     std::shared_ptr<Buffer> previous;
   };
-  /// A storage took the value `node` when the graph had `time` nodes.
+  /// A storage took the value `node`.
   struct Write {
     uint32_t storage;
     NodeId node;
-    NodeId time;
     uint32_t turn;
+    Moment moment;
+  };
+  /// The nodes from `first` until the next unit were recorded in one go, and fail together.
+  struct Unit {
+    NodeId first;
+    Moment moment;
   };
   /// Threads share a trace, so that they do not cut each other's work. From node `first` until the
   /// next turn, `caller` recorded.
@@ -110,6 +137,12 @@ struct Trace {
     std::vector<NodeId> results;
   };
 
+  uint32_t turnOf(NodeId id) const;
+  Caller& callerOf(NodeId id) const { return *turns[turnOf(id)].caller; }
+  Moment momentOf(NodeId id) const;
+  /// Replaces the graph by a part of it, which has all that is written.
+  void adopt(Subgraph part);
+
   Graph graph;
   Ints scalars;
   std::vector<std::shared_ptr<Buffer>> inputs;
@@ -118,6 +151,7 @@ struct Trace {
   std::vector<Write> writes;
   std::vector<Output> outputs;
   std::vector<Turn> turns;
+  std::vector<Unit> units;
   std::vector<Operator> operators;
   std::vector<Draw> draws;
   std::vector<Comparison> comparisons;

@@ -9,6 +9,8 @@
 #include "runtime/disk_cache.h"
 #include "torch/generator.h"
 #include "torch/library_allocator.h"
+#include "torch/library_errors.h"
+#include "torch/openmp.h"
 #include "torch/operator_table.h"
 #include "torch/pinned_allocator.h"
 #include "torch/profiler.h"
@@ -30,10 +32,18 @@ class TorchHost final : public Host {
   }
   int threadCount() const override { return at::get_num_threads(); }
 
-  void setUpExecutorThread() override {
-    at::init_num_threads();
+  void setUpExecutorThread(const ThreadSettings& settings, const Affinity& affinity) override {
+    useThreads(settings.thread_count);
     if (!is_on_gpu_) poolThisThreadsAllocations();
     borrowProfilerOnThisThread();
+    holdThisThreadsWarnings();
+    const std::optional<Affinity> places = placesOfBoundThreads();
+    runOnTeam([&](int member, int /*size*/) {
+      settings.applyFloatMode();
+      // OpenMP has then bound the program's thread to one core, and would bind this one to the
+      // same.
+      if (!places || member == 0) places.value_or(affinity).apply();
+    });
   }
 
   void runOnTeam(const std::function<void(int, int)>& worker) override {
@@ -45,6 +55,15 @@ class TorchHost final : public Host {
 
   void block(const std::function<void()>& wait) override { interpreter.block(wait); }
   void checkInterrupt() override { interpreter.check_signals(); }
+  void afterWait() override { issueHeldWarnings(); }
+  void afterFailure() override { interpreter.forget_lost_values(); }
+
+  bool isOutOfMemory(const std::exception_ptr& error) const override {
+    return isTorchOutOfMemory(error) || Host::isOutOfMemory(error);
+  }
+  std::exception_ptr errorOfLoss(const std::exception_ptr& error) const override {
+    return withContext(error, "this tensor has no value, because of that earlier error");
+  }
 
   CallSite callSite() override {
     return nested_device != nullptr ? nested_device->site : interpreter.call_site(caller().thread);
@@ -183,7 +202,7 @@ void registerOnce() {
 
   pthread_atfork([] { runtime().beforeFork(); }, [] { runtime().afterFork(false); },
                  [] { runtime().afterFork(true); });
-  drainAtExit();
+  closeAtExit();
 }
 
 }  // namespace

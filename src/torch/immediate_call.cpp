@@ -35,7 +35,7 @@ class ImmediateCall {
     torch::jit::Stack library;
     for (size_t i = 0; i < count; ++i)
       library.push_back(toLibrary(i, torch::jit::peek(stack, i, count)));
-    if (checkDataFor(op_, torch::jit::last(stack, count)))
+    if (targetsGpu() && checkDataFor(op_, torch::jit::last(stack, count)))
       runtime().synchronize({FlushCause::ImmediateOperator, name});
     const int64_t bytes = bindMemory();
     if (!sparse_arguments_.empty() && at::GradMode::is_enabled()) announceGradients();

@@ -33,7 +33,11 @@ class LibraryAllocator final : public c10::Allocator {
   }
 
   c10::DataPtr allocate(size_t bytes) override {
-    if (bytes < kMinPooledBytes || current_pool == nullptr) return usual_->allocate(bytes);
+    if (bytes < kMinPooledBytes) return usual_->allocate(bytes);
+    if (current_pool != &HostPool::instance()) {
+      HostPool::instance().makeRoomFor(static_cast<int64_t>(bytes));
+    }
+    if (current_pool == nullptr) return usual_->allocate(bytes);
     Memory memory;
     try {
       memory = current_pool->allocate(static_cast<int64_t>(bytes));

@@ -36,9 +36,10 @@ Ints stridesFor(at::IntArrayRef sizes, at::MemoryFormat format) {
 
 CheckError errorWithOrigin(ErrorKind kind, std::function<std::string(int64_t)> describe) {
   ensure(current_origin != nullptr, "a lowering that checks must be listed by lowerChecked");
-  return [kind, describe = std::move(describe), origin = *current_origin](int64_t value) {
-    return errorOf(kind, describe(value) + " (" + origin + ")");
-  };
+  return
+      [kind, describe = std::move(describe), origin = *current_origin](int64_t value, Raised when) {
+        return errorOf(kind, describe(value) + (when == Raised::Later ? " (" + origin + ")" : ""));
+      };
 }
 
 }  // namespace
@@ -153,10 +154,14 @@ void check(Expr failed, Expr culprit, ErrorKind kind, std::string before, std::s
   recorder().check(failed, culprit, errorOfCheck(kind, std::move(before), std::move(after)));
 }
 
+CheckError errorOfCheck(std::string message) {
+  return errorWithOrigin(ErrorKind::Runtime,
+                         [message = std::move(message)](int64_t /*value*/) { return message; });
+}
+
 void check(Expr failed, std::string message) {
   recorder().check(failed, constant(failed.graph(), DType::I64, 0),
-                   errorWithOrigin(ErrorKind::Runtime, [message = std::move(message)](
-                                                           int64_t /*value*/) { return message; }));
+                   errorOfCheck(std::move(message)));
 }
 
 void setOrigin(const std::string* origin) { current_origin = origin; }

@@ -73,12 +73,13 @@ enum class ErrorKind : uint8_t { Runtime, Index };
 
 std::exception_ptr errorOf(ErrorKind kind, const std::string& message);
 
-/// Fails the program, at its next wait, if `failed` holds anywhere; see `lowerChecked`. The message
-/// is `before`, the value of `culprit` there, and `after`.
+/// Fails the program if `failed` holds anywhere: now if the host can tell, and else at its next
+/// wait. See `lowerChecked`. The message is `before`, the value of `culprit` there, and `after`.
 void check(Expr failed, Expr culprit, ErrorKind kind, std::string before, std::string after);
 void check(Expr failed, std::string message);
 /// The error of such a check, for a node that makes its own.
 CheckError errorOfCheck(ErrorKind kind, std::string before, std::string after);
+CheckError errorOfCheck(std::string message);
 
 /// Says where the operator that is being lowered comes from; null if it records no check.
 void setOrigin(const std::string* origin);

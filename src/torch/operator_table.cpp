@@ -54,6 +54,8 @@ bool accepts(const OperatorTable::Handler& handler, Arguments arguments, Results
     return true;
   } catch (const Declined&) {
     return false;
+  } catch (const EmptyValue&) {
+    return false;
   }
 }
 

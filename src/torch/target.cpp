@@ -146,18 +146,20 @@ void openDevice() {
     // Never destroyed, because tensors may outlive static destructors.
     addGpu(index, *new cuda::Gpu(index, allocateOnGpu));
     was_chosen.at(index) = true;
-    drainAtExit();
+    closeAtExit();
   }
   if (!has_default) setDefaultDevice(index);
   has_default = true;
   is_open = true;
 }
 
-void drainAtExit() {
-  std::atexit([] {
+void closeAtExit() {
+  const auto close = [](int status, void* /*argument*/) {
     setInterpreter({});
-    runtime().drain();
-  });
+    // The C library goes on with the other handlers, under the new status.
+    if (runtime().close() && status == 0) std::exit(EXIT_FAILURE);  // NOLINT(concurrency-mt-unsafe)
+  };
+  on_exit(close, nullptr);
 }
 
 c10::Device libraryDevice() {

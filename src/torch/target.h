@@ -36,7 +36,7 @@ void openDevice();
 
 /// The executor may be inside a library whose statics are about to be destroyed. Exit handlers run
 /// last to first, so this is called again after each such library has started.
-void drainAtExit();
+void closeAtExit();
 
 /// PyTorch's own name for where the current device's memory is, and so where library calls run.
 c10::Device libraryDevice();

@@ -38,9 +38,10 @@ TEST_F(RuntimeTest, AFailedCheckUndoesOnlyWhatFollowsIt) {
   apply(
       x, {3},
       [&](Expr value) {
-        runtime.heldRecorder().check(value > 11, value.to(DType::I64), [](int64_t culprit) {
-          return std::make_exception_ptr(std::out_of_range(std::to_string(culprit)));
-        });
+        runtime.heldRecorder().check(
+            value > 11, value.to(DType::I64), [](int64_t culprit, Raised /*when*/) {
+              return std::make_exception_ptr(std::out_of_range(std::to_string(culprit)));
+            });
         return value * 0;
       },
       &x);

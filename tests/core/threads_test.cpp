@@ -27,9 +27,10 @@ class ThreadsTest : public RuntimeTest {
   /// Records a check that fails for a storage of three counting numbers.
   Storage& spoil(Storage& x) {
     return apply(x, {3}, [&](Expr value) {
-      runtime.heldRecorder().check(value > 1, value.to(DType::I64), [](int64_t /*culprit*/) {
-        return std::make_exception_ptr(std::out_of_range("spoiled"));
-      });
+      runtime.heldRecorder().check(value > 1, value.to(DType::I64),
+                                   [](int64_t /*culprit*/, Raised /*when*/) {
+                                     return std::make_exception_ptr(std::out_of_range("spoiled"));
+                                   });
       return value * 2;
     });
   }
@@ -91,8 +92,10 @@ TEST_F(ThreadsTest, AValueThatWasNeverMadeFailsTheThreadsThatUseIt) {
   };
   onThreads(3, use);
   EXPECT_THROW(runtime.synchronize(), std::out_of_range);
-  EXPECT_EQ(values(spoiled), (std::vector<float>{0, 0, 0}));
-  onThreads(3, use);
+  EXPECT_THROW(values(spoiled), std::out_of_range);
+  onThreads(3, [&](int /*number*/) {
+    EXPECT_THROW(apply(spoiled, {3}, [](Expr value) { return value + 1; }), std::out_of_range);
+  });
 }
 
 }  // namespace

@@ -71,7 +71,10 @@ def data(seed, sizes, dtype, device):
 
 
 def positions(seed, sizes, limit, device):
-    return torch.randint(0, limit, sizes, generator=torch.Generator().manual_seed(seed)).to(device)
+    generator = torch.Generator().manual_seed(seed)
+    values = torch.randint(0, max(limit, 1), sizes, generator=generator).to(device)
+    # These are checked by a kernel, and the others by the host.
+    return (values.double() * 1).long() if seed % 2 == 0 else values
 
 
 def namespace(device):
@@ -163,6 +166,7 @@ class Writer:
                 f".flatten({dim})",
                 f".diagonal({r.randint(-1, 1)}, {dim}, -1)",
                 f".flip({dim})",
+                f".narrow({dim}, {start}, {r.choice([0, 1, 1])})",
             ]
         )
 
@@ -227,8 +231,8 @@ class Writer:
         dim = r.randrange(max(x.dim(), 1))
         size = x.shape[dim] if x.dim() else 1
         dims = r.sample(range(x.dim()), r.randint(0, x.dim()))
-        each = [r.choice(SIZES) if d == dim else n for d, n in enumerate(x.shape)]
-        along = f"positions({self.seed()}, [{r.choice(SIZES)}], {size}, dev)"
+        each = [r.choice([0, *SIZES]) if d == dim else n for d, n in enumerate(x.shape)]
+        along = f"positions({self.seed()}, [{r.choice([0, *SIZES])}], {size}, dev)"
         choices = {
             lambda: self.view(name, x): 8,
             lambda: r.choice(UNARY).format(name): 5,
@@ -275,8 +279,10 @@ class Writer:
         # Eager's result is undefined if an operand overlaps the target in a way that it cannot see.
         source = f"({self.partner(x)} * 1)"
         like = f"{source}.to({x.dtype}).expand({list(x.shape)})"
-        along = f"positions({self.seed()}, [{size}], {size}, dev)"
-        each = f"positions({self.seed()}, {list(x.shape)}, {size}, dev)"
+        count = r.choice([size, size, size // 2, 0])
+        along = f"positions({self.seed()}, [{count}], {size}, dev)"
+        corner = [r.choice([n] * 6 + [n // 2, 0]) for n in x.shape]
+        each = f"positions({self.seed()}, {corner}, {size}, dev)"
         if r.random() < self.filter_weight / 20:
             mask = self.mask(name, x)
             return f"{name}[{mask}] = {r.choice(['1', f'{name}[{mask}].flip(0) * 2'])}"
@@ -284,7 +290,7 @@ class Writer:
             [
                 *(write.format(name, source) for write in WRITES),
                 f"{name}.fill_({r.randint(0, 3)})",
-                f"{name}.index_add_({dim}, {along}, {like})",
+                f"{name}.index_add_({dim}, {along}, {like}.narrow({dim}, 0, {count}))",
                 f"{name}.scatter_add_({dim}, {each}, {like})",
                 f"{name}.scatter_({dim}, {each}, {like})",
             ]

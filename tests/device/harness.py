@@ -53,6 +53,11 @@ def sample(*sizes, dtype=torch.float32):
     )
 
 
+def from_device(values, device="weft"):
+    """Integers that only a kernel can tell, so that the host cannot check them at the call."""
+    return (torch.tensor(values, dtype=torch.float64).to(device) * 2 / 2).long()
+
+
 def moved(tensor, device):
     """A copy with the same strides and offset, which `to` does not always keep."""
     if tensor.layout != torch.strided:

@@ -1,7 +1,7 @@
 import pytest
 import torch.nn.functional as F
 import torch_weft as weft
-from harness import EMULATED, ON_GPU, counting, cpu_only, run_python, sample
+from harness import EMULATED, ON_GPU, counting, cpu_only, from_device, run_python, sample
 
 import torch
 
@@ -63,41 +63,18 @@ def test_there_is_one_device():
     ],
 )
 def test_what_only_data_shows_is_raised_once_at_the_next_wait(mistake, error, message):
-    x, index = torch.ones(4, 3).to("weft"), torch.tensor([0, 1, 99, 2]).to("weft")
+    x = torch.ones(4, 3).to("weft")
     with counting():
-        mistake(x, index)
+        mistake(x, from_device([0, 1, 99, 2]))
         assert weft.metrics().flushes == 0
         with pytest.raises(error, match=message):
             weft.sync(wait=True)
     assert x.sum().item() == 12
 
 
-def test_writes_before_a_failure_take_effect_and_later_ones_do_not():
-    x = torch.ones(4).to("weft")
-    x += 1
-    picked = x[torch.tensor([7]).to("weft")]
-    x += 10
-    weft.sync()
-    x += 100
-    x.copy_(torch.zeros(4))
-    made_later = x * 2
-    with pytest.raises(IndexError):
-        made_later.cpu()
-    assert (x.tolist(), picked.tolist(), made_later.tolist()) == ([2] * 4, [0], [0] * 4)
-
-
-def test_a_copy_of_a_ready_value_outlives_a_failure():
-    x = torch.ones(3).to("weft")
-    x[torch.tensor([7]).to("weft")]
-    copies = torch.ones(3).to("weft"), x.clone(), x.unique_consecutive()
-    with pytest.raises(IndexError):
-        weft.sync(wait=True)
-    assert [copy.tolist() for copy in copies] == [[1] * 3, [1] * 3, [1]]
-
-
 def test_the_earliest_failure_is_the_one_raised():
     x = torch.ones(4, 4).to("weft")
-    first, second = torch.tensor([50]).to("weft"), torch.tensor([60]).to("weft")
+    first, second = from_device([50]), from_device([60])
     shifted = second + 1
     (x @ x)[(x @ x)[0, :1].long() + first]
     x[shifted]
@@ -109,7 +86,7 @@ def test_the_earliest_failure_is_the_one_raised():
     "mistake", [lambda x, i: F.embedding(i, x), lambda x, i: x.index_reduce(0, i, x[:1], "amax")]
 )
 def test_a_late_error_names_the_users_line(mistake):
-    mistake(torch.ones(4, 3, device="weft"), torch.tensor([9], device="weft"))
+    mistake(torch.ones(4, 3, device="weft"), from_device([9]))
     with pytest.raises(
         (IndexError, RuntimeError), match=f"test_errors.py:{mistake.__code__.co_firstlineno},"
     ):
@@ -123,7 +100,7 @@ def test_a_bad_label_leaves_the_weights_as_they_were(good_steps):
 
     def step(label):
         optimizer.zero_grad()
-        loss = F.cross_entropy(model(x), torch.full((5,), label, device="weft"))
+        loss = F.cross_entropy(model(x), from_device([label] * 5))
         loss.backward()
         optimizer.step()
         return loss.item()
@@ -179,3 +156,23 @@ def test_a_signal_interrupts_a_wait():
         os._exit(0)
     """)
     assert result.stdout == "True\n", result.stderr
+
+
+@cpu_only
+@pytest.mark.parametrize("ending", ["raise", "sys.exit(0)"])
+def test_a_signal_ends_a_loop_that_reads_nothing(ending):
+    # Its first flush alone would outlast the test.
+    result = run_python(f"""
+        import signal, sys, torch, torch_weft as weft
+        x = y = torch.eye(2000).to("weft")
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        signal.setitimer(signal.ITIMER_REAL, 2)
+        try:
+            while True:
+                y = (y @ x).tanh()
+        except KeyboardInterrupt:
+            print(weft.metrics().kernels_launched < 500)
+            {ending}
+    """)
+    assert result.stdout == "True\n", result.stderr
+    assert (result.returncode == 0) == (ending != "raise")

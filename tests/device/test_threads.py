@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import torch.nn.functional as F
 import torch_weft as weft
-from harness import assert_same, counting, cpu_only, run_python, sample
+from harness import assert_same, counting, cpu_only, from_device, sample
 
 import torch
 
@@ -18,7 +18,7 @@ def elsewhere():
 
 
 def bad_lookup():
-    return torch.ones(4, device="weft")[torch.tensor([9], device="weft")]
+    return torch.ones(4, device="weft")[from_device([9])]
 
 
 def wait():
@@ -51,7 +51,7 @@ def test_taking_turns_cuts_nothing(elsewhere):
 
 def test_two_failures_in_one_flush_each_reach_their_thread(elsewhere):
     elsewhere(bad_lookup)
-    zero = torch.zeros(2, dtype=torch.long, device="weft")
+    zero = from_device([0, 0])
     zero // zero
     with pytest.raises(RuntimeError, match="ZeroDivisionError"):
         wait()
@@ -134,7 +134,7 @@ def trainer(device):
 
     def step(label=1, tail=lambda logits: logits):
         optimizer.zero_grad()
-        F.cross_entropy(tail(model(x)), torch.full((5,), label, device=device)).backward()
+        F.cross_entropy(tail(model(x)), from_device([label] * 5, device)).backward()
         optimizer.step()
 
     return model.weight, step
@@ -168,19 +168,3 @@ def test_a_thread_may_first_use_the_device_under_the_profiler(elsewhere):
         return {event.name for event in profile.function_events}
 
     assert "aten::linear" in elsewhere(profiled)
-
-
-def test_an_error_that_no_wait_is_left_to_raise_is_printed():
-    result = run_python("""
-        import threading, torch, torch_weft as weft
-        x = torch.ones(4, device="weft")
-        thread = threading.Thread(target=lambda: x[torch.tensor([50], device="weft")])
-        thread.start()
-        thread.join()
-        weft.sync(wait=True)
-        print(x.sum().item())
-        x[torch.tensor([60], device="weft")]
-    """)
-    assert (result.returncode, result.stdout) == (0, "4.0\n")
-    assert result.stderr.count("could be raised") == 2
-    assert "index 50" in result.stderr and "index 60" in result.stderr

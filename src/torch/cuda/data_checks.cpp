@@ -92,9 +92,14 @@ class DataChecks {
   void labels() {
     const at::ScalarType type = tensor(1).scalar_type();
     if (tensor(0).dim() == 0 || (type != at::kLong && type != at::kByte)) return;
-    const Tensor wide = tensor(1).to(at::kLong);
-    const Tensor heeded = wide.masked_fill(wide.eq(arguments_[4].toInt()), 0);
-    indicesBelow(heeded, tensor(0).size(tensor(0).dim() == 1 ? 0 : 1), ErrorKind::Index);
+    if (!isReadable(tensor(1))) return;
+    const int64_t classes = tensor(0).size(tensor(0).dim() == 1 ? 0 : 1);
+    record([&] {
+      const Expr each = read(tensor(1)).to(DType::I64);
+      const Expr counts = notEqual(each, number(arguments_[4].toInt(), DType::I64));
+      check(counts & ((each < 0) | (each >= number(classes, DType::I64))), each,
+            errorOfCheck(ErrorKind::Index, "Target ", " is out of bounds."));
+    });
   }
 
   /// A list of labels may end in -1.
@@ -159,14 +164,30 @@ class DataChecks {
       checks();
       return Tensor();
     });
+    // They are part of the library call.
+    runtime().metrics().add(Counter::OpsRecorded, -1);
+  }
+
+  /// The CPU's kernels check for themselves.
+  static void check(Expr failed, Expr culprit, CheckError error) {
+    if (targetsGpu()) {
+      recorder().check(failed, culprit, std::move(error));
+    } else {
+      recorder().checkOnHost(failed, culprit, error);
+    }
+  }
+
+  static void check(Expr failed, std::string message) {
+    check(failed, constant(failed.graph(), DType::I64, 0), errorOfCheck(std::move(message)));
   }
 
   void indicesWithin(const Tensor& indices, int64_t first, int64_t end, ErrorKind kind) {
     if (!holdsIndices(indices)) return;
     record([&] {
       const Expr each = read(indices).to(DType::I64);
-      check((each < number(first, DType::I64)) | (each >= number(end, DType::I64)), each, kind,
-            "index ", c10::str(" is not in the valid range [", first, ", ", end, ")"));
+      check((each < number(first, DType::I64)) | (each >= number(end, DType::I64)), each,
+            errorOfCheck(kind, "index ",
+                         c10::str(" is not in the valid range [", first, ", ", end, ")")));
     });
   }
 
@@ -222,7 +243,6 @@ const std::unordered_map<std::string_view, DataChecks::Rule> kRules{
 }  // namespace
 
 bool checkDataFor(const c10::OperatorHandle& op, Arguments arguments) {
-  if (!targetsGpu()) return false;
   const std::string& name = op.operator_name().name;
   const auto rule =
       kRules.find(std::string_view(name).substr(0, name.size() - (name.ends_with('_') ? 1 : 0)));

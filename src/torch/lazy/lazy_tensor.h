@@ -34,7 +34,7 @@ struct BoxedStorage final : c10::StorageImpl {
   static BoxedStorage* of(const at::Tensor& tensor);
 
   static Memory box(Memory contents, int64_t bytes);
-  /// Zeros if a failure has left no contents of this size.
+  /// Zeros if nothing has been written to it.
   static Memory unbox(const Memory& box, int64_t bytes);
 
   explicit BoxedStorage(Size bytes);

@@ -67,13 +67,30 @@ void copyToLibrary(const Tensor& target, const Tensor& source, bool non_blocking
   }
 }
 
+/// The host cannot read a GPU's memory, so it keeps a copy of what may be used as indices.
+std::unique_ptr<Foreknowledge> keptOnHost(const Tensor& target, const Tensor& source) {
+  constexpr int64_t kMaxKeptIntegers = int64_t{1} << 20;
+  const DType type = carrierType(target.scalar_type());
+  if (!targetsGpu() || !source.is_cpu() || !at::isIntegralType(target.scalar_type(), true) ||
+      target.numel() > kMaxKeptIntegers) {
+    return nullptr;
+  }
+  auto known = std::make_unique<Foreknowledge>(Foreknowledge{type});
+  known->bytes.resize(target.nbytes());
+  const Tensor copy = hostTensor(target);
+  bindStorage(copy.storage(), Memory(Memory(), known->bytes.data()));
+  copy.copy_(source);
+  return known;
+}
+
 /// Overwrites a tensor that is all of its storage.
 void uploadInto(const Tensor& target, const Tensor& source, bool non_blocking = false) {
   Storage& storage = storageOf(target);
-  Memory memory = MemoryPool::current().allocate(storage.bytes());
+  Memory memory = runtime().allocate(storage.bytes());
   copyToLibrary(libraryTensor(target, memory), source, non_blocking);
+  std::unique_ptr<Foreknowledge> known = keptOnHost(target, source);
   const Runtime::Recording recorder(runtime());
-  recorder->assign(storage, std::move(memory), carrierType(target.scalar_type()));
+  recorder->assign(storage, std::move(memory), carrierType(target.scalar_type()), std::move(known));
 }
 
 void copyIn(const Tensor& target, const Tensor& source, bool non_blocking) {

@@ -91,7 +91,7 @@ Tensor indexSelect(const Tensor& self, int64_t dim, const Tensor& index) {
   const size_t d = wrapDim(dim, self.dim());
   Selection selection(self);
   selection.indexAlong(d, index, errorOfIndexSelect(d));
-  return tensorOf(selection.read());
+  return tensorOf(selection.read("index out of range in self: "));
 }
 
 Tensor gatherElements(const Tensor& self, int64_t dim, const Tensor& index) {

@@ -42,7 +42,8 @@ class Selection {
                              ? where(positions < 0, positions + limit, positions)
                              : positions;
     indices_.push_back({wrapped, {extent, own_.strides[dim]}});
-    checks_.push_back({(wrapped < 0) | (wrapped >= limit), positions, kind, dim});
+    const Expr lowest = negatives == Negatives::Wrap ? -limit : limit.constant(0);
+    checks_.push_back({(positions < lowest) | (positions >= limit), positions, kind, dim});
   }
 
   /// Replaces dimension `dim` by the entries of a one-dimensional `index`.
@@ -65,8 +66,9 @@ class Selection {
     this->index(dim, readIndex(index).reshape(sizes), Negatives::Refused, ErrorKind::Runtime);
   }
 
-  Expr read() const {
-    recordChecks();
+  /// An error's message starts with `lead`.
+  Expr read(const char* lead = "") const {
+    recordChecks(lead);
     return gather(source_, layout_, indices_);
   }
 
@@ -96,9 +98,9 @@ class Selection {
     size_t dim;
   };
 
-  void recordChecks() const {
+  void recordChecks(const std::string& lead = "") const {
     for (const auto& [failed, positions, kind, dim] : checks_) {
-      check(failed, positions, kind, "index ",
+      check(failed, positions, kind, lead + "index ",
             " is out of bounds for dimension " + std::to_string(dim) + " with size " +
                 std::to_string(own_.sizes[dim]));
     }
