@@ -106,6 +106,9 @@ class Patch:
                 return original(*args, **kwargs)
             return change(original, *args, **kwargs)
 
+        # Dynamo keeps its compiles, and limits their number, by code object.
+        wrapper: Any = patched
+        wrapper.__code__ = wrapper.__code__.replace(co_name=f"patched_{change.__name__}")
         return patched
 
     @contextlib.contextmanager

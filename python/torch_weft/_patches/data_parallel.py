@@ -1,8 +1,13 @@
 """``torch.nn.parallel``."""
 
+from typing import Any
+
 import torch
 
+from ._host_calls import device_of, moved
 from ._table import Original, wraps
+
+_MODULE = "torch.nn.parallel.data_parallel"
 
 
 @wraps("torch.nn.parallel._functions", "_get_stream", since="2.11")
@@ -14,3 +19,24 @@ def stream_of_any_rank(get_stream: Original, device: torch.device) -> object:
     if device.type == "weft" and device.index >= torch.accelerator.device_count():
         return torch.Stream(device)
     return get_stream(device)
+
+
+@wraps(_MODULE, "DataParallel.__init__", since="2.11")
+def leave_module_in_place(
+    initialize: Original, self: Any, module: torch.nn.Module, *args: Any, **kwargs: Any
+) -> None:
+    """`DataParallel` moves a module from the CPU to weft, and then scatters as on CUDA."""
+    if torch.cuda.is_available() and device_of(module).type != "weft":
+        initialize(self, module, *args, **kwargs)
+    else:
+        torch.nn.Module.__init__(self)
+        self.module, self.device_ids = module, []
+
+
+@wraps(_MODULE, "DataParallel.forward", since="2.11")
+def move_inputs(forward: Original, self: Any, /, *inputs: Any, **kwargs: Any) -> Any:
+    """With no devices to scatter to, `DataParallel` leaves its inputs on the host."""
+    if (device := device_of(self.module)).type != "weft":
+        return forward(self, *inputs, **kwargs)
+    inputs, kwargs = moved((inputs, kwargs), device)
+    return self.module(*inputs, **kwargs)

@@ -6,6 +6,8 @@ import timeit
 from collections.abc import Callable
 from typing import Any
 
+import torch
+
 from .. import _C
 from ._table import Original, wraps
 
@@ -56,4 +58,14 @@ def keep_results(initialize: Original, self: Any, *args: object, **kwargs: objec
     language = args[10] if len(args) > 10 else kwargs.get("language", "python")
     if language in (Language.PYTHON, "py", "python") and self._timer_cls is timeit.Timer:
         self._timer_cls = _Timer
+    initialize(self, *args, **kwargs)
+
+
+@wraps("torch.utils.benchmark.utils.timer", "CPPTimer.__init__", since="2.11")
+def admit_cpp(initialize: Original, self: Any, *args: object, **kwargs: object) -> None:
+    """With any accelerator present, `Timer` refuses statements in C++."""
+    from torch.utils.benchmark import timer
+
+    if kwargs.get("timer") is timer and not torch.cuda.is_available():
+        kwargs["timer"] = timeit.default_timer
     initialize(self, *args, **kwargs)

@@ -1,6 +1,6 @@
 import os
 
-from harness import cpu_only
+from harness import cpu_only, sample
 from torch.distributed.utils import _recursive_to
 
 import torch
@@ -16,3 +16,18 @@ def stream_of_any_rank():
     # How DistributedDataParallel moves its inputs.
     (moved,) = _recursive_to(torch.ones(2, device="weft:0"), torch.device("weft", 3), True)
     assert moved.device.type == "weft"
+
+
+@cpu_only
+def leave_module_in_place():
+    model, x = torch.nn.Linear(4, 2), sample(3, 4)
+    expected = model(x)
+    torch.testing.assert_close(torch.nn.DataParallel(model)(x), expected)
+    assert model.weight.is_cpu
+
+
+def move_inputs():
+    model, x = torch.nn.Linear(4, 2), sample(3, 4)
+    expected = model(x)
+    result = torch.nn.DataParallel(model.to("weft"))(x)
+    torch.testing.assert_close(result, expected.to("weft"))

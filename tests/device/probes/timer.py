@@ -1,4 +1,4 @@
-from harness import counting
+from harness import counting, cpu_only
 from torch.utils.benchmark import Timer
 
 import torch
@@ -9,3 +9,8 @@ def keep_results():
     with counting() as counts:
         timer.timeit(5)
     assert counts.kernels_launched >= 5
+
+
+@cpu_only
+def admit_cpp():
+    Timer("torch::ones({1});", language="c++")
