@@ -220,6 +220,5 @@ def install() -> None:
     sys.meta_path.insert(0, _RefusingFinder())
     # Hugging Face's libraries would take these modules for the whole of PyTorch/XLA.
     os.environ.setdefault("USE_TORCH_XLA", "0")
-    os.environ.setdefault("ACCELERATE_TORCH_DEVICE", "weft")
     _processes.register_backend()
     _execution.apply_debug_level()

@@ -1,0 +1,33 @@
+import tiny_transformers as tiny
+from accelerate import Accelerator
+from harness import sample
+
+import torch
+import torch.distributed as dist
+
+
+@tiny.own_state()
+def keep_model_callable():
+    model, x = torch.nn.Linear(3, 2), sample(4, 3)
+    expected = model(x)
+    model = Accelerator().prepare(model)
+    assert model.weight.device.type == "weft"
+    torch.testing.assert_close(model(x), expected)
+    torch.testing.assert_close(torch.jit.script(model.cpu())(x), expected)
+
+
+@tiny.own_state(
+    LOCAL_RANK="0",
+    RANK="0",
+    WORLD_SIZE="1",
+    MASTER_ADDR="127.0.0.1",
+    MASTER_PORT="0",
+    OMP_NUM_THREADS="1",
+)
+def join_ranks():
+    try:
+        model = Accelerator().prepare(torch.nn.Linear(3, 2))
+        assert isinstance(model, torch.nn.parallel.DistributedDataParallel)
+        assert model.module.weight.device.type == "weft"
+    finally:
+        dist.destroy_process_group()
