@@ -7,6 +7,7 @@
 #include "runtime/fragment.h"
 #include "torch/call_device.h"
 #include "torch/generator.h"
+#include "torch/lazy/possible_aliases.h"
 #include "torch/lowering.h"
 #include "torch/mirror.h"
 
@@ -173,6 +174,7 @@ class Binding {
         if (storage.nbytes() > 0) recorder->assign(storageOf(storage), *value++);
       }
     }
+    for (const size_t port : recorded.written_ports) passOnWrite(ports_[port].tensor);
     runtime().metrics().add(Counter::Replays);
     return outputsOn(fresh, recorded);
   }

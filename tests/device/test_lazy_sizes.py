@@ -260,6 +260,78 @@ def test_writes_keep_their_order():
     assert (y.tolist(), before.tolist()) == ([3, 14, 15], [3, 4, 5])
 
 
+POSSIBLE_ALIASES = {
+    "reshape": lambda y: y[:, :2].reshape(-1),
+    "reshape_as": lambda y: y.t().reshape_as(y),
+    "flatten": lambda y: y[:, ::3].flatten(),
+    "contiguous": lambda y: y.t().contiguous(),
+    "ravel": lambda y: y[:, 1:].ravel(),
+    "of two rows": lambda y: y[::2].reshape(-1, 2),
+    "twice": lambda y: y.t().contiguous().t()[:, 1:].reshape(-1),
+    "never": lambda y: y.view(-1, 2, 2).transpose(1, 2).flatten(1),
+}
+
+
+@pytest.mark.parametrize("count", [0, 1, 2, 3])
+@pytest.mark.parametrize("name", POSSIBLE_ALIASES)
+def test_writes_reach_what_eager_would_alias(name, count):
+    def program(x):
+        y = rows(x)
+        first, second = (POSSIBLE_ALIASES[name](y) for _ in range(2))
+        first[:1].add_(100)
+        y.mul_(2)
+        seen = y * 1, first * 1
+        del y
+        second.neg_()
+        return first, second, *seen
+
+    x = with_count(count)
+    expected = program(x)
+    for mode in (contextlib.nullcontext, torch.inference_mode):
+        with mode():
+            with weft.lazy_sizes(), weft.forbid_sync():
+                actual = program(x.to("weft"))
+            assert [t.tolist() for t in actual] == [t.tolist() for t in expected]
+
+
+@pytest.mark.parametrize("count", [1, 2])
+def test_a_possible_alias_outlasts_its_symbol(count):
+    def program(x):
+        flat = x[: rows(x).shape[0], :2].reshape(-1)
+        before = flat.tolist()
+        x.add_(1)
+        flat[0] = 9
+        return before, flat.tolist(), x
+
+    x = with_count(count)
+    with weft.lazy_sizes():
+        actual = program(x.to("weft"))
+    assert_same(actual, program(x))
+
+
+@pytest.mark.parametrize("count", [1, 2])
+def test_gradients_follow_a_write_through_a_possible_alias(count):
+    def program(x):
+        y = rows(x) * 1
+        flat = y[:, :2].reshape(-1)
+        flat.mul_(x[0, 0].item())
+        y[:, 1].mul_(3)
+        return torch.cat([y.flatten(), flat])
+
+    x = with_count(count).requires_grad_()
+    with weft.lazy_sizes():
+        actual = with_backward(program, moved(x, "weft"))
+    assert_same(actual, with_backward(program, x))
+
+
+def test_a_copy_whose_base_is_gone_is_written_without_a_wait():
+    x = with_count(1).requires_grad_()
+    program = lambda x: rows(x).t().contiguous().relu_()  # noqa: E731
+    with weft.lazy_sizes(), weft.forbid_sync():
+        actual = with_backward(program, moved(x, "weft"))
+    assert_same(actual, with_backward(program, x))
+
+
 def test_a_check_is_assumed_and_made_at_run_time(kept):
     y, u = kept[0], kept[0].shape[0]
     with weft.forbid_sync():

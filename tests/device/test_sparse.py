@@ -213,6 +213,30 @@ def test_a_symbolic_count_of_zero_may_be_found_out_halfway():
     compare(program, torch.zeros(2, 7).long(), sample(7), region=weft.lazy_sizes)
 
 
+@pytest.mark.parametrize("count", [0, 1, 2])
+@pytest.mark.parametrize("prepare", [lambda a: a, torch.t])
+def test_coalescing_one_entry_gives_an_alias_with_lazy_sizes(prepare, count):
+    def program(places, values, other):
+        kept = values < count
+        a = prepare(torch.sparse_coo_tensor(places[:, kept], values[kept] + 1, (4, 4)))
+        b, seen = a.coalesce(), []
+        for write in [
+            lambda: b.values().add_(10),
+            lambda: a._values().mul_(2),
+            lambda: b.mul_(3),
+            lambda: b.add_(other),
+            lambda: a.neg_(),
+        ]:
+            write()
+            seen += [a.to_dense(), b.to_dense()]
+        return seen
+
+    inputs = torch.tensor([[3, 1, 0], [2, 0, 1]]), torch.arange(3.0), torch.eye(4).to_sparse()
+    with weft.lazy_sizes():
+        actual = program(*(t.to("weft") for t in inputs))
+    assert_same(actual, program(*inputs))
+
+
 @pytest.mark.parametrize(
     "optimizer", [torch.optim.SparseAdam, torch.optim.SGD, torch.optim.Adagrad]
 )

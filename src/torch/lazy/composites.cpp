@@ -28,6 +28,11 @@ void finishWith(Stack& stack, const OperatorHandle& op, Tensor result) {
   stack.emplace_back(std::move(result));
 }
 
+bool isComposite(const OperatorHandle& op) {
+  return op.hasKernelForDispatchKey(DispatchKey::CompositeImplicitAutograd) &&
+         !op.hasKernelForDispatchKey(DispatchKey::CPU);
+}
+
 bool takesListOfSizes(const c10::FunctionSchema& schema) {
   return std::ranges::any_of(schema.arguments(), [](const c10::Argument& argument) {
     return argument.real_type()->str().starts_with("SymInt[");
@@ -80,9 +85,9 @@ class DecidedProduct final : public c10::OperatorKernel {
 
 }  // namespace
 
-bool isComposite(const OperatorHandle& op) {
-  return op.hasKernelForDispatchKey(DispatchKey::CompositeImplicitAutograd) &&
-         !op.hasKernelForDispatchKey(DispatchKey::CPU);
+bool canBeIntercepted(const OperatorHandle& op) {
+  // `addr_` is told from `addr.out` by the address of an argument, which boxing would change.
+  return !isComposite(op) && shortName(op) != "addr.out";
 }
 
 void registerLazyComposites() {

@@ -6,6 +6,7 @@
 
 #include "torch/call_device.h"
 #include "torch/lazy/composites.h"
+#include "torch/lazy/possible_aliases.h"
 #include "torch/lazy/rules.h"
 #include "torch/lazy/size_node.h"
 #include "torch/mirror.h"
@@ -55,6 +56,13 @@ class Interceptor final : public c10::OperatorKernel {
 
   void operator()(const OperatorHandle& op, c10::DispatchKeySet keys,
                   torch::jit::Stack* stack) const {
+    const std::vector<Tensor> targets = targetsToPassOn(op, *stack);
+    call(op, keys, stack);
+    for (const Tensor& target : targets) passOnWrite(target);
+  }
+
+ private:
+  void call(const OperatorHandle& op, c10::DispatchKeySet keys, torch::jit::Stack* stack) const {
     const std::span arguments(stack->end() - static_cast<int64_t>(count_), count_);
     if (nestedDevice() == nullptr && isConcerned(arguments)) {
       // The kernels of sparse tensors take them apart, and call operators on the parts.
@@ -82,7 +90,6 @@ class Interceptor final : public c10::OperatorKernel {
     }
   }
 
- private:
   bool isConcerned(std::span<const c10::IValue> arguments) const {
     // All of them, since looking settles those that need no wait.
     return std::ranges::count_if(arguments, hasSymbols) > 0 ||
@@ -140,13 +147,13 @@ void intercept() {
   runtime().drain();
 
   registerLazyComposites();
+  registerPossibleAliases();
   for (const char* space : {"aten", "_weft"}) {
     torch::Library& library = makeLibrary(space, DispatchKey::BackendSelect);
     Rules rules = allRules(library);
     for (const OperatorHandle& op : operatorsIn(space)) {
       const std::string name = shortName(op);
-      // `addr_` is told from `addr.out` by the address of an argument, which boxing would change.
-      if (isComposite(op) || name == "addr.out") continue;
+      if (!canBeIntercepted(op)) continue;
       Rule rule = rules.contains(name) ? rules[name]
                   : copiesSizes(op)    ? Rule{recordByProbing}
                                        : Rule();

@@ -282,6 +282,11 @@ bool isLazy(const at::Tensor& tensor) {
   return lazy != nullptr && lazy->staysLazy();
 }
 
+bool hadSymbols(const at::Tensor& tensor) {
+  const c10::TensorImpl& impl = *tensor.unsafeGetTensorImpl();
+  return typeid(impl) == typeid(LazyTensorImpl);
+}
+
 bool settleOnceFlushed(const at::Tensor& tensor) {
   BoxedStorage* boxed = BoxedStorage::of(tensor);
   if (boxed == nullptr) return true;

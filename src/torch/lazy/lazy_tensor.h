@@ -55,6 +55,8 @@ at::Tensor lazyView(const at::Tensor& base, Shape shape);
 
 /// One whose symbols have all become known is settled here, which needs no wait.
 bool isLazy(const at::Tensor& tensor);
+/// Whether it is lazy, or was until it settled.
+bool hadSymbols(const at::Tensor& tensor);
 void settle(const at::Tensor& tensor);
 /// For a tensor that no other thread uses: settles it once someone else has flushed its value, and
 /// records nothing. Returns false if that was lost to a failure.

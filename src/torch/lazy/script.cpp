@@ -34,7 +34,7 @@ class Performance {
     }
     const auto& operation = std::get<Script::Operation>(step.work);
     try {
-      perform(operation);
+      if (!operation.guard || operation.guard->evaluate(valuation_)) perform(operation);
     } catch (c10::Error& error) {
       error.add_context(describeOrigin(operation.call.op().operator_name().name));
       throw;

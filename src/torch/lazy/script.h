@@ -23,6 +23,8 @@ struct Script final : LibraryCall {
     /// They stand alone among the results' sizes, which give them their values.
     Symbols counts;
     Draws draws;
+    /// A write that is left out unless this holds.
+    std::optional<Condition> guard;
   };
   struct Check {
     Condition condition;

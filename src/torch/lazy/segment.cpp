@@ -152,6 +152,7 @@ Symbols symbolsOf(const Script::Operation& operation) {
   for (const Size& number : operation.call.numbers()) number.collectSymbols(symbols);
   for (const Script::Result& result : operation.results)
     result.tensor.shape.collectSymbols(symbols);
+  if (operation.guard) operation.guard->collectSymbols(symbols);
   return symbols;
 }
 
@@ -166,11 +167,8 @@ void extendSegment(c10::function_ref<bool(Segment&, CallSite, Recorder&)> add) {
   runtime().afterOperator();
 }
 
-}  // namespace
-
-void postpone(SymbolicCall call, std::span<const Tensor> tensors, const Results& results,
-              Symbols counts) {
-  Script::Operation operation{std::move(call), {}, {}, std::move(counts)};
+void addOperation(Script::Operation operation, std::span<const Tensor> tensors,
+                  const Results& results) {
   for (size_t i = 0; i < results.size(); ++i) {
     if (results[i].defined())
       operation.results.push_back({i, 0, {shapeOf(results[i]), results[i].scalar_type()}});
@@ -183,6 +181,17 @@ void postpone(SymbolicCall call, std::span<const Tensor> tensors, const Results&
   extendSegment([&](Segment& segment, CallSite site, Recorder& recorder) {
     return segment.add(std::move(operation), needed, tensors, results, std::move(site), recorder);
   });
+}
+
+}  // namespace
+
+void postpone(SymbolicCall call, std::span<const Tensor> tensors, const Results& results,
+              Symbols counts) {
+  addOperation({.call = std::move(call), .counts = std::move(counts)}, tensors, results);
+}
+
+void postponeIf(const Condition& guard, SymbolicCall call, std::span<const Tensor> tensors) {
+  addOperation({.call = std::move(call), .guard = guard}, tensors, {});
 }
 
 void checkLater(const Condition& condition, ErrorKind kind, std::string message) {

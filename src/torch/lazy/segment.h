@@ -12,6 +12,8 @@ namespace weft::aten {
 /// value from there.
 void postpone(SymbolicCall call, std::span<const Tensor> tensors, const Results& results,
               Symbols counts = {});
+/// Records a write that takes place only if `guard` turns out to hold.
+void postponeIf(const Condition& guard, SymbolicCall call, std::span<const Tensor> tensors);
 
 /// Assumes a condition, and fails the program at its next wait if that was wrong. Declines one that
 /// is known to be false.

@@ -6,6 +6,8 @@
 #include <ATen/ops/cat.h>
 #include <ATen/ops/stack.h>
 
+#include "torch/lazy/possible_aliases.h"
+
 namespace weft::aten {
 namespace {
 
@@ -24,14 +26,17 @@ Tensor construct(int64_t sparse_rank, int64_t dense_rank, const Ints& sizes, con
           std::ssize(sizes) == sparse_rank + dense_rank &&
           type.value_or(values.scalar_type()) == values.scalar_type());
   Tensor tensor = cooTensor(detached(indices), detached(values), sizes, false);
-  if (is_coalesced) tensor._coalesced_(*is_coalesced);
+  if (is_coalesced == true) tensor._coalesced_(true);
+  if (is_coalesced == false) declareCoalescedBelow(tensor, 0);
   return tensor;
 }
 
 Tensor cloneEntries(const Tensor& self, std::optional<at::MemoryFormat> format) {
   require(!format);
   const Coo coo(self);
-  return sparseLike(self, {coo.indices.clone(), coo.values.clone()});
+  Tensor copy = sparseLike(self, {coo.indices.clone(), coo.values.clone()});
+  if (!coo.is_coalesced) declareCoalescedBelow(copy, coalescedBelow(self));
+  return copy;
 }
 
 Tensor coalesce(const Tensor& self) { return Coo(self).coalesced().tensor(); }
@@ -74,7 +79,10 @@ Tensor transpose(const Tensor& self, int64_t first, int64_t second) {
     std::swap(rows[a], rows[b]);
     indices = at::stack(rows);
   }
-  return cooTensor(indices, coo.values.clone(), coo.sizes, false)._coalesced_(false);
+  Tensor transposed = cooTensor(indices, coo.values.clone(), coo.sizes, false);
+  // Eager keeps the flag only if there are no entries.
+  declareCoalescedBelow(transposed, std::min<int64_t>(coalescedBelow(self), 1));
+  return transposed;
 }
 
 Tensor transposeMatrix(const Tensor& self) {

@@ -1,0 +1,400 @@
+#include "torch/lazy/possible_aliases.h"
+
+#include <ATen/core/LegacyTypeDispatch.h>
+#include <c10/util/ScopeExit.h>
+
+#include "torch/call_device.h"
+#include "torch/lazy/composites.h"
+#include "torch/lazy/count.h"
+#include "torch/lazy/segment.h"
+#include "torch/lazy/size_node.h"
+#include "torch/mirror.h"
+#include "torch/ops/copies.h"
+#include "torch/sparse/parts.h"
+
+namespace weft::aten {
+namespace {
+
+using c10::DispatchKey;
+using c10::OperatorHandle;
+using torch::jit::Stack;
+using WeakTensor = c10::weak_intrusive_ptr<c10::TensorImpl, c10::UndefinedTensorImpl>;
+
+bool isSame(const WeakTensor& weak, const Tensor& tensor) {
+  return weak._unsafe_get_target() == tensor.unsafeGetTensorImpl();
+}
+
+/// Unlike `storage()`, it does not wait.
+const c10::Storage& storageUnder(const Tensor& tensor) {
+  return tensor.unsafeGetTensorImpl()->unsafe_storage();
+}
+
+/// The tensor that holds a view's place in autograd's graph.
+Tensor rootOf(const Tensor& tensor) { return tensor.is_view() ? Tensor(tensor._base()) : tensor; }
+
+/// A list that any thread may use, from which entries go once they have expired.
+template <typename Entry>
+class Registry {
+ public:
+  using Entries = std::vector<std::shared_ptr<const Entry>>;
+
+  /// Never destroyed, because tensors may outlive static destructors.
+  static Registry& instance() {
+    static auto* registry = new Registry();
+    return *registry;
+  }
+
+  bool isEmpty() const { return is_empty_; }
+
+  void add(Entry entry) {
+    find([](const Entry& /*any*/) { return false; });
+    const std::scoped_lock lock(mutex_);
+    entries_.push_back(std::make_shared<const Entry>(std::move(entry)));
+    is_empty_ = false;
+  }
+
+  Entries find(c10::function_ref<bool(const Entry&)> matches) {
+    Entries found;
+    if (is_empty_) return found;
+    // These outlive the lock, since freeing a storage takes others.
+    Entries expired;
+    const std::scoped_lock lock(mutex_);
+    for (std::shared_ptr<const Entry>& entry : entries_) {
+      if (entry->hasExpired()) {
+        expired.push_back(std::move(entry));
+      } else if (matches(*entry)) {
+        found.push_back(entry);
+      }
+    }
+    std::erase(entries_, nullptr);
+    is_empty_ = entries_.empty();
+    return found;
+  }
+
+ private:
+  std::mutex mutex_;
+  Entries entries_;
+  std::atomic<bool> is_empty_ = true;
+};
+
+/// Elements of two storages that are one and the same in eager, if a condition holds.
+struct Link {
+  struct Side {
+    Side(const Tensor& tensor, Shape shape)
+        : storage(storageUnder(tensor).getWeakStorageImpl()),
+          root(rootOf(tensor).getIntrusivePtr()),
+          shape(std::move(shape)) {}
+
+    bool isOn(const Tensor& tensor) const {
+      return storage._unsafe_get_target() == storageUnder(tensor).unsafeGetStorageImpl();
+    }
+
+    c10::weak_intrusive_ptr<c10::StorageImpl> storage;
+    WeakTensor root;
+    Shape shape;
+  };
+
+  bool hasExpired() const { return base.storage.expired() || copy.storage.expired(); }
+  /// The side that `written` is on, and the other.
+  std::pair<const Side&, const Side&> from(const Tensor& written) const {
+    if (base.isOn(written)) return {base, copy};
+    return {copy, base};
+  }
+
+  Condition holds;
+  Side base;
+  Side copy;
+  caffe2::TypeMeta type;
+  /// The base's storage, if writes have to pass through it to other links.
+  c10::Storage junction;
+};
+
+/// A COO tensor and its coalesced copy, which are one object in eager if a condition holds.
+struct Twins {
+  bool hasExpired() const { return original.expired() || copy.expired(); }
+
+  Condition holds;
+  WeakTensor original;
+  WeakTensor copy;
+};
+
+/// See `coalescedBelow`.
+struct Threshold {
+  bool hasExpired() const { return tensor.expired(); }
+
+  WeakTensor tensor;
+  int64_t count;
+};
+
+/// The links and twins that this thread is passing a write over, which must not bring it back.
+thread_local std::vector<const void*> being_crossed;
+
+void cross(const void* link, c10::function_ref<void()> pass_on) {
+  if (std::ranges::count(being_crossed, link) > 0) return;
+  being_crossed.push_back(link);
+  const auto leave = c10::make_scope_exit([] { being_crossed.pop_back(); });
+  pass_on();
+}
+
+Registry<Link>::Entries linksOf(const Tensor& tensor) {
+  return Registry<Link>::instance().find(
+      [&](const Link& link) { return link.base.isOn(tensor) || link.copy.isOn(tensor); });
+}
+
+void addLink(const Condition& holds, const Tensor& base, Shape in_base, const Tensor& copy,
+             Shape in_copy) {
+  if ((!holds).isKnownToHold()) return;
+  Registry<Link>::instance().add({holds,
+                                  {base, std::move(in_base)},
+                                  {copy, std::move(in_copy)},
+                                  base.dtype(),
+                                  hasPossibleAlias(base) ? storageUnder(base) : c10::Storage()});
+}
+
+/// Undefined if the storage is gone.
+Tensor elementsOf(const Link::Side& side, caffe2::TypeMeta type) {
+  c10::Storage storage(side.storage.lock());
+  if (!storage) return {};
+  return lazyView(at::detail::make_tensor<c10::TensorImpl>(
+                      std::move(storage), c10::DispatchKeySet(DispatchKey::PrivateUse1), type),
+                  side.shape);
+}
+
+void copyIf(const Condition& holds, const Tensor& target, const Tensor& source) {
+  static const OperatorHandle copy =
+      c10::Dispatcher::singleton().findSchemaOrThrow("aten::copy_", "");
+  const OnDevice on_device = onDeviceOf(target);
+  try {
+    std::vector<Tensor> tensors;
+    SymbolicCall call(copy, {target, source, false}, tensors);
+    postponeIf(holds, std::move(call), tensors);
+  } catch (const Declined&) {
+    if (resolve(holds)) copyOnDevice(target, source, "aten::copy_");
+  }
+}
+
+void passOnValues(const Tensor& written) {
+  for (const std::shared_ptr<const Link>& link : linksOf(written)) {
+    if ((!link->holds).isKnownToHold()) continue;
+    cross(link.get(), [&] {
+      const auto [near, far] = link->from(written);
+      const Tensor target = elementsOf(far, link->type);
+      if (!target.defined()) return;
+      copyIf(link->holds, target, elementsOf(near, link->type));
+      passOnValues(target);
+    });
+  }
+}
+
+/// An operator may have given the tensor other parts.
+void passOnParts(const Tensor& written) {
+  const auto has_it = [&](const Twins& twins) {
+    return isSame(twins.original, written) || isSame(twins.copy, written);
+  };
+  for (const std::shared_ptr<const Twins>& twins : Registry<Twins>::instance().find(has_it)) {
+    cross(twins.get(), [&] {
+      const Tensor other((isSame(twins->copy, written) ? twins->original : twins->copy).lock());
+      if (!other.defined() || !resolve(twins->holds)) return;
+      setParts(other, written, partsOf(written));
+      passOnParts(other);
+    });
+  }
+}
+
+Tensor differentiableView(const Tensor& root, const Shape& shape) {
+  const auto numbers = [](const std::vector<Size>& sizes) {
+    Ints resolved;
+    for (const Size& size : sizes) resolved.push_back(resolve(size));
+    return resolved;
+  };
+  return root.as_strided(numbers(shape.sizes), numbers(shape.strides), resolve(shape.offset));
+}
+
+/// Autograd's graph cannot depend on a condition, so this waits for it.
+void passOnHistory(const Tensor& written) {
+  const Tensor root = rootOf(written);
+  for (const std::shared_ptr<const Link>& link : linksOf(written)) {
+    cross(link.get(), [&] {
+      const auto [near, far] = link->from(written);
+      const Tensor other(far.root.lock());
+      if (other.defined() && isSame(near.root, root) && resolve(link->holds))
+        differentiableView(other, far.shape).copy_(differentiableView(root, near.shape));
+    });
+  }
+}
+
+/// Whether there are elements, and they can be viewed with `sizes`. That takes a boundary between
+/// the new dimensions wherever neighbouring old ones do not follow each other in memory.
+Condition canBeViewed(const Shape& shape, const std::vector<Size>& sizes) {
+  Condition viewable = Condition::atLeast(shape.elementCount(), 1);
+  Size inside = 1;
+  for (int64_t inner = shape.rank() - 1; inner > 0; --inner) {
+    inside = inside * shape.sizes[inner];
+    Condition needs_nothing = Condition::equal(shape.sizes[inner], 1);
+    Size last = 1;
+    for (size_t d = sizes.size(); d-- > 0;) {
+      last = last * sizes[d];
+      needs_nothing = needs_nothing | Condition::equal(last, inside);
+    }
+    // Dimensions of one element do not count.
+    for (int64_t outer = inner - 1; outer >= 0; --outer) {
+      const Condition is_unit = Condition::equal(shape.sizes[outer], 1);
+      const Condition follows =
+          Condition::equal(shape.strides[outer], shape.sizes[inner] * shape.strides[inner]);
+      viewable = viewable & (needs_nothing | is_unit | follows);
+      needs_nothing = needs_nothing | !is_unit;
+    }
+  }
+  return viewable;
+}
+
+/// Takes the operator's first argument, and a result that is another tensor.
+using Linker = void (*)(const Tensor& self, const Tensor& result);
+
+bool isLazyCopy(const Tensor& self, const Tensor& result) {
+  return (hadSymbols(self) || hadSymbols(result)) && isPlainOnDevice(self) &&
+         !storageUnder(self).is_alias_of(storageUnder(result));
+}
+
+void linkReshaped(const Tensor& self, const Tensor& result) {
+  if (!isLazyCopy(self, result)) return;
+  const Shape base = shapeOf(self);
+  addLink(canBeViewed(base, shapeOf(result).sizes), self, base, result, Shape::dense(base.sizes));
+}
+
+void linkContiguous(const Tensor& self, const Tensor& result) {
+  // A tensor is settled before it is given any other format.
+  if (!isLazy(self) || !isLazyCopy(self, result)) return;
+  const Shape base = shapeOf(self);
+  addLink(canBeViewed(base, {base.elementCount()}) & base.isContiguous(), self, base, result,
+          Shape::dense(base.sizes));
+}
+
+/// Eager counts a tensor with one entry as coalesced.
+void linkCoalesced(const Tensor& self, const Tensor& result) {
+  if (!self.is_sparse() || !isOnDevice(self) || self.unsafeGetTensorImpl()->is_python_dispatch())
+    return;
+  const std::vector<Tensor> parts = partsOf(self);
+  if (!hadSymbols(parts[1])) return;
+  const Size count = toSize(parts[1].sym_size(0));
+  const Condition is_coalesced = !Condition::atLeast(count, coalescedBelow(self));
+  if ((!is_coalesced).isKnownToHold()) return;
+  Registry<Twins>::instance().add(
+      {is_coalesced, WeakTensor(self.getIntrusivePtr()), WeakTensor(result.getIntrusivePtr())});
+
+  const std::vector<Tensor> copies = partsOf(result);
+  for (const auto& [part, entry_dim] : {std::pair(0, 1), std::pair(1, 0)}) {
+    Shape in_base = shapeOf(parts[part]);
+    Shape in_copy = shapeOf(copies[part]);
+    in_base.sizes[entry_dim] = in_copy.sizes[entry_dim] = 1;
+    addLink(is_coalesced & Condition::equal(count, 1), parts[part], std::move(in_base),
+            copies[part], std::move(in_copy));
+  }
+}
+
+/// Stands before a composite: at autograd's key, and for inference mode also at a later one.
+class LinkingKernel final : public c10::OperatorKernel {
+ public:
+  LinkingKernel(const OperatorHandle& op, DispatchKey key, Linker link) : link_(link) {
+    if (key != DispatchKey::BackendSelect) composite_ = op.getComputedKernelForDispatchKey(key);
+  }
+
+  void operator()(const OperatorHandle& op, c10::DispatchKeySet keys, Stack* stack) const {
+    const Tensor self = torch::jit::peek(*stack, 0, op.schema().arguments().size()).toTensor();
+    if (composite_) {
+      composite_->callBoxed(op, keys, stack);
+    } else {
+      op.redispatchBoxed(
+          keys & c10::DispatchKeySet(c10::DispatchKeySet::FULL_AFTER, DispatchKey::BackendSelect),
+          stack);
+    }
+    const Tensor& result = stack->back().toTensor();
+    if (!result.is_same(self)) link_(self, result);
+  }
+
+ private:
+  Linker link_;
+  std::optional<c10::SafeKernelFunction> composite_;
+};
+
+/// Stands before autograd's kernel for a write, which gives the target its history last of all.
+class HistoryKernel final : public c10::OperatorKernel {
+ public:
+  explicit HistoryKernel(const OperatorHandle& op)
+      : autograd_(op.getComputedKernelForDispatchKey(DispatchKey::AutogradPrivateUse1)) {}
+
+  void operator()(const OperatorHandle& op, c10::DispatchKeySet keys, Stack* stack) const {
+    const std::vector<Tensor> targets = targetsToPassOn(op, *stack);
+    autograd_.callBoxed(op, keys, stack);
+    for (const Tensor& target : targets) {
+      if (at::GradMode::is_enabled() && target.requires_grad() && !target.is_sparse())
+        passOnHistory(target);
+    }
+  }
+
+ private:
+  c10::SafeKernelFunction autograd_;
+};
+
+}  // namespace
+
+void registerPossibleAliases() {
+  const std::map<std::string, Linker> linkers{{"reshape", linkReshaped},
+                                              {"flatten.using_ints", linkReshaped},
+                                              {"contiguous", linkContiguous},
+                                              {"coalesce", linkCoalesced}};
+  for (const DispatchKey key : {DispatchKey::AutogradPrivateUse1, DispatchKey::BackendSelect}) {
+    torch::Library& library = makeLibrary("aten", key);
+    for (const OperatorHandle& op : operatorsIn("aten")) {
+      const std::string name = shortName(op);
+      if (const auto linker = linkers.find(name); linker != linkers.end()) {
+        library.impl(name.c_str(), torch::CppFunction::makeFromBoxedFunctor(
+                                       std::make_unique<LinkingKernel>(op, key, linker->second)));
+      } else if (key == DispatchKey::AutogradPrivateUse1 && op.schema().is_mutable() &&
+                 op.hasKernelForDispatchKey(DispatchKey::Autograd) && canBeIntercepted(op)) {
+        library.impl(name.c_str(),
+                     torch::CppFunction::makeFromBoxedFunctor(std::make_unique<HistoryKernel>(op)));
+      }
+    }
+  }
+}
+
+std::vector<Tensor> targetsToPassOn(const OperatorHandle& op, const Stack& stack) {
+  std::vector<Tensor> targets;
+  if (Registry<Link>::instance().isEmpty() && Registry<Twins>::instance().isEmpty()) return targets;
+  if (nestedDevice() != nullptr || op.hasTag(at::Tag::inplace_view)) return targets;
+  const std::vector<c10::Argument>& arguments = op.schema().arguments();
+  for (size_t i = 0; i < arguments.size(); ++i) {
+    if (!isWritten(arguments[i])) continue;
+    mapTensors(torch::jit::peek(stack, i, arguments.size()), [&](const Tensor& tensor) {
+      if (isOnDevice(tensor)) targets.push_back(tensor);
+      return tensor;
+    });
+  }
+  return targets;
+}
+
+bool hasPossibleAlias(const Tensor& tensor) { return !linksOf(tensor).empty(); }
+
+void passOnWrite(const Tensor& written) {
+  if (!written.is_sparse()) {
+    passOnValues(written);
+  } else if (!written.unsafeGetTensorImpl()->is_python_dispatch()) {
+    for (const Tensor& part : partsOf(written)) passOnValues(part);
+    passOnParts(written);
+  }
+}
+
+int64_t coalescedBelow(const Tensor& sparse) {
+  const auto declared = Registry<Threshold>::instance().find(
+      [&](const Threshold& entry) { return isSame(entry.tensor, sparse); });
+  return declared.empty() ? 2 : declared.back()->count;
+}
+
+void declareCoalescedBelow(const Tensor& sparse, int64_t count) {
+  sparse._coalesced_(false);
+  if (hadSymbols(partsOf(sparse)[1]))
+    Registry<Threshold>::instance().add({WeakTensor(sparse.getIntrusivePtr()), count});
+}
+
+}  // namespace weft::aten
