@@ -10,6 +10,7 @@ from types import ModuleType
 import torch.distributed as dist
 
 from . import _C, _device_module
+from ._futures import future_of
 from ._import_hooks import when_imported
 
 #: By the stage of DTensor's dispatch. Each is given PyTorch's own method, and then its arguments.
@@ -71,6 +72,7 @@ def register() -> None:
     if not dist.is_available() or not dist.is_gloo_available():
         return
     dist.Backend.register_backend("weft", make_backend, devices=["weft", "cpu"])
+    _C.Receipt.get_future = future_of  # type: ignore[assignment, method-assign]
     when_imported("torch.distributed.tensor._dispatch".__eq__, _make_room_for_hooks)
     c10d = dist.distributed_c10d
     c10d._new_process_group_helper = _defaulting_to_weft(c10d._new_process_group_helper)

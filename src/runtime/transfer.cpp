@@ -65,6 +65,11 @@ void Transfer::finish() {
   if (error_) std::rethrow_exception(error_);
 }
 
+std::exception_ptr Transfer::error() {
+  const std::scoped_lock lock(mutex_);
+  return error_;
+}
+
 bool Transfer::isSettled() {
   const std::scoped_lock lock(mutex_);
   return has_ended_ && (!error_ || is_raised_);

@@ -34,6 +34,8 @@ class Transfer {
   bool wait(std::chrono::milliseconds patience);
   /// Waits for as long as it takes, and throws if it failed.
   void finish();
+  /// Null unless it has failed. Asking does not count as raising it.
+  std::exception_ptr error();
   /// Whether it has ended, and has no error left to raise.
   bool isSettled();
 

@@ -9,6 +9,7 @@ import ranks
 import torch.distributed._functional_collectives as functional
 import torch_weft as weft
 from harness import assert_same, counting
+from torch.distributed.algorithms.ddp_comm_hooks import default_hooks
 
 import torch
 import torch.distributed as dist
@@ -150,6 +151,43 @@ def case_mistakes_are_refused_at_the_call(rank, _):
     assert x.tolist() == [2] * 4
 
 
+def case_a_handle_says_when_a_peer_is_late(rank, folder):
+    x = torch.ones(4, device="weft")
+    if rank == 1:
+        wait_for(folder / "timed out")
+    work = dist.all_reduce(x, async_op=True)
+    if rank == 0:
+        assert not (work.is_completed() or work.is_success())
+        with pytest.raises(dist.DistBackendError, match="c10d::all_reduce timed out after 20 ms"):
+            work.wait(timedelta(milliseconds=20))
+    with weft.forbid_sync():
+        assert work.wait()
+        future = work.get_future().then(lambda future: future.wait()[0] * 2)
+    if rank == 0:
+        assert not future.done()
+        (folder / "timed out").touch()
+    assert work.wait(timedelta(seconds=30))
+    assert (work.is_completed(), work.is_success(), work.exception()) == (True, True, None)
+    assert (future.done(), future.wait().tolist()) == (True, [4] * 4)
+
+
+def case_ddp_hooks_do_not_block(rank, _):
+    model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(3, 1).to("weft"))
+    model.register_comm_hook(None, default_hooks.fp16_compress_hook)
+    loss = model(torch.full((3,), rank + 1.0, device="weft")).sum()
+    with weft.forbid_sync():
+        loss.backward()
+    assert model.module.weight.grad.tolist() == [[1.5] * 3]
+
+
+def case_a_result_reaches_a_possible_alias(rank, _):
+    x = torch.arange(8.0, device="weft").view(2, 4)
+    with weft.lazy_sizes():
+        kept = x[x[:, 0] > 0]
+        dist.all_reduce(kept[:, :2].contiguous())
+    assert kept.tolist() == [[8, 10, 6, 7]]
+
+
 def case_a_failed_kernel_makes_the_others_raise(rank, _):
     group = dist.new_group(timeout=timedelta(seconds=2))
     x = torch.ones(4, device="weft")[torch.tensor([9 * rank]).to("weft")]
@@ -172,9 +210,24 @@ def last_case_a_dead_rank_makes_the_others_raise(rank, folder):
             report.read_text()[:-1] + ', "last_case_a_dead_rank_makes_the_others_raise": ""}'
         )
         os._exit(0)
-    dist.all_reduce(torch.ones(4, device="weft"))
-    with pytest.raises(RuntimeError, match=r"c10d::all_reduce at .*collective_cases"):
-        weft.sync(wait=True)
+    failure = r"c10d::all_reduce at .*collective_cases"
+    start = lambda: dist.all_reduce(torch.ones(4, device="weft"), async_op=True)  # noqa: E731
+    for outcome in [
+        lambda: start().wait() and weft.sync(wait=True),
+        lambda: start().wait(timedelta(seconds=30)),
+        lambda: start().get_future().wait(),
+    ]:
+        with pytest.raises(dist.DistBackendError, match=failure):
+            outcome()
+    work = start()
+    while not work.is_completed():
+        time.sleep(0.01)
+    assert not work.is_success()
+    assert isinstance(work.exception(), dist.DistBackendError)
+    future = work.get_future()
+    for outcome in (work.wait, future.value, future.then(lambda _: 0).wait):
+        with pytest.raises(dist.DistBackendError, match=failure):
+            outcome()
 
 
 if __name__ == "__main__":

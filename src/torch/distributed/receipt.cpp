@@ -4,11 +4,17 @@
 #include <ATen/core/LegacyTypeDispatch.h>
 
 #include "torch/call_device.h"
+#include "torch/lazy/possible_aliases.h"
 #include "torch/ops/copies.h"
 #include "torch/storage.h"
 
 namespace weft::aten {
 namespace {
+
+/// How often a wait looks at the clock, and for an interrupt.
+constexpr std::chrono::milliseconds kPollInterval{5};
+/// A longer one could overflow the clock.
+constexpr std::chrono::milliseconds kLongestTimeout = std::chrono::years(100);
 
 bool isPlainlyLaidOut(const at::Tensor& tensor) {
   return tensor.is_contiguous() && !tensor.is_conj() && !tensor.is_neg();
@@ -41,8 +47,10 @@ bool Deliveries::overlap(at::TensorList tensors) const {
 
 void Deliveries::make() {
   const at::AutoDispatchBelowADInplaceOrView below_autograd;
-  for (const auto& [target, arrival] : std::exchange(pending, {}))
+  for (const auto& [target, arrival] : std::exchange(pending, {})) {
     copyOnDevice(target, arrival, "aten::copy_");
+    passOnWrite(target);
+  }
 }
 
 Receipt::~Receipt() {
@@ -74,10 +82,12 @@ void Receipt::start(Exchange exchange, at::TensorList inputs, at::TensorList out
     total += tensor.numel();
   }
   const bool is_direct = outputs.size() == 1 && isPlainlyLaidOut(outputs[0]) &&
-                         outputs[0].nbytes() == outputs[0].storage().nbytes();
+                         outputs[0].nbytes() == outputs[0].storage().nbytes() &&
+                         !hasPossibleAlias(outputs[0]);
   const at::Tensor output = outputs.empty() ? at::Tensor()
                             : is_direct     ? outputs[0]
                                             : makeTensor({total}, {1}, first.scalar_type());
+  name_ = exchange.name;
   if (!exchange.is_point_to_point) deliverEarlier(inputs, outputs);
   transfers_.push_back(startExchange(channel_, std::move(exchange), joined(inputs), output));
 
@@ -102,16 +112,71 @@ void Receipt::deliverEarlier(at::TensorList inputs, at::TensorList outputs) {
   });
 }
 
-bool Receipt::wait(std::chrono::milliseconds /*timeout*/) {
+void Receipt::deliver() {
   for (const std::shared_ptr<Transfer>& transfer : transfers_)
     transfer->awaited = Transfer::Awaited::BySync;
+  is_awaited_ = true;
   deliveries_->make();
+}
+
+bool Receipt::hasEnded() const {
+  return std::ranges::all_of(transfers_, [](const auto& transfer) { return transfer->wait({}); });
+}
+
+bool Receipt::blockUntil(Clock::time_point deadline) const {
+  if (hasEnded()) return true;
+  const Runtime::Sync sync(runtime(), FlushCause::Collective);
+  const Stopwatch stopwatch(runtime().metrics(), Counter::WaitNanoseconds);
+  Host& host = runtime().host();
+  host.block([&] {
+    for (const std::shared_ptr<Transfer>& transfer : transfers_) {
+      while (Clock::now() < deadline && !transfer->wait(kPollInterval)) host.checkInterrupt();
+    }
+  });
+  return hasEnded();
+}
+
+Transfer* Receipt::failure() const {
+  const auto failed =
+      std::ranges::find_if(transfers_, [](const auto& each) { return each->error() != nullptr; });
+  return failed == transfers_.end() ? nullptr : failed->get();
+}
+
+bool Receipt::wait(std::chrono::milliseconds timeout) {
+  if (timeout == kNoTimeout) {
+    deliver();
+    // An error of this rank's own that kept it from running is left to the next wait.
+    if (Transfer* failed = failure(); failed != nullptr && !runtime().caller().hasFailed())
+      failed->finish();
+    return true;
+  }
+  TORCH_CHECK_WITH(DistBackendError, blockUntil(Clock::now() + std::min(timeout, kLongestTimeout)),
+                   name_, " timed out after ", timeout.count(), " ms, and is still under way");
+  waitForEnd();
   return true;
 }
 
+void Receipt::waitForEnd() {
+  blockUntil(Clock::time_point::max());
+  if (Transfer* failed = failure()) {
+    if (runtime().caller().hasFailed()) runtime().synchronize(FlushCause::Collective);
+    failed->finish();
+  }
+  deliver();
+}
+
 bool Receipt::isCompleted() {
-  return std::ranges::all_of(transfers_, [](const auto& transfer) { return transfer->wait({}); }) &&
-         wait({});
+  if (!hasEnded()) return false;
+  if (failure() == nullptr) deliver();
+  return true;
+}
+
+bool Receipt::isSuccess() const { return (is_awaited_ || hasEnded()) && !exception(); }
+
+std::exception_ptr Receipt::exception() const {
+  if (is_awaited_) blockUntil(Clock::time_point::max());
+  Transfer* failed = failure();
+  return failed == nullptr ? nullptr : failed->error();
 }
 
 int Receipt::sourceRank() const {
@@ -120,9 +185,13 @@ int Receipt::sourceRank() const {
 }
 
 c10::intrusive_ptr<c10::ivalue::Future> Receipt::getFuture() {
-  wait({});
   auto future = c10::make_intrusive<c10::ivalue::Future>(c10::ListType::ofTensors());
-  future->markCompleted(outputs_);
+  try {
+    wait(kNoTimeout);
+    future->markCompleted(outputs_);
+  } catch (const c10::DistBackendError&) {
+    future->setError(std::current_exception());
+  }
   return future;
 }
 

@@ -13,8 +13,8 @@ struct Deliveries {
   void make();
 };
 
-/// What a collective on the device returns. Waiting for it does not block: as with a CUDA stream,
-/// it puts later operators after the transfer.
+/// What a collective on the device returns. Waiting for it with no timeout does not block: as
+/// with a CUDA stream, it puts later operators after the transfer.
 class Receipt final : public c10d::Work {
  public:
   explicit Receipt(std::shared_ptr<Channel> channel) : channel_(std::move(channel)) {}
@@ -28,12 +28,19 @@ class Receipt final : public c10d::Work {
   /// For a tensor that the collective only reads, but returns all the same.
   void addResult(const at::Tensor& tensor) { outputs_.push_back(tensor); }
 
+  /// Raises a failure that is known by its end.
   bool wait(std::chrono::milliseconds timeout) override;
+  /// The same for as long as the transfers take, which the group's timeout bounds.
+  void waitForEnd();
+  /// Whether it has ended, well or not.
   bool isCompleted() override;
-  bool isSuccess() const override { return true; }
+  /// After `wait`, these two block: the program then takes the collective to have ended.
+  bool isSuccess() const override;
+  std::exception_ptr exception() const override;
   /// It does block.
   int sourceRank() const override;
   std::vector<at::Tensor> result() override { return outputs_; }
+  /// It is complete at once, so that what it is to trigger is recorded in program order.
   c10::intrusive_ptr<c10::ivalue::Future> getFuture() override;
 
   /// For a receive, which sets it in its last step.
@@ -42,8 +49,17 @@ class Receipt final : public c10d::Work {
  private:
   /// A collective sees the results of earlier ones, as on a stream.
   void deliverEarlier(at::TensorList inputs, at::TensorList outputs);
+  /// Puts later operators after the transfers.
+  void deliver();
+  bool hasEnded() const;
+  /// Returns false if they have not ended by the deadline.
+  bool blockUntil(std::chrono::steady_clock::time_point deadline) const;
+  /// One that is known to have failed, or null.
+  Transfer* failure() const;
 
   std::shared_ptr<Channel> channel_;
+  const char* name_ = "a collective";
+  std::atomic<bool> is_awaited_ = false;
   std::vector<std::shared_ptr<Transfer>> transfers_;
   std::vector<at::Tensor> outputs_;
   std::shared_ptr<Deliveries> deliveries_ = std::make_shared<Deliveries>();
