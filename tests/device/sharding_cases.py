@@ -264,6 +264,101 @@ def four_writes_reach_the_shards(rank, _):
         assert_same((a.full_tensor(), b, c.full_tensor()), program(x.clone(), plain.clone()))
 
 
+def two_views_across_shards_are_views(rank, _):
+    def program(x):
+        row, flat, column = x[0], x.view(-1), x[:, 1]
+        corner, seen = row[:2], []
+        for write in [
+            lambda: x.add_(1),
+            lambda: row.add_(10),
+            lambda: column.mul_(2),
+            lambda: flat[3:9].zero_(),
+            lambda: x.detach().sub_(3),
+            lambda: torch._foreach_add_([corner, flat[-2:]], 5),
+            lambda: torch.mul(x, 2, out=x),
+            lambda: x.renorm_(1, 0, 9.0),
+            lambda: corner.copy_(flat[-2:]),
+        ]:
+            write()
+            seen += [whole(view).clone() for view in (corner, x, row, flat, column)]
+        return seen
+
+    x, mesh = torch.arange(12.0).view(4, 3), Mesh(range(2), (2,))
+    for spec in ((0, None), (None, 0)):
+        assert_same(program(mark_sharding(x.to("weft"), mesh, spec)), program(x.clone()))
+
+    t = mark_sharding(x.to("weft"), mesh, (0, None))
+    row = t[0]
+    with counting() as counts:
+        kept = t[1] if rank == 0 else t[1].shape
+        weft.reset_metrics()
+        t.add_(1)
+    assert counts.library_calls == {}, f"writing needs no peer, whoever holds {type(kept)}"
+    assert row.to_local().tolist() == [1, 2, 3]
+
+
+def whole(tensor):
+    return tensor.full_tensor() if isinstance(tensor, DTensor) else tensor
+
+
+class Doubled(torch.autograd.Function):
+    forward = staticmethod(lambda _, tensor: tensor * 2)
+    backward = staticmethod(lambda _, grad: grad * 2)
+
+
+def two_earlier_references_follow(rank, _):
+    mesh = Mesh(range(2), (2,))
+
+    def program(device, shard):
+        torch.manual_seed(0)
+        model = torch.nn.Sequential(torch.nn.Linear(4, 6), torch.nn.Linear(6, 4))
+        model.register_buffer("steps", steps := torch.zeros(1))
+        parameters, weight, sharer = list(model.parameters()), model[0].weight, torch.nn.Module()
+        sharer.tied, weight.note = weight, "kept"
+        weight.register_hook(lambda grad: grad * 3)
+        x = torch.randn(8, 4)
+        model(x).sum().backward()
+        shard(model)
+        assert (sharer.tied is model[0].weight, model[0].weight.note) == (True, "kept")
+        optimizer, results = torch.optim.AdamW(parameters, 0.1), []
+        for clip in (torch.nn.utils.clip_grad_norm_, torch.nn.utils.clip_grad_value_):
+            batch = (
+                x.to(device) if device == "cpu" else mark_sharding(x.to(device), mesh, (0, None))
+            )
+            loss = model(batch).square().sum() + weight.sin().sum() + Doubled.apply(weight).sum()
+            loss.backward()
+            clip(parameters, 0.5)
+            results += [whole(p.grad).clone() for p in model.parameters()]
+            optimizer.step()
+            optimizer.zero_grad()
+            steps += 1
+        weight.data.mul_(2)
+        weight.requires_grad = False
+        assert not model[0].weight.requires_grad
+        return results, [whole(t) for t in (*model.parameters(), weight, model.steps)]
+
+    def twice(model):
+        for spec in ((None, 0), (0, None)):
+            mark_sharding(model, mesh, {"weight": spec})
+
+    expected = program("cpu", lambda model: None)
+    assert_same(program("weft", twice), expected, rtol=1e-4, atol=1e-4)
+
+
+def two_a_lone_parameter_is_sharded_in_place(rank, _):
+    layer = torch.nn.Linear(256, 256, bias=False).to("weft")
+    (weight,) = layer.parameters()
+    weft.sync(wait=True)
+    before = torch.weft.memory_allocated()
+    assert mark_sharding(weight, Mesh(range(2), (2,)), (0, None)) is layer.weight
+    weft.sync(wait=True)
+    assert before - torch.weft.memory_allocated() == weight.nbytes // 2
+    assert isinstance(weight, DTensor)
+    assert weight.placements == (Shard(0),)
+    layer(torch.ones(256, device="weft")).sum().backward()
+    assert weight.grad is layer.weight.grad is not None
+
+
 def four_convolutions(rank, _):
     x, weight, bias = torch.randn(3, 4, 6, 6), torch.randn(6, 4, 3, 3), torch.randn(6)
     by_batch = ("data", None, None, None)

@@ -1,7 +1,7 @@
 import contextlib
 import fnmatch
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import TypeVar
 
 from torch.distributed.device_mesh import DeviceMesh
@@ -13,7 +13,7 @@ from torch import nn
 from . import _mixing
 from ._mesh import Mesh, Spec, device_mesh_of, placements_for
 from ._operands import replicated
-from ._optimizers import replace_parameters
+from ._succession import latest, replace_everywhere
 
 _Target = TypeVar("_Target", torch.Tensor, nn.Module)
 
@@ -21,32 +21,25 @@ _Target = TypeVar("_Target", torch.Tensor, nn.Module)
 def _sharded(tensor: torch.Tensor, mesh: DeviceMesh, placements: list[Placement]) -> torch.Tensor:
     if isinstance(tensor, DTensor):
         return tensor.redistribute(mesh, placements)
-    if isinstance(tensor, nn.Parameter):
-        of_rank_0 = distribute_tensor(tensor.detach(), mesh).to_local()
-        shards = distribute_tensor(of_rank_0, mesh, placements, src_data_rank=None)
-        return nn.Parameter(shards, tensor.requires_grad)
     if tensor.is_leaf:
         return distribute_tensor(tensor, mesh, placements, src_data_rank=None)
     return replicated(tensor, mesh).redistribute(mesh, placements)
 
 
-def shard_in_place(
-    modules: Iterable[nn.Module],
-    placements: Mapping[torch.Tensor, list[Placement]],
-    mesh: DeviceMesh,
-) -> None:
-    """A Parameter cannot change its class, so its holders get another."""
-    successors: dict[torch.Tensor, nn.Parameter] = {}
-    for module in modules:
-        for name, old in module._parameters.items():
-            if old is None or old not in placements:
-                continue
-            if old not in successors:
-                successors[old] = nn.Parameter(
-                    _sharded(old, mesh, placements[old]).detach(), old.requires_grad
-                )
-            module._parameters[name] = successors[old]
-    replace_parameters(successors)
+def _of_rank_0(tensor: torch.Tensor, mesh: DeviceMesh) -> torch.Tensor:
+    if isinstance(tensor, DTensor):
+        return tensor.detach()
+    return distribute_tensor(tensor.detach(), mesh).to_local()
+
+
+def _shard_parameters(chosen: Mapping[torch.Tensor, list[Placement]], mesh: DeviceMesh) -> None:
+    successors = {}
+    for old, placements in chosen.items():
+        shards = _sharded(_of_rank_0(old, mesh), mesh, placements)
+        successors[old] = new = nn.Parameter(shards, old.requires_grad)
+        if old.grad is not None:
+            new.grad = _sharded(old.grad.detach(), mesh, placements)
+    replace_everywhere(successors)
 
 
 def _matches(pattern: str | re.Pattern[str], name: str) -> bool:
@@ -65,7 +58,7 @@ def _shard_module(module: nn.Module, mesh: DeviceMesh, specs: object) -> None:
             f"a module takes a mapping from parameter names to specs, not {specs!r}; "
             'write one such as {"*.weight": ("model", None)}'
         )
-    named = list(module.named_parameters(remove_duplicate=False))
+    named = [(name, latest(p)) for name, p in module.named_parameters(remove_duplicate=False)]
     chosen: dict[torch.Tensor, list[Placement]] = {}
     for pattern, spec in specs.items():
         matched = [(name, parameter) for name, parameter in named if _matches(pattern, name)]
@@ -79,12 +72,17 @@ def _shard_module(module: nn.Module, mesh: DeviceMesh, specs: object) -> None:
                 chosen[parameter] = placements_for(spec, mesh, parameter.dim())
             except ValueError as error:
                 raise ValueError(f"{name}: {error}") from None
-    module.to("weft")
-    shard_in_place(module.modules(), chosen, mesh)
+    # Moving the module alone would give it other buffers than the ones that the program holds.
+    for buffer in module.buffers():
+        if buffer.is_cpu and buffer.layout == torch.strided:
+            buffer.data = buffer.detach().to("weft")
+    if any(t.device.type != "weft" for t in (*module.parameters(), *module.buffers())):
+        module.to("weft")
+    _shard_parameters(chosen, mesh)
     with torch.no_grad():
         for tensor in (*module.parameters(), *module.buffers()):
             if not isinstance(tensor, DTensor) and tensor.layout == torch.strided:
-                tensor.copy_(distribute_tensor(tensor.detach(), mesh).to_local())
+                tensor.copy_(_of_rank_0(tensor, mesh))
 
 
 def mark_sharding(
@@ -92,7 +90,9 @@ def mark_sharding(
     mesh: Mesh | DeviceMesh | None = None,
     spec: Spec | Mapping[str, Spec] | None = None,
 ) -> _Target:
-    """Returns a tensor as a ``DTensor``, or shards a module's parameters in place.
+    """Returns a tensor as a ``DTensor``, or shards a module's parameters.
+
+    A parameter is sharded in place: whatever holds it follows.
 
     A spec has one entry for each dimension: ``None``, an axis of the mesh by number or name, or a
     tuple of axes. A module takes a mapping from patterns of parameter names to specs. From the
@@ -108,4 +108,9 @@ def mark_sharding(
         raise TypeError(f"mark_sharding takes a tensor or a module, not {type(target).__name__}")
     placements = placements_for(spec, device_mesh, target.dim())
     _mixing.allow()
-    return _sharded(target, device_mesh, placements)
+    tensor: _Target = latest(target)
+    if not isinstance(tensor, nn.Parameter):
+        return _sharded(tensor, device_mesh, placements)
+    _shard_parameters({tensor: placements}, device_mesh)
+    successor: _Target = latest(tensor)
+    return successor

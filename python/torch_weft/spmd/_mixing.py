@@ -34,6 +34,7 @@ def _run(call: Call, info: OpInfo, sharding: OutputSharding) -> Any:  # noqa: AN
     info.output_sharding = sharding
     local = _dispatcher._dispatch_get_local_results_slow_path(call.op, call.args, info)
     written = call.written()
+    write_through(written)
     return written[0] if written else _dispatcher.wrap(local, sharding.output_spec)
 
 
@@ -68,15 +69,11 @@ def _without_rule(call: Call) -> object:
         report(call)
         return result
     result = run_gathered(call)
+    write_through(call.written())
     for target in call.written():
-        _after_write(target)
+        if isinstance(target, DTensor) and _is_partial_scalar(target._spec):
+            _scalars.note(target)
     return result
-
-
-def _after_write(target: torch.Tensor) -> None:
-    write_through(target)
-    if isinstance(target, DTensor) and _is_partial_scalar(target._spec):
-        _scalars.note(target)
 
 
 def _is_partial_scalar(spec: object) -> bool:
@@ -140,8 +137,8 @@ def _finish(
 ) -> object:
     """DTensor lets an operator write to a plain tensor, and then refuses to return that."""
     written = Call(op, args, kwargs).written()
-    for target in written:
-        write_through(target)
+    if torch.Tag.inplace_view not in op.tags:
+        write_through(written)
     is_plain = len(written) == 1 and not isinstance(written[0], DTensor)
     return written[0] if is_plain and op._schema.returns else finish(op, args, kwargs, *rest)
 

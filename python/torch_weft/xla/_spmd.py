@@ -7,9 +7,7 @@ from torch.distributed.tensor import DTensor
 import torch
 
 from .. import spmd
-from ..spmd import _annotation, _mixing
-from ..spmd._holders import instances_of
-from ..spmd._mesh import Spec, device_mesh_of, placements_for
+from ..spmd._mesh import Spec
 
 _global_mesh: spmd.Mesh | None = None
 
@@ -40,20 +38,7 @@ class _ShardingSpec(NamedTuple):
 def _mark_sharding(
     t: torch.Tensor, mesh: spmd.Mesh | None = None, partition_spec: Spec | None = None
 ) -> torch.Tensor:
-    if not isinstance(t, torch.nn.Parameter):
-        return spmd.mark_sharding(t, mesh, partition_spec)
-    device_mesh = device_mesh_of(mesh)
-    placements = placements_for(partition_spec, device_mesh, t.dim())
-    modules = instances_of(torch.nn.Module)
-    places = [
-        (m, name) for m in modules for name, p in vars(m).get("_parameters", {}).items() if p is t
-    ]
-    if not places:
-        return spmd.mark_sharding(t.view_as(t), mesh, partition_spec)
-    _annotation.shard_in_place((module for module, _ in places), {t: placements}, device_mesh)
-    _mixing.allow()
-    module, name = places[0]
-    return module.get_parameter(name)
+    return spmd.mark_sharding(t, mesh, partition_spec)
 
 
 def _set_global_mesh(mesh: spmd.Mesh) -> None:
