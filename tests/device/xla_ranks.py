@@ -43,6 +43,19 @@ def main(index, batches):
     assert xm.rendezvous("here", bytes([index])) == [b"\0", b"\1"]
     assert xm.mesh_reduce("sum", index + 1, sum) == 3
 
+    weights = torch.arange(1.0, 9, device=device) * (1 + 9 * index)
+    for collective, gradients in [
+        (xm.all_gather, [[11, 22, 33, 44], [55, 66, 77, 88]]),
+        (lambda t: xm.reduce_scatter("sum", t, 2.0, 0, 2), [[2, 4, 20, 40]] * 2),
+        (lambda t: xm.all_to_all(t, 0, 0, 2), [[1, 2, 10, 20], [3, 4, 30, 40]]),
+        (lambda t: xm.collective_permute(t, [[0, 1]]), [[10, 20, 30, 40], [0] * 4]),
+        (lambda t: xm.all_reduce("sum", [t * 1])[0], [[11, 22, 33, 44]] * 2),
+        (lambda t: xm.collective_broadcast([t := t * 1]) or t, [[11, 22, 33, 44], [0] * 4]),
+    ]:
+        result = collective(leaf := x.clone().requires_grad_())
+        result.backward(weights[: len(result)])
+        assert leaf.grad.tolist() == gradients[index]
+
     expected = trained(layer(), batches, torch.optim.SGD.step)
     halves = batches.chunk(2, 1)[index].to(device)
     torch.testing.assert_close(

@@ -10,6 +10,7 @@ from .._distributed import ensure_group
 from ._data import moved
 
 Groups = Sequence[Sequence[int]] | None
+_Exchange = Callable[[torch.Tensor], torch.Tensor]
 
 REDUCTIONS = {
     "sum": dist.ReduceOp.SUM,
@@ -47,17 +48,40 @@ def _reduction(name: str) -> "dist.ReduceOp.RedOpType":
     return REDUCTIONS[name]
 
 
-class _Summed(torch.autograd.Function):
-    @staticmethod
-    def forward(context: Any, tensor: torch.Tensor, groups: Groups) -> torch.Tensor:  # noqa: ANN401
-        context.groups = groups
-        total = tensor.clone()
-        dist.all_reduce(total, group=_own_group(groups))
-        return total
+class _Collective(torch.autograd.Function):
+    """Applies an exchange to a tensor, and its adjoint to the gradient."""
 
     @staticmethod
-    def backward(context: Any, grad: torch.Tensor) -> tuple[object, None]:  # noqa: ANN401
-        return _Summed.apply(grad, context.groups), None
+    def forward(
+        context: Any,  # noqa: ANN401
+        tensor: torch.Tensor,
+        exchange: _Exchange,
+        adjoint: _Exchange,
+    ) -> torch.Tensor:
+        context.reversed = adjoint, exchange
+        return exchange(tensor)
+
+    @staticmethod
+    def backward(context: Any, grad: torch.Tensor) -> tuple[object, None, None]:  # noqa: ANN401
+        return _Collective.apply(grad, *context.reversed), None, None
+
+
+def _with_gradient(tensor: torch.Tensor, exchange: _Exchange, adjoint: _Exchange) -> torch.Tensor:
+    result: torch.Tensor = _Collective.apply(tensor, exchange, adjoint)
+    return result
+
+
+def _if_summed(reduce_type: str, adjoint: _Exchange) -> _Exchange:
+    def refuse(_: torch.Tensor) -> torch.Tensor:
+        raise NotImplementedError(f"a {reduce_type!r} over ranks has no gradient; detach it")
+
+    return adjoint if reduce_type == "sum" else refuse
+
+
+def _has_history(tensor: torch.Tensor) -> bool:
+    """A leaf, or a view of one, is only given another value."""
+    root = tensor if tensor._base is None else tensor._base
+    return torch.is_grad_enabled() and root.grad_fn is not None
 
 
 def all_reduce(
@@ -69,17 +93,21 @@ def all_reduce(
 ) -> torch.Tensor | Sequence[torch.Tensor]:
     """A tensor gives a new one, and a list is reduced in place."""
     op, group = _reduction(reduce_type), _own_group(groups)
+
+    def reduced(tensor: torch.Tensor) -> torch.Tensor:
+        dist.all_reduce(total := tensor.clone(), op, group)
+        return total
+
     if isinstance(inputs, torch.Tensor):
-        if reduce_type == "sum":
-            total: torch.Tensor = _Summed.apply(inputs, groups)
-        else:
-            dist.all_reduce(total := inputs.detach().clone(), op, group)
+        total = _with_gradient(inputs, reduced, _if_summed(reduce_type, reduced))
         return total if scale == 1 else total * scale
-    with torch.no_grad():
-        for tensor in inputs:
-            dist.all_reduce(tensor, op, group)
-        for tensor in inputs if scale != 1 else ():
-            tensor.mul_(scale)
+    for tensor in inputs:
+        if _has_history(tensor):
+            tensor.copy_(_with_gradient(tensor, reduced, _if_summed(reduce_type, reduced)))
+        else:
+            dist.all_reduce(tensor.detach(), op, group)
+    for tensor in inputs if scale != 1 else ():
+        (tensor if _has_history(tensor) else tensor.detach()).mul_(scale)
     return inputs
 
 
@@ -102,7 +130,22 @@ def _check_is_tensor(name: str, value: object) -> None:
         raise TypeError(f"weft's {name} takes one tensor; call it for each of a list")
 
 
-@torch.no_grad()
+def _gathered(value: torch.Tensor, dim: int, groups: Groups) -> torch.Tensor:
+    group, members = _own_group(groups), _members(groups)
+    pieces = {rank: torch.empty_like(value) for rank in members}
+    dist.all_gather([pieces[rank] for rank in sorted(members)], value, group)
+    return torch.cat(list(pieces.values()), dim)
+
+
+def _scattered(value: torch.Tensor, reduce_type: str, dim: int, groups: Groups) -> torch.Tensor:
+    group, members = _own_group(groups), _members(groups)
+    pieces = value.tensor_split(len(members), dim)
+    total = torch.empty_like(pieces[0])
+    sent = [pieces[members.index(rank)] for rank in sorted(members)]
+    dist.reduce_scatter(total, sent, _reduction(reduce_type), group)
+    return total
+
+
 def all_gather(
     value: torch.Tensor,
     dim: int = 0,
@@ -111,14 +154,14 @@ def all_gather(
     pin_layout: bool = True,
 ) -> torch.Tensor:
     _check_is_tensor("all_gather", value)
-    group, members = _own_group(groups), _members(groups)
-    value = torch.atleast_1d(value)
-    pieces = {rank: torch.empty_like(value) for rank in members}
-    dist.all_gather([pieces[rank] for rank in sorted(members)], value, group)
-    return _into(output, torch.cat(list(pieces.values()), dim))
+    whole = _with_gradient(
+        torch.atleast_1d(value),
+        lambda part: _gathered(part, dim, groups),
+        lambda grad: _scattered(grad, "sum", dim, groups),
+    )
+    return _into(output, whole)
 
 
-@torch.no_grad()
 def reduce_scatter(
     reduce_type: str,
     input: torch.Tensor,
@@ -130,17 +173,17 @@ def reduce_scatter(
     pin_layout: bool = True,
 ) -> torch.Tensor:
     _check_is_tensor("reduce_scatter", input)
-    group, members = _own_group(groups), _members(groups)
-    pieces = input.tensor_split(shard_count, scatter_dim)
-    if shard_count != len(members):
-        raise ValueError(f"shard_count is {shard_count}, but there are {len(members)} ranks")
-    total = torch.empty_like(pieces[0])
-    sent = [pieces[members.index(rank)] for rank in sorted(members)]
-    dist.reduce_scatter(total, sent, _reduction(reduce_type), group)
+    ensure_group()
+    if shard_count != (ranks := len(_members(groups))):
+        raise ValueError(f"shard_count is {shard_count}, but there are {ranks} ranks")
+    total = _with_gradient(
+        input,
+        lambda terms: _scattered(terms, reduce_type, scatter_dim, groups),
+        _if_summed(reduce_type, lambda grad: _gathered(grad, scatter_dim, groups)),
+    )
     return _into(output, total if scale == 1 else total * scale)
 
 
-@torch.no_grad()
 def all_to_all(
     value: torch.Tensor,
     split_dimension: int,
@@ -149,37 +192,58 @@ def all_to_all(
     groups: Groups = None,
     pin_layout: bool = True,
 ) -> torch.Tensor:
-    return torch.cat(
-        _exchanged(value.tensor_split(split_count, split_dimension), groups), concat_dimension
+    def along(split: int, concat: int) -> _Exchange:
+        return lambda t: torch.cat(_exchanged(t.tensor_split(split_count, split), groups), concat)
+
+    return _with_gradient(
+        value, along(split_dimension, concat_dimension), along(concat_dimension, split_dimension)
     )
 
 
-@torch.no_grad()
+def _permuted(value: torch.Tensor, pairs: Sequence[Sequence[int]]) -> torch.Tensor:
+    """Each rank gets the sum of what it is sent."""
+    rank, terms, works = dist.get_rank(), [], []
+    for source, target in pairs:
+        if source == target == rank:
+            terms.append(value.clone())
+        elif source == rank:
+            works.append(dist.isend(value, target))
+        elif target == rank:
+            terms.append(torch.empty_like(value))
+            works.append(dist.irecv(terms[-1], source))
+    for work in filter(None, works):
+        work.wait()
+    return sum(terms[1:], terms[0]) if terms else torch.zeros_like(value)
+
+
 def collective_permute(value: torch.Tensor, pairs: Sequence[Sequence[int]]) -> torch.Tensor:
     """A rank that is no one's target gets zeros."""
     ensure_group()
-    rank, result, works = dist.get_rank(), torch.zeros_like(value), []
-    for source, target in pairs:
-        if source == target == rank:
-            result.copy_(value)
-        elif rank in (source, target):
-            works.append(
-                dist.isend(value, target) if source == rank else dist.irecv(result, source)
-            )
-    for work in filter(None, works):
-        work.wait()
-    return result
+    back = [(target, source) for source, target in pairs]
+    return _with_gradient(value, lambda t: _permuted(t, pairs), lambda t: _permuted(t, back))
 
 
-@torch.no_grad()
 def collective_broadcast(
     tensors: Sequence[torch.Tensor],
     root_ordinal: int = 0,
     groups: Groups = None,
     pin_layout: bool = True,
 ) -> None:
+    group = _own_group(groups)
+
+    def spread(tensor: torch.Tensor) -> torch.Tensor:
+        dist.broadcast(copy := tensor.clone(), root_ordinal, group)
+        return copy
+
+    def collected(grad: torch.Tensor) -> torch.Tensor:
+        dist.reduce(total := grad.clone(), root_ordinal, group=group)
+        return total if dist.get_rank() == root_ordinal else total.zero_()
+
     for tensor in tensors:
-        dist.broadcast(tensor, root_ordinal, _own_group(groups))
+        if _has_history(tensor):
+            tensor.copy_(_with_gradient(tensor, spread, collected))
+        else:
+            dist.broadcast(tensor.detach(), root_ordinal, group)
 
 
 def reduce_gradients(
