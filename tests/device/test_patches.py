@@ -15,6 +15,7 @@ from torch_weft._patches import TABLE, _table
 def test_a_patch_is_still_needed(name, tmp_path, monkeypatch):
     row, probe = probes.PATCHES[name], probes.find(name)
     assert row.why
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
     for mark in getattr(probe, "pytestmark", ()):
         if mark.name == "skipif" and mark.args[0]:
             pytest.skip(mark.kwargs["reason"])

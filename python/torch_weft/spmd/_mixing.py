@@ -17,7 +17,7 @@ from torch.utils._pytree import tree_leaves
 
 import torch
 
-from .._distributed import dtensor_hooks
+from .._patches.dtensor import hooks
 from . import _scalars
 from ._gathering import report, run_gathered
 from ._operands import Call, is_replicated, moved
@@ -147,16 +147,13 @@ def _handle(
     stock: Callable[..., object], op: _Operator, args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> object:
     call = Call(op, args, kwargs)
-    result = RULES[op](call) if call.is_on_weft() else NotImplemented
+    result = RULES[op](call) if op in RULES and call.is_on_weft() else NotImplemented
     return stock(op, args, kwargs) if result is NotImplemented else result
 
 
 @functools.cache
 def _install() -> None:
-    dtensor_hooks.update(propagate=_propagate, finish=_finish)
-    handlers = _dispatcher._custom_op_handlers
-    for op in RULES.keys() & handlers.keys():
-        handlers[op] = functools.partial(_handle, handlers[op])
+    hooks.update(propagate=_propagate, finish=_finish, handle=_handle)
     torch._C._clear_DTensor_sharding_propagator_cache()
     register_optimizer_step_pre_hook(place_gradients)
     warnings.filterwarnings("ignore", "Found a non-scalar tensor with numel=1")
