@@ -3,10 +3,8 @@
 The program may go on to call it with host tensors, and then expects host tensors back.
 """
 
-import functools
 import sys
 import weakref
-from collections.abc import Callable
 from typing import Any
 
 from torch.utils._pytree import tree_leaves, tree_map_only
@@ -17,7 +15,7 @@ from torch import nn
 
 def _is_opaque(value: object) -> bool:
     """A cache of keys and values, for one, has to stay the same object."""
-    return not isinstance(value, dict | list | tuple)
+    return not isinstance(value, (dict, list, tuple))  # Dynamo does not trace `|` here.
 
 
 def moved(values: Any, device: torch.device | str) -> Any:
@@ -35,23 +33,30 @@ def _are_on_host(values: object) -> bool:
     return bool(tensors) and all(tensor.is_cpu for tensor in tensors)
 
 
-def _call(
-    held: Callable[[], Any], compiled: Callable[..., object] | None, /, *args: Any, **kwargs: Any
-) -> object:
-    module = held()
-    call = compiled or module._call_impl
-    if not _are_on_host((args, kwargs)) or (device := device_of(module)).type != "weft":
-        return call(*args, **kwargs)
-    args, kwargs = moved((args, kwargs), device)
-    return moved(call(*args, **kwargs), "cpu")
+class _Call:
+    """Takes the slot of ``Module.compile``, which unlike a hook is neither pickled nor scripted."""
+
+    def __init__(self, module: nn.Module) -> None:
+        self._module: Any = weakref.ref(module)
+        self._compiled = module._compiled_call_impl
+
+    def __bool__(self) -> bool:
+        """PEFT asks this, to tell whether a module has been compiled."""
+        return self._compiled is not None
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> object:
+        module = self._module()
+        call = self._compiled or module._call_impl
+        if not _are_on_host((args, kwargs)) or (device := device_of(module)).type != "weft":
+            return call(*args, **kwargs)
+        args, kwargs = moved((args, kwargs), device)
+        return moved(call(*args, **kwargs), "cpu")
 
 
 def accept_host_calls(model: nn.Module) -> None:
     """Also serves the models of Transformers within it, which PEFT hands out and calls."""
     pretrained = getattr(sys.modules.get("transformers.modeling_utils"), "PreTrainedModel", ())
     for module in model.modules():
-        # Unlike a hook, this slot of `Module.compile` is neither pickled nor scripted.
-        present = module._compiled_call_impl
-        is_served = getattr(present, "func", None) is _call
+        is_served = isinstance(module._compiled_call_impl, _Call)
         if (module is model or isinstance(module, pretrained)) and not is_served:
-            module._compiled_call_impl = functools.partial(_call, weakref.ref(module), present)
+            module._compiled_call_impl = _Call(module)

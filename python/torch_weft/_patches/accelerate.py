@@ -19,6 +19,7 @@ def keep_model_callable(
     prepared = prepare(self, model, *args, **kwargs)
     if was_on_host and device_of(model).type == "weft":
         accept_host_calls(model)
+        accept_host_calls(prepared)
     return prepared
 
 
@@ -39,3 +40,9 @@ def join_ranks(
     self.device = torch.device("weft", _device_module.current_device())
     # The one kind of job that assumes nothing about its device.
     return "weft", type(kind).MULTI_CPU
+
+
+@wraps("accelerate.utils.dataclasses", "DynamoBackend._missing_", since="1.16")
+def name_the_backend(find: Original, cls: Any, value: object) -> Any:
+    """`torch_compile_backend="weft"` is refused. On weft, the default back end is weft's."""
+    return cls.INDUCTOR if value == "WEFT" else find(cls, value)

@@ -1,18 +1,25 @@
 import tiny_transformers as tiny
 from accelerate import Accelerator
+from accelerate.utils import TorchDynamoPlugin
 from harness import sample
 
 import torch
 import torch.distributed as dist
 
 
+class Line(torch.nn.Linear):
+    def forward(self, x):
+        return x @ self.weight.t()
+
+
 @tiny.own_state()
 def keep_model_callable():
-    model, x = torch.nn.Linear(3, 2), sample(4, 3)
+    model, x = Line(3, 2), sample(4, 3)
     expected = model(x)
     model = Accelerator().prepare(model)
     assert model.weight.device.type == "weft"
     torch.testing.assert_close(model(x), expected)
+    torch.testing.assert_close(torch.compile(model, backend="weft", fullgraph=True)(x), expected)
     torch.testing.assert_close(torch.jit.script(model.cpu())(x), expected)
 
 
@@ -31,3 +38,7 @@ def join_ranks():
         assert model.module.weight.device.type == "weft"
     finally:
         dist.destroy_process_group()
+
+
+def name_the_backend():
+    assert TorchDynamoPlugin(backend="weft").to_kwargs()["backend"] == "inductor"
