@@ -1,11 +1,13 @@
 """``torch.weft``: what PyTorch expects of a device's module."""
 
 import contextlib
+import dataclasses
 import multiprocessing
 import os
 import secrets
 import struct
 from collections.abc import Iterator
+from typing import Any
 
 import torch
 
@@ -85,6 +87,27 @@ def device(device: _Device) -> Iterator[None]:
         yield
 
 
+@dataclasses.dataclass(frozen=True)
+class DeviceProperties:
+    name: str
+    total_memory: int
+    #: On the CPU, the number of threads.
+    multi_processor_count: int
+    #: A GPU's compute capability. The CPU's is 0.0.
+    major: int
+    minor: int
+
+
+def get_device_properties(device: _Device = None) -> DeviceProperties:
+    name, processors, architecture = _C.device_facts(_checked_index(device))
+    return DeviceProperties(name, mem_get_info(device)[1], processors, *divmod(architecture, 10))
+
+
+def get_device_name(device: _Device = None) -> str:
+    """The model of the processor or the GPU."""
+    return _C.device_facts(_checked_index(device))[0]
+
+
 def synchronize(device: _Device = None) -> None:
     """Returns when all work is done, on every device."""
     _check(device)
@@ -157,6 +180,19 @@ def memory_reserved(device: _Device = None) -> int:
     return torch.accelerator.memory_reserved(_checked_index(device))
 
 
+def max_memory_reserved(device: _Device = None) -> int:
+    return torch.accelerator.max_memory_reserved(_checked_index(device))
+
+
+def memory_stats(device: _Device = None) -> dict[str, Any]:
+    return torch.accelerator.memory_stats(_checked_index(device))
+
+
+def mem_get_info(device: _Device = None) -> tuple[int, int]:
+    """The free bytes and the total. On the CPU, the total is the device's limit."""
+    return torch.accelerator.get_memory_info(_checked_index(device))
+
+
 def reset_peak_memory_stats(device: _Device = None) -> None:
     torch.accelerator.reset_peak_memory_stats(_checked_index(device))
 
@@ -179,6 +215,11 @@ def empty_cache() -> None:
 
 def get_amp_supported_dtype() -> list[torch.dtype]:
     return [torch.bfloat16, torch.float16]
+
+
+def is_bf16_supported(including_emulation: bool = True) -> bool:
+    """Every processor and GPU that weft runs on computes with bfloat16."""
+    return True
 
 
 def _is_in_bad_fork() -> bool:

@@ -8,6 +8,7 @@
 #include "bindings/interpreter.h"
 #include "bindings/lazy_sizes.h"
 #include "torch/device.h"
+#include "torch/device_facts.h"
 #include "torch/generator.h"
 #include "torch/target.h"
 
@@ -41,6 +42,10 @@ PYBIND11_MODULE(_C, module) {
   module.def("select_device", [](int index) {
     TORCH_CHECK(std::in_range<c10::DeviceIndex>(index), "there is no device weft:", index);
     weft::aten::selectDevice(static_cast<c10::DeviceIndex>(index));
+  });
+  module.def("device_facts", [](c10::DeviceIndex index) {
+    const auto [name, processors, architecture] = weft::aten::deviceFacts(index);
+    return std::tuple(name, processors, architecture);
   });
   module.def("flush", [] { runtime().flush(FlushCause::Sync); });
   module.def("end_step", [] { runtime().flush(FlushCause::OptimizerStep); });

@@ -26,6 +26,10 @@ class HostPool final : public MemoryPool {
 
   /// The most that may be in use or kept. It starts as the size of the machine's memory and swap.
   void setLimit(int64_t bytes);
+  int64_t limit() const {
+    const std::scoped_lock lock(mutex_);
+    return limit_;
+  }
   /// `handler` may throw an exception of the embedding program's in place of OutOfMemory.
   void setOutOfMemoryHandler(void (*handler)(const OutOfMemory&)) {
     out_of_memory_handler_ = handler;

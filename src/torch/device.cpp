@@ -80,6 +80,15 @@ class DeviceGuard final : public c10::impl::DeviceGuardImplInterface {
     return {kDeviceType, enterDevice(target.index())};
   }
   void synchronizeDevice(c10::DeviceIndex /*index*/) const override { runtime().synchronize(); }
+  /// Every type but the quantized ones.
+  c10::DeviceCapability getDeviceCapability(c10::Device target) const override {
+    checkedIndex(target.index());
+    c10::DeviceCapability capability;
+    auto& types = capability.capability_data.supported_scalar_types;
+    types.has_QInt8 = types.has_QUInt8 = types.has_QInt32 = 0;
+    types.has_QUInt4x2 = types.has_QUInt2x4 = 0;
+    return capability;
+  }
 
   c10::Stream getStream(c10::Device target) const override { return streamOf(target); }
   c10::Stream getDefaultStream(c10::Device target) const override { return streamOf(target); }
@@ -147,14 +156,8 @@ class Hooks final : public at::PrivateUse1HooksInterface {
     return exchangeDevice(index);
   }
   at::Device getDeviceFromPtr(void* data) const override { return deviceOfAddress(data); }
-  at::Allocator* getPinnedMemoryAllocator() const override {
-    if (!targetsGpu()) return &pinnedAllocator();
-    openDevice();
-    return at::detail::getCUDAHooks().getPinnedMemoryAllocator();
-  }
-  bool isPinnedPtr(const void* data) const override {
-    return targetsGpu() ? at::detail::getCUDAHooks().isPinnedPtr(data) : isPinned(data);
-  }
+  at::Allocator* getPinnedMemoryAllocator() const override { return &pinnedAllocator(); }
+  bool isPinnedPtr(const void* data) const override { return isPinned(data); }
 
   const at::Generator& getDefaultGenerator(c10::DeviceIndex /*index*/) const override {
     return defaultGenerator();
@@ -175,6 +178,7 @@ void registerOnce() {
   c10::impl::registerDeviceGuard(kDeviceType, new DeviceGuard());
   at::RegisterPrivateUse1HooksInterface(new Hooks());
   c10::SetAllocator(kDeviceType, &allocator());
+  installPinnedAllocator();
   HostPool::instance().setOutOfMemoryHandler(
       [](const OutOfMemory& error) { C10_THROW_ERROR(OutOfMemoryError, error.what()); });
   installLibraryAllocator();

@@ -2,10 +2,13 @@
 
 #include <c10/core/Allocator.h>
 
+// Pinned memory. On a GPU it is CUDA's. On the CPU any host memory is as good, and this only
+// remembers which was asked for as such, so that `is_pinned` holds for nothing else.
+
 namespace weft::aten {
 
-/// Any host memory is as good as pinned. This only remembers which was asked for as such, so that
-/// `is_pinned` holds after `pin_memory` and for nothing else.
+/// Makes it the host allocator of `torch.accelerator`, which takes one for granted.
+void installPinnedAllocator();
 c10::Allocator& pinnedAllocator();
 bool isPinned(const void* data);
 

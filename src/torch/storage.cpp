@@ -5,6 +5,7 @@
 
 #include "runtime/cuda/gpu.h"
 #include "torch/cuda/backend.h"
+#include "torch/device_facts.h"
 #include "torch/library_allocator.h"
 #include "torch/target.h"
 
@@ -35,7 +36,8 @@ Storage* storageAt(const void* address) {
 
 /// Null for a GPU that has had no storage.
 MemoryPool* poolOf(c10::DeviceIndex index) {
-  if (targetsGpu()) return gpuOf(checkedIndex(index));
+  index = checkedIndex(index);
+  if (targetsGpu()) return gpuOf(index);
   return &HostPool::instance();
 }
 
@@ -69,6 +71,11 @@ class Allocator final : public c10::DeviceAllocator {
     if (MemoryPool* pool = poolOf(index)) pool->resetPeak();
   }
 
+  std::pair<size_t, size_t> getMemoryInfo(c10::DeviceIndex index) override {
+    const auto [free, total] = memoryFacts(index);
+    return {free, total};
+  }
+
   c10::CachingDeviceAllocator::DeviceStats getDeviceStats(c10::DeviceIndex index) override {
     const MemoryPool* pool = poolOf(index);
     if (pool == nullptr) return {};
@@ -77,6 +84,7 @@ class Allocator final : public c10::DeviceAllocator {
     c10::CachingDeviceAllocator::DeviceStats stats;
     stats.allocated_bytes[kAll].current = usage.in_use;
     stats.allocated_bytes[kAll].peak = usage.peak;
+    stats.active_bytes = stats.allocated_bytes;
     stats.reserved_bytes[kAll].current = usage.in_use + usage.cached;
     stats.reserved_bytes[kAll].peak = usage.peak_reserved;
     stats.num_device_alloc = usage.fresh_blocks;

@@ -15,7 +15,6 @@ constexpr uint64_t kTag = 0x5A5A;
 constexpr unsigned kAddressBits = 48;
 constexpr size_t kPage = 4096;
 constexpr size_t kAlignment = 16;
-constexpr size_t kLimit = size_t{16} << 30U;
 /// Larger blocks are left untouched, so that a test can index far into one at no cost.
 constexpr size_t kMaxPoisoned = size_t{256} << 20U;
 
@@ -32,7 +31,7 @@ struct alignas(kAlignment) Mapping {
 }  // namespace
 
 void* allocateBlock(int gpu, size_t bytes) {
-  if (bytes > kLimit - reserved.at(gpu)) return nullptr;
+  if (bytes > kGpuBytes - reserved.at(gpu)) return nullptr;
   const size_t size = roundUp(bytes, kAlignment);
   const size_t open = roundUp(size + sizeof(Mapping), kPage);
   void* mapped = mmap(nullptr, open + kPage, PROT_READ | PROT_WRITE,

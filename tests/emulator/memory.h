@@ -9,8 +9,9 @@
 namespace weft::emulator {
 
 inline constexpr int kGpuCount = 2;
+inline constexpr size_t kGpuBytes = size_t{16} << 30U;
 
-/// Null past a GPU's 16 GiB.
+/// Null if the GPU is full.
 void* allocateBlock(int gpu, size_t bytes);
 void freeBlock(void* block);
 int64_t reservedBytes(int gpu);

@@ -29,6 +29,7 @@ struct Driver {
   static constexpr int kRelaxedCapture = 2;
   /// The types of node up to this one are kernels, copies and fills.
   static constexpr int kFillNode = 2;
+  static constexpr int kMultiprocessors = 16;
   static constexpr int kCapabilityMajor = 75;
   static constexpr int kCapabilityMinor = 76;
 

@@ -39,7 +39,8 @@ GpuFacts describeGpu(int index) {
   std::array<char, 256> name{};
   expect(driver().name(name.data(), name.size() - 1, device), "ask about the GPU");
   GpuFacts facts{name.data(),
-                 (10 * attribute(Driver::kCapabilityMajor)) + attribute(Driver::kCapabilityMinor)};
+                 (10 * attribute(Driver::kCapabilityMajor)) + attribute(Driver::kCapabilityMinor),
+                 attribute(Driver::kMultiprocessors)};
   expect(driver().version(&facts.driver_version), "ask about the driver");
   return facts;
 }

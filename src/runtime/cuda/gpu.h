@@ -13,6 +13,7 @@ struct GpuFacts {
   std::string name;
   /// The compute capability, as in sm_90.
   int architecture = 0;
+  int multiprocessors = 0;
   /// As CUDA numbers them: 12010 is 12.1.
   int driver_version = 0;
 };

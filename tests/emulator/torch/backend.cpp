@@ -42,6 +42,9 @@ class GpuAllocator final : public c10::DeviceAllocator {
   void resetAccumulatedStats(c10::DeviceIndex /*index*/) override {}
   void resetPeakStats(c10::DeviceIndex /*index*/) override {}
 
+  std::pair<size_t, size_t> getMemoryInfo(c10::DeviceIndex index) override {
+    return {kGpuBytes - reservedBytes(index), kGpuBytes};
+  }
   c10::CachingDeviceAllocator::DeviceStats getDeviceStats(c10::DeviceIndex index) override {
     c10::CachingDeviceAllocator::DeviceStats stats;
     stats.reserved_bytes[0].current = reservedBytes(index);
