@@ -10,6 +10,7 @@
 #include "torch/cuda/library.h"
 #include "torch/library_call.h"
 #include "torch/target.h"
+#include "torch/wider_types.h"
 
 namespace weft::aten {
 namespace {
@@ -165,7 +166,8 @@ void record(const c10::OperatorHandle& op, c10::ArrayRef<c10::IValue> inputs,
 
 void callOnHost(const c10::OperatorHandle& op, torch::jit::Stack& stack) {
   const at::AutoDispatchBelowADInplaceOrView below_autograd;
-  op.redispatchBoxed(c10::DispatchKeySet(c10::DispatchKey::CPU), &stack);
+  callInImplementedType(
+      op, stack, [&] { op.redispatchBoxed(c10::DispatchKeySet(c10::DispatchKey::CPU), &stack); });
 }
 
 void callLibrary(const c10::OperatorHandle& op, torch::jit::Stack& stack) {

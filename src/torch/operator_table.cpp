@@ -8,6 +8,7 @@
 #include "torch/ops/copies.h"
 #include "torch/ops/families.h"
 #include "torch/sparse/registration.h"
+#include "torch/wider_types.h"
 
 namespace weft::aten {
 namespace {
@@ -295,6 +296,7 @@ void registerOperators() {
         addRecurrent,   addReductions, addSoftmax,   addViews}) {
     add(table);
   }
+  addWiderTypes(table);
   Registrar(table.library()).run(table.entries());
   makeLibrary("_", DispatchKey::PrivateUse1)
       .fallback(torch::CppFunction::makeFromBoxedFunction<callAtOnce>());

@@ -1,6 +1,6 @@
 """Runs PyTorch's own databases of operators, modules and optimizers against CPU eager.
 
-A group is a dtype, sparse, errors, modules or optimizers. With none, it runs them all.
+A group is a dtype, cuda_types, sparse, errors, modules or optimizers. With none, it runs them all.
 """
 
 import argparse
@@ -28,6 +28,11 @@ from torch.utils._pytree import tree_leaves, tree_map
 import torch
 
 DTYPES = ["float32", "float64", "bfloat16", "float16", "int64", "bool"]
+WIDER = {
+    torch.float16: torch.float32,
+    torch.bfloat16: torch.float32,
+    torch.complex32: torch.complex64,
+}
 #: Counts the comparisons by kind, to show what a pass stands for.
 tally = collections.Counter()
 
@@ -47,13 +52,15 @@ def placed(tree, device):
     return tree_map(lambda leaf: device if names_cpu(leaf) else copies.get(id(leaf), leaf), tree)
 
 
-def gradients(outputs, inputs):
+def gradients(outputs, inputs, seed_type=None):
     outputs = [t for t in tensors_in(outputs) if t.requires_grad]
     inputs = [t for t in tensors_in(inputs) if t.requires_grad]
     if not outputs or not inputs:
         return []
     generator = torch.Generator().manual_seed(0)
-    seeds = [torch.randn(t.shape, generator=generator).to(t.dtype).to(t.device) for t in outputs]
+    seeds = [
+        torch.randn(t.shape, generator=generator).to(seed_type or t.dtype).to(t) for t in outputs
+    ]
     seeds = [
         seed.sparse_mask(t.detach().coalesce()) if t.is_sparse else seed
         for seed, t in zip(seeds, outputs, strict=True)
@@ -203,6 +210,83 @@ def check_sparse_operator(op, dtype, most_samples=None):
         compare_form(form, op, sample)
 
 
+def cuda_types_of(op):
+    """Those that CUDA has for an operator and the CPU lacks."""
+    on_cpu = set(op.supported_dtypes("cpu"))
+    is_portable = on_cpu and "jiterator" not in op.name
+    return sorted(set(op.supported_dtypes("cuda")) - on_cpu, key=str) if is_portable else []
+
+
+def widened(leaf):
+    """An argument of a type that the CPU may lack, in one that it has."""
+    if isinstance(leaf, torch.dtype):
+        return WIDER.get(leaf, leaf)
+    if not isinstance(leaf, torch.Tensor) or leaf.dtype not in WIDER:
+        return leaf
+    return leaf.detach().to(WIDER[leaf.dtype]).requires_grad_(leaf.requires_grad)
+
+
+def wide_reference(op, dtype):
+    """The operator, on widened arguments."""
+    if op.name in ("nansum", "nanmean"):
+
+        def reduce(x, *args, **kwargs):
+            kept = functools.partial(torch.sum, **kwargs) if kwargs or args else torch.sum
+            total = kept(x.masked_fill(x.isnan(), 0), *args)
+            return total if op.name == "nansum" else total / kept(~x.isnan(), *args)
+
+        return reduce
+    if op.name == "histc":
+        return lambda x, *args, **kwargs: op(x.double(), *args, **kwargs).to(dtype)
+    if dtype == torch.bool:
+        narrow = (lambda t: t.bool()) if op.name == "abs" else (lambda t: t)
+        return lambda x, *args, **kwargs: narrow(op(x.byte(), *args, **kwargs))
+    return op
+
+
+def assert_rounded(actual, expected):
+    """A 16-bit result is held to the wide one, at the tolerance of its own type."""
+    for ours, theirs in zip(tensors_in(actual), tensors_in(expected), strict=True):
+        assert widened(ours.dtype) == theirs.dtype
+        torch.testing.assert_close(ours.cpu(), theirs.to(ours.dtype), equal_nan=True)
+
+
+def compare_with_wider_type(op, dtype, sample):
+    tally["compared with a wider type"] += 1
+    reference, wide = wide_reference(op, dtype), tree_map(widened, arguments_on("cpu", op, sample))
+    expected = reference(wide[0], *wide[1], **wide[2])
+    result, grads, inputs = call(plain_form, op, sample, farthest_device())
+    given = {t.dtype for t in inputs} | {sample.kwargs.get("dtype")}
+    if dtype in WIDER and not given & set(WIDER.values()):
+        assert result.dtype in WIDER
+    assert metadata(grads) == metadata([t for t in inputs if t.requires_grad and grads])
+    if re.search(RANDOM, op.name):
+        assert result.shape == expected.shape
+        return
+    assert_rounded(result, expected)
+    # In complex32, a gradient's formula rounds after each of several operators.
+    if dtype != torch.complex32:
+        assert_rounded(grads, gradients(expected, wide, seed_type=result.dtype))
+    if op.supports_out:
+        out = out_form(op, *wide) if reference is op else expected
+        assert_rounded(call(out_form, op, sample, farthest_device()), out)
+    if op.inplace_variant and metadata(result) == metadata(sample.input):
+        assert_rounded(call(in_place_form, op, sample, farthest_device())[1], expected)
+
+
+def check_cuda_type(op, dtype, most_samples=None):
+    """Here the device must not raise where eager does."""
+    torch.manual_seed(0)
+    differentiable = op.supports_autograd and dtype in op.supported_backward_dtypes("cuda")
+    differentiable &= dtype.is_floating_point or dtype.is_complex
+    samples = list(op.sample_inputs("cpu", dtype, requires_grad=differentiable))
+    for sample in spread(samples, most_samples):
+        if error_of(functools.partial(call, plain_form, op, sample), "cpu"):
+            compare_with_wider_type(op, dtype, sample)
+        else:
+            compare_form(plain_form, op, sample)
+
+
 def check_errors(op):
     for case in op.error_inputs("cpu") if op.error_inputs_func else []:
         run = functools.partial(call, plain_form, op, case.sample_input)
@@ -293,6 +377,14 @@ def checks_of(group, most_samples=None):
             for op in operators_for(dtype)
             if op.supports_sparse
         }
+    if group == "cuda_types":
+        return {
+            f"{name_of(op)}-{str(dtype)[6:]}": functools.partial(
+                check_cuda_type, op, dtype, most_samples
+            )
+            for op in op_db
+            for dtype in cuda_types_of(op)
+        }
     if group == "errors":
         return {
             name_of(op): functools.partial(check_errors, op) for op in op_db if op.error_inputs_func
@@ -328,7 +420,7 @@ def main():
     parser.add_argument("--only", default="", metavar="REGEX", help="check the names that match")
     parser.add_argument("--samples", type=int, help="at most this many for each operator or module")
     options = parser.parse_args()
-    groups = options.groups or [*DTYPES, "sparse", "errors", "modules", "optimizers"]
+    groups = options.groups or [*DTYPES, "cuda_types", "sparse", "errors", "modules", "optimizers"]
     run = functools.partial(run_group, only=options.only, most_samples=options.samples)
     if len(groups) == 1:
         results = [run(groups[0])]

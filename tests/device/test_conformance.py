@@ -11,6 +11,7 @@ SLICES = {
     "float16": slice(3, None, 16),
     "int64": slice(2, None, 6),
     "bool": slice(3, None, 6),
+    "cuda_types": slice(0, None, 2),
     "sparse": slice(0, None, 4),
     "errors": slice(0, None, 2),
     "modules": slice(0, None, 4),

@@ -75,6 +75,32 @@ def test_a_transformer_trains(build):
     )
 
 
+@pytest.mark.parametrize(
+    ("family", "experts"),
+    [
+        ("Mixtral", {"num_local_experts": 4}),
+        ("Qwen3Moe", {"num_experts": 4, "moe_intermediate_size": 32}),
+        ("Olmoe", {"num_experts": 4}),
+        ("GptOss", {"num_local_experts": 4, "head_dim": 12, "sliding_window": 4}),
+    ],
+)
+def test_a_mixture_of_experts_trains_and_generates(family, experts):
+    config = getattr(transformers, family + "Config")(
+        num_key_value_heads=2, num_experts_per_tok=2, eos_token_id=None, **experts, **SMALL
+    )
+    model = getattr(transformers, family + "ForCausalLM")(config).eval()
+
+    def run(model, ids):
+        output = model(ids, labels=ids, output_router_logits=True)
+        output.loss.backward()
+        tokens = model.generate(ids[:, :5], max_new_tokens=4, do_sample=False)
+        return output.logits, output.aux_loss, [p.grad for p in model.parameters()], tokens
+
+    ids = torch.randint(2, 99, (2, 9))
+    ours = run(copy.deepcopy(model).to("weft"), ids.to("weft"))
+    assert_same(ours, run(model, ids), rtol=1e-4, atol=1e-5)
+
+
 @pytest.mark.parametrize("format", [torch.contiguous_format, torch.channels_last])
 def test_a_convolutional_network_trains(format):
     model = nn.Sequential(
