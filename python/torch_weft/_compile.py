@@ -6,11 +6,12 @@ then replayed in C++. So a new size costs one ordinary recording, and no compile
 """
 
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from torch._dynamo.backends.common import aot_autograd
 from torch._functorch.partitioners import min_cut_rematerialization_partition
+from torch._inductor import list_mode_options
 from torch._prims.rng_prims import run_and_save_rng_state, run_with_rng_state
 from torch.utils._pytree import tree_leaves
 
@@ -23,8 +24,8 @@ _Boxed = Callable[[list[Any]], Any]
 aten = torch.ops.aten
 
 
-def _devices_of(node: fx.Node) -> set[str]:
-    leaves = tree_leaves(node.meta.get("val"))
+def _devices_of(node: fx.Node, key: str = "val") -> set[str]:
+    leaves = tree_leaves(node.meta.get(key))
     return {leaf.device.type for leaf in leaves if isinstance(leaf, torch.Tensor)}
 
 
@@ -188,7 +189,21 @@ def _compile_graph(module: fx.GraphModule, _examples: Sequence[object]) -> _Boxe
     return run
 
 
-def compile_module(module: fx.GraphModule, examples: Sequence[object]) -> Callable[..., Any]:
+def uses_weft(module: fx.GraphModule) -> bool:
+    """Whether a graph of Dynamo's, or one inside it, has a tensor on the device."""
+    graphs = [inner.graph for inner in module.modules() if isinstance(inner, fx.GraphModule)]
+    return any("weft" in _devices_of(n, "example_value") for g in graphs for n in g.nodes)
+
+
+def compile_module(
+    module: fx.GraphModule,
+    examples: Sequence[object],
+    mode: str | None = None,
+    options: Mapping[str, object] | None = None,
+) -> Callable[..., Any]:
+    """``mode`` and ``options`` tune Inductor's code and launches, and have nothing to tune here."""
+    if mode is not None:
+        list_mode_options(mode)  # It raises for one that does not exist.
     compiler = aot_autograd(
         fw_compiler=_compile_graph,
         partition_fn=min_cut_rematerialization_partition,

@@ -2,6 +2,7 @@
 
 import atexit
 from types import ModuleType
+from typing import Any
 
 from torch.optim.optimizer import register_optimizer_step_post_hook
 from torch.utils import backend_registration
@@ -23,10 +24,10 @@ def _end_step(optimizer: torch.optim.Optimizer, *_: object) -> None:
 
 
 def _add_backend(registry: ModuleType) -> None:
-    def weft(module: torch.fx.GraphModule, examples: list[object]) -> object:
+    def weft(module: torch.fx.GraphModule, examples: list[object], **settings: Any) -> object:  # noqa: ANN401
         from ._compile import compile_module
 
-        return compile_module(module, examples)
+        return compile_module(module, examples, **settings)
 
     registry.register_backend(weft)
 

@@ -93,6 +93,50 @@ def test_new_sizes_need_no_new_graph_and_no_new_kernel():
     assert (counts.kernels_compiled, weft.metrics().replays) == (0, 4)
 
 
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {},
+        {"backend": "inductor", "mode": "reduce-overhead"},
+        {"backend": "weft", "mode": "max-autotune"},
+        {"backend": "weft", "options": {"epilogue_fusion": True}},
+        {"dynamic": True},
+    ],
+    ids=str,
+)
+def test_settings_written_for_inductor_replay_on_weft(settings):
+    def step(layer, x, scale):
+        return (F.dropout(layer(x), 0.0).softmax(-1) * scale / x.shape[0]).sum(0)
+
+    layer, fast = nn.Linear(6, 5), torch.compile(step, fullgraph=True, **settings)
+    ours = copy.deepcopy(layer).to("weft")
+    for rows, scale in [(4, 0.5), (7, 1.5), (9, 2.5), (9, 2.5)]:
+        x = sample(rows, 6)
+        with counting():
+            (actual := fast(ours, x.to("weft"), scale))[0].backward()
+        (expected := step(layer, x, scale))[0].backward()
+        assert_same((actual, ours.weight.grad), (expected, layer.weight.grad))
+    assert weft.metrics().replays == 2
+
+
+def test_an_unknown_mode_is_refused():
+    with pytest.raises(RuntimeError, match="fastest"):
+        compiled(lambda x: x + 1, mode="fastest")(sample(3).to("weft"))
+
+
+def test_only_graphs_on_the_host_go_to_inductor(monkeypatch):
+    given = []
+    monkeypatch.setattr(
+        "torch._inductor.compile_fx.compile_fx",
+        lambda graph, *_, **__: given.append(graph) or graph,
+    )
+    fast = torch.compile(lambda x, device: x.to(device) + 1)
+    assert fast(torch.ones(1), "weft").tolist() == [2]
+    assert not given
+    assert fast(torch.ones(1), "cpu").tolist() == [2]
+    assert len(given) == 1
+
+
 def test_a_branch_on_a_value_is_never_frozen():
     def branchy(x):
         return x * 2 if x.sum() > 0 else x - x.max().item()
