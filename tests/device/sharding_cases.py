@@ -278,6 +278,7 @@ def two_views_across_shards_are_views(rank, _):
             lambda: torch.mul(x, 2, out=x),
             lambda: x.renorm_(1, 0, 9.0),
             lambda: corner.copy_(flat[-2:]),
+            lambda: x.__setitem__(x > 1, -1),
         ]:
             write()
             seen += [whole(view).clone() for view in (corner, x, row, flat, column)]
@@ -354,7 +355,7 @@ def two_a_lone_parameter_is_sharded_in_place(rank, _):
     weft.sync(wait=True)
     assert before - torch.weft.memory_allocated() == weight.nbytes // 2
     assert isinstance(weight, DTensor)
-    assert weight.placements == (Shard(0),)
+    assert (weight.placements, repr(weight)) == ((Shard(0),), repr(layer.weight))
     layer(torch.ones(256, device="weft")).sum().backward()
     assert weight.grad is layer.weight.grad is not None
 

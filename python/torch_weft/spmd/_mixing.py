@@ -88,6 +88,14 @@ def _is_masked(placement: object) -> bool:
     return isinstance(placement, Partial) and hasattr(placement, "mask_buffer")
 
 
+def _puts_through_wide_mask(call: Call) -> bool:
+    """DTensor takes each index for one dimension, and would leave the mask's others sharded."""
+    return "index_put" in call.op.name() and any(
+        index is not None and index.dtype == torch.bool and index.dim() > 1
+        for index in call.args[1]
+    )
+
+
 def _checked(call: Call, info: OpInfo, sharding: OutputSharding) -> object:
     spec = sharding.output_spec
     if call.written() and _misses_its_target(call, sharding):
@@ -119,6 +127,8 @@ def _propagate(
         return _scalars.total(args[0]).item()
     if op in RULES and (result := RULES[op](call)) is not NotImplemented:
         return result
+    if _puts_through_wide_mask(call):
+        return _without_rule(call)
     try:
         answer = propagate(op, args, kwargs, info, *rest, **named)
     except RuntimeError:

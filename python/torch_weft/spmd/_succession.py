@@ -32,6 +32,9 @@ class _Predecessor:
     def __delattr__(self, name: str) -> None:
         delattr(self._successor, name)
 
+    def __repr__(self) -> str:
+        return repr(self._successor)
+
     @classmethod
     def __torch_function__(
         cls,
