@@ -8,6 +8,7 @@ import pytest
 import safetensors.torch
 import tiny_lightning
 import tiny_transformers as tiny
+import torch_weft as weft
 import transformers
 from accelerate import Accelerator, init_empty_weights, load_checkpoint_and_dispatch
 from harness import assert_same, counting, run_python, sample
@@ -39,6 +40,13 @@ def test_trainer(options, tolerance):
     theirs, on_cpu = losses_of(use_cpu=True, **options)
     assert ours == pytest.approx(theirs, rel=tolerance) and len(ours) == 5
     assert counts.kernels_launched > 100 and on_cpu.ops_recorded == 0
+
+
+def test_trainer_compiles_with_weft():
+    ours, _ = losses_of(torch_compile=True, per_device_eval_batch_size=2)
+    assert weft.metrics().replays > 0
+    theirs, _ = losses_of(use_cpu=True, per_device_eval_batch_size=2)
+    assert ours == pytest.approx(theirs, rel=1e-4)
 
 
 @pytest.mark.parametrize(

@@ -6,14 +6,18 @@ from pathlib import Path
 
 import probes
 import pytest
-from harness import run_python
+from harness import ON_GPU, run_python
 from torch_weft import _import_hooks
 from torch_weft._patches import TABLE, _table
 
 
 @pytest.mark.parametrize("name", probes.PATCHES)
 def test_a_patch_is_still_needed(name, tmp_path, monkeypatch):
-    row, probe = probes.PATCHES[name], probes.find(name)
+    row = probes.PATCHES[name]
+    if ON_GPU:
+        # A machine with a GPU may have only what came with it.
+        pytest.importorskip(row.modules[0].partition(".")[0])
+    probe = probes.find(name)
     assert row.why
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
     for mark in getattr(probe, "pytestmark", ()):
