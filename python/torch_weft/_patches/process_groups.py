@@ -30,6 +30,7 @@ def monitor_barrier(
         return barrier(group, timeout, wait_all_ranks)
     if isinstance(timeout, float):
         timeout = datetime.timedelta(seconds=timeout)
-    return (group or dist.group.WORLD).monitored_barrier(
+    members: Any = dist.group.WORLD if group is None else group
+    return members.monitored_barrier(
         dist.default_pg_timeout if timeout is None else timeout, wait_all_ranks=wait_all_ranks
     )
