@@ -17,7 +17,7 @@ from torch.utils._pytree import tree_leaves
 
 import torch
 
-from .._distributed import dtensor_hooks
+from .._patches.dtensor import hooks
 from . import _scalars
 from ._gathering import report, run_gathered
 from ._operands import Call, is_replicated, moved
@@ -34,6 +34,7 @@ def _run(call: Call, info: OpInfo, sharding: OutputSharding) -> Any:  # noqa: AN
     info.output_sharding = sharding
     local = _dispatcher._dispatch_get_local_results_slow_path(call.op, call.args, info)
     written = call.written()
+    write_through(written)
     return written[0] if written else _dispatcher.wrap(local, sharding.output_spec)
 
 
@@ -68,15 +69,11 @@ def _without_rule(call: Call) -> object:
         report(call)
         return result
     result = run_gathered(call)
+    write_through(call.written())
     for target in call.written():
-        _after_write(target)
+        if isinstance(target, DTensor) and _is_partial_scalar(target._spec):
+            _scalars.note(target)
     return result
-
-
-def _after_write(target: torch.Tensor) -> None:
-    write_through(target)
-    if isinstance(target, DTensor) and _is_partial_scalar(target._spec):
-        _scalars.note(target)
 
 
 def _is_partial_scalar(spec: object) -> bool:
@@ -89,6 +86,14 @@ def _is_partial_scalar(spec: object) -> bool:
 
 def _is_masked(placement: object) -> bool:
     return isinstance(placement, Partial) and hasattr(placement, "mask_buffer")
+
+
+def _puts_through_wide_mask(call: Call) -> bool:
+    """DTensor takes each index for one dimension, and would leave the mask's others sharded."""
+    return "index_put" in call.op.name() and any(
+        index is not None and index.dtype == torch.bool and index.dim() > 1
+        for index in call.args[1]
+    )
 
 
 def _checked(call: Call, info: OpInfo, sharding: OutputSharding) -> object:
@@ -122,6 +127,8 @@ def _propagate(
         return _scalars.total(args[0]).item()
     if op in RULES and (result := RULES[op](call)) is not NotImplemented:
         return result
+    if _puts_through_wide_mask(call):
+        return _without_rule(call)
     try:
         answer = propagate(op, args, kwargs, info, *rest, **named)
     except RuntimeError:
@@ -140,8 +147,8 @@ def _finish(
 ) -> object:
     """DTensor lets an operator write to a plain tensor, and then refuses to return that."""
     written = Call(op, args, kwargs).written()
-    for target in written:
-        write_through(target)
+    if torch.Tag.inplace_view not in op.tags:
+        write_through(written)
     is_plain = len(written) == 1 and not isinstance(written[0], DTensor)
     return written[0] if is_plain and op._schema.returns else finish(op, args, kwargs, *rest)
 
@@ -150,16 +157,13 @@ def _handle(
     stock: Callable[..., object], op: _Operator, args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> object:
     call = Call(op, args, kwargs)
-    result = RULES[op](call) if call.is_on_weft() else NotImplemented
+    result = RULES[op](call) if op in RULES and call.is_on_weft() else NotImplemented
     return stock(op, args, kwargs) if result is NotImplemented else result
 
 
 @functools.cache
 def _install() -> None:
-    dtensor_hooks.update(propagate=_propagate, finish=_finish)
-    handlers = _dispatcher._custom_op_handlers
-    for op in RULES.keys() & handlers.keys():
-        handlers[op] = functools.partial(_handle, handlers[op])
+    hooks.update(propagate=_propagate, finish=_finish, handle=_handle)
     torch._C._clear_DTensor_sharding_propagator_cache()
     register_optimizer_step_pre_hook(place_gradients)
     warnings.filterwarnings("ignore", "Found a non-scalar tensor with numel=1")

@@ -1,0 +1,62 @@
+"""For a model that a library moves to weft in a program that has not asked for that.
+
+The program may go on to call it with host tensors, and then expects host tensors back.
+"""
+
+import sys
+import weakref
+from typing import Any
+
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+import torch
+from torch import nn
+
+
+def _is_opaque(value: object) -> bool:
+    """A cache of keys and values, for one, has to stay the same object."""
+    return not isinstance(value, (dict, list, tuple))  # Dynamo does not trace `|` here.
+
+
+def moved(values: Any, device: torch.device | str) -> Any:
+    return tree_map_only(torch.Tensor, lambda tensor: tensor.to(device), values, _is_opaque)
+
+
+def device_of(module: nn.Module) -> torch.device:
+    for parameter in module.parameters():
+        return parameter.device
+    return torch.device("cpu")
+
+
+def _are_on_host(values: object) -> bool:
+    tensors = [leaf for leaf in tree_leaves(values, _is_opaque) if isinstance(leaf, torch.Tensor)]
+    return bool(tensors) and all(tensor.is_cpu for tensor in tensors)
+
+
+class _Call:
+    """Takes the slot of ``Module.compile``, which unlike a hook is neither pickled nor scripted."""
+
+    def __init__(self, module: nn.Module) -> None:
+        self._module: Any = weakref.ref(module)
+        self._compiled = module._compiled_call_impl
+
+    def __bool__(self) -> bool:
+        """PEFT asks this, to tell whether a module has been compiled."""
+        return self._compiled is not None
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> object:
+        module = self._module()
+        call = self._compiled or module._call_impl
+        if not _are_on_host((args, kwargs)) or (device := device_of(module)).type != "weft":
+            return call(*args, **kwargs)
+        args, kwargs = moved((args, kwargs), device)
+        return moved(call(*args, **kwargs), "cpu")
+
+
+def accept_host_calls(model: nn.Module) -> None:
+    """Also serves the models of Transformers within it, which PEFT hands out and calls."""
+    pretrained = getattr(sys.modules.get("transformers.modeling_utils"), "PreTrainedModel", ())
+    for module in model.modules():
+        is_served = isinstance(module._compiled_call_impl, _Call)
+        if (module is model or isinstance(module, pretrained)) and not is_served:
+            module._compiled_call_impl = _Call(module)
