@@ -2,6 +2,7 @@
 #include <pybind11/stl.h>
 #include <torch/csrc/Exceptions.h>
 
+#include "bindings/autocast.h"
 #include "bindings/compiled_graph.h"
 #include "bindings/diagnostics.h"
 #include "bindings/distributed.h"
@@ -32,6 +33,7 @@ PYBIND11_MODULE(_C, module) {
   weft::aten::registerDevice();
   weft::aten::setInterpreter(weft::python::interpreter(unexpected_sync.ptr()));
   weft::python::defineDiagnostics(module);
+  weft::python::defineAutocast(module);
   weft::python::defineReplayer(module);
   weft::python::defineDistributed(module);
   weft::python::defineLazySizes(module);

@@ -1,14 +1,22 @@
 // Autocast on the device casts for the same operators, and in the same way, as on the CPU.
 
+#include "torch/autocast.h"
+
 #include <ATen/autocast_mode.h>
+#include <c10/util/ScopeExit.h>
 
 #include "torch/mirror.h"
 #include "torch/operator_table.h"
+#include "torch/target.h"
 
 namespace weft::aten {
 namespace {
 
 using c10::DispatchKey;
+
+thread_local bool asked_for_half = false;
+
+bool castsToHalf() { return at::autocast::get_autocast_dtype(kDeviceType) == at::kHalf; }
 
 enum class Policy : uint8_t { Narrow, Float, Widest };
 
@@ -63,15 +71,84 @@ class CastingKernel final : public c10::OperatorKernel {
   Policy policy_;
 };
 
+/// Runs an operator on copies of its arguments, under the CPU's autocast.
+void castOnHost(const c10::OperatorHandle& op, torch::jit::Stack& stack) {
+  struct Copy {
+    Tensor original;
+    Tensor host;
+  };
+  std::vector<Copy> written;
+  c10::Device place = device();
+  const std::vector<c10::Argument>& parameters = op.schema().arguments();
+  const std::span arguments = std::span(stack).last(parameters.size());
+  for (size_t i = 0; i < parameters.size(); ++i) {
+    arguments[i] = mapTensors(arguments[i], [&](const Tensor& tensor) {
+      if (!isOnDevice(tensor)) return tensor;
+      place = tensor.device();
+      Tensor host = tensor.cpu();
+      if (isWritten(parameters[i])) written.push_back({tensor, host});
+      return host;
+    });
+  }
+
+  const auto restore = c10::make_scope_exit([was_on = at::autocast::is_autocast_enabled(at::kCPU),
+                                             type = at::autocast::get_autocast_dtype(at::kCPU)] {
+    at::autocast::set_autocast_enabled(at::kCPU, was_on);
+    at::autocast::set_autocast_dtype(at::kCPU, type);
+  });
+  at::autocast::set_autocast_enabled(at::kCPU, true);
+  at::autocast::set_autocast_dtype(at::kCPU, at::autocast::get_autocast_dtype(kDeviceType));
+  op.callBoxed(stack);
+
+  for (const auto& [original, host] : written) original.copy_(host);
+  for (c10::IValue& result : std::span(stack).last(op.schema().returns().size())) {
+    result = mapTensors(result, [&](const Tensor& tensor) {
+      const auto found = std::ranges::find_if(
+          written, [&](const Copy& copy) { return copy.host.is_same(tensor); });
+      return found == written.end() ? tensor.to(place) : found->original;
+    });
+  }
+}
+
+/// For operators from outside ATen, whenever they are defined. Their rules for the CPU are code
+/// that casts host tensors only.
+void castByOwnRule(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
+                   torch::jit::Stack* stack) {
+  if (op.hasKernelForDispatchKey(DispatchKey::AutocastCPU)) {
+    castOnHost(op, *stack);
+  } else {
+    op.redispatchBoxed(keys & c10::DispatchKeySet(c10::DispatchKeySet::FULL_AFTER,
+                                                  DispatchKey::AutocastPrivateUse1),
+                       stack);
+  }
+}
+
 }  // namespace
 
+std::optional<at::ScalarType> autocastType() {
+  if (!at::autocast::is_autocast_enabled(kDeviceType)) return std::nullopt;
+  return at::autocast::get_autocast_dtype(kDeviceType);
+}
+
+UsingAutocastState::UsingAutocastState() {
+  // Where autocast is on already, the thread has inherited its state from another.
+  if (castsToHalf() && !asked_for_half && !autocastType() && !targetsGpu())
+    at::autocast::set_autocast_dtype(kDeviceType, at::kBFloat16);
+}
+
+UsingAutocastState::~UsingAutocastState() { asked_for_half = castsToHalf(); }
+
 void registerAutocast() {
+  const UsingAutocastState on_this_thread;
   makeLibrary("_", DispatchKey::AutocastPrivateUse1)
-      .fallback(torch::CppFunction::makeFallthrough());
+      .fallback(torch::CppFunction::makeFromBoxedFunction<castByOwnRule>());
   torch::Library& library = makeLibrary("aten", DispatchKey::AutocastPrivateUse1);
   for (const c10::OperatorHandle& op : operatorsIn("aten")) {
-    if (!op.hasKernelForDispatchKey(DispatchKey::AutocastCPU)) continue;
     const std::string name = shortName(op);
+    if (!op.hasKernelForDispatchKey(DispatchKey::AutocastCPU)) {
+      library.impl(name.c_str(), torch::CppFunction::makeFallthrough());
+      continue;
+    }
     const Policy policy = policyOf(std::string_view(name).substr(0, name.find('.')));
     library.impl(name.c_str(),
                  torch::CppFunction::makeFromBoxedFunctor(std::make_unique<CastingKernel>(policy)));

@@ -1,0 +1,22 @@
+#pragma once
+
+#include <c10/core/ScalarType.h>
+
+#include <optional>
+
+namespace weft::aten {
+
+/// The type that products have on this thread, if autocast is on for the device.
+std::optional<c10::ScalarType> autocastType();
+
+/// Goes around a read or a write of this thread's autocast state. PyTorch starts each thread with
+/// CUDA's type. On the CPU target that becomes the CPU's, unless the program has asked for it.
+class UsingAutocastState {
+ public:
+  UsingAutocastState();
+  UsingAutocastState(const UsingAutocastState&) = delete;
+  UsingAutocastState& operator=(const UsingAutocastState&) = delete;
+  ~UsingAutocastState();
+};
+
+}  // namespace weft::aten
