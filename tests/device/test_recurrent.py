@@ -4,6 +4,8 @@ import copy
 
 import pytest
 from harness import ALWAYS_CALLED, assert_same, counting, sample
+from torch.autograd import forward_ad
+from torch.utils._pytree import tree_leaves
 
 import torch
 from torch import nn
@@ -52,3 +54,37 @@ def test_dropout_falls_between_layers_in_training_only():
     for training in (True, False):
         model.train(training)
         assert_same(copy.deepcopy(model).to("weft")(x.to("weft")), model(x))
+
+
+KINDS = [nn.LSTM, nn.GRU, nn.RNN, nn.LSTMCell, nn.GRUCell, nn.RNNCell]
+
+
+def on_both_devices(kind, dtype, program):
+    """`program` takes a function that returns a layer's output, its input and its parameters."""
+    model = kind(3, 4, dtype=dtype)
+    x = sample(2, 3, dtype=dtype) if "Cell" in kind.__name__ else sample(3, 2, 3, dtype=dtype)
+
+    def run(device):
+        layer = copy.deepcopy(model).to(device)
+        return program(lambda t: tree_leaves(layer(t))[0], x.to(device), list(layer.parameters()))
+
+    assert_same(run("weft"), run("cpu"))
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_forward_mode(kind):
+    def program(layer, x, _):
+        with forward_ad.dual_level():
+            tangent = forward_ad.unpack_dual(layer(forward_ad.make_dual(x, x.cos()))).tangent
+        hessian = torch.func.hessian(lambda t: layer(t).sum())(x)
+        return tangent, torch.func.jvp(layer, (x,), (x,)), hessian.contiguous()
+
+    on_both_devices(kind, torch.float64, program)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_complex_gradients(kind):
+    def program(layer, x, parameters):
+        return torch.autograd.grad(layer(x).abs().sum(), parameters)
+
+    on_both_devices(kind, torch.complex128, program)

@@ -1,8 +1,10 @@
 // Convolutions are computed with the channels last, whatever the strides that the program sees.
 // What generated code does not take is a library call inside the graph.
 
+#include <ATen/TracerMode.h>
 #include <ATen/native/ConvUtils.h>
 #include <ATen/ops/convolution.h>
+#include <ATen/ops/convolution_native.h>
 
 #include "ir/convolution.h"
 #include "torch/mirror.h"
@@ -119,14 +121,20 @@ Tensor convolution(const Tensor& input, const Tensor& weight, const Tensor& bias
   return write(output, channelsFirst(result.to(typeOf(input))));
 }
 
-bool hasBias(Arguments arguments) {
-  return arguments[2].isTensor() && arguments[2].toTensor().defined();
+bool isComposedConvolution(Arguments arguments) {
+  return at::tracer::impl::is_dispatch_enabled() ||
+         (targetsGpu() && arguments[2].isTensor() && arguments[2].toTensor().defined());
 }
 
-/// On a GPU the library adds a bias in a pass of its own. Here that fuses with what follows.
-Tensor convolutionAndBias(const Tensor& input, const Tensor& weight, const Tensor& bias,
-                          const Ints& stride, const Ints& padding, const Ints& dilation,
-                          bool transposed, const Ints& output_padding, int64_t groups) {
+Tensor composedConvolution(const Tensor& input, const Tensor& weight, const Tensor& bias,
+                           const Ints& stride, const Ints& padding, const Ints& dilation,
+                           bool transposed, const Ints& output_padding, int64_t groups) {
+  // `torch.jit.trace` records no `convolution`, but the `_convolution` that PyTorch's kernel calls.
+  if (at::tracer::impl::is_dispatch_enabled()) {
+    return at::native::convolution(input, weight, bias, stride, padding, dilation, transposed,
+                                   output_padding, groups);
+  }
+  // On a GPU the library adds a bias in a pass of its own. Here that fuses with what follows.
   require(isOnDevice(bias));
   ConvolutionOptions{stride, padding, dilation, transposed, output_padding, groups}.check(
       input, weight, bias);
@@ -170,12 +178,22 @@ Results convolutionBackward(const Tensor& grad, const Tensor& input, const Tenso
   return results;
 }
 
+/// What traced programs call. Its other arguments are cuDNN's settings.
+Tensor scriptedConvolution(const Tensor& input, const Tensor& weight, const Tensor& bias,
+                           const Ints& stride, const Ints& padding, const Ints& dilation,
+                           bool transposed, const Ints& output_padding, int64_t groups) {
+  // A thread can inherit the tracer's key without its state, and then nothing has removed it.
+  const at::tracer::impl::NoTracerDispatchMode untraced;
+  return at::convolution(input, weight, bias, stride, padding, dilation, transposed, output_padding,
+                         groups);
+}
+
 }  // namespace
 
 void addConvolutions(OperatorTable& table) {
-  if (targetsGpu()) {
-    table.compose("convolution", convolutionAndBias, hasBias);
-  } else {
+  table.compose("convolution", composedConvolution, isComposedConvolution);
+  table.compose("_convolution", scriptedConvolution);
+  if (!targetsGpu()) {
     table.lower("convolution", convolution<true>);
     table.lower("convolution_backward", convolutionBackward<true>);
   }
