@@ -5,8 +5,10 @@
 #include "torch/call_device.h"
 #include "torch/eager_reference.h"
 #include "torch/library_call.h"
+#include "torch/nested/registration.h"
 #include "torch/ops/copies.h"
 #include "torch/ops/families.h"
+#include "torch/quantized.h"
 #include "torch/sparse/registration.h"
 
 namespace weft::aten {
@@ -299,6 +301,8 @@ void registerOperators() {
   makeLibrary("_", DispatchKey::PrivateUse1)
       .fallback(torch::CppFunction::makeFromBoxedFunction<callAtOnce>());
   registerSparseTensors();
+  registerNestedTensors();
+  refuseQuantizedTensors();
 }
 
 }  // namespace weft::aten

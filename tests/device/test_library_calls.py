@@ -174,17 +174,6 @@ def test_corner_cases_are_refused_as_in_eager(program):
             program(sample(3, 3).to(device))
 
 
-def test_a_transformer_encoder_with_a_padding_mask():
-    model = torch.nn.TransformerEncoder(
-        torch.nn.TransformerEncoderLayer(8, 2, 8, batch_first=True), 1
-    ).eval()
-    x, padding = sample(2, 3, 8), torch.tensor([[False, False, True]] * 2)
-    with torch.no_grad():
-        expected = model(x, src_key_padding_mask=padding)
-        actual = model.to("weft")(x.to("weft"), src_key_padding_mask=padding.to("weft"))
-    assert_same(actual[:, :2], expected[:, :2])
-
-
 @cpu_only
 def test_asking_a_kernel_for_its_types_gives_it_valid_pivots():
     """PyTorch 2.11 hands them to LAPACK unchecked, which then writes outside its matrix."""

@@ -8,26 +8,34 @@
 #include <ATen/ops/_fused_sdp_choice_native.h>
 
 #include "ir/attention.h"
-#include "torch/mirror.h"
 #include "torch/ops/products.h"
+#include "torch/ops/transformer.h"
 
 namespace weft::aten {
 namespace {
 
 constexpr int64_t kUsualKeys = 128;
 
+/// Only its sizes mean anything. They may be symbols, which making it does not look at.
+Tensor withUnitStrides(const Tensor& mask) {
+  Tensor like = at::detail::make_tensor<c10::TensorImpl>(
+      c10::DispatchKeySet(c10::DispatchKey::PrivateUse1), mask.dtype(), mask.device());
+  like.unsafeGetTensorImpl()->set_sizes_and_strides(mask.sym_sizes(),
+                                                    std::vector<c10::SymInt>(mask.dim(), 1));
+  return like;
+}
+
 /// Without this, PyTorch gives an outside device the unfused path.
 int64_t chooseKernel(const Tensor& query, const Tensor& key, const Tensor& value,
                      const std::optional<Tensor>& mask, double dropout, bool is_causal,
                      std::optional<double> scale, bool grouped) {
-  // The rule takes a strided mask only beside a query on the host.
-  const bool is_strided = mask && mask->defined() && mask->dim() > 0 && mask->stride(-1) != 1;
-  return at::native::_fused_sdp_choice_cpp(is_strided ? hostTensor(query) : query, key, value, mask,
-                                           dropout, is_causal, scale, grouped);
+  // The rule takes a mask with any strides only on the host.
+  const bool hides_strides =
+      mask && mask->defined() && !mask->is_nested() && !mask->requires_grad();
+  return at::native::_fused_sdp_choice_cpp(query, key, value,
+                                           hides_strides ? withUnitStrides(*mask) : mask, dropout,
+                                           is_causal, scale, grouped);
 }
-
-/// A yes would send `nn.TransformerEncoder` to nested tensors, which the device does not have.
-bool suitsNestedTensors(const Tensor& /*input*/, const Tensor& /*mask*/) { return false; }
 
 void requirePlainAttention(const Tensor& query, const Tensor& key, const Tensor& value,
                            double dropout, const Tensor& mask) {
@@ -190,7 +198,6 @@ bool haveMatchingHeads(const Tensor& query, const Tensor& key, const Tensor& val
 void addAttention(OperatorTable& table) {
   at::native::_fused_sdp_choice_stub.set_privateuse1_dispatch_ptr(chooseKernel);
   table.library().impl("_fused_sdp_choice", TORCH_FN(chooseKernel));
-  table.library().impl("_nested_tensor_from_mask_left_aligned", TORCH_FN(suitsNestedTensors));
   table.lowerIf("_scaled_dot_product_flash_attention_for_cpu", isTiled<0>, tiledAttention);
   table.lowerIf("_scaled_dot_product_flash_attention_for_cpu_backward", isTiled<1>,
                 tiledAttentionBackward);
@@ -198,6 +205,7 @@ void addAttention(OperatorTable& table) {
   table.shapeRule("_scaled_dot_product_flash_attention_for_cpu_backward", attentionBackward);
   table.cannotFailOnFloats({"_scaled_dot_product_flash_attention_for_cpu",
                             "_scaled_dot_product_flash_attention_for_cpu_backward"});
+  addTransformerLayers(table);
 }
 
 }  // namespace weft::aten
