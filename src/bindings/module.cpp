@@ -5,6 +5,7 @@
 #include "bindings/compiled_graph.h"
 #include "bindings/diagnostics.h"
 #include "bindings/distributed.h"
+#include "bindings/dlpack.h"
 #include "bindings/interpreter.h"
 #include "bindings/lazy_sizes.h"
 #include "torch/device.h"
@@ -36,6 +37,7 @@ PYBIND11_MODULE(_C, module) {
   weft::python::defineReplayer(module);
   weft::python::defineDistributed(module);
   weft::python::defineLazySizes(module);
+  weft::python::defineDlpack(module);
 
   module.def("device_count", []() -> int { return +weft::aten::deviceCount(); });
   module.def("device_index", []() -> int { return +weft::aten::deviceIndex(); });

@@ -5,9 +5,8 @@ import torch
 
 def guard_export():
     with pytest.raises(BufferError, match=r"\.cpu\(\)"):
-        torch.ones(3, device="weft").__dlpack__()
+        torch.to_dlpack(torch.ones(3, device="weft"))
 
 
-def guard_device():
-    with pytest.raises(BufferError, match=r"\.cpu\(\)"):
-        torch.ones(3, device="weft").__dlpack_device__()
+def export_to_host():
+    assert torch.from_dlpack(torch.ones(3, device="weft"), device="cpu").tolist() == [1] * 3
