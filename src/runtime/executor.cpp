@@ -33,6 +33,14 @@ bool Executor::wait(uint64_t ticket, std::chrono::milliseconds patience) {
   return progressed_.wait_for(lock, patience, [&] { return isDone(ticket); });
 }
 
+void Executor::forgetThread() {
+  // Destroying these would wait for the thread, which may also have held the lock.
+  std::construct_at(&thread_);
+  std::construct_at(&mutex_);
+  std::construct_at(&has_work_);
+  std::construct_at(&progressed_);
+}
+
 void Executor::serve() {
   pthread_setname_np(pthread_self(), "weft executor");
   std::unique_lock lock(mutex_);

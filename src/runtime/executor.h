@@ -33,6 +33,9 @@ class Executor {
   bool isDone(uint64_t ticket) const { return done_.load(std::memory_order_acquire) >= ticket; }
   /// Returns whether the task was done within `patience`.
   bool wait(uint64_t ticket, std::chrono::milliseconds patience);
+  /// In the child of a fork, which has no such thread. The next task starts another, and the
+  /// numbers go on.
+  void forgetThread();
 
  private:
   void serve();

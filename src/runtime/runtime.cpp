@@ -60,7 +60,7 @@ Runtime::~Runtime() {
 }
 
 void Runtime::useCacheFolder(const std::filesystem::path& folder, bool is_read_only) {
-  // Starting the executor for this would leave a forked child unable to work.
+  // A program that has not used the device gets no thread for this.
   if (executor_.lastSubmitted() == 0) {
     planner_->kernels().disk().moveTo(folder, is_read_only);
   } else {
@@ -188,8 +188,9 @@ uint64_t Runtime::submit(Work work) {
 void Runtime::checkNotOrphan() const {
   if (is_orphan_) {
     throw std::runtime_error(
-        "weft cannot run work in a process that was forked after its parent had used the device. "
-        "Use the 'spawn' start method, or keep the child's tensors on the CPU.");
+        "weft cannot use a GPU in a process that was forked after its parent had used one. "
+        "Use the 'spawn' start method (for a DataLoader, multiprocessing_context='spawn'), or keep "
+        "the child's tensors on the CPU.");
   }
 }
 
@@ -252,11 +253,11 @@ void Runtime::waitForGpu(const cuda::Gpu* gpu, Sync& sync) {
 }
 
 void Runtime::wait(uint64_t ticket, Sync& sync) {
-  if (!executor_.isDone(ticket)) checkNotOrphan();
+  checkNotOrphan();
   sync.tally_.wait_nanoseconds += waitQuietly(ticket, /*interruptible=*/true);
   waitForGpu(currentGpu(), sync);
   Caller& caller = this->caller();
-  if (!caller.hasFailed() || is_orphan_) return;
+  if (!caller.hasFailed()) return;
 
   // The executor clears the failure itself, after it has dropped all that was recorded until now.
   std::exception_ptr error;
@@ -467,6 +468,7 @@ void Runtime::runOnExecutor(const std::function<void()>& work) {
 }
 
 Storage* Runtime::create(int64_t bytes) {
+  checkNotOrphan();
   const std::scoped_lock lock(mutex_);
   Recorder& home = isCapturing() ? *capturing_recorder : recorder_;
   const int device = currentDevice();
@@ -496,6 +498,12 @@ void Runtime::destroy(Storage* storage) {
 
 void Runtime::beforeFork() {
   mutex_.lock();
+  while (openGpus().empty() && !executor_.isDone(executor_.lastSubmitted())) {
+    // A task may need the lock, to destroy a storage.
+    mutex_.unlock();
+    executor_.wait(executor_.lastSubmitted(), kInterruptInterval);
+    mutex_.lock();
+  }
   pools_held_for_fork_ = {&HostPool::instance()};
   std::ranges::copy(openGpus(), std::back_inserter(pools_held_for_fork_));
   for (MemoryPool* pool : pools_held_for_fork_) pool->mutex().lock();
@@ -511,7 +519,15 @@ void Runtime::afterFork(bool in_child) {
   }
   // A recursive mutex knows its owner by a thread id, which the child does not inherit.
   new (&mutex_) std::recursive_mutex();
-  is_orphan_ = executor_.lastSubmitted() > 0;
+  is_orphan_ = !openGpus().empty();
+  executor_.forgetThread();
+  thread_count_ = 0;
+  for (const std::shared_ptr<Transfer>& transfer : transfers_) {
+    transfer->fail(std::make_exception_ptr(std::runtime_error(
+                       "this process was forked while a collective was filling this tensor. Call "
+                       "weft.sync(wait=True) before the fork.")),
+                   /*is_raised=*/true);
+  }
 }
 
 }  // namespace weft

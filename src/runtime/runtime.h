@@ -164,8 +164,8 @@ class Runtime {
   Host& host() { return host_; }
   Metrics& metrics() { return metrics_; }
 
-  /// For `pthread_atfork`. Threads do not survive a fork, so a child can start no work if its
-  /// parent had.
+  /// For `pthread_atfork`. The work that has been started is finished first, so that a child has
+  /// every value and can go on. But CUDA does not survive a fork, and nor do collectives.
   void beforeFork();
   void afterFork(bool in_child);
 

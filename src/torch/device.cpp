@@ -4,9 +4,9 @@
 #include <ATen/Parallel.h>
 #include <ATen/detail/PrivateUse1HooksInterface.h>
 #include <c10/core/impl/DeviceGuardImplInterface.h>
-#include <pthread.h>
 
 #include "runtime/disk_cache.h"
+#include "torch/fork.h"
 #include "torch/generator.h"
 #include "torch/library_allocator.h"
 #include "torch/operator_table.h"
@@ -185,8 +185,7 @@ void registerOnce() {
   registerOperators();
   registerAutocast();
 
-  pthread_atfork([] { runtime().beforeFork(); }, [] { runtime().afterFork(false); },
-                 [] { runtime().afterFork(true); });
+  prepareForForks();
   drainAtExit();
 }
 

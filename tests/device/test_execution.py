@@ -142,24 +142,16 @@ def test_threads_may_share_the_device():
     assert results == {number: number + 100 for number in range(4)}
 
 
-def test_a_forked_child_gets_an_error_and_exit_with_work_pending_is_clean():
+def test_exit_with_work_pending_is_clean():
     result = run_python("""
-        import os, torch, torch_weft as weft
+        import torch, torch_weft as weft
         x = torch.ones(900, 900, device="weft")
         x.cpu()
-        if os.fork() == 0:
-            try:
-                (x + 1).cpu()
-            except RuntimeError as error:
-                print(error, flush=True)
-            os._exit(0)
-        os.wait()
         y = x @ x @ x
         weft.sync()
         z = y + 1
     """)
     assert (result.returncode, result.stderr) == (0, "")
-    assert "'spawn' start method" in result.stdout
 
 
 def accumulate_embedding_gradients(left, right):

@@ -1,5 +1,7 @@
 #include "runtime/cuda/gpu.h"
 
+#include <unistd.h>
+
 #include <array>
 #include <utility>
 
@@ -20,6 +22,12 @@ bool isDone(int answer) {
 }
 
 int deviceAt(int index) {
+  static const pid_t starter = getpid();
+  if (getpid() != starter) {
+    throw Unavailable(
+        "this process was forked after its parent had started NVIDIA's driver (the 'spawn' start "
+        "method avoids that)");
+  }
   int device = 0;
   if (driver().device(&device, index) != 0) {
     throw Unavailable("NVIDIA's driver has no GPU " + std::to_string(index));
