@@ -34,11 +34,17 @@ struct Family {
   Fallible fallibility(Arguments arguments) const {
     if (entry.fallible) return Fallible::Yes;
     const at::ScalarType type = arguments[0].toTensor().scalar_type();
-    const bool plain = std::ranges::all_of(arguments, [&](const c10::IValue& value) {
-      return !value.isTensor() || !value.toTensor().defined() ||
-             value.toTensor().scalar_type() == type;
-    });
-    return plain && (type == at::kFloat || type == at::kDouble) ? Fallible::No : Fallible::Yes;
+    // A GPU has every kernel for 16 bits, and a call that may fail makes it wait for the checks.
+    const bool is_narrow = targetsGpu() && (type == at::kBFloat16 || type == at::kHalf);
+    if (type != at::kFloat && type != at::kDouble && !is_narrow) return Fallible::Yes;
+    for (size_t i = 0; i < arguments.size(); ++i) {
+      if (!arguments[i].isTensor() || !arguments[i].toTensor().defined()) continue;
+      const at::ScalarType other = arguments[i].toTensor().scalar_type();
+      const std::string& role = op.schema().arguments()[i].name();
+      const bool may_be_wide = is_narrow && (role == "logsumexp" || role == "attn_mask");
+      if (other != type && !(may_be_wide && other == at::kFloat)) return Fallible::Yes;
+    }
+    return Fallible::No;
   }
 
   /// Returns false if the operator has to run at once.

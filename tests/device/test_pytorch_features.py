@@ -5,7 +5,7 @@ import io
 import pytest
 import safetensors.torch
 import torch.nn.functional as F
-from harness import EMULATED, assert_same, run_python, sample
+from harness import assert_same, run_python, sample
 from torch.utils.checkpoint import checkpoint
 
 import torch
@@ -117,7 +117,6 @@ def test_a_checkpoint_loads_where_weft_is_not_imported(tmp_path):
     assert result.stdout == "tensor([3., 3.])\n", result.stderr
 
 
-@pytest.mark.skipif(EMULATED, reason="the emulator pins nothing")
 def test_data_loader_workers_and_pinning():
     total = torch.zeros((), device="weft") + 0
     total.item()

@@ -1,5 +1,6 @@
 // Stands in for NVIDIA's driver. It is compiled against the real cuda.h, and so checks the names
-// and the structures with which weft calls that. All work is done by the time that a call returns.
+// and the structures with which weft calls that. All its work is done by the time that a call
+// returns.
 
 #include <cuda.h>
 #include <dlfcn.h>
@@ -19,6 +20,7 @@
 #include "grid.h"
 #include "memory.h"
 
+using weft::emulator::finishDeferredWork;
 using weft::emulator::gpuOfAddress;
 using weft::emulator::Grid;
 using weft::emulator::hostAddressOf;
@@ -70,6 +72,7 @@ namespace {
 constexpr size_t kMaxParameterBytes = 32764;
 
 thread_local std::vector<CUcontext> contexts;
+std::atomic<int64_t> downloads = 0;
 
 /// The result of a call that needs a context, and that `is_valid` as far as its arguments go.
 CUresult verdict(bool is_valid = true) {
@@ -107,6 +110,7 @@ CUresult perform(const CUgraphNode_st& node) {
   const std::scoped_lock lock(mutex);
   if (contexts.empty()) return CUDA_ERROR_INVALID_CONTEXT;
   contexts.back()->is_busy = true;
+  finishDeferredWork();
   for (const std::function<void()>& work : node.captured) work();
   if (node.function == nullptr) return CUDA_SUCCESS;
   if (node.function->context != contexts.back()) return CUDA_ERROR_INVALID_HANDLE;
@@ -183,6 +187,7 @@ CUresult cuCtxPopCurrent(CUcontext* /*context*/) {
 
 /// The stream is busy from a launch until the first question, so that weft has to wait.
 CUresult cuStreamQuery(CUstream /*stream*/) {
+  finishDeferredWork();
   return !contexts.empty() && contexts.back()->is_busy.exchange(false) ? CUDA_ERROR_NOT_READY
                                                                        : verdict();
 }
@@ -203,11 +208,15 @@ CUresult cuEventRecord(CUevent event, CUstream /*stream*/) {
 }
 
 CUresult cuEventQuery(CUevent event) {
+  finishDeferredWork();
   const bool is_stalled = std::getenv("WEFT_EMULATED_STALL") != nullptr;
   return std::exchange(event->is_pending, is_stalled) ? CUDA_ERROR_NOT_READY : verdict();
 }
 
-CUresult cuStreamSynchronize(CUstream /*stream*/) { return verdict(); }
+CUresult cuStreamSynchronize(CUstream /*stream*/) {
+  finishDeferredWork();
+  return verdict();
+}
 
 CUresult cuMemsetD8Async(CUdeviceptr to, unsigned char value, size_t bytes, CUstream /*stream*/) {
   std::memset(reach(to), value, bytes);
@@ -218,7 +227,11 @@ CUresult cuMemcpyDtoDAsync(CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstr
   return move(reach(to), reach(from), bytes);
 }
 
+/// For Python, through ctypes. Each download waits for the GPU.
+extern "C" int64_t count_downloads() { return downloads; }
+
 CUresult cuMemcpyDtoH(void* to, CUdeviceptr from, size_t bytes) {
+  ++downloads;
   return move(to, reach(from), bytes);
 }
 

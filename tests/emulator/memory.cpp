@@ -6,6 +6,9 @@
 #include <array>
 #include <atomic>
 #include <cstring>
+#include <mutex>
+#include <utility>
+#include <vector>
 
 namespace weft::emulator {
 namespace {
@@ -19,6 +22,9 @@ constexpr size_t kAlignment = 16;
 constexpr size_t kMaxPoisoned = size_t{256} << 20U;
 
 std::array<std::atomic<int64_t>, kGpuCount> reserved;
+
+std::mutex deferred_mutex;
+auto* const deferred = new std::vector<std::function<void()>>();
 
 constexpr size_t roundUp(size_t bytes, size_t unit) { return (bytes + unit - 1) / unit * unit; }
 
@@ -57,6 +63,16 @@ void freeBlock(void* block) {
 
 int64_t reservedBytes(int gpu) { return reserved.at(gpu); }
 
+void deferWork(std::function<void()> work) {
+  const std::scoped_lock lock(deferred_mutex);
+  deferred->push_back(std::move(work));
+}
+
+void finishDeferredWork() {
+  const std::scoped_lock lock(deferred_mutex);
+  for (const std::function<void()>& work : std::exchange(*deferred, {})) work();
+}
+
 int gpuOfAddress(uint64_t word) {
   const uint64_t gpu = (word >> kAddressBits) - kTag;
   return gpu < kGpuCount ? static_cast<int>(gpu) : -1;
@@ -64,6 +80,7 @@ int gpuOfAddress(uint64_t word) {
 
 void* hostAddressOf(uint64_t address) {
   if (address == 0) return nullptr;
+  finishDeferredWork();
   // An address of the host's becomes one that faults.
   const uint64_t tag = kTag + std::max(gpuOfAddress(address), 0);
   return reinterpret_cast<void*>(address ^ (tag << kAddressBits));

@@ -1,6 +1,10 @@
 #include "torch/cuda/attention.h"
 
+#include <ATen/Context.h>
 #include <ATen/TensorOperators.h>
+#include <ATen/ops/_fused_sdp_choice.h>
+#include <ATen/ops/_scaled_dot_product_cudnn_attention.h>
+#include <ATen/ops/_scaled_dot_product_cudnn_attention_backward.h>
 #include <ATen/ops/_scaled_dot_product_efficient_attention.h>
 #include <ATen/ops/_scaled_dot_product_efficient_attention_backward.h>
 #include <ATen/ops/_scaled_dot_product_flash_attention.h>
@@ -69,14 +73,20 @@ class CudaAttention {
       log_sums = all.logsumexp(3);
       log_sums.masked_fill_(log_sums == -kUnbounded, 0);
       output = (all - log_sums.unsqueeze(3)).exp_().matmul(widened(forEachHead(value_)));
+    } else if (const Heads heads = alignedHeads(); prefersCudnn(heads, /*is_backward=*/false)) {
+      const auto results = at::_scaled_dot_product_cudnn_attention(
+          heads[0], heads[1], heads[2], std::nullopt, /*compute_log_sumexp=*/true, 0, is_causal_,
+          false, scale_);
+      output = std::get<0>(results);
+      log_sums = std::get<1>(results).flatten(2);
     } else if (suitsFlash()) {
-      const auto results = at::_scaled_dot_product_flash_attention(
-          aligned(query_), aligned(key_), aligned(value_), 0, is_causal_, false, scale_);
+      const auto results = at::_scaled_dot_product_flash_attention(heads[0], heads[1], heads[2], 0,
+                                                                   is_causal_, false, scale_);
       std::tie(output, log_sums) = std::tie(std::get<0>(results), std::get<1>(results));
     } else {
       std::tie(output, log_sums, std::ignore, std::ignore) =
           at::_scaled_dot_product_efficient_attention(
-              aligned(query_), aligned(forEachHead(key_)), aligned(forEachHead(value_)),
+              heads[0], aligned(forEachHead(heads[1])), aligned(forEachHead(heads[2])),
               mask_.defined() ? std::optional(bias()) : std::nullopt, /*compute_log_sumexp=*/true,
               0, is_causal_, scale_);
     }
@@ -93,6 +103,10 @@ class CudaAttention {
 
  private:
   using Gradients = std::tuple<Tensor, Tensor, Tensor>;
+  /// The query, the key and the value.
+  using Heads = std::array<Tensor, 3>;
+
+  Heads alignedHeads() const { return {aligned(query_), aligned(key_), aligned(value_)}; }
 
   /// They hide scores before they scale them.
   bool suitsFusedKernels() const {
@@ -103,26 +117,55 @@ class CudaAttention {
 
   /// Its causal mask starts from the last query and key, not from the first.
   bool suitsFlash() const {
-    return query_.scalar_type() != at::kFloat && !mask_.defined() &&
+    const at::Context& context = at::globalContext();
+    return (context.userEnabledFlashSDP() || !context.userEnabledMemEfficientSDP()) &&
+           query_.scalar_type() != at::kFloat && !mask_.defined() &&
            query_.size(3) <= kMaxFlashFeatures && (!is_causal_ || query_.size(2) == key_.size(2));
   }
 
+  /// Whether eager would choose it, which depends on the GPU, on cuDNN's release and on the
+  /// program's settings. It gets no mask, since PyTorch keeps minus infinity away from it.
+  bool prefersCudnn(const Heads& heads, bool is_backward) const {
+    if (!at::globalContext().userEnabledCuDNNSDP() || query_.scalar_type() == at::kFloat ||
+        mask_.defined()) {
+      return false;
+    }
+    // It has gradients for fewer shapes.
+    const at::AutoGradMode grad_mode(is_backward);
+    const Tensor query = is_backward ? heads[0].tensor_data().set_requires_grad(true) : heads[0];
+    try {
+      return at::_fused_sdp_choice(query, heads[1], heads[2], std::nullopt, 0, is_causal_, scale_,
+                                   query_.size(1) != key_.size(1)) ==
+             static_cast<int64_t>(at::SDPBackend::cudnn_attention);
+    } catch (const c10::Error&) {
+      // None of the kernels that are enabled suits.
+      return false;
+    }
+  }
+
   Gradients fusedGradients(const Tensor& grad, const Tensor& output, const Tensor& log_sums) const {
+    const Heads heads = alignedHeads();
     // Without dropout, the state of the generator is not read.
+    if (prefersCudnn(heads, /*is_backward=*/true)) {
+      const Tensor state = query_.new_empty({}, at::kLong);
+      return at::_scaled_dot_product_cudnn_attention_backward(
+          asWritten(grad), heads[0], heads[1], heads[2], asWritten(output),
+          log_sums.contiguous().unsqueeze(3), state, state, Tensor(), Tensor(), Tensor(),
+          query_.size(2), key_.size(2), 0, is_causal_, scale_);
+    }
     const Tensor state = query_.new_empty({2}, at::kUInt64);
     if (suitsFlash()) {
       return at::_scaled_dot_product_flash_attention_backward(
-          asWritten(grad), aligned(query_), aligned(key_), aligned(value_), asWritten(output),
-          log_sums.contiguous(), Tensor(), Tensor(), query_.size(2), key_.size(2), 0, is_causal_,
-          state, state, scale_);
+          asWritten(grad), heads[0], heads[1], heads[2], asWritten(output), log_sums.contiguous(),
+          Tensor(), Tensor(), query_.size(2), key_.size(2), 0, is_causal_, state, state, scale_);
     }
     const int64_t spare = roundUp(query_.size(2), kQueryBlock) - query_.size(2);
     const Tensor padded =
         at::constant_pad_nd(log_sums, {0, spare}, kUnbounded).clone(at::MemoryFormat::Contiguous);
     const auto [to_query, to_key, to_value, to_bias] =
         at::_scaled_dot_product_efficient_attention_backward(
-            asWritten(grad), aligned(query_), aligned(forEachHead(key_)),
-            aligned(forEachHead(value_)), mask_.defined() ? bias() : mask_, asWritten(output),
+            asWritten(grad), heads[0], aligned(forEachHead(heads[1])),
+            aligned(forEachHead(heads[2])), mask_.defined() ? bias() : mask_, asWritten(output),
             padded, state, state, 0, {true, true, true, false}, is_causal_, scale_);
     return {to_query, to_key, to_value};
   }

@@ -23,7 +23,11 @@ bool isCudaBuilt() { return at::detail::getCUDAHooks().isBuilt(); }
 
 c10::DeviceIndex cudaDeviceCount() { return at::detail::getCUDAHooks().deviceCount(); }
 
-void startCuda() { at::globalContext().lazyInitDevice(at::kCUDA); }
+void startCuda() {
+  at::globalContext().lazyInitDevice(at::kCUDA);
+  // Or else `is_pinned` would not ask about memory that CUDA has pinned.
+  at::globalContext().lazyInitDevice(at::kPrivateUse1);
+}
 
 c10::DeviceAllocator& cudaAllocator() {
   return dynamic_cast<c10::DeviceAllocator&>(*at::detail::getCUDAHooks().getCUDADeviceAllocator());

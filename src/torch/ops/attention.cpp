@@ -9,6 +9,7 @@
 
 #include "ir/attention.h"
 #include "torch/mirror.h"
+#include "torch/ops/attention_choice.h"
 #include "torch/ops/products.h"
 
 namespace weft::aten {
@@ -20,6 +21,8 @@ constexpr int64_t kUsualKeys = 128;
 int64_t chooseKernel(const Tensor& query, const Tensor& key, const Tensor& value,
                      const std::optional<Tensor>& mask, double dropout, bool is_causal,
                      std::optional<double> scale, bool grouped) {
+  if (const auto choice = choiceAsOnCuda(query, key, value, mask, dropout, grouped))
+    return static_cast<int64_t>(*choice);
   // The rule takes a strided mask only beside a query on the host.
   const bool is_strided = mask && mask->defined() && mask->dim() > 0 && mask->stride(-1) != 1;
   return at::native::_fused_sdp_choice_cpp(is_strided ? hostTensor(query) : query, key, value, mask,

@@ -16,6 +16,7 @@
 #include "torch/library_allocator.h"
 #include "torch/library_call.h"
 #include "torch/ops/composites.h"
+#include "torch/pinned_allocator.h"
 #include "torch/sparse/parts.h"
 #include "torch/target.h"
 
@@ -61,9 +62,10 @@ void copyToLibrary(const Tensor& target, const Tensor& source, bool non_blocking
     copyAcrossStreams(target, source, source.device());
   } else {
     // The driver has read memory that is not pinned by the time that it returns, and asking to
-    // block would wait for all the GPU's work besides.
+    // block would wait for all the GPU's work besides. `Tensor::is_pinned` would not do: it says no
+    // until something has been pinned in weft's name.
     const OnDeviceStream on_stream;
-    target.copy_(source, non_blocking || !source.is_pinned());
+    target.copy_(source, non_blocking || (source.is_cpu() && !isPinned(source.const_data_ptr())));
   }
 }
 

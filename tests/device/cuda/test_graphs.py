@@ -1,6 +1,7 @@
 """Plans that repeat are replayed as CUDA graphs, with the matrix products in them."""
 
 import copy
+import ctypes
 
 import pytest
 import torch_weft as weft
@@ -217,3 +218,24 @@ def test_a_bad_index_spares_the_weights_and_the_context_even_in_a_graph():
     assert torch.equal(table.weight.detach().cpu(), weights)
     step(5)
     assert not torch.equal(table.weight.detach().cpu(), weights)
+
+
+@pytest.mark.skipif(not EMULATED, reason="only the emulator counts")
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_narrow_products_and_attention_do_not_wait_for_a_check(dtype):
+    """Reading a check's flag waits for the GPU, so a call that cannot fail must not ask for it."""
+    table = whole_numbers(8, 16, dtype=dtype).to("weft").requires_grad_()
+    ids = torch.arange(8.0).to("weft")
+
+    def step():
+        rows = table[(ids * 1).long()]
+        heads = (rows @ table.t()).view(1, 1, 8, 8)
+        attended = nn.functional.scaled_dot_product_attention(heads, heads, heads)
+        return torch.autograd.grad(attended[:, :, (ids * 1).long()].sum(), table)
+
+    downloads = ctypes.CDLL("libcuda.so.1").count_downloads
+    weft.sync(wait=True)
+    before, kept = downloads(), step()
+    weft.sync(wait=True)
+    assert downloads() - before == 1
+    assert kept[0].cpu().isfinite().all()

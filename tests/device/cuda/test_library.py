@@ -1,8 +1,10 @@
 """What the CUDA target shares with PyTorch's own CUDA backend: kernels, memory and streams."""
 
+import collections
 import itertools
 import sys
 
+import probes
 import pytest
 import torch.nn.functional as F
 import torch_weft as weft
@@ -17,6 +19,7 @@ from harness import (
     whole_numbers,
     with_gradients,
 )
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 import torch
 
@@ -56,6 +59,39 @@ def test_attention_takes_the_fused_kernels(dtype, key_heads, keys, kind):
     )
     counts = check(with_gradients(attend), *inputs, mask, **loose)
     assert counts.library_calls == {ATTENTION: 1, ATTENTION + "_backward": 1}
+
+
+@pytest.mark.skipif(not EMULATED, reason="only the emulator counts")
+@pytest.mark.parametrize(
+    ("allowed", "width", "forward", "backward"),
+    [
+        (["CUDNN", "FLASH"], 16, "CUDNN", "CUDNN"),
+        (["CUDNN"], 12, "CUDNN", "CUDNN"),
+        (["CUDNN"], 136, "CUDNN", "FLASH"),
+        (["FLASH", "CUDNN"], 16, "FLASH", "FLASH"),
+        (["EFFICIENT"], 16, "EFFICIENT", "EFFICIENT"),
+    ],
+)
+def test_attention_takes_the_kernel_that_the_program_prefers(allowed, width, forward, backward):
+    def backend(name):
+        return getattr(SDPBackend, name + "_ATTENTION")
+
+    def calls():
+        count = sys.modules["sitecustomize"].backend.count_attention_calls
+        return collections.Counter(
+            {n: count(backend(n).value) for n in ("CUDNN", "FLASH", "EFFICIENT")}
+        )
+
+    attend = with_gradients(
+        lambda *heads: F.scaled_dot_product_attention(*heads, is_causal=True, enable_gqa=True)
+    )
+    inputs = [sample(2, n, 9, width, dtype=torch.bfloat16).requires_grad_() for n in (4, 2, 2)]
+    expected, before = attend(*inputs), calls()
+    with sdpa_kernel([*map(backend, allowed)], set_priority=True), counting():
+        actual = attend(*(t.detach().to("weft").requires_grad_() for t in inputs))
+    # The kernels round their probabilities to the type, each in its own way.
+    assert_same(actual, expected, rtol=0.05, atol=0.05)
+    assert calls() - before == collections.Counter([forward, backward])
 
 
 NARROW = {
@@ -138,6 +174,43 @@ def test_the_programs_stream_gets_none_of_the_work_and_waits_for_copies():
     assert backend.count_stream_waits() == waits + 4
     assert_same(results[0], torch.fft.rfft(2 * x))
     assert_same(theirs, 2 * x)
+
+
+@pytest.mark.parametrize("non_blocking", [False, True])
+def test_pinned_memory_may_be_reused_after_a_blocking_copy_or_a_wait(non_blocking):
+    buffer, copies = torch.empty(2**16).pin_memory(), []
+    for number in range(3):
+        copies.append(buffer.fill_(number).to("weft", non_blocking=non_blocking))
+        if non_blocking:
+            torch.weft.synchronize()
+    buffer.fill_(9)
+    assert [copy.cpu().unique().item() for copy in copies] == [0, 1, 2]
+
+
+@pytest.mark.skipif(not EMULATED, reason="a GPU may finish the copy in time")
+def test_a_copy_that_does_not_block_reads_pinned_memory_late():
+    buffer = torch.zeros(4).pin_memory()
+    copy = buffer.to("weft", non_blocking=True)
+    buffer.fill_(1)
+    assert copy.tolist() == [1] * 4
+
+
+@pytest.mark.skipif(not EMULATED, reason="it pins through the emulator")
+def test_a_blocking_copy_waits_for_memory_that_only_cuda_knows_is_pinned():
+    result = run_python("""
+        import ctypes, sitecustomize, torch, torch_weft
+        buffer = torch.zeros(4)
+        sitecustomize.backend.host_register(ctypes.c_void_p(buffer.data_ptr()), buffer.nbytes)
+        copy = buffer.to("weft")
+        buffer.fill_(1)
+        print(copy.tolist(), buffer.is_pinned())
+    """)
+    assert result.stdout == "[0.0, 0.0, 0.0, 0.0] True\n", result.stderr
+
+
+def test_backward_through_a_cuda_tensor_names_the_import():
+    assert probes.fails_without_patch("other_accelerators.explain_backward")
+    assert probes.passes_with_patch("other_accelerators.explain_backward")
 
 
 def test_memory_is_pytorchs():

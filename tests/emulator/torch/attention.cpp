@@ -1,5 +1,6 @@
 #include "attention.h"
 
+#include <ATen/Context.h>
 #include <ATen/ops/_scaled_dot_product_flash_attention_for_cpu.h>
 #include <ATen/ops/_scaled_dot_product_flash_attention_for_cpu_backward.h>
 #include <ATen/ops/constant_pad_nd.h>
@@ -9,6 +10,11 @@ namespace {
 
 using at::Tensor;
 using Scale = std::optional<double>;
+
+/// By back end, forward and backward together.
+std::array<std::atomic<int64_t>, at::num_sdp_backends> attention_calls;
+
+void countCall(at::SDPBackend backend) { ++attention_calls.at(static_cast<size_t>(backend)); }
 
 void checkAligned(std::initializer_list<Tensor> tensors) {
   for (const Tensor& tensor : tensors) {
@@ -20,6 +26,7 @@ void checkAligned(std::initializer_list<Tensor> tensors) {
 }
 
 void checkFlash(const Tensor& query, const Tensor& key, const Tensor& value, bool is_causal) {
+  countCall(at::SDPBackend::flash_attention);
   checkAligned({query, key, value});
   TORCH_CHECK(query.element_size() == 2 && query.size(3) % 8 == 0 && query.size(3) <= 192 &&
                   (!is_causal || query.size(2) == key.size(2)),
@@ -28,6 +35,7 @@ void checkFlash(const Tensor& query, const Tensor& key, const Tensor& value, boo
 
 std::optional<Tensor> checkEfficient(const Tensor& query, const Tensor& key, const Tensor& value,
                                      const Tensor& bias) {
+  countCall(at::SDPBackend::efficient_attention);
   checkAligned({query, key, value});
   TORCH_CHECK(query.size(1) == key.size(1) && query.element_size() <= 4 && query.size(3) % 8 == 0,
               "efficient attention does not take these operands");
@@ -37,6 +45,17 @@ std::optional<Tensor> checkEfficient(const Tensor& query, const Tensor& key, con
                   bias.sizes().equals({query.size(0), query.size(1), query.size(2), key.size(2)}),
               "attn_bias has the wrong type or shape");
   return bias;
+}
+
+bool suitsCudnn(const Tensor& query, bool needs_gradient) {
+  return query.element_size() == 2 && query.size(3) % 8 == 0 &&
+         query.size(3) <= (needs_gradient ? 128 : 256);
+}
+
+void checkCudnn(const Tensor& query, const Tensor& key, const Tensor& value, bool is_backward) {
+  countCall(at::SDPBackend::cudnn_attention);
+  checkAligned({query, key, value});
+  TORCH_CHECK(suitsCudnn(query, is_backward), "cuDNN's attention does not take these operands");
 }
 
 int64_t paddedLength(const Tensor& query) { return (query.size(2) + 31) / 32 * 32; }
@@ -95,9 +114,61 @@ std::tuple<Tensor, Tensor, Tensor, Tensor> efficientBackward(
   return {to_query, to_key, to_value, {}};
 }
 
+std::tuple<Tensor, Tensor, Tensor, Tensor, c10::SymInt, c10::SymInt, Tensor, Tensor, Tensor> cudnn(
+    const Tensor& query, const Tensor& key, const Tensor& value, const std::optional<Tensor>& bias,
+    bool keeps_sums, double dropout, bool is_causal, bool /*debugs*/, Scale scale) {
+  checkCudnn(query, key, value, /*is_backward=*/false);
+  const auto [output, sums] = at::_scaled_dot_product_flash_attention_for_cpu(
+      query, key, value, dropout, is_causal, bias, scale);
+  const Tensor kept = keeps_sums ? sums.contiguous().unsqueeze(3) : Tensor();
+  return {output, kept, {}, {}, query.size(2), key.size(2), {}, {}, {}};
+}
+
+std::tuple<Tensor, Tensor, Tensor> cudnnBackward(
+    const Tensor& grad, const Tensor& query, const Tensor& key, const Tensor& value,
+    const Tensor& output, const Tensor& sums, const Tensor& seed, const Tensor& /*offset*/,
+    const Tensor& bias, const Tensor& starts, const Tensor& /*key_starts*/, c10::SymInt /*queries*/,
+    c10::SymInt /*keys*/,  // NOLINT(performance-unnecessary-value-param)
+    double dropout, bool is_causal, Scale scale) {
+  checkCudnn(query, key, value, /*is_backward=*/true);
+  TORCH_CHECK(sums.dim() == 4 && sums.is_contiguous() && seed.scalar_type() == at::kLong &&
+                  !bias.defined() && !starts.defined(),
+              "the sums or the seed are not as cuDNN wrote them");
+  return at::_scaled_dot_product_flash_attention_for_cpu_backward(
+      grad, query, key, value, output, sums.squeeze(3), dropout, is_causal, std::nullopt, scale);
+}
+
+int64_t choose(const Tensor& query, const Tensor& /*key*/, const Tensor& /*value*/,
+               const std::optional<Tensor>& mask, double /*dropout*/, bool /*is_causal*/,
+               Scale /*scale*/, bool /*grouped*/) {
+  using enum at::SDPBackend;
+  at::Context& context = at::globalContext();
+  const bool needs_gradient = query.requires_grad() && at::GradMode::is_enabled();
+  for (const at::SDPBackend backend : context.sDPPriorityOrder()) {
+    if ((backend == flash_attention && context.userEnabledFlashSDP() && !mask &&
+         query.element_size() == 2) ||
+        (backend == efficient_attention && context.userEnabledMemEfficientSDP()) ||
+        (backend == math && context.userEnabledMathSDP()) ||
+        (backend == cudnn_attention && context.userEnabledCuDNNSDP() &&
+         suitsCudnn(query, needs_gradient))) {
+      return static_cast<int64_t>(backend);
+    }
+  }
+  TORCH_CHECK(false, "no kernel of attention suits");
+}
+
 }  // namespace
 
+/// For Python, through ctypes.
+extern "C" [[gnu::visibility("default")]] int64_t count_attention_calls(int backend) {
+  return attention_calls.at(backend);
+}
+
+void addAttentionChoice(torch::Library& library) { library.impl("_fused_sdp_choice", choose); }
+
 void addAttention(torch::Library& library) {
+  library.impl("_scaled_dot_product_cudnn_attention", cudnn);
+  library.impl("_scaled_dot_product_cudnn_attention_backward", cudnnBackward);
   library.impl("_scaled_dot_product_flash_attention", flash);
   library.impl("_scaled_dot_product_flash_attention_backward", flashBackward);
   library.impl("_scaled_dot_product_efficient_attention", efficient);

@@ -5,11 +5,11 @@
 
 #include <ATen/CPUGeneratorImpl.h>
 #include <ATen/detail/CUDAHooksInterface.h>
-#include <c10/core/CPUAllocator.h>
 #include <c10/core/CachingDeviceAllocator.h>
 #include <c10/core/impl/DeviceGuardImplInterface.h>
 
 #include "../memory.h"
+#include "pinned.h"
 
 namespace weft::emulator {
 namespace {
@@ -93,7 +93,8 @@ struct CUDAHooks final : at::CUDAHooksInterface {
   bool hasPrimaryContext(c10::DeviceIndex /*index*/) const override { return true; }
   c10::DeviceIndex deviceCount() const override { return kGpuCount; }
   c10::Allocator* getCUDADeviceAllocator() const override { return &gpuAllocator(); }
-  c10::Allocator* getPinnedMemoryAllocator() const override { return c10::GetCPUAllocator(); }
+  c10::Allocator* getPinnedMemoryAllocator() const override { return &pinningAllocator(); }
+  bool isPinnedPtr(const void* data) const override { return isPinned(data); }
   at::Generator getNewGenerator(c10::DeviceIndex /*index*/) const override {
     return at::detail::createCPUGenerator();
   }
@@ -131,6 +132,7 @@ void install() {
 }
 
 void use_stream(c10::StreamId stream) { current_streams.at(current_device) = stream; }
+void host_register(const void* data, size_t bytes) { pin(data, bytes); }
 int64_t count_stray_work() { return stray_work; }
 int64_t count_stream_waits() { return stream_waits; }
 }

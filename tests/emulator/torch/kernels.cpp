@@ -15,6 +15,7 @@
 #include "../memory.h"
 #include "attention.h"
 #include "backend.h"
+#include "pinned.h"
 #include "torch/sparse/parts.h"
 
 namespace weft::emulator {
@@ -217,9 +218,18 @@ void captureProduct(const c10::OperatorHandle& op, torch::jit::Stack& stack, voi
   });
 }
 
+bool startsUpload(const c10::OperatorHandle& op, const torch::jit::Stack& stack) {
+  if (op.operator_name().name != "aten::copy_") return false;
+  const c10::ArrayRef<c10::IValue> arguments = torch::jit::last(stack, 3);
+  return arguments[2].toBool() && startUpload(arguments[0].toTensor(), arguments[1].toTensor());
+}
+
 void callOnCpu(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
   if (void* stream = capturedStream()) {
     captureProduct(op, *stack, stream);
+  } else if (startsUpload(op, *stack)) {
+    noteStream();
+    torch::jit::drop(*stack, 2);
   } else {
     Call().run(op, *stack);
   }
@@ -233,6 +243,7 @@ torch::Library& libraryFor(DispatchKey key) {
 
 void registerKernels() {
   addAttention(libraryFor(DispatchKey::CPU));
+  addAttentionChoice(libraryFor(DispatchKey::CUDA));
   // A CUDA build has no kernel for the first kind. The second are composed of others by device.
   const std::regex cpu_only(
       ".*(_add_relu|histogram|_spdiags|slow_conv3d|mkldnn|_for_cpu|_sparse_mm_reduce|from_file).*");
@@ -247,6 +258,7 @@ void registerKernels() {
       const std::optional<c10::OperatorHandle> op = dispatcher.findSchema(full);
       if (!op || full.getNamespace() != "aten") continue;
       const std::string name = c10::toString(full).substr(std::strlen("aten::"));
+      if (name == "_fused_sdp_choice") continue;
       if (op->hasKernelForDispatchKey(cpu)
               ? !std::regex_match(name, cpu_only)
               : cpu == DispatchKey::CPU && std::regex_match(name, composed)) {
