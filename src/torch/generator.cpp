@@ -75,7 +75,12 @@ Draws takeDraws(const std::optional<at::Generator>& generator, int64_t count) {
   return draws;
 }
 
+bool isHostGenerator(const std::optional<at::Generator>& generator) {
+  return generator && generator->defined() && generator->device().is_cpu();
+}
+
 at::Generator libraryGenerator(const std::optional<at::Generator>& generator) {
+  if (generator && isHostGenerator(generator)) return *generator;
   const auto [seed, offset] = takeDraws(generator, 1);
   // The CPU generator keeps 32 bits of its seed, so all of ours are mixed into those.
   std::seed_seq mixer{seed, seed >> 32U, offset, offset >> 32U};

@@ -1,7 +1,8 @@
 import pytest
 import torch.nn.functional as F
 import torch_weft as weft
-from harness import counting
+from harness import assert_same, counting
+from torch.utils.data import DataLoader, WeightedRandomSampler, random_split
 
 import torch
 
@@ -67,3 +68,61 @@ def test_the_host_generator_is_left_alone():
     state = torch.get_rng_state()
     draws()
     assert torch.equal(torch.get_rng_state(), state)
+
+
+HOST_DRAWS = {
+    "rand": lambda x, g: torch.rand(40, generator=g, device=x.device),
+    "randn": lambda x, g: torch.randn(40, generator=g, device=x.device, dtype=torch.bfloat16),
+    "randint": lambda x, g: torch.randint(-3, 9, (40,), generator=g, device=x.device),
+    "randperm": lambda x, g: torch.randperm(40, generator=g, device=x.device),
+    "randn_like": lambda x, g: torch.randn_like(x.t(), generator=g),
+    "normal": lambda x, g: torch.normal(x, x, generator=g),
+    "bernoulli": lambda x, g: torch.bernoulli(x, generator=g),
+    "binomial": lambda x, g: torch.binomial(x * 0 + 9, x, generator=g),
+    "multinomial": lambda x, g: torch.multinomial(x, 3, generator=g),
+    "multinomial with replacement": lambda x, g: torch.multinomial(x, 3, True, generator=g),
+    "poisson": lambda x, g: torch.poisson(x, generator=g),
+    "gamma": lambda x, g: torch._standard_gamma(x, generator=g),
+    "dirichlet": lambda x, g: torch._sample_dirichlet(x, generator=g),
+    "rrelu": lambda x, g: torch.rrelu(-x, training=True, generator=g),
+    "trunc_normal_": lambda x, g: torch.nn.init.trunc_normal_(x, generator=g),
+    "bernoulli_": lambda x, g: x.bernoulli_(0.3, generator=g),
+    "geometric_": lambda x, g: x.geometric_(0.3, generator=g),
+    **{
+        name: lambda x, g, name=name: getattr(x[:, ::2], name)(generator=g).clone()
+        for name in ["uniform_", "normal_", "exponential_", "cauchy_", "log_normal_", "random_"]
+    },
+}
+
+
+@pytest.mark.parametrize("name", HOST_DRAWS)
+def test_a_host_generator_gives_eagers_draws(name):
+    def run(device):
+        generator = torch.Generator().manual_seed(3)
+        x = torch.linspace(0.1, 0.9, 40).view(5, 8).to(device)
+        return [HOST_DRAWS[name](x * 1, generator) for _ in range(2)], generator.get_state()
+
+    state = torch.weft.get_rng_state()
+    ours = run("weft")
+    assert ours[0][0].device.type == "weft"
+    assert_same(ours, run("cpu"))
+    assert torch.equal(torch.weft.get_rng_state(), state)
+
+
+def test_loaders_shuffle_and_split_while_the_device_is_the_default():
+    def orders(device, generator):
+        with torch.device(device):
+            rows = torch.arange(12.0)
+            sampler = WeightedRandomSampler(rows.tolist(), 5, generator=generator)
+            loaders = [
+                DataLoader(rows, 5, shuffle=True, generator=generator),
+                DataLoader(rows, 5, sampler=sampler, generator=generator),
+                DataLoader(random_split(rows, [7, 5], generator or torch.default_generator)[1], 5),
+            ]
+            return [torch.cat(list(loader)).tolist() for loader in loaders]
+
+    assert orders("weft", torch.Generator().manual_seed(1)) == orders(
+        "cpu", torch.Generator().manual_seed(1)
+    )
+    shuffled = orders("weft", None)[0]
+    assert shuffled != sorted(shuffled) == list(range(12))

@@ -4,6 +4,7 @@
 #include <ATen/core/LegacyTypeDispatch.h>
 
 #include "torch/cuda/attention.h"
+#include "torch/generator.h"
 #include "torch/library_call.h"
 #include "torch/target.h"
 
@@ -11,6 +12,10 @@ namespace weft::aten {
 namespace {
 
 using KernelCall = void (*)(const c10::OperatorHandle&, torch::jit::Stack&);
+
+bool hasHostGenerator(const c10::IValue& value) {
+  return value.isGenerator() && isHostGenerator(value.toGenerator());
+}
 
 /// One run of a CPU kernel on copies of CUDA tensors.
 class CallThroughHost {
@@ -42,7 +47,7 @@ class CallThroughHost {
  private:
   c10::IValue toHost(const c10::IValue& value, const c10::Argument& argument) {
     if (value.isDevice() && value.toDevice() == libraryDevice()) return c10::Device(at::kCPU);
-    if (value.isGenerator())
+    if (value.isGenerator() && !hasHostGenerator(value))
       return at::detail::createCPUGenerator(value.toGenerator().current_seed());
     return mapTensors(value, [&](const at::Tensor& tensor) {
       if (!tensor.is_cuda()) return tensor;
@@ -89,7 +94,7 @@ void callOnGpu(const c10::OperatorHandle& op, torch::jit::Stack& stack) {
   };
   if (!op.hasComputedKernelForDispatchKey(c10::DispatchKey::CPU)) {
     call();
-  } else if (!isImplemented(stack, call)) {
+  } else if (std::ranges::any_of(stack, hasHostGenerator) || !isImplemented(stack, call)) {
     callThroughHost(op, stack, callOnHost);
   }
 }

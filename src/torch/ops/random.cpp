@@ -8,7 +8,8 @@ using OptionalGenerator = std::optional<at::Generator>;
 
 /// 64 random bits for each element of a tensor, drawn in row-major order.
 Expr randomBits(const Tensor& like, const OptionalGenerator& generator) {
-  require(like.numel() > 0 && !like.is_neg() && !hasInternalOverlap(like));
+  require(like.numel() > 0 && !like.is_neg() && !hasInternalOverlap(like) &&
+          !isHostGenerator(generator));
   const auto [offset, seed] = recorder().draws(takeDraws(generator, like.numel()), like.numel());
   const Expr counter = iota(recorder().graph(), like.sizes()).to(DType::U64) + offset;
   return pointwise(Op::RandomBits, {counter, seed});

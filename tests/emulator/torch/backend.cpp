@@ -85,6 +85,11 @@ class Guard final : public c10::impl::DeviceGuardImplInterface {
   void block(void* /*event*/, const c10::Stream& /*stream*/) const override { ++stream_waits; }
 };
 
+/// The CPU's kernels, which play CUDA's, get a copy with its seed.
+struct GpuGenerator final : at::CPUGeneratorImpl {
+  GpuGenerator() { device_ = resolved(at::kCUDA); }
+};
+
 struct CUDAHooks final : at::CUDAHooksInterface {
   explicit CUDAHooks(at::CUDAHooksArgs /*arguments*/) {}
 
@@ -96,7 +101,7 @@ struct CUDAHooks final : at::CUDAHooksInterface {
   c10::Allocator* getPinnedMemoryAllocator() const override { return &pinningAllocator(); }
   bool isPinnedPtr(const void* data) const override { return isPinned(data); }
   at::Generator getNewGenerator(c10::DeviceIndex /*index*/) const override {
-    return at::detail::createCPUGenerator();
+    return at::make_generator<GpuGenerator>();
   }
 };
 

@@ -1,5 +1,6 @@
 // PyTorch's CUDA kernels, played by its CPU kernels on the same bytes.
 
+#include <ATen/CPUGeneratorImpl.h>
 #include <ATen/core/LegacyTypeDispatch.h>
 #include <ATen/core/dispatch/Dispatcher.h>
 #include <ATen/ops/arange.h>
@@ -81,6 +82,10 @@ class Call {
       if (value.isDevice() && value.toDevice().is_cuda()) {
         if (value.toDevice().has_index()) guard_.reset_device(value.toDevice());
         value = c10::Device(at::kCPU);
+      }
+      if (value.isGenerator()) {
+        TORCH_CHECK(value.toGenerator().device().is_cuda(), "a CUDA kernel got a host generator");
+        value = at::detail::createCPUGenerator(value.toGenerator().current_seed());
       }
       value = map(value, &Call::toHost);
     }
