@@ -73,8 +73,7 @@ class Run {
   /// Charges a step with the time since the last one ended, which takes one reading of the clock.
   class Meter {
    public:
-    Meter(Run& run, Cost& cost, std::unique_ptr<Span> span)
-        : run_(run), cost_(cost), span_(std::move(span)) {}
+    Meter(Run& run, Cost& cost) : run_(run), cost_(cost) {}
     Meter(const Meter&) = delete;
     Meter& operator=(const Meter&) = delete;
     ~Meter() {
@@ -85,7 +84,6 @@ class Run {
    private:
     Run& run_;
     Cost& cost_;
-    std::unique_ptr<Span> span_;
   };
 
   const Graph& graph() const { return plan_->program.graph; }
@@ -217,7 +215,15 @@ class Run {
     return memory;
   }
 
+  std::unique_ptr<Span> spanOf(const Plan::Step& step) const {
+    if (!step.isLibraryCall()) return host_.span("kernel", step.name);
+    const std::string_view name = trace_.calls[graph().slot(step.call)]->name();
+    return name.empty() ? nullptr : host_.span("call", name);
+  }
+
   std::optional<Failure> perform(const Plan::Step& step) {
+    // It comes first, so that a profiler charges the step with the memory of its results.
+    const auto span = spanOf(step);
     const std::vector<Destination>& destinations = step.memory.destinations;
     // A value counts as made only once its step is done.
     made_.clear();
@@ -233,8 +239,7 @@ class Run {
       return std::nullopt;
     }
     metrics_.add(Counter::KernelsLaunched);
-    const Meter meter(*this, is_probe_ ? metrics_.kernelCost(step.name) : *step.cost,
-                      host_.span("kernel", step.name));
+    const Meter meter(*this, is_probe_ ? metrics_.kernelCost(step.name) : *step.cost);
     if (step.routine) {
       step.routine->run(crew_, {addresses_, trace_.scalars,
                                 packedFormsOf(graph().operands(step.call)[1]), trace_.checks});
@@ -278,7 +283,7 @@ class Run {
       call.run(arguments, results);
       last_finish_ = Clock::now();
     } else {
-      const Meter meter(*this, metrics_.libraryCost(call.name()), host_.span("call", call.name()));
+      const Meter meter(*this, metrics_.libraryCost(call.name()));
       if (!is_queued) call.run(arguments, results);
     }
     for (size_t i = 0; i < nodes.size(); ++i) set(nodes[i], std::move(results[i]));

@@ -10,6 +10,7 @@
 #include <utility>
 
 #include "ir/dim.h"
+#include "runtime/memory_observer.h"
 
 namespace weft {
 namespace {
@@ -105,6 +106,7 @@ std::byte* HostPool::take(int64_t size) {
     ++usage_.fresh_blocks;
   }
   addInUse(size);
+  tellMemoryObserver({*this, block, size, usage_});
   return block;
 }
 
@@ -115,6 +117,7 @@ Memory HostPool::allocate(int64_t bytes) {
             free_[size].push_back(block);
             usage_.in_use -= size;
             usage_.cached += size;
+            tellMemoryObserver({*this, block, -size, usage_});
           }};
 }
 

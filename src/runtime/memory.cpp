@@ -5,6 +5,7 @@
 #include "runtime/cuda/gpu.h"
 #include "runtime/devices.h"
 #include "runtime/host_pool.h"
+#include "runtime/memory_observer.h"
 #include "runtime/ownership.h"
 
 namespace weft {
@@ -48,13 +49,15 @@ Memory MemoryPool::lend(Memory block, int64_t bytes) {
   {
     const std::scoped_lock lock(mutex_);
     addInUse(bytes);
+    tellMemoryObserver({*this, block.get(), bytes, usage_});
   }
   std::byte* data = block.get();
-  return {data, [this, bytes, block = std::move(block)](std::byte* /*data*/) mutable {
+  return {data, [this, bytes, block = std::move(block)](std::byte* freed) mutable {
             Memory retired = std::move(block);  // It is freed outside the lock.
             const std::scoped_lock lock(mutex_);
             retire(retired, bytes);
             addInUse(-bytes);
+            tellMemoryObserver({*this, freed, -bytes, usage_});
           }};
 }
 

@@ -9,6 +9,7 @@
 #include "torch/fork.h"
 #include "torch/generator.h"
 #include "torch/library_allocator.h"
+#include "torch/memory_accounts.h"
 #include "torch/operator_table.h"
 #include "torch/pinned_allocator.h"
 #include "torch/profiler.h"
@@ -179,6 +180,7 @@ void registerOnce() {
   at::RegisterPrivateUse1HooksInterface(new Hooks());
   c10::SetAllocator(kDeviceType, &allocator());
   installPinnedAllocator();
+  startMemoryAccounts();
   HostPool::instance().setOutOfMemoryHandler(
       [](const OutOfMemory& error) { C10_THROW_ERROR(OutOfMemoryError, error.what()); });
   installLibraryAllocator();

@@ -4,6 +4,7 @@
 
 #include "torch/cuda/backend.h"
 #include "torch/library_allocator.h"
+#include "torch/profiler.h"
 #include "torch/target.h"
 
 namespace weft::aten {
@@ -73,8 +74,10 @@ Memory takeMemory(c10::Storage library) {
   if (library.use_count() == 1 && library.resizable()) {
     if (Memory pooled = pooledMemory(library.data())) return pooled;
     auto* data = static_cast<std::byte*>(library.mutable_data());
-    return MemoryPool::current().adopt(data, bytes,
-                                       [owner = std::move(library)]() mutable { owner = {}; });
+    return MemoryPool::current().adopt(data, bytes, [owner = std::move(library)]() mutable {
+      const auto loan = borrowProfiler();
+      owner = {};
+    });
   }
   return MemoryPool::current().allocateCopy(static_cast<const std::byte*>(library.data()), bytes);
 }

@@ -25,26 +25,26 @@ std::atomic<bool> is_profiling = false;
 std::optional<ProfilerState> lent_state;
 thread_local bool borrows_profiler = false;
 
+class ProfilerLoan final : public Span {
+ public:
+  ProfilerLoan() { lent_state->install(); }
+  ProfilerLoan(const ProfilerLoan&) = delete;
+  ProfilerLoan& operator=(const ProfilerLoan&) = delete;
+  ~ProfilerLoan() override { own_state_.install(); }
+
+ private:
+  ProfilerState own_state_;
+};
+
 class ProfilerSpan final : public Span {
  public:
   explicit ProfilerSpan(const std::string& name) {
-    if (borrows_profiler && !at::hasThreadLocalCallbacks()) {
-      own_state_.emplace();
-      lent_state->install();
-    }
-    record_.emplace(at::RecordScope::FUNCTION);
-    if (record_->isActive()) record_->before(name);
-  }
-  ProfilerSpan(const ProfilerSpan&) = delete;
-  ProfilerSpan& operator=(const ProfilerSpan&) = delete;
-  ~ProfilerSpan() override {
-    record_.reset();
-    if (own_state_) own_state_->install();
+    if (record_.isActive()) record_.before(name);
   }
 
  private:
-  std::optional<ProfilerState> own_state_;
-  std::optional<at::RecordFunction> record_;
+  std::unique_ptr<Span> loan_ = borrowProfiler();
+  at::RecordFunction record_{at::RecordScope::FUNCTION};
 };
 
 }  // namespace
@@ -68,6 +68,11 @@ void stopProfiling() {
 }
 
 void borrowProfilerOnThisThread() { borrows_profiler = true; }
+
+std::unique_ptr<Span> borrowProfiler() {
+  if (!is_profiling || !borrows_profiler || at::hasThreadLocalCallbacks()) return nullptr;
+  return std::make_unique<ProfilerLoan>();
+}
 
 std::unique_ptr<Span> profilerSpan(std::string_view kind, std::string_view detail) {
   if (!is_profiling) return nullptr;

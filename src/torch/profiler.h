@@ -14,6 +14,8 @@ void stopProfiling();
 
 /// Tells `profilerSpan` that this thread has no profiler of its own.
 void borrowProfilerOnThisThread();
+/// While the result exists, what such a thread does is profiled. Null if nothing had to change.
+std::unique_ptr<Span> borrowProfiler();
 std::unique_ptr<Span> profilerSpan(std::string_view kind, std::string_view detail);
 
 }  // namespace weft::aten

@@ -3,10 +3,10 @@
 #include <ATen/EmptyTensor.h>
 #include <c10/core/CachingDeviceAllocator.h>
 
-#include "runtime/cuda/gpu.h"
 #include "torch/cuda/backend.h"
 #include "torch/device_facts.h"
 #include "torch/library_allocator.h"
+#include "torch/memory_accounts.h"
 #include "torch/target.h"
 
 namespace weft::aten {
@@ -34,13 +34,6 @@ Storage* storageAt(const void* address) {
              : nullptr;
 }
 
-/// Null for a GPU that has had no storage.
-MemoryPool* poolOf(c10::DeviceIndex index) {
-  index = checkedIndex(index);
-  if (targetsGpu()) return gpuOf(index);
-  return &HostPool::instance();
-}
-
 class Allocator final : public c10::DeviceAllocator {
  public:
   c10::DataPtr allocate(size_t bytes) override {
@@ -66,34 +59,17 @@ class Allocator final : public c10::DeviceAllocator {
     ReusingHostCopies::emptyCache();
   }
   void recordStream(const c10::DataPtr& /*data*/, c10::Stream /*stream*/) override {}
-  void resetAccumulatedStats(c10::DeviceIndex /*index*/) override {}
-  void resetPeakStats(c10::DeviceIndex index) override {
-    if (MemoryPool* pool = poolOf(index)) pool->resetPeak();
-  }
 
+  void resetAccumulatedStats(c10::DeviceIndex index) override {
+    resetAccumulatedMemoryStats(index);
+  }
+  void resetPeakStats(c10::DeviceIndex index) override { resetPeakMemoryStats(index); }
+  c10::CachingDeviceAllocator::DeviceStats getDeviceStats(c10::DeviceIndex index) override {
+    return memoryStats(index);
+  }
   std::pair<size_t, size_t> getMemoryInfo(c10::DeviceIndex index) override {
     const auto [free, total] = memoryFacts(index);
     return {free, total};
-  }
-
-  c10::CachingDeviceAllocator::DeviceStats getDeviceStats(c10::DeviceIndex index) override {
-    const MemoryPool* pool = poolOf(index);
-    if (pool == nullptr) return {};
-    const MemoryPool::Usage usage = pool->usage();
-    constexpr auto kAll = static_cast<size_t>(c10::CachingAllocator::StatType::AGGREGATE);
-    c10::CachingDeviceAllocator::DeviceStats stats;
-    stats.allocated_bytes[kAll].current = usage.in_use;
-    stats.allocated_bytes[kAll].peak = usage.peak;
-    stats.active_bytes = stats.allocated_bytes;
-    stats.reserved_bytes[kAll].current = usage.in_use + usage.cached;
-    stats.reserved_bytes[kAll].peak = usage.peak_reserved;
-    stats.num_device_alloc = usage.fresh_blocks;
-    if (targetsGpu()) {
-      const auto shared = cudaAllocator().getDeviceStats(checkedIndex(index));
-      stats.reserved_bytes = shared.reserved_bytes;
-      stats.num_device_alloc = shared.num_device_alloc;
-    }
-    return stats;
   }
 };
 

@@ -123,3 +123,28 @@ def test_free_memory_is_within_the_limit_and_what_the_machine_has():
         assert torch.weft.mem_get_info() == (0, 0)
     finally:
         torch.weft.set_per_process_memory_fraction(1)
+
+
+def test_the_totals_count_what_was_allocated_and_freed():
+    weft.sync(wait=True)
+    accelerator.reset_accumulated_memory_stats()
+    for _ in range(3):
+        torch.ones(2**10).to("weft")
+    stats = torch.weft.memory_stats()
+    for total in ("allocated", "freed"):
+        assert stats[f"allocation.all.{total}"] == 3
+        assert stats[f"allocated_bytes.all.{total}"] == 3 * 2**12
+
+
+def test_the_profiler_charges_memory_to_what_allocates_it():
+    x = torch.ones(256, 256)
+    weft.sync(wait=True)
+    with torch.profiler.profile(profile_memory=True) as profile:
+        ours = x.to("weft")
+        result = (ours.sin() + 1).exp()
+        weft.sync(wait=True)
+        del ours, result
+    usage = {row.key: row.device_memory_usage for row in profile.key_averages()}
+    assert usage["aten::to"] == usage["weft::kernel sin+add+exp"] == x.nbytes
+    assert usage["aten::sin"] == 0
+    assert usage["[memory]"] == -2 * x.nbytes

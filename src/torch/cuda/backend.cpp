@@ -3,6 +3,7 @@
 #include <ATen/Context.h>
 #include <c10/core/Event.h>
 
+#include "torch/profiler.h"
 #include "torch/target.h"
 
 namespace weft::aten {
@@ -35,9 +36,15 @@ c10::DeviceAllocator& cudaAllocator() {
 
 Memory allocateOnGpu(int64_t bytes) {
   const OnDeviceStream on_stream;
-  const auto block = std::make_shared<c10::DataPtr>(
-      at::detail::getCUDAHooks().getCUDADeviceAllocator()->allocate(std::max<int64_t>(bytes, 1)));
-  return {block, static_cast<std::byte*>(block->get())};
+  // CUDA's allocator tells the profiler of the thread that calls it.
+  const auto loan = borrowProfiler();
+  c10::DataPtr block =
+      at::detail::getCUDAHooks().getCUDADeviceAllocator()->allocate(std::max<int64_t>(bytes, 1));
+  auto* data = static_cast<std::byte*>(block.get());
+  return {data, [block = std::move(block)](std::byte* /*data*/) mutable {
+            const auto later_loan = borrowProfiler();
+            block.clear();
+          }};
 }
 
 at::Generator cudaGenerator(uint64_t seed) {

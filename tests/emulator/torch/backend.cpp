@@ -30,7 +30,16 @@ class GpuAllocator final : public c10::DeviceAllocator {
     ++allocations_;
     void* block = bytes == 0 ? nullptr : allocateBlock(current_device, bytes);
     TORCH_CHECK_WITH(OutOfMemoryError, block != nullptr || bytes == 0, "CUDA out of memory");
-    return {block, block, freeBlock, resolved(at::kCUDA)};
+    const c10::Device place = resolved(at::kCUDA);
+    const auto report = [=](int64_t sign) {
+      c10::reportMemoryUsageToProfiler(block, sign * static_cast<int64_t>(bytes), 0, 0, place);
+    };
+    report(1);
+    const auto release = [=](void* /*block*/) {
+      report(-1);
+      freeBlock(block);
+    };
+    return c10::InefficientStdFunctionContext::makeDataPtr(block, release, place);
   }
 
   void copy_data(void* /*to*/, const void* /*from*/, size_t /*bytes*/) const override {
