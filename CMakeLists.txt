@@ -5,6 +5,12 @@ option(WEFT_BUILD_DEVICE "Build the PyTorch device and its Python module" ON)
 option(WEFT_BUILD_TESTS "Build the core's tests" OFF)
 set(WEFT_PREBUILT_CORE "" CACHE FILEPATH "A libweft_core.so of these sources, to use in place of LLVM")
 set(WEFT_SANITIZE "" CACHE STRING "Sanitizers to build with, as -fsanitize takes them")
+set(WEFT_INSTALL_FROM "" CACHE PATH "A finished build of these sources, to install in place of a new one")
+
+if(WEFT_INSTALL_FROM)
+  install(SCRIPT ${WEFT_INSTALL_FROM}/cmake_install.cmake)
+  return()
+endif()
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)

@@ -11,6 +11,7 @@ ENVIRONMENT := .venv/ready-for-torch-$(WEFT_TORCH_VERSION)
 CORE_DIGEST = find src/ir src/passes src/codegen src/runtime -type f | LC_ALL=C sort | xargs cat | sha256sum
 CXX_FILES = $(shell find src include tests examples benchmarks -name '*.c' -o -name '*.cpp' -o -name '*.h')
 SEES_GPU = $(RUN) -W ignore -c 'import sys, torch; sys.exit(not torch.cuda.is_available())'
+TORCH_LIBRARIES := libtorch*.so libc10.so libgomp.so.1
 export PATH := $(BIN):$(PATH)
 
 # A checkout that has been given the output of `make prebuilt`, and has no .venv, installs nothing.
@@ -89,9 +90,12 @@ fresh-core:
 	@$(CORE_DIGEST) | cmp -s - prebuilt/sources.sha256 || \
 	  { echo 'prebuilt/ was made from other sources. Run `make prebuilt` again.' >&2; exit 1; }
 
+# auditwheel adds the libraries that a user may lack, but for PyTorch's own, and gives the tag.
 wheel: build
-	rm -rf dist
-	$(BIN)/pip wheel -q --no-build-isolation --no-deps -C build-dir=build/wheel -w dist .
+	rm -rf dist build/wheel
+	$(BIN)/pip wheel -q --no-build-isolation --no-deps -w build/wheel \
+	  -C cmake.define.WEFT_INSTALL_FROM=$(CURDIR)/$(BUILD) .
+	$(BIN)/auditwheel repair -w dist $(TORCH_LIBRARIES:%=--exclude '%') build/wheel/*.whl
 
 test-wheel: wheel
 	$(BIN)/pytest -q tests/packaging

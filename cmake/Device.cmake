@@ -4,15 +4,10 @@ find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
 
 # PyTorch's own CMake package would ask for a CUDA toolkit if PyTorch is a CUDA build.
 execute_process(
-  COMMAND ${Python_EXECUTABLE} -W ignore -c
-          "import torch; print(torch.__path__[0], torch.__version__, sep=';', end='')"
+  COMMAND ${Python_EXECUTABLE} ${PROJECT_SOURCE_DIR}/tools/torch_requirement.py
   OUTPUT_VARIABLE torch_facts COMMAND_ERROR_IS_FATAL ANY)
 list(GET torch_facts 0 torch_dir)
-list(GET torch_facts 1 torch_version)
-string(REGEX REPLACE "\\+.*" "" WEFT_TORCH_RELEASE "${torch_version}")
-if(WEFT_TORCH_RELEASE VERSION_LESS 2.11)
-  message(FATAL_ERROR "Weft needs PyTorch 2.11 or later, but found ${torch_version}.")
-endif()
+list(GET torch_facts 1 WEFT_TORCH_RELEASE)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${torch_dir}/version.py)
 
 file(GLOB device_sources CONFIGURE_DEPENDS src/torch/*.cpp src/torch/*/*.cpp)

@@ -14,6 +14,6 @@ def check_torch_release() -> None:
     if found != TORCH_RELEASE:
         raise ImportError(
             f"This torch_weft was built for PyTorch {TORCH_RELEASE}, but PyTorch {found} is "
-            f"installed. Run `pip install torch=={TORCH_RELEASE}`, or build torch_weft from "
-            f"source with WEFT_TORCH_VERSION={found}."
+            f"installed. Run `pip install torch=={TORCH_RELEASE}`, or build torch_weft for "
+            "this release with `pip install .` in its checkout."
         )

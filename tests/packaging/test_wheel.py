@@ -1,6 +1,8 @@
 """Installs the wheel that `make wheel` built, away from the checkout, and uses it."""
 
 import os
+import platform
+import re
 import subprocess
 import sys
 import zipfile
@@ -10,7 +12,8 @@ import pytest
 
 import torch
 
-(WHEEL,) = (Path(__file__).parents[2] / "dist").glob("*.whl")
+ROOT = Path(__file__).parents[2]
+(WHEEL,) = (ROOT / "dist").glob("*.whl")
 RELEASE = torch.__version__.partition("+")[0]
 
 
@@ -48,6 +51,20 @@ def test_it_compiles_and_runs_a_kernel(site):
     )
 
 
+def test_it_is_a_manylinux_wheel_for_the_glibc_that_built_it():
+    (needed,) = re.findall(r"-manylinux_2_(\d+)_", WHEEL.name)
+    assert int(needed) <= int(platform.libc_ver()[1].split(".")[1])
+
+
+def test_it_takes_only_the_manylinux_libraries_from_the_system(site):
+    libraries = {path.name: path for path in site.glob("torch_weft*/*.so*")}
+    dynamic = subprocess.check_output(["readelf", "--dynamic", *libraries.values()], text=True)
+    needed = set(re.findall(r"Shared library: \[(.*)\]", dynamic)) - set(libraries)
+    needed -= {path.name for path in (Path(torch.__file__).parent / "lib").iterdir()}
+    allowed = r"(ld-linux.*|lib(c|dl|gcc_s|gomp|m|pthread|stdc\+\+|z))\.so"
+    assert [name for name in needed if not re.match(allowed, name)] == []
+
+
 def test_it_has_the_command_and_the_names_of_xla(site, tmp_path):
     script = tmp_path / "script.py"
     script.write_text("import torch_xla; print(torch_xla.device())")
@@ -81,7 +98,7 @@ def test_llvm_is_inside_and_hidden(site):
 
 
 def test_a_libtorch_program_finds_it_and_trains(site, tmp_path):
-    example = Path(__file__).parents[2] / "examples/cpp"
+    example = ROOT / "examples/cpp"
     prefixes = f"-DCMAKE_PREFIX_PATH={site / 'torch_weft'};{torch.utils.cmake_prefix_path}"
     subprocess.run(["cmake", "-S", example, "-B", tmp_path, "-G", "Ninja", prefixes], check=True)
     subprocess.run(["cmake", "--build", tmp_path], check=True)
