@@ -52,6 +52,10 @@ class CallThroughHost {
     return mapTensors(value, [&](const at::Tensor& tensor) {
       if (!tensor.is_cuda()) return tensor;
       at::Tensor copy = tensor.cpu();
+      // What a kernel draws for a tensor depends on its strides.
+      if (isWritten(argument) && tensor.layout() == at::kStrided &&
+          copy.strides() != tensor.strides())
+        copy = copy.new_empty_strided(tensor.sizes(), tensor.strides()).copy_(copy);
       // A sparse kernel may keep what its gradient needs only if an argument asks for one.
       if (tensor.requires_grad()) copy.set_requires_grad(true);
       if (isWritten(argument)) written_.emplace_back(tensor, copy);
