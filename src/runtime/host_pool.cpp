@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "ir/dim.h"
+#include "runtime/memory_observer.h"
 #include "runtime/system_memory.h"
 
 namespace weft {
@@ -167,6 +168,7 @@ std::byte* HostPool::take(int64_t size) {
     ++usage_.fresh_blocks;
   }
   addInUse(size);
+  tellMemoryObserver({*this, block, size, usage_});
   return block;
 }
 
@@ -177,6 +179,7 @@ Memory HostPool::allocate(int64_t bytes) {
             free_[size].push_back(block);
             usage_.in_use -= size;
             usage_.cached += size;
+            tellMemoryObserver({*this, block, -size, usage_});
           }};
 }
 

@@ -13,6 +13,14 @@ constexpr int64_t kAlwaysScanned = 4096;
 constexpr int64_t kScannedForEachIndex = 16;
 constexpr int64_t kScannedForOutput = 16384;
 
+Expr filler(Graph& graph, DType type, int64_t bytes) {
+  const Expr element = isFloat(type)
+                           ? constant(graph, type, std::numeric_limits<double>::quiet_NaN())
+                       : hasRange(type) ? integerConstant(graph, type, Range::of(type).high)
+                                        : integerConstant(graph, type, -1);
+  return element.expand(std::array{bytes / byteSize(type)});
+}
+
 Layout layoutOf(IntSpan sizes, IntSpan strides, int64_t offset) {
   return {Ints(sizes.begin(), sizes.end()), Ints(strides.begin(), strides.end()), offset};
 }
@@ -91,6 +99,7 @@ Expr Recorder::contents(Storage& storage, DType type, IntSpan sizes) {
   requireOwn(storage);
   if (storage.isPending()) return {graph(), storage.pending_};
   if (storage.buffer_) return input(storage.buffer_, storage.bytes_, type, sizes);
+  if (storage.filler_) return filler(graph(), *storage.filler_, storage.bytes_);
   if (storage.bytes_ % byteSize(type) != 0) type = DType::U8;
   return empty(graph(), type, std::array{storage.bytes_ / byteSize(type)});
 }

@@ -34,6 +34,9 @@ class Storage {
   Recorder& home() const { return *home_; }
   /// The value as of the last flush.
   const std::shared_ptr<Buffer>& buffer() const { return buffer_; }
+  /// Until it is written to, it reads as NaN of this type, or as its largest integer.
+  void setFiller(DType type) { filler_ = type; }
+  bool awaitsFiller() const { return filler_ && !hasValue(); }
 
  private:
   friend class Recorder;
@@ -49,6 +52,7 @@ class Storage {
   uint64_t version_ = 0;
   /// When it first had a value.
   Moment birth_ = 0;
+  std::optional<DType> filler_;
 };
 
 /// Builds the current trace. It is not thread-safe; `Runtime` guards it.
@@ -103,6 +107,7 @@ class Recorder {
 
   /// The values that a flush would store.
   std::vector<NodeId> pendingNodes() const;
+  Moment now() const { return now_; }
   /// Nodes and writes so far.
   size_t length() const { return trace_.graph.size() + trace_.writes.size(); }
   /// Bytes that would be free by now if the trace had run.

@@ -175,8 +175,8 @@ class Runtime {
   Host& host() { return host_; }
   Metrics& metrics() { return metrics_; }
 
-  /// For `pthread_atfork`. Threads do not survive a fork, so a child can start no work if its
-  /// parent had.
+  /// For `pthread_atfork`. The work that has been started is finished first, so that a child has
+  /// every value and can go on. But CUDA does not survive a fork, and nor do collectives.
   void beforeFork();
   void afterFork(bool in_child);
 
@@ -239,6 +239,8 @@ class Runtime {
   /// The task of the latest wait.
   std::atomic<uint64_t> awaited_ = 0;
   bool is_orphan_ = false;
+  /// In a forked child: up to here, the pending work is its parent's.
+  Moment inherited_until_ = 0;
 
   // The executor thread's own.
   std::shared_ptr<Planner> planner_;

@@ -2,12 +2,10 @@
 #include <ATen/core/LegacyTypeDispatch.h>
 #include <c10/util/ScopeExit.h>
 
-#include <set>
-
 #include "torch/cuda/backend.h"
 #include "torch/cuda/capture.h"
-#include "torch/cuda/data_checks.h"
 #include "torch/cuda/library.h"
+#include "torch/data_checks.h"
 #include "torch/library_call.h"
 #include "torch/target.h"
 #include "torch/wider_types.h"
@@ -172,36 +170,6 @@ void callOnHost(const c10::OperatorHandle& op, torch::jit::Stack& stack) {
 
 void callLibrary(const c10::OperatorHandle& op, torch::jit::Stack& stack) {
   (targetsGpu() ? callOnGpu : callOnHost)(op, stack);
-}
-
-void checkTypesAreImplemented(const c10::OperatorHandle& op, c10::ArrayRef<c10::IValue> arguments) {
-  thread_local std::set<std::pair<const void*, std::string>> implemented;
-  std::pair<const void*, std::string> signature{&op.schema(), ""};
-  for (const c10::IValue& value : arguments) {
-    if (!value.isTensor() || !value.toTensor().defined()) continue;
-    // With no elements, a kernel may return before it looks at types.
-    if (value.toTensor().numel() == 0) return;
-    signature.second += static_cast<char>(value.toTensor().scalar_type());
-  }
-  if (implemented.contains(signature)) return;
-
-  torch::jit::Stack stack;
-  for (size_t i = 0; i < arguments.size(); ++i) {
-    // Kernels may trust their indices, and LAPACK's count from 1.
-    const bool counts_from_one = op.schema().arguments()[i].name().ends_with("pivots");
-    stack.push_back(mapTensors(arguments[i], [&](const at::Tensor& tensor) {
-      if (!isOnDevice(tensor)) return tensor;
-      at::Tensor element = at::detail::empty_cpu(Ints(tensor.dim(), 1), tensor.scalar_type());
-      return counts_from_one ? element.fill_(1) : element.zero_();
-    }));
-  }
-  try {
-    callOnHost(op, stack);
-  } catch (const c10::NotImplementedError&) {
-    throw;
-  } catch (const c10::Error&) {  // NOLINT(bugprone-empty-catch): it is about the stand-ins.
-  }
-  implemented.insert(std::move(signature));
 }
 
 void deferCall(const c10::OperatorHandle& op, c10::ArrayRef<c10::IValue> arguments,

@@ -4,12 +4,13 @@
 #include <ATen/Parallel.h>
 #include <ATen/detail/PrivateUse1HooksInterface.h>
 #include <c10/core/impl/DeviceGuardImplInterface.h>
-#include <pthread.h>
 
 #include "runtime/disk_cache.h"
+#include "torch/fork.h"
 #include "torch/generator.h"
 #include "torch/library_allocator.h"
 #include "torch/library_errors.h"
+#include "torch/memory_accounts.h"
 #include "torch/openmp.h"
 #include "torch/operator_table.h"
 #include "torch/pinned_allocator.h"
@@ -198,14 +199,14 @@ void registerOnce() {
   at::RegisterPrivateUse1HooksInterface(new Hooks());
   c10::SetAllocator(kDeviceType, &allocator());
   installPinnedAllocator();
+  startMemoryAccounts();
   HostPool::instance().setOutOfMemoryHandler(
       [](const OutOfMemory& error) { C10_THROW_ERROR(OutOfMemoryError, error.what()); });
   installLibraryAllocator();
   registerOperators();
   registerAutocast();
 
-  pthread_atfork([] { runtime().beforeFork(); }, [] { runtime().afterFork(false); },
-                 [] { runtime().afterFork(true); });
+  prepareForForks();
   closeAtExit();
 }
 

@@ -52,7 +52,7 @@ MemoryFacts memoryFacts(c10::DeviceIndex index) {
   }
   const MemoryPool::Usage usage = HostPool::instance().usage();
   const int64_t total = HostPool::instance().limit();
-  int64_t free = std::max<int64_t>(total - usage.in_use, 0);
+  int64_t free = HostPool::instance().room();
   // The rest of the machine shares this memory.
   if (const std::optional<std::string> kibibytes = fieldOf("/proc/meminfo", "MemAvailable"))
     free = std::min<int64_t>(free, (std::stoll(*kibibytes) << 10) + usage.cached);

@@ -4,8 +4,8 @@
 
 #include "torch/call_device.h"
 #include "torch/cuda/backend.h"
-#include "torch/cuda/data_checks.h"
 #include "torch/cuda/library.h"
+#include "torch/data_checks.h"
 #include "torch/generator.h"
 #include "torch/library_call.h"
 #include "torch/sparse/parts.h"
@@ -140,7 +140,7 @@ class ImmediateCall {
         Storage& storage = storageOf(tensor.storage());
         if (storage.bytes() == 0 || writesTo(tensor) != written) continue;
         bytes += storage.bytes();
-        if (!storage.hasValue()) {
+        if (!storage.hasValue() && (written || !storage.awaitsFiller())) {
           // So an operator that only fills a new tensor waits for nothing.
           bindStorage(library, giveZeros(storage));
           continue;

@@ -6,6 +6,7 @@
 // NOLINTBEGIN(readability-identifier-naming)
 extern "C" {
 void omp_set_num_threads(int count);
+int omp_pause_resource_all(int kind);
 int omp_get_num_places();
 int omp_get_place_num_procs(int place);
 void omp_get_place_proc_ids(int place, int* processors);
@@ -19,6 +20,14 @@ void useThreads(int count) {
   at::internal::lazy_init_num_threads();
   at::init_num_threads();
   omp_set_num_threads(count);
+}
+
+WithoutTeam::WithoutTeam() : count_(at::get_num_threads()) { omp_set_num_threads(1); }
+WithoutTeam::~WithoutTeam() { omp_set_num_threads(count_); }
+
+void dismissTeam() {
+  constexpr int kSoftPause = 1;
+  omp_pause_resource_all(kSoftPause);
 }
 
 std::optional<Affinity> placesOfBoundThreads() {

@@ -9,6 +9,7 @@
 #include "torch/ops/copies.h"
 #include "torch/ops/families.h"
 #include "torch/quantized.h"
+#include "torch/rehearsal.h"
 #include "torch/sparse/registration.h"
 #include "torch/wider_types.h"
 
@@ -37,11 +38,17 @@ struct Family {
   Fallible fallibility(Arguments arguments) const {
     if (entry.fallible) return Fallible::Yes;
     const at::ScalarType type = arguments[0].toTensor().scalar_type();
-    const bool plain = std::ranges::all_of(arguments, [&](const c10::IValue& value) {
-      return !value.isTensor() || !value.toTensor().defined() ||
-             value.toTensor().scalar_type() == type;
-    });
-    return plain && (type == at::kFloat || type == at::kDouble) ? Fallible::No : Fallible::Yes;
+    // A GPU has every kernel for 16 bits, and a call that may fail makes it wait for the checks.
+    const bool is_narrow = targetsGpu() && (type == at::kBFloat16 || type == at::kHalf);
+    if (type != at::kFloat && type != at::kDouble && !is_narrow) return Fallible::Yes;
+    for (size_t i = 0; i < arguments.size(); ++i) {
+      if (!arguments[i].isTensor() || !arguments[i].toTensor().defined()) continue;
+      const at::ScalarType other = arguments[i].toTensor().scalar_type();
+      const std::string& role = op.schema().arguments()[i].name();
+      const bool may_be_wide = is_narrow && (role == "logsumexp" || role == "attn_mask");
+      if (other != type && !(may_be_wide && other == at::kFloat)) return Fallible::Yes;
+    }
+    return Fallible::No;
   }
 
   /// Returns false if the operator has to run at once.
@@ -82,7 +89,9 @@ bool Family::record(Arguments arguments, Results& results) const {
     }
   }
   if (entry.shape_rule && accepts(entry.shape_rule, arguments, results)) {
-    deferCall(op, arguments, results, fallibility(arguments));
+    const Fallible fallible = fallibility(arguments);
+    if (!mayBeDeferred(op, arguments, results, fallible)) return false;
+    deferCall(op, arguments, results, fallible);
     return true;
   }
   if (!is_structured) return false;
@@ -139,10 +148,10 @@ class WritingKernel final : public c10::OperatorKernel {
          out_count_ > 0 ? arguments.slice(input_count_) : inputs.slice(0, 1)) {
       targets.push_back(target.toTensor());
     }
-    if (being_shaped == &family_ && out_count_ > 0) {
-      checkTypesAreImplemented(family_.op, inputs);
+    const bool is_shaped = being_shaped == &family_ && out_count_ > 0;
+    if (is_shaped && mayBeDeferred(family_.op, inputs, targets, family_.fallibility(inputs))) {
       deferOutCall(op, arguments, out_count_, family_.fallibility(inputs));
-    } else if (!recordInto(targets, inputs)) {
+    } else if (is_shaped || !recordInto(targets, inputs)) {
       callAtOnce(op, stack);
       return;
     }

@@ -8,6 +8,7 @@
 #include <ATen/ops/_fused_sdp_choice_native.h>
 
 #include "ir/attention.h"
+#include "torch/ops/attention_choice.h"
 #include "torch/ops/products.h"
 #include "torch/ops/transformer.h"
 
@@ -29,6 +30,8 @@ Tensor withUnitStrides(const Tensor& mask) {
 int64_t chooseKernel(const Tensor& query, const Tensor& key, const Tensor& value,
                      const std::optional<Tensor>& mask, double dropout, bool is_causal,
                      std::optional<double> scale, bool grouped) {
+  if (const auto choice = choiceAsOnCuda(query, key, value, mask, dropout, grouped))
+    return static_cast<int64_t>(*choice);
   // The rule takes a mask with any strides only on the host.
   const bool hides_strides =
       mask && mask->defined() && !mask->is_nested() && !mask->requires_grad();

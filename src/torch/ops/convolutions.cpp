@@ -38,6 +38,7 @@ struct ConvolutionOptions {
       if (list->size() == 1) list->resize(weight.dim() - 2, list->front());
       require(std::ssize(*list) == weight.dim() - 2);
     }
+    require(std::ranges::min(dilation) > 0);
     // In one dimension, eager makes the input contiguous, and then adds a second.
     const bool is_line = weight.dim() == 3;
     const Tensor host_input =
@@ -77,7 +78,7 @@ struct ConvolutionOptions {
     auto padded = static_cast<double>(product(large));
     Convolution result{.groups = groups, .filter_sizes = weight.sizes().vec()};
     for (size_t d = 0; d < stride.size(); ++d) {
-      require(dilation[d] > 0 && (transposed || output_padding[d] == 0));
+      require(transposed || output_padding[d] == 0);
       require(!spreads || stride[d] == 1 || dilation[d] == 1);
       padded *= 1 + (2 * static_cast<double>(padding[d]) / static_cast<double>(large[d + 2]));
       result.slides.push_back(

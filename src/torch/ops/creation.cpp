@@ -1,3 +1,4 @@
+#include <ATen/Context.h>
 #include <ATen/EmptyTensor.h>
 #include <ATen/ops/_efficientzerotensor_native.h>
 
@@ -14,19 +15,32 @@ OnDevice onDeviceAskedFor(std::optional<at::Device> device, std::optional<bool> 
   return OnDevice(checkedIndex(device.value_or(kDeviceType).index()));
 }
 
+/// Deterministic mode fills new memory. Here that costs nothing unless it is read.
+Tensor withFiller(Tensor tensor) {
+  const at::Context& context = at::globalContext();
+  if (context.deterministicAlgorithms() && context.deterministicFillUninitializedMemory() &&
+      tensor.numel() > 0) {
+    if (const std::optional<DType> type = elementType(c10::toRealValueType(tensor.scalar_type()))) {
+      storageOf(tensor).setFiller(*type);
+    }
+  }
+  return tensor;
+}
+
 Tensor emptyTensor(at::IntArrayRef sizes, std::optional<at::ScalarType> type,
                    std::optional<at::Layout> /*layout*/, std::optional<at::Device> device,
                    std::optional<bool> pin_memory, std::optional<at::MemoryFormat> format) {
   const OnDevice on_device = onDeviceAskedFor(device, pin_memory);
-  return at::detail::empty_generic(sizes, &allocator(), kKeys, c10::dtype_or_default(type), format);
+  return withFiller(
+      at::detail::empty_generic(sizes, &allocator(), kKeys, c10::dtype_or_default(type), format));
 }
 
 Tensor emptyStrided(at::IntArrayRef sizes, at::IntArrayRef strides,
                     std::optional<at::ScalarType> type, std::optional<at::Layout> /*layout*/,
                     std::optional<at::Device> device, std::optional<bool> pin_memory) {
   const OnDevice on_device = onDeviceAskedFor(device, pin_memory);
-  return at::detail::empty_strided_generic(sizes, strides, &allocator(), kKeys,
-                                           c10::dtype_or_default(type));
+  return withFiller(at::detail::empty_strided_generic(sizes, strides, &allocator(), kKeys,
+                                                      c10::dtype_or_default(type)));
 }
 
 Tensor zeroTensor(at::IntArrayRef sizes, std::optional<at::ScalarType> type,

@@ -5,11 +5,11 @@
 
 #include <ATen/CPUGeneratorImpl.h>
 #include <ATen/detail/CUDAHooksInterface.h>
-#include <c10/core/CPUAllocator.h>
 #include <c10/core/CachingDeviceAllocator.h>
 #include <c10/core/impl/DeviceGuardImplInterface.h>
 
 #include "../memory.h"
+#include "pinned.h"
 
 namespace weft::emulator {
 namespace {
@@ -30,7 +30,16 @@ class GpuAllocator final : public c10::DeviceAllocator {
     ++allocations_;
     void* block = bytes == 0 ? nullptr : allocateBlock(current_device, bytes);
     TORCH_CHECK_WITH(OutOfMemoryError, block != nullptr || bytes == 0, "CUDA out of memory");
-    return {block, block, freeBlock, resolved(at::kCUDA)};
+    const c10::Device place = resolved(at::kCUDA);
+    const auto report = [=](int64_t sign) {
+      c10::reportMemoryUsageToProfiler(block, sign * static_cast<int64_t>(bytes), 0, 0, place);
+    };
+    report(1);
+    const auto release = [=](void* /*block*/) {
+      report(-1);
+      freeBlock(block);
+    };
+    return c10::InefficientStdFunctionContext::makeDataPtr(block, release, place);
   }
 
   void copy_data(void* /*to*/, const void* /*from*/, size_t /*bytes*/) const override {
@@ -85,6 +94,11 @@ class Guard final : public c10::impl::DeviceGuardImplInterface {
   void block(void* /*event*/, const c10::Stream& /*stream*/) const override { ++stream_waits; }
 };
 
+/// The CPU's kernels, which play CUDA's, get a copy with its seed.
+struct GpuGenerator final : at::CPUGeneratorImpl {
+  GpuGenerator() { device_ = resolved(at::kCUDA); }
+};
+
 struct CUDAHooks final : at::CUDAHooksInterface {
   explicit CUDAHooks(at::CUDAHooksArgs /*arguments*/) {}
 
@@ -93,9 +107,10 @@ struct CUDAHooks final : at::CUDAHooksInterface {
   bool hasPrimaryContext(c10::DeviceIndex /*index*/) const override { return true; }
   c10::DeviceIndex deviceCount() const override { return kGpuCount; }
   c10::Allocator* getCUDADeviceAllocator() const override { return &gpuAllocator(); }
-  c10::Allocator* getPinnedMemoryAllocator() const override { return c10::GetCPUAllocator(); }
+  c10::Allocator* getPinnedMemoryAllocator() const override { return &pinningAllocator(); }
+  bool isPinnedPtr(const void* data) const override { return isPinned(data); }
   at::Generator getNewGenerator(c10::DeviceIndex /*index*/) const override {
-    return at::detail::createCPUGenerator();
+    return at::make_generator<GpuGenerator>();
   }
 };
 
@@ -131,6 +146,7 @@ void install() {
 }
 
 void use_stream(c10::StreamId stream) { current_streams.at(current_device) = stream; }
+void host_register(const void* data, size_t bytes) { pin(data, bytes); }
 int64_t count_stray_work() { return stray_work; }
 int64_t count_stream_waits() { return stream_waits; }
 }

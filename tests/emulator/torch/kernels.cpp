@@ -1,5 +1,6 @@
 // PyTorch's CUDA kernels, played by its CPU kernels on the same bytes.
 
+#include <ATen/CPUGeneratorImpl.h>
 #include <ATen/core/LegacyTypeDispatch.h>
 #include <ATen/core/dispatch/Dispatcher.h>
 #include <ATen/ops/arange.h>
@@ -15,6 +16,7 @@
 #include "../memory.h"
 #include "attention.h"
 #include "backend.h"
+#include "pinned.h"
 #include "torch/sparse/parts.h"
 
 namespace weft::emulator {
@@ -80,6 +82,10 @@ class Call {
       if (value.isDevice() && value.toDevice().is_cuda()) {
         if (value.toDevice().has_index()) guard_.reset_device(value.toDevice());
         value = c10::Device(at::kCPU);
+      }
+      if (value.isGenerator()) {
+        TORCH_CHECK(value.toGenerator().device().is_cuda(), "a CUDA kernel got a host generator");
+        value = at::detail::createCPUGenerator(value.toGenerator().current_seed());
       }
       value = map(value, &Call::toHost);
     }
@@ -217,9 +223,18 @@ void captureProduct(const c10::OperatorHandle& op, torch::jit::Stack& stack, voi
   });
 }
 
+bool startsUpload(const c10::OperatorHandle& op, const torch::jit::Stack& stack) {
+  if (op.operator_name().name != "aten::copy_") return false;
+  const c10::ArrayRef<c10::IValue> arguments = torch::jit::last(stack, 3);
+  return arguments[2].toBool() && startUpload(arguments[0].toTensor(), arguments[1].toTensor());
+}
+
 void callOnCpu(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
   if (void* stream = capturedStream()) {
     captureProduct(op, *stack, stream);
+  } else if (startsUpload(op, *stack)) {
+    noteStream();
+    torch::jit::drop(*stack, 2);
   } else {
     Call().run(op, *stack);
   }
@@ -233,6 +248,7 @@ torch::Library& libraryFor(DispatchKey key) {
 
 void registerKernels() {
   addAttention(libraryFor(DispatchKey::CPU));
+  addAttentionChoice(libraryFor(DispatchKey::CUDA));
   // A CUDA build has no kernel for the first kind. The second are composed of others by device.
   const std::regex cpu_only(
       ".*(_add_relu|histogram|_spdiags|slow_conv3d|mkldnn|_for_cpu|_sparse_mm_reduce|from_file).*");
@@ -247,6 +263,7 @@ void registerKernels() {
       const std::optional<c10::OperatorHandle> op = dispatcher.findSchema(full);
       if (!op || full.getNamespace() != "aten") continue;
       const std::string name = c10::toString(full).substr(std::strlen("aten::"));
+      if (name == "_fused_sdp_choice") continue;
       if (op->hasKernelForDispatchKey(cpu)
               ? !std::regex_match(name, cpu_only)
               : cpu == DispatchKey::CPU && std::regex_match(name, composed)) {

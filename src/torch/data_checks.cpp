@@ -1,4 +1,4 @@
-#include "torch/cuda/data_checks.h"
+#include "torch/data_checks.h"
 
 #include "torch/operator_table.h"
 #include "torch/ops/selection.h"
