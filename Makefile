@@ -38,7 +38,7 @@ build: $(PREPARED) $(BUILD)/build.ninja
 
 test: build
 	$(BUILD)/weft_core_tests --gtest_brief=1
-	$(BIN)/pytest -q $(ARGS)
+	$(BIN)/pytest -q -n $(JOBS) --maxprocesses 8 $(ARGS)
 
 test-cuda: build
 	@$(SEES_GPU) || { echo 'PyTorch sees no GPU. `make test-emulated` needs none.' >&2; exit 1; }

@@ -34,6 +34,7 @@ Range rangeOfLogic(Op op, std::span<const Range> operands) {
     case Op::And: return {a.low & b.low, a.high & b.high};
     case Op::Or: return {a.low | b.low, a.high | b.high};
     case Op::Equal: return equality(a, b);
+    case Op::Xor:
     case Op::NotEqual: return negation(equality(a, b));
     case Op::Less: return truth(a.high < b.low, a.low >= b.high);
     case Op::LessEqual: return truth(a.high <= b.low, a.low > b.high);

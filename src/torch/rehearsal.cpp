@@ -57,6 +57,8 @@ bool isSmallCall(Arguments arguments, c10::ArrayRef<Tensor> results) {
     return tensor;
   };
   std::ranges::for_each(results, count);
+  // With nothing to compute, the real call is never made.
+  if (elements == 0) return true;
   for (const c10::IValue& value : arguments) mapTensors(value, count);
   return elements <= kMaxRehearsedElements;
 }

@@ -176,3 +176,44 @@ def test_a_signal_ends_a_loop_that_reads_nothing(ending):
     """)
     assert result.stdout == "True\n", result.stderr
     assert (result.returncode == 0) == (ending != "raise")
+
+
+@pytest.mark.parametrize("size", [4, 100])
+@pytest.mark.parametrize(
+    "mistake",
+    [
+        lambda x: x @ x.double(),
+        lambda x: torch.bmm(x[None], x[None].long()),
+        lambda x: torch.addmm(x[1:], x, x),
+        lambda x: F.glu(x.int()),
+        lambda x: F.avg_pool2d(x[None].int(), 2),
+        lambda x: F.conv1d(x[None], x[None], dilation=0),
+        lambda x: F.nll_loss(x, x[0].long() * 0, x[0].double()),
+        lambda x: F.fractional_max_pool2d(x[None], 2, 2, _random_samples=x[:0, :2, None].mT),
+        lambda x: x.renorm(2, 5, 1),
+        lambda x: x[:0].scatter(0, torch.zeros_like(x[:1]).long(), x),
+    ],
+)
+def test_what_only_a_librarys_kernel_checks_is_raised_at_the_call_too(mistake, size):
+    x = sample(size, size)
+    with pytest.raises((RuntimeError, IndexError)) as expected:
+        mistake(x)
+    with pytest.raises(expected.type):
+        mistake(x.to("weft"))
+
+
+@pytest.mark.parametrize("scatter", [torch.scatter, torch.scatter_add])
+@pytest.mark.parametrize("sizes", [(2, 0), (0, 3)])
+def test_an_empty_index_scatters_nothing(scatter, sizes):
+    x = sample(2, 3).to("weft")
+    assert torch.equal(scatter(x, 1, x.new_zeros(sizes, dtype=torch.long), x * 2), x)
+
+
+@cpu_only
+@pytest.mark.parametrize("size", [3, 300])
+def test_a_librarys_warning_reaches_python(size):
+    x = sample(size, size).to("weft")
+    with pytest.warns(UserWarning, match="degrees of freedom"):
+        x.cfloat().var(0, correction=size)
+    with pytest.warns(UserWarning, match="degrees of freedom"):
+        x.var(0, correction=size).cpu()

@@ -151,11 +151,11 @@ def test_a_write_that_was_dropped_proves_nothing():
 def test_a_replay_checks_its_arguments_at_the_call():
     lookup = torch.compile(lambda table, ids: F.embedding(ids + 1, table), backend="weft")
     table = sample(4, 2).to("weft")
-    with counting() as counts:
+    with counting():
         assert_same(lookup(table, torch.tensor([2]).to("weft")), table[3:].cpu())
         with pytest.raises(IndexError, match="index 4"):
             lookup(table, torch.tensor([3]).to("weft"))
-    assert counts.replays == 1
+        assert weft.metrics().replays == 1
 
 
 def test_a_bad_task_spares_the_others():

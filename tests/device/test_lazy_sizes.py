@@ -263,7 +263,7 @@ def test_writes_keep_their_order():
 POSSIBLE_ALIASES = {
     "reshape": lambda y: y[:, :2].reshape(-1),
     "reshape_as": lambda y: y.t().reshape_as(y),
-    "flatten": lambda y: y[:, ::3].flatten(),
+    "flatten": lambda y: y[:, 1:3].flatten(),
     "contiguous": lambda y: y.t().contiguous(),
     "ravel": lambda y: y[:, 1:].ravel(),
     "of two rows": lambda y: y[::2].reshape(-1, 2),
@@ -441,3 +441,17 @@ def test_inference_mode():
     with torch.inference_mode(), weft.lazy_sizes(), weft.forbid_sync():
         actual = [PROGRAMS[name](x.to("weft")) for name in ("flatten", "products", "assignment")]
     assert_same(actual, [PROGRAMS[name](x) for name in ("flatten", "products", "assignment")])
+
+
+@pytest.mark.parametrize("level", [11, 3])
+@pytest.mark.parametrize("again", [torch.Tensor.contiguous, lambda t: t.reshape(-1, 1)])
+def test_an_alias_that_is_not_contiguous_stays_so(again, level):
+    def program(device):
+        grid = torch.arange(16.0).view(4, 4).to(device)
+        with weft.lazy_sizes():
+            kept = grid[grid[:, 0] > level]
+            first = kept[:, ::3].flatten()
+            second = again(first).fill_(-1)
+            return kept, first, second
+
+    assert_same(program("weft"), program("cpu"))

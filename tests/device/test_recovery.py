@@ -13,7 +13,7 @@ from harness import assert_same, cpu_only, from_device, in_cpu_order, run_python
 
 import torch
 
-LOST = "index 7 .* this tensor has no value"
+LOST = "index 7 .*this tensor has no value"
 
 
 def bad_lookup():

@@ -6,7 +6,7 @@ import os
 import pytest
 import torch.nn.functional as F
 import torch_weft as weft
-from harness import counting, cpu_only, run_python, sample
+from harness import assert_same, counting, cpu_only, run_python, sample
 
 import torch
 
@@ -58,13 +58,13 @@ def test_a_setting_cuts_no_graph_of_generated_kernels():
 
 def test_a_limit_that_only_openmp_knows_of_is_kept():
     """That is what threadpoolctl sets. A library call's sum depends on its threads."""
-    x, before = sample(1_000_003), torch.get_num_threads()
+    x, before = sample(1_000_003, dtype=torch.complex64), torch.get_num_threads()
     ours, results = x.to("weft"), {}
     set_threads = ctypes.CDLL(torch._C.__file__).omp_set_num_threads
     try:
         for threads in (1, 3):
             set_threads(threads)
-            results[threads] = (x.nansum().item(), ours.nansum())
+            results[threads] = (x.sum().item(), ours.sum())
     finally:
         set_threads(before)
     assert results[1][0] != results[3][0]
@@ -98,3 +98,17 @@ def test_the_executor_is_not_tied_to_the_core_of_its_first_user(binding):
         env={**os.environ, "OMP_PROC_BIND": binding},
     )
     assert result.stdout == "True\n", result.stderr
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.int32, torch.bool, torch.complex64])
+def test_deterministic_mode_fills_new_tensors(dtype):
+    def program(device):
+        whole, part = (torch.empty(2, 3, dtype=dtype, device=device) for _ in range(2))
+        part[0] = 0
+        return whole, part
+
+    torch.use_deterministic_algorithms(True)
+    try:
+        assert_same(program("weft"), program("cpu"))
+    finally:
+        torch.use_deterministic_algorithms(False)

@@ -3,6 +3,8 @@
 #include <ATen/core/LegacyTypeDispatch.h>
 #include <c10/util/ScopeExit.h>
 
+#include <ranges>
+
 #include "torch/call_device.h"
 #include "torch/lazy/composites.h"
 #include "torch/lazy/count.h"
@@ -256,6 +258,52 @@ bool isLazyCopy(const Tensor& self, const Tensor& result) {
          !storageUnder(self).is_alias_of(storageUnder(result));
 }
 
+/// Counts at which a shape has dimensions of one element, and some at which it has not.
+Ints tellingCounts(const Shape& shape) {
+  constexpr int64_t kLargestTried = int64_t{1} << 20;
+  Ints counts{1, 2, 3};
+  for (const Size& size : shape.sizes) {
+    const auto is_empty = [&](int64_t count) {
+      return size.evaluate([&](Symbol& /*any*/) { return count; }) < 1;
+    };
+    const int64_t first =
+        *std::ranges::partition_point(std::views::iota(int64_t{1}, kLargestTried), is_empty);
+    if (std::ranges::count(counts, first) == 0) counts.push_back(first);
+  }
+  return counts;
+}
+
+/// Whether eager's result could be an alias that is not contiguous. A copy cannot stand in for
+/// that, since a second `reshape` would treat it in another way.
+bool mayBeStridedAlias(const Shape& base, const Condition& is_alias) {
+  constexpr size_t kMaxSymbols = 3;
+  const Condition is_strided = is_alias & !base.isContiguous();
+  if (const std::optional<bool> known = is_strided.known()) return *known;
+  Symbols symbols;
+  is_strided.collectSymbols(symbols);
+  if (symbols.size() > kMaxSymbols) return true;
+  const Ints counts = tellingCounts(base);
+  const Ints places = rowMajorStrides(Ints(symbols.size(), std::ssize(counts)));
+  for (int64_t trial = 0; trial < places[0] * std::ssize(counts); ++trial) {
+    const auto valuation = [&](Symbol& symbol) {
+      const auto found = std::ranges::find(symbols, &symbol, &std::shared_ptr<Symbol>::get);
+      return found == symbols.end()
+                 ? 1
+                 : counts[trial / places[found - symbols.begin()] % std::ssize(counts)];
+    };
+    if (is_strided.evaluate(valuation)) return true;
+  }
+  return false;
+}
+
+/// It waits for the sizes only if they may make a difference.
+bool isStridedAliasInEager(const Tensor& self, const Tensor& result) {
+  if (!isLazyCopy(self, result)) return false;
+  const Shape base = shapeOf(self);
+  const Condition is_alias = canBeViewed(base, shapeOf(result).sizes);
+  return mayBeStridedAlias(base, is_alias) && resolve(is_alias);
+}
+
 void linkReshaped(const Tensor& self, const Tensor& result) {
   if (!isLazyCopy(self, result)) return;
   const Shape base = shapeOf(self);
@@ -300,7 +348,22 @@ class LinkingKernel final : public c10::OperatorKernel {
   }
 
   void operator()(const OperatorHandle& op, c10::DispatchKeySet keys, Stack* stack) const {
-    const Tensor self = torch::jit::peek(*stack, 0, op.schema().arguments().size()).toTensor();
+    const Arguments given = torch::jit::last(*stack, op.schema().arguments().size());
+    const c10::SmallVector<c10::IValue, 3> arguments(given.begin(), given.end());
+    const Tensor& self = arguments[0].toTensor();
+    call(op, keys, stack);
+    if (link_ == linkReshaped && isStridedAliasInEager(self, stack->back().toTensor())) {
+      settle(self);
+      stack->pop_back();
+      stack->insert(stack->end(), arguments.begin(), arguments.end());
+      call(op, keys, stack);
+    }
+    const Tensor& result = stack->back().toTensor();
+    if (!result.is_same(self)) link_(self, result);
+  }
+
+ private:
+  void call(const OperatorHandle& op, c10::DispatchKeySet keys, Stack* stack) const {
     if (composite_) {
       composite_->callBoxed(op, keys, stack);
     } else {
@@ -308,11 +371,8 @@ class LinkingKernel final : public c10::OperatorKernel {
           keys & c10::DispatchKeySet(c10::DispatchKeySet::FULL_AFTER, DispatchKey::BackendSelect),
           stack);
     }
-    const Tensor& result = stack->back().toTensor();
-    if (!result.is_same(self)) link_(self, result);
   }
 
- private:
   Linker link_;
   std::optional<c10::SafeKernelFunction> composite_;
 };
