@@ -70,12 +70,6 @@ std::pair<std::string, std::string> explainTensors(const std::vector<at::Tensor>
   return {toString(explanation), toSvg(explanation)};
 }
 
-bool isLost(const at::Tensor& tensor) {
-  if (aten::isSparse(tensor)) return std::ranges::any_of(aten::partsOf(tensor), isLost);
-  const c10::Storage& storage = tensor.unsafeGetTensorImpl()->unsafe_storage();
-  return aten::isOnDevice(tensor) && storage && runtime().isLost(aten::storageOf(storage));
-}
-
 }  // namespace
 
 void defineDiagnostics(py::module_& module) {
@@ -90,7 +84,6 @@ void defineDiagnostics(py::module_& module) {
   module.def("reset_metrics", [] { runtime().metrics().reset(); });
 
   module.def("explain", explainTensors);
-  module.def("is_lost", isLost);
   module.def("add_sync_bans", [](int count) { return runtime().caller().sync_bans += count; });
   module.def("copy_once_flushed", aten::copyOnceFlushed, py::call_guard<py::gil_scoped_release>());
   module.def("set_debug_modes",

@@ -2,6 +2,10 @@
 
 #include <frameobject.h>
 #include <pybind11/pybind11.h>
+#include <torch/csrc/utils/pybind.h>
+
+#include "torch/sparse/parts.h"
+#include "torch/storage.h"
 
 namespace weft::python {
 namespace {
@@ -120,10 +124,23 @@ void refuseSync(const std::string& message) {
   throw py::error_already_set();
 }
 
-void forgetLostValues() {
+bool isUndone(const at::Tensor& tensor, const Setback& setback) {
+  const auto is_undone = [&](const at::Tensor& part) { return isUndone(part, setback); };
+  if (aten::isSparse(tensor)) return std::ranges::any_of(aten::partsOf(tensor), is_undone);
+  // Asking a lazy tensor for its storage would wait.
+  const c10::Storage& storage = tensor.unsafeGetTensorImpl()->unsafe_storage();
+  // A fake tensor only says that it is on the device.
+  return storage && storage.allocator() == &aten::allocator() &&
+         !tensor.unsafeGetTensorImpl()->is_python_dispatch() &&
+         aten::runtime().isUndone(aten::storageOf(storage), setback);
+}
+
+void forgetUndone(const Setback& setback) {
   if (!isPythonThread()) return;
   const py::gil_scoped_acquire held;
-  py::module_::import("torch_weft._failures").attr("forget_lost_values")();
+  const py::cpp_function is_undone(
+      [&](const at::Tensor& tensor) { return isUndone(tensor, setback); });
+  py::module_::import("torch_weft._failures").attr("forget_undone")(is_undone);
 }
 
 }  // namespace
@@ -132,7 +149,7 @@ aten::Interpreter interpreter(PyObject* unexpected_sync_type) {
   unexpected_sync = Py_NewRef(unexpected_sync_type);
   // Its statics run Python, which must not happen in the middle of a walk over frames.
   isStandard(py::str("").ptr(), "");
-  return {waitWithoutGil, checkSignals, callSite, refuseSync, forgetLostValues};
+  return {waitWithoutGil, checkSignals, callSite, refuseSync, forgetUndone};
 }
 
 }  // namespace weft::python

@@ -65,7 +65,7 @@ PYBIND11_MODULE(_C, module) {
   module.def("drain", [] { runtime().drain(/*interruptible=*/true); });
   module.def("finish_library_calls", [] { runtime().finishLibraryCalls(); });
   module.def("finish", torch::wrap_pybind_function(finish));
-  module.def("close", [] { return runtime().close(); });
+  module.def("report_unseen_failures", [] { return runtime().reportUnseenFailures(); });
   module.def("set_memory_limit", [](int64_t bytes) { weft::HostPool::instance().setLimit(bytes); });
   module.def("generator_state", [] {
     const auto [seed, offset] = weft::aten::takeDraws(std::nullopt, 0);

@@ -48,6 +48,7 @@ Range rangeOfArithmetic(Op op, DType type, Range a, Range b) {
   switch (op) {
     case Op::Cast: return spanning(type, {low, high});
     case Op::Neg: return spanning(type, {-low, -high});
+    case Op::Abs: return spanning(type, {std::max({low, -high, Wide{0}}), std::max(-low, high)});
     case Op::Add: return spanning(type, {low + b.low, high + b.high});
     case Op::Sub: return spanning(type, {low - b.high, high - b.low});
     case Op::Mul: return spanning(type, {low * b.low, low * b.high, high * b.low, high * b.high});

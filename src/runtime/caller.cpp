@@ -65,14 +65,12 @@ Caller::~Caller() {
 }
 
 void Caller::fail(std::exception_ptr error, std::exception_ptr error_of_loss, Moment moment) {
-  if (setback_ && setback_->moment <= moment) {
-    setback_->drops_all = true;
-    return;
-  }
+  if (setback_ && setback_->moment <= moment) return;
   const std::scoped_lock lock(ledger()->mutex);
   if (!setback_) {
     setback_ = std::make_shared<Setback>();
     setback_->caller = weak_from_this();
+    setback_->caller_id = id;
     std::erase_if(ledger()->setbacks, isSeen);
     ledger()->setbacks.push_back(setback_);
   }
@@ -82,14 +80,19 @@ void Caller::fail(std::exception_ptr error, std::exception_ptr error_of_loss, Mo
   has_failed_ = true;
 }
 
-std::exception_ptr Caller::recover() {
-  const std::shared_ptr<Setback> setback = std::exchange(setback_, nullptr);
+uint64_t Caller::newId() {
+  static std::atomic<uint64_t> last = 0;
+  return ++last;
+}
+
+std::shared_ptr<Setback> Caller::recover() {
+  std::shared_ptr<Setback> setback = std::exchange(setback_, nullptr);
   if (!setback) return nullptr;
   setback->is_raised = true;
   setback->is_seen = true;
   has_failed_ = false;
   Symbol::noteFailure();
-  return setback->error;
+  return setback;
 }
 
 }  // namespace weft

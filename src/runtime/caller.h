@@ -13,6 +13,7 @@ class Caller;
 
 /// Counts what a recorder is given, and so says which of two things the program did first.
 using Moment = uint64_t;
+inline constexpr Moment kNever = ~Moment{0};
 
 /// Without the backtrace that PyTorch's errors go on with.
 std::string messageOf(const std::exception_ptr& error);
@@ -28,10 +29,13 @@ struct Setback {
   /// The same error, worded for a use of a value that was lost to it.
   std::exception_ptr error_of_loss;
   std::weak_ptr<const Caller> caller;
+  uint64_t caller_id = 0;
   /// That of the operator that failed.
   Moment moment = 0;
-  /// Whether even the later work that does not depend on that operator is dropped.
-  bool drops_all = false;
+  /// From here on, work may rely on a check that has failed or been dropped.
+  Moment unchecked_from = kNever;
+  /// When the program came to have it. The recorder's lock guards this.
+  Moment raised_at = kNever;
   /// Whether its caller has had the error, or has ended and another has.
   std::atomic<bool> is_raised = false;
   /// Whether any caller has had it.
@@ -41,12 +45,9 @@ struct Setback {
 
 /// Why a buffer does not hold what the program wrote to it.
 struct Omission {
-  /// The birth of what has no earlier value to go back to.
-  static constexpr Moment kNever = ~Moment{0};
-
   /// Null if it does hold that.
   std::shared_ptr<Setback> cause;
-  /// When its storage first had a value.
+  /// When its storage first had a value. It is kNever if there is no earlier one to go back to.
   Moment birth = 0;
 
   /// If so it has no value. Otherwise it has the one from before the failure.
@@ -72,18 +73,24 @@ class Caller : public std::enable_shared_from_this<Caller> {
 
   /// The thread that it began on.
   const pthread_t thread = pthread_self();
+  /// No other has had it.
+  const uint64_t id = newId();
   /// While there are any, it must not wait for the device.
   std::atomic<int> sync_bans = 0;
+  /// What it last recorded with. The recorder's lock guards this.
+  int thread_count = 0;
 
   // For the executor thread, or for when that has none of this caller's work.
 
   /// Of several failures, the one at the earliest moment is raised.
   void fail(std::exception_ptr error, std::exception_ptr error_of_loss, Moment moment);
   const std::shared_ptr<Setback>& setback() const { return setback_; }
-  /// Ends its failure, if it has one, and returns the error.
-  std::exception_ptr recover();
+  /// Ends its failure, if it has one, and returns that.
+  std::shared_ptr<Setback> recover();
 
  private:
+  static uint64_t newId();
+
   std::atomic<bool> has_failed_ = false;
   std::shared_ptr<Setback> setback_;
 };

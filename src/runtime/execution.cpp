@@ -15,6 +15,9 @@
 namespace weft {
 namespace {
 
+/// After each of them, the rest of a trace is planned again.
+constexpr int kMaxSparingFailures = 8;
+
 /// Copies `bytes`, but for the `skipped` runs.
 void copyAround(std::byte* to, const std::byte* from, int64_t bytes, const Layout& skipped) {
   const size_t last = skipped.rank() - 1;
@@ -349,7 +352,7 @@ class Run {
 void execute(Trace& trace, Planner& planner, Host& host, Metrics& metrics) {
   dropDoomedWork(trace);
   // Steps are not in program order, so what is left may fail in its turn. The earliest error wins.
-  while (trace.graph.size() > 0 && !host.is_closing) {
+  for (int failures = 0; trace.graph.size() > 0 && !host.is_closing;) {
     bool is_committed = false;
     const std::optional<Failure> failure = [&] {
       Run run(trace, host, metrics);
@@ -374,7 +377,7 @@ void execute(Trace& trace, Planner& planner, Host& host, Metrics& metrics) {
       }
     }
     const NodeId size = trace.graph.size();
-    rewind(trace, node, error, host);
+    rewind(trace, node, error, host, /*drops_all=*/++failures > kMaxSparingFailures);
     if (trace.graph.size() == size) {
       abandonUnfinished(trace, node, error, host);
       return;

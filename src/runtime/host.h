@@ -42,8 +42,8 @@ class Host {
   virtual void checkInterrupt() {}
   /// Called on a thread that has waited for the executor. No lock is held.
   virtual void afterWait() {}
-  /// The same, before it raises a failure of its own.
-  virtual void afterFailure() {}
+  /// The same, before it raises a failure that no other thread will.
+  virtual void afterFailure(const Setback& /*setback*/) {}
 
   /// Whether less work at a time might avoid the error.
   virtual bool isOutOfMemory(const std::exception_ptr& error) const;

@@ -14,6 +14,13 @@ namespace {
 
 /// Bounds the time of one question, and the depth of its recursion.
 constexpr int kMaxVisits = 256;
+/// A link of a chain costs about as much as scanning this many elements, and earns this many
+/// visits.
+constexpr int64_t kElementsPerLink = 16;
+constexpr int kVisitsPerLink = 4;
+constexpr size_t kRememberedRanges = 32;
+/// Every float type that is followed holds the integers below this.
+constexpr double kExactIntegers = 0x1p24;
 /// Few enough that the values of all nodes stay in the cache.
 constexpr int64_t kSampleSize = 1024;
 /// Of a larger value, only the range is foreseen.
@@ -96,13 +103,14 @@ int64_t placeInPad(int64_t position, IntSpan sizes, IntSpan inside, IntSpan star
   return place;
 }
 
-/// Whether each dimension of a region steps over all that the later ones reach.
-bool isNested(const Layout& region) {
+/// From a region's first element to its last, or -1 unless it is nested: each dimension steps over
+/// all that the later ones reach.
+int64_t reachOf(const Layout& region) {
   int64_t reach = 0;
   for (size_t d = region.rank(); d-- > 0; reach += (region.sizes[d] - 1) * region.strides[d]) {
-    if (region.strides[d] <= reach) return false;
+    if (region.strides[d] <= reach) return -1;
   }
-  return true;
+  return reach;
 }
 
 /// Where an element lies in a nested region, or -1.
@@ -147,10 +155,21 @@ bool combine(Op op, Ints& left, const Ints& right) {
   // clang-format on
 }
 
+bool isWideFloat(DType type) { return isFloat(type) && !isNarrowFloat(type); }
+
+bool isSmallInteger(double number) {
+  return std::abs(number) < kExactIntegers && number == std::trunc(number);
+}
+
 /// The same, for one operand of type `from`.
 bool transform(Op op, DType from, DType to, Ints& values) {
   for (int64_t& value : values) {
-    if (isFloat(from)) {
+    if (isFloat(to)) {
+      const double number =
+          isFloat(from) ? std::bit_cast<double>(value) : static_cast<double>(value);
+      if (!isSmallInteger(number)) return false;
+      value = std::bit_cast<int64_t>(number);
+    } else if (isFloat(from)) {
       const auto number = std::bit_cast<double>(value);
       if (op != Op::Cast || to == DType::Bool || !(std::abs(number) < 0x1p62)) return false;
       value = static_cast<int64_t>(number);
@@ -158,7 +177,9 @@ bool transform(Op op, DType from, DType to, Ints& values) {
       if (to == DType::Bool) value = value != 0 ? 1 : 0;
     } else if (op == Op::Not) {
       value = to == DType::Bool ? 1 - value : ~value;
-    } else if (op != Op::Neg || __builtin_sub_overflow(0, value, &value)) {
+    } else if (op == Op::Abs && value >= 0) {
+      continue;
+    } else if ((op != Op::Neg && op != Op::Abs) || __builtin_sub_overflow(0, value, &value)) {
       return false;
     }
   }
@@ -171,7 +192,7 @@ HostValues::Verdict HostValues::judge(NodeId failed, NodeId culprit) {
   if (rangeOf(failed).high == 0) return {Verdict::Kind::Passes};
   const int64_t count = graph_.elementCount(failed);
   for (int64_t first = 0; first < count; first += kSampleSize) {
-    visits_ = 0;
+    links_ = visits_ = 0;
     Sample sample{consecutive(first, std::min(first + kSampleSize, count))};
     const Elements flags = valuesOf(failed, sample);
     if (!flags) return {};
@@ -189,9 +210,9 @@ Foreknowledge HostValues::foresee(NodeId id) {
   const int64_t count = graph_.elementCount(id);
   if (count > kMaxForeseenElements) return known;
   // Most values that are unknown are so in their last element.
-  visits_ = 0;
+  links_ = visits_ = 0;
   if (!valuesAt(id, {count - 1})) return known;
-  visits_ = 0;
+  links_ = visits_ = 0;
   const Elements values = valuesAt(id, consecutive(0, count));
   if (!values) return known;
   known.bytes.resize(graph_.byteCount(id));
@@ -203,6 +224,8 @@ Foreknowledge HostValues::foresee(NodeId id) {
   known.range = {low, high};
   return known;
 }
+
+bool HostValues::affordsLink() { return ++links_ * kElementsPerLink <= scan_limit_; }
 
 bool HostValues::isForeseen(const Buffer& buffer) const {
   return buffer.known && (buffer.ticket == 0 || buffer.ticket > horizon_.doubted);
@@ -221,8 +244,9 @@ const std::byte* HostValues::bytesOf(const Buffer& buffer) {
 
 Range HostValues::rangeOf(NodeId id) {
   const Range all = Range::of(graph_[id].type);
-  const auto seen = std::ranges::find(ranges_, id, &std::pair<NodeId, Range>::first);
-  if (seen != ranges_.end()) return seen->second;
+  const std::span latest = std::span(ranges_).last(std::min(ranges_.size(), kRememberedRanges));
+  const auto seen = std::ranges::find(latest, id, &std::pair<NodeId, Range>::first);
+  if (seen != latest.end()) return seen->second;
   if (!hasRange(graph_[id].type) || ++visits_ > kMaxVisits) return all;
   const Range found = findRange(id);
   return ranges_.emplace_back(id, all.contains(found) ? found : all).second;
@@ -247,9 +271,7 @@ Range HostValues::findRange(NodeId id) {
     case Op::Anchor:
     case Op::Keep: return hasOwnType(0) ? rangeOf(operands[0]) : Range::of(type);
     case Op::Update:
-    case Op::Scatter:
-      if (graph_.writeCombiner(id) != kOverwrite || !hasOwnType(1)) return Range::of(type);
-      [[fallthrough]];
+    case Op::Scatter: return rangeOfWrites(id);
     case Op::Pad: return unite(rangeOf(operands[1]), rangeOf(operands[0]));
     case Op::Reduce:
     case Op::Scan: {
@@ -270,6 +292,20 @@ Range HostValues::findRange(NodeId id) {
     ranges[i] = rangeOf(operands[i]);
   }
   return rangeOfPointwise(op, type, std::span(ranges).first(operands.size()));
+}
+
+Range HostValues::rangeOfWrites(NodeId id) {
+  const DType type = graph_[id].type;
+  Range range{Range::of(type).high, Range::of(type).low};
+  for (; isPartialWrite(graph_[id].op); id = graph_.operands(id)[0]) {
+    const NodeId value = graph_.operands(id)[1];
+    const bool is_plain = graph_.writeCombiner(id) == kOverwrite && graph_[value].type == type;
+    if (!is_plain || range == Range::of(type) || !affordsLink()) return Range::of(type);
+    const int before = visits_;
+    range = unite(range, rangeOf(value));
+    visits_ = std::max(before, visits_ - kVisitsPerLink);
+  }
+  return unite(range, rangeOf(id));
 }
 
 Range HostValues::rangeInBuffer(NodeId input, DType type, const Layout& layout) {
@@ -325,17 +361,21 @@ HostValues::Elements HostValues::findValues(NodeId id, Sample& sample) {
   switch (graph_[id].op) {
     case Op::Input: return loadedValues(id, type, positions);
     case Op::Iota: return positions;
-    // A float is rounded to its type only in the kernel.
     case Op::Constant:
-      return hasRange(type) ? Ints(positions.size(), graph_.attributes(id)[0]) : Elements();
-    case Op::Scalar:
-      return hasRange(type) ? Ints(positions.size(), trace_.scalars[graph_.slot(id)]) : Elements();
+    case Op::Scalar: {
+      const bool is_scalar = graph_[id].op == Op::Scalar;
+      const int64_t bits = is_scalar ? trace_.scalars[graph_.slot(id)] : graph_.attributes(id)[0];
+      // Any other float is rounded to its type only in the kernel.
+      const bool is_exact =
+          hasRange(type) || (isWideFloat(type) && isSmallInteger(std::bit_cast<double>(bits)));
+      return is_exact ? Ints(positions.size(), bits) : Elements();
+    }
     case Op::Anchor:
     case Op::Keep: return valuesAt(graph_.operands(id)[0], positions);
     case Op::View:
     case Op::Gather: return selectedValues(id, sample);
-    case Op::Pad:
-    case Op::Update: return overlaidValues(id, positions);
+    case Op::Pad: return paddedValues(id, positions);
+    case Op::Update: return updatedValues(id, positions);
     default: return isPointwise(graph_[id].op) ? pointwiseValues(id, sample) : std::nullopt;
   }
 }
@@ -344,7 +384,10 @@ HostValues::Elements HostValues::pointwiseValues(NodeId id, Sample& sample) {
   const Op op = graph_[id].op;
   const NodeSpan operands = graph_.operands(id);
   const DType from = graph_[operands[0]].type;
-  if (!hasRange(graph_[id].type) || (!hasRange(from) && op != Op::Cast)) return std::nullopt;
+  const DType to = graph_[id].type;
+  const bool is_followed =
+      op == Op::Cast ? hasRange(to) || isWideFloat(to) : hasRange(from) && hasRange(to);
+  if (!is_followed) return std::nullopt;
   std::array<Ints, 3> values;
   for (size_t i = 0; i < operands.size(); ++i) {
     Elements operand = valuesOf(operands[i], sample);
@@ -356,8 +399,8 @@ HostValues::Elements HostValues::pointwiseValues(NodeId id, Sample& sample) {
     for (size_t i = 0; i < result.size(); ++i) result[i] = values[result[i] == 1 ? 1 : 2][i];
     return std::move(result);
   }
-  const bool is_known = operands.size() == 1 ? transform(op, from, graph_[id].type, result)
-                                             : combine(op, result, values[1]);
+  const bool is_known =
+      operands.size() == 1 ? transform(op, from, to, result) : combine(op, result, values[1]);
   return is_known ? Elements(std::move(result)) : std::nullopt;
 }
 
@@ -381,19 +424,48 @@ HostValues::Elements HostValues::selectedValues(NodeId id, Sample& sample) {
   return graph_[source].type == type ? valuesAt(source, std::move(places)) : std::nullopt;
 }
 
-HostValues::Elements HostValues::overlaidValues(NodeId id, IntSpan positions) {
-  const bool is_pad = graph_[id].op == Op::Pad;
-  const NodeId upper = graph_.operands(id)[is_pad ? 0 : 1];
-  const NodeId lower = graph_.operands(id)[is_pad ? 1 : 0];
-  const Layout region = is_pad ? Layout() : graph_.layout(id).coalesced();
-  if (graph_[upper].type != graph_[id].type || !isNested(region)) return std::nullopt;
+HostValues::Elements HostValues::updatedValues(NodeId id, IntSpan positions) {
+  Ints values(positions.size());
+  // Which of `positions` no write has covered so far.
+  Ints open = consecutive(0, std::ssize(positions));
+  const auto fill = [&](NodeId source, IntSpan slots, Ints places) {
+    const Elements found = valuesAt(source, std::move(places));
+    for (size_t i = 0; found && i < slots.size(); ++i) values[slots[i]] = (*found)[i];
+    return found.has_value();
+  };
+  const auto [lowest, highest] = std::ranges::minmax(positions);
+  for (; graph_[id].op == Op::Update && !open.empty(); id = graph_.operands(id)[0]) {
+    const NodeId value = graph_.operands(id)[1];
+    const Layout region = graph_.layout(id).coalesced();
+    const int64_t reach = reachOf(region);
+    if (graph_[value].type != graph_[id].type || reach < 0 || !affordsLink()) return std::nullopt;
+    if (region.offset > highest || region.offset + reach < lowest) continue;
+    Ints slots;
+    Ints places;
+    std::erase_if(open, [&](int64_t slot) {
+      const int64_t place = placeInRegion(positions[slot], region);
+      if (place < 0) return false;
+      slots.push_back(slot);
+      places.push_back(place);
+      return true;
+    });
+    const int before = visits_;
+    if (!fill(value, slots, std::move(places))) return std::nullopt;
+    visits_ = std::max(before, visits_ - kVisitsPerLink);
+  }
+  Ints places = open;
+  for (int64_t& place : places) place = positions[place];
+  return fill(id, open, std::move(places)) ? Elements(std::move(values)) : std::nullopt;
+}
 
+HostValues::Elements HostValues::paddedValues(NodeId id, IntSpan positions) {
+  const NodeId upper = graph_.operands(id)[0];
+  const NodeId lower = graph_.operands(id)[1];
   Ints places;
   std::array<Ints, 2> wanted;
   for (const int64_t position : positions) {
     const int64_t place =
-        is_pad ? placeInPad(position, graph_.shape(id), graph_.shape(upper), graph_.attributes(id))
-               : placeInRegion(position, region);
+        placeInPad(position, graph_.shape(id), graph_.shape(upper), graph_.attributes(id));
     places.push_back(place);
     wanted[place < 0 ? 0 : 1].push_back(place < 0 ? position : place);
   }

@@ -53,6 +53,7 @@ class HostValues {
 
   Range rangeOf(NodeId id);
   Range findRange(NodeId id);
+  Range rangeOfWrites(NodeId id);
   Range rangeInBuffer(NodeId input, DType type, const Layout& layout);
 
   /// Floats are held as `encodeNumber` has them.
@@ -61,9 +62,12 @@ class HostValues {
   Elements findValues(NodeId id, Sample& sample);
   Elements pointwiseValues(NodeId id, Sample& sample);
   Elements selectedValues(NodeId id, Sample& sample);
-  Elements overlaidValues(NodeId id, IntSpan positions);
+  Elements paddedValues(NodeId id, IntSpan positions);
+  Elements updatedValues(NodeId id, IntSpan positions);
   Elements loadedValues(NodeId input, DType type, Ints positions);
 
+  /// Pays for one more of a chain of partial writes, as `stack` makes. Returns false if it cannot.
+  bool affordsLink();
   Buffer& bufferOf(NodeId input) const { return *trace_.inputs[graph_.slot(input)]; }
   bool isForeseen(const Buffer& buffer) const;
   /// Null if they cannot be read.
@@ -75,6 +79,7 @@ class HostValues {
   int64_t scan_limit_;
   std::vector<std::pair<NodeId, Range>> ranges_;
   int visits_ = 0;
+  int64_t links_ = 0;
   uint64_t missed_task_ = 0;
 };
 

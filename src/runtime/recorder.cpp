@@ -45,7 +45,9 @@ void Recorder::beginUnit() {
 
 void Recorder::noteNewValue(Storage& storage) {
   storage.version_ = ++last_version_;
-  if (!storage.hasValue()) storage.birth_ = now_;
+  if (storage.hasValue()) return;
+  storage.birth_ = now_;
+  storage.maker_ = caller_id_;
 }
 
 void Recorder::beginOperator(const char* name) {
@@ -57,6 +59,7 @@ void Recorder::beginOperator(const char* name) {
 
 void Recorder::beginTurn(Caller& caller) {
   beginUnit();
+  caller_id_ = caller.id;
   std::vector<Trace::Turn>& turns = trace_.turns;
   if (!turns.empty() && turns.back().caller.get() == &caller) return;
   const bool last_is_empty =
@@ -83,7 +86,6 @@ std::pair<Expr, Expr> Recorder::draws(Draws first, int64_t count) {
 Expr Recorder::input(const std::shared_ptr<Buffer>& buffer, int64_t bytes, DType type,
                      IntSpan sizes) {
   if (buffer->trace_number != trace_number_) {
-    if (isLost(*buffer)) std::rethrow_exception(buffer->omission.takeError());
     if (bytes % byteSize(type) != 0) type = DType::U8;
     const std::array flat{bytes / byteSize(type)};
     const std::array<int64_t, 1> slot{std::ssize(trace_.inputs)};
@@ -98,6 +100,7 @@ Expr Recorder::input(const std::shared_ptr<Buffer>& buffer, int64_t bytes, DType
 Expr Recorder::contents(Storage& storage, DType type, IntSpan sizes) {
   requireOwn(storage);
   if (storage.isPending()) return {graph(), storage.pending_};
+  if (const Setback* cause = causeOfLoss(storage)) std::rethrow_exception(cause->error_of_loss);
   if (storage.buffer_) return input(storage.buffer_, storage.bytes_, type, sizes);
   if (storage.filler_) return filler(graph(), *storage.filler_, storage.bytes_);
   if (storage.bytes_ % byteSize(type) != 0) type = DType::U8;
@@ -247,8 +250,16 @@ void Recorder::noteFinished(uint64_t ticket) {
   for (uint64_t known = finished_; known < ticket;) finished_.compare_exchange_weak(known, ticket);
 }
 
-bool Recorder::isLost(const Buffer& buffer) const {
-  return buffer.ticket <= finished_ && buffer.omission.isLost() && buffer.omission.cause->is_raised;
+const Setback* Recorder::causeOfLoss(const Storage& storage) const {
+  if (storage.isPending() || !storage.buffer_ || storage.buffer_->ticket > finished_)
+    return nullptr;
+  const Omission& omission = storage.buffer_->omission;
+  const Setback* cause = omission.cause.get();
+  if (cause == nullptr || !cause->is_raised) return nullptr;
+  // A clone shares the buffer, but has no earlier value of its own.
+  const bool is_stale_clone = storage.birth_ >= cause->moment &&
+                              storage.birth_ <= cause->raised_at && cause->raised_at != kNever;
+  return omission.isLost() || is_stale_clone ? cause : nullptr;
 }
 
 Trace Recorder::cut(uint64_t ticket) {

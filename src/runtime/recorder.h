@@ -36,6 +36,10 @@ class Storage {
   const std::shared_ptr<Buffer>& buffer() const { return buffer_; }
   /// Until it is written to, it reads as NaN of this type, or as its largest integer.
   void setFiller(DType type) { filler_ = type; }
+  /// Whether the caller that failed made it later than that.
+  bool followsFailure(const Setback& setback) const {
+    return hasValue() && maker_ == setback.caller_id && birth_ >= setback.moment;
+  }
   bool awaitsFiller() const { return filler_ && !hasValue(); }
 
  private:
@@ -52,6 +56,8 @@ class Storage {
   uint64_t version_ = 0;
   /// When it first had a value.
   Moment birth_ = 0;
+  /// The id of the caller that gave it that.
+  uint64_t maker_ = 0;
   std::optional<DType> filler_;
 };
 
@@ -120,8 +126,8 @@ class Recorder {
   Trace cut(uint64_t ticket);
   /// The program has waited for this task. Any thread may say so, at any time.
   void noteFinished(uint64_t ticket);
-  /// To a failure that the program has had.
-  bool isLost(const Buffer& buffer) const;
+  /// Null unless a failure that the program has had has left it without a value.
+  const Setback* causeOfLoss(const Storage& storage) const;
   /// Up to this task, writes may have been dropped.
   void noteFailure(uint64_t ticket) { doubted_ = ticket; }
 
@@ -142,6 +148,7 @@ class Recorder {
   int64_t retained_bytes_ = 0;
   uint64_t last_version_ = 0;
   Moment now_ = 0;
+  uint64_t caller_id_ = 0;
   std::atomic<uint64_t> finished_ = 0;
   uint64_t doubted_ = 0;
 };

@@ -17,7 +17,7 @@ void abandon(const Trace::Output& output, const Caller& writer) {
     return;
   }
   const bool has_previous = previous != nullptr && previous->memory;
-  buffer.omission = {writer.setback(), has_previous ? output.birth : Omission::kNever};
+  buffer.omission = {writer.setback(), has_previous ? output.birth : kNever};
   if (has_previous && !buffer.omission.isLost()) buffer.memory = previous->memory;
 }
 
@@ -28,7 +28,13 @@ bool isStopped(const Caller& caller, Moment moment) {
 /// Takes out of a trace the work that the failures of its callers rule out.
 class Sieve {
  public:
-  explicit Sieve(Trace& trace) : trace_(trace), kept_(graph_.size()), usable_(graph_.size()) {
+  /// The units from `first_failed` to `last_failed` are dropped, where their callers have stopped.
+  explicit Sieve(Trace& trace, Moment first_failed = kNever, Moment last_failed = kNever)
+      : trace_(trace),
+        first_failed_(first_failed),
+        last_failed_(last_failed),
+        kept_(graph_.size()),
+        usable_(graph_.size()) {
     for (const Trace::Output& output : trace.outputs) histories_[output.storage].output = &output;
   }
 
@@ -58,9 +64,14 @@ class Sieve {
     const Caller* thwarted = nullptr;
   };
 
-  /// Whether a node relies on checks, its own or those that the failure has cut short.
-  bool trustsData(NodeId id) const {
-    return graph_.mayFail(id) || graph_[id].op == Op::Gather || graph_[id].op == Op::Scatter;
+  /// Whether a caller that has stopped goes on with a node. A call that may fail may also be a
+  /// collective.
+  bool goesOnWith(NodeId id, Moment moment, const Setback& setback) const {
+    const Op op = graph_[id].op;
+    if (moment >= first_failed_ && moment <= last_failed_) return false;
+    if (op == Op::Call) return !graph_.mayFail(id);
+    const bool trusts_data = graph_.mayFail(id) || op == Op::Gather || op == Op::Scatter;
+    return !trusts_data || moment < setback.unchecked_from;
   }
 
   /// An operator is kept or dropped whole, since its results do not depend on its checks.
@@ -69,8 +80,8 @@ class Sieve {
     Caller& caller = trace_.callerOf(end - 1);
     bool keeps = true;
     if (isStopped(caller, unit.moment)) {
-      keeps = unit.moment > caller.setback()->moment && !caller.setback()->drops_all;
-      for (NodeId id = first; id < end; ++id) keeps = keeps && !trustsData(id);
+      for (NodeId id = first; id < end; ++id)
+        keeps = keeps && goesOnWith(id, unit.moment, *caller.setback());
     }
     for (NodeId id = first; id < end; ++id) {
       // An Input serves all callers.
@@ -106,7 +117,7 @@ class Sieve {
     const bool is_input = graph_[id].op == Op::Input;
     if (!is_input && usable_[id]) return true;
     const Omission omission = is_input ? trace_.inputs[graph_.slot(id)]->omission
-                                       : Omission{trace_.callerOf(id).setback(), Omission::kNever};
+                                       : Omission{trace_.callerOf(id).setback(), kNever};
     if (omission.isUsable()) return true;
     if (!isStopped(user, moment)) {
       user.fail(omission.takeError(), omission.cause->error_of_loss, moment);
@@ -127,6 +138,8 @@ class Sieve {
   }
 
   Trace& trace_;
+  Moment first_failed_;
+  Moment last_failed_;
   const Graph& graph_ = trace_.graph;
   /// By node.
   std::vector<bool> kept_;
@@ -147,9 +160,16 @@ void dropDoomedWork(Trace& trace) {
   }
 }
 
-void rewind(Trace& trace, NodeId failed, const std::exception_ptr& error, Host& host) {
-  trace.callerOf(failed).fail(error, host.errorOfLoss(error), trace.momentOf(failed));
-  Sieve(trace).run();
+void rewind(Trace& trace, NodeId failed, const std::exception_ptr& error, Host& host,
+            bool drops_all) {
+  Caller& caller = trace.callerOf(failed);
+  const Moment moment = trace.momentOf(failed);
+  caller.fail(error, host.errorOfLoss(error), moment);
+  // A unit that writes nothing is a check on behalf of later ones.
+  if (drops_all || !std::ranges::binary_search(trace.writes, moment, {}, &Trace::Write::moment)) {
+    caller.setback()->unchecked_from = std::min(caller.setback()->unchecked_from, moment);
+  }
+  Sieve(trace, moment, drops_all ? kNever : moment).run();
 }
 
 void abandonUnfinished(Trace& trace, NodeId failed, const std::exception_ptr& error, Host& host) {

@@ -76,15 +76,23 @@ ThreadSettings Runtime::currentSettings() const {
   return {host_.threadCount(), ThreadSettings::currentFloatMode()};
 }
 
-/// A trace is for one device, and runs under one set of settings.
-std::unique_lock<std::recursive_mutex> Runtime::lockForRecording() {
+/// A trace is for one device, and runs under one set of settings. But callers that merely differ in
+/// their counts of threads share the largest, or a loader's thread would cut the work of the
+/// others.
+std::unique_lock<std::recursive_mutex> Runtime::lockForRecording(Caller& caller) {
   std::unique_lock lock(mutex_);
   if (recording_depth_ > 0 || isCapturing()) return lock;
   const int device = currentDevice();
   const ThreadSettings settings = currentSettings();
+  const int last_count = std::exchange(caller.thread_count, settings.thread_count);
   const bool moves = device != recorder_.device();
   if (!moves && settings == settings_) return lock;
   if (recorder_.length() > 0 || postponed_) {
+    const bool keeps_count = last_count == 0 || last_count == settings.thread_count;
+    if (!moves && keeps_count && settings.float_mode == settings_.float_mode) {
+      settings_.thread_count = std::max(settings_.thread_count, settings.thread_count);
+      return lock;
+    }
     lock.unlock();
     Sync sync(*this, moves ? FlushCause::OtherDevice : FlushCause::Settings, Sync::Kind::Starts);
     limitRunAhead(sync, kMaxRunAhead + 1, /*interruptible=*/false);
@@ -108,12 +116,13 @@ int Runtime::pendingDevice() {
 }
 
 Runtime::Recording::Recording(Runtime& runtime, const char* name) : runtime_(runtime) {
-  std::unique_lock lock = runtime.lockForRecording();
+  Caller& caller = runtime.caller();
+  std::unique_lock lock = runtime.lockForRecording(caller);
   if (runtime.recording_depth_ == 0) {
     stopwatch_.emplace(runtime.metrics_, Counter::TraceNanoseconds);
     if (runtime.postponer_) runtime.recordPostponed();
     runtime.held_ = runtime.isCapturing() ? capturing_recorder : &runtime.recorder_;
-    runtime.held_->beginTurn(runtime.caller());
+    runtime.held_->beginTurn(caller);
     if (name != nullptr) runtime.held_->beginOperator(name);
     runtime.is_deterministic_ |= runtime.host_.wantsDeterminism();
   }
@@ -177,7 +186,7 @@ bool Runtime::isCapturing() const { return captures_ > 0 && capturing_recorder !
 
 void Runtime::postpone(const std::function<void(std::unique_ptr<Postponed>&, Recorder&)>& extend) {
   if (isCapturing()) throw Uncapturable("it has a size that depends on data");
-  const std::unique_lock lock = lockForRecording();
+  const std::unique_lock lock = lockForRecording(caller());
   const Stopwatch stopwatch(metrics_, Counter::TraceNanoseconds);
   if (postponer_.get() != &caller()) {
     recordPostponed();
@@ -295,7 +304,7 @@ void Runtime::wait(uint64_t ticket, Sync& sync) {
 
 void Runtime::raiseFailure() {
   Caller& caller = this->caller();
-  std::exception_ptr error;
+  std::shared_ptr<Setback> setback;
   uint64_t ticket = 0;
   {
     Sync recovery(*this, FlushCause::Failure, Sync::Kind::Starts);
@@ -304,13 +313,22 @@ void Runtime::raiseFailure() {
     // The executor clears the failure itself, after it has been through all that was recorded.
     const std::scoped_lock lock(mutex_);
     flushLocked(recovery);
-    ticket = submit(currentSettings(), [&] { error = caller.recover(); });
+    ticket = submit(currentSettings(), [&] { setback = caller.recover(); });
     recorder_.noteFailure(ticket);
   }
   waitQuietly(ticket);
-  if (!error) return;
-  if (!isNested()) host_.afterFailure();
-  std::rethrow_exception(error);
+  if (!setback) return;
+  noteRaised(*setback);
+  std::rethrow_exception(setback->error);
+}
+
+void Runtime::noteRaised(Setback& setback) {
+  {
+    const std::scoped_lock lock(mutex_);
+    setback.raised_at = recorder_.now();
+    recorder_.noteFailure(executor_.lastSubmitted());
+  }
+  if (!isNested()) host_.afterFailure(setback);
 }
 
 void Runtime::wait(Transfer& transfer, Sync& sync) {
@@ -452,6 +470,10 @@ bool Runtime::close() {
   executor_.wait(last, kClosingTime);
   host_.is_closing = true;
   waitQuietly(last);
+  return reportUnseenFailures();
+}
+
+bool Runtime::reportUnseenFailures() const {
   return Setback::reportUnseen() || has_unseen_transfer_error_;
 }
 
@@ -460,9 +482,9 @@ bool Runtime::isIdle() {
          std::ranges::all_of(openGpus(), &cuda::Gpu::isIdle);
 }
 
-bool Runtime::isLost(const Storage& storage) {
+bool Runtime::isUndone(const Storage& storage, const Setback& setback) {
   const std::scoped_lock lock(mutex_);
-  return !storage.isPending() && storage.buffer() && recorder_.isLost(*storage.buffer());
+  return storage.followsFailure(setback) || recorder_.causeOfLoss(storage) != nullptr;
 }
 
 Memory Runtime::fetch(Storage& storage, const Reason& reason) {
@@ -488,9 +510,23 @@ Memory Runtime::fetch(Storage& storage, Sync& sync) {
     buffer = storage.buffer();
   }
   wait(buffer->ticket, sync);
-  if (!buffer->omission.isUsable()) std::rethrow_exception(buffer->omission.takeError());
+  if (buffer->omission.cause) raiseOmission(storage, buffer->omission);
   if (Transfer* transfer = Transfer::filling(buffer->memory)) wait(*transfer, sync);
   return buffer->contents();
+}
+
+void Runtime::raiseOmission(const Storage& storage, const Omission& omission) {
+  Setback& cause = *omission.cause;
+  if (!cause.is_raised && cause.caller.expired()) {
+    // Its thread has ended, so this one takes its place.
+    drain(/*interruptible=*/true);
+    const std::exception_ptr error = omission.takeError();
+    noteRaised(cause);
+    std::rethrow_exception(error);
+  }
+  if (!omission.isUsable()) std::rethrow_exception(omission.takeError());
+  const std::scoped_lock lock(mutex_);
+  if (recorder_.causeOfLoss(storage) != nullptr) std::rethrow_exception(cause.error_of_loss);
 }
 
 Memory Runtime::fetchOnceFlushed(Storage& storage) {

@@ -141,6 +141,8 @@ class Runtime {
   /// For the end of the process: stops the executor. Returns whether there has been a failure that
   /// the program never had, and prints it.
   bool close();
+  /// The same, but the executor goes on.
+  bool reportUnseenFailures() const;
   bool isIdle();
 
   /// Keeps a transfer until it has ended, so that it can be waited for as its `awaited` says.
@@ -150,8 +152,8 @@ class Runtime {
   /// Waits for those that the end of the program would, and prints their failures.
   void finishTransfers();
 
-  /// Whether a failure that has been raised has left the storage without a value. It does not wait.
-  bool isLost(const Storage& storage);
+  /// Whether eager would never have made a storage's value, given this failure. It does not wait.
+  bool isUndone(const Storage& storage, const Setback& setback);
   /// Waits for a storage's value, which must not be written to.
   Memory fetch(Storage& storage, Sync& sync);
   Memory fetch(Storage& storage, const Reason& reason);
@@ -182,7 +184,7 @@ class Runtime {
 
  private:
   ThreadSettings currentSettings() const;
-  std::unique_lock<std::recursive_mutex> lockForRecording();
+  std::unique_lock<std::recursive_mutex> lockForRecording(Caller& caller);
   bool isRecording();
   bool isOverBudget() const;
   void recordPostponed();
@@ -199,6 +201,10 @@ class Runtime {
   int64_t waitQuietly(uint64_t ticket, bool interruptible = false);
   void wait(uint64_t ticket, Sync& sync);
   void raiseFailure();
+  /// Returns if the storage may be read all the same.
+  void raiseOmission(const Storage& storage, const Omission& omission);
+  /// For one that is being raised: nothing that was foreseen until now can be relied on.
+  void noteRaised(Setback& setback);
   void wait(Transfer& transfer, Sync& sync);
   void waitForGpu(const cuda::Gpu* gpu, Sync& sync);
   std::vector<std::shared_ptr<Transfer>> unsettledTransfers();

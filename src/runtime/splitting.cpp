@@ -85,7 +85,7 @@ std::optional<Trace> splitOffFirstHalf(Trace& trace) {
     // The program has let go of its storage, so it gets one for the way across.
     crossing[id] = std::make_shared<Buffer>();
     head.writes.push_back({next_storage, id, head.turnOf(id), moment - 1});
-    head.outputs.push_back({next_storage++, Omission::kNever, id, crossing[id]});
+    head.outputs.push_back({next_storage++, kNever, id, crossing[id]});
   }
   keepOnly(head, 0, cut);
   keepOnly(trace, cut, trace.graph.size(), crossing);

@@ -67,6 +67,8 @@ class DataChecks {
     if (tensor(0).dim() != 2 || !holdsIndices(offsets) || offsets.dim() != 1) return;
     indicesBelow(tensor(1), tensor(0).size(0), ErrorKind::Runtime);
     indicesBelow(offsets, tensor(1).numel() + 1, ErrorKind::Runtime);
+    const Tensor first = offsets.narrow(0, 0, 1);
+    record([&] { check(notEqual(read(first), 0), "offsets[0] has to be 0"); });
     if (const int64_t steps = offsets.size(0) - 1; steps > 0) {
       const Tensor starts = offsets.narrow(0, 0, steps);
       const Tensor ends = offsets.narrow(0, 1, steps);

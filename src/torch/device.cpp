@@ -57,7 +57,7 @@ class TorchHost final : public Host {
   void block(const std::function<void()>& wait) override { interpreter.block(wait); }
   void checkInterrupt() override { interpreter.check_signals(); }
   void afterWait() override { issueHeldWarnings(); }
-  void afterFailure() override { interpreter.forget_lost_values(); }
+  void afterFailure(const Setback& setback) override { interpreter.forget_undone(setback); }
 
   bool isOutOfMemory(const std::exception_ptr& error) const override {
     return isTorchOutOfMemory(error) || Host::isOutOfMemory(error);

@@ -55,8 +55,8 @@ struct Interpreter {
   void (*refuse_sync)(const std::string& message) = [](const std::string& message) {
     throw std::runtime_error(message);
   };
-  /// Lets go of what a failure has left without a value, where eager would never have made it.
-  void (*forget_lost_values)() = [] {};
+  /// Lets go of the gradients and optimizer state that eager, given a failure, would not have made.
+  void (*forget_undone)(const Setback& setback) = [](const Setback& /*setback*/) {};
   /// Where a symbolic number is given for a tensor, PyTorch wraps a dummy. This finds the number,
   /// or gives None.
   c10::IValue (*number_behind)(const at::Tensor& wrapped) = [](const at::Tensor& /*wrapped*/) {

@@ -18,12 +18,16 @@ void omp_get_place_proc_ids(int place, int* processors);
 // NOLINTEND(readability-identifier-naming)
 #endif
 
+// PyTorch has MKL only on x86.
+// NOLINTNEXTLINE(readability-identifier-naming)
+extern "C" [[gnu::weak]] int MKL_Set_Num_Threads_Local(int count);
+
 namespace weft::aten {
 
 void useThreads(int count) {
-  // These follow `set_num_threads`, in MKL too. threadpoolctl tells OpenMP alone.
+  // Left until later, this would take the count that any thread has set last.
   at::internal::lazy_init_num_threads();
-  at::init_num_threads();
+  if (MKL_Set_Num_Threads_Local != nullptr) MKL_Set_Num_Threads_Local(count);
   omp_set_num_threads(count);
 }
 

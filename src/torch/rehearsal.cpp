@@ -33,6 +33,11 @@ bool samplesFit(Arguments arguments, const Tensor& result) {
 
 bool keepsType(Arguments arguments, const Tensor& /*result*/) { return !arguments[2].toBool(); }
 
+bool sorterFits(Arguments arguments, const Tensor& /*result*/) {
+  const Tensor& sorter = detail::unbox<Tensor>(arguments.back());
+  return !sorter.defined() || sorter.sizes() == arguments[0].toTensor().sizes();
+}
+
 bool hasDimension(Arguments arguments, const Tensor& result) {
   return arguments[2].toInt() >= -result.dim() && arguments[2].toInt() < result.dim();
 }
@@ -45,7 +50,8 @@ bool passesKnownChecks(const c10::OperatorHandle& op, Arguments arguments, const
       {"aten::addmm", biasFits},
       {"aten::fractional_max_pool2d", samplesFit<2>},
       {"aten::fractional_max_pool3d", samplesFit<3>},
-      {"aten::renorm", hasDimension}};
+      {"aten::renorm", hasDimension},
+      {"aten::searchsorted", sorterFits}};
   const auto found = kChecks.find(op.operator_name().name);
   return found == kChecks.end() || found->second(arguments, result);
 }
@@ -78,6 +84,8 @@ class Rehearsal {
     };
     for (const c10::IValue& value : arguments_) {
       if (value.isIntList()) addList(value.toDimVector());
+      if (value.isString())
+        words.push_back(std::bit_cast<int64_t>(std::hash<std::string>()(value.toStringRef())));
       if (value.isInt()) words.push_back(tried(value.toInt()));
       words.push_back(value.isNone() || (value.isBool() && value.toBool()) ? 1 : 0);
       mapTensors(value, [&](const Tensor& tensor) {
@@ -104,7 +112,11 @@ class Rehearsal {
       // It is about the zeros.
       return true;
     } catch (const c10::Error& error) {
-      return !is_exact_ && error.msg().find("type") == std::string::npos;
+      // Shrinking the sizes may have been the cause, but not for a pointwise operator.
+      return !is_exact_ && !op_.hasTag(at::Tag::pointwise) &&
+             error.msg().find("type") == std::string::npos;
+    } catch (const std::exception&) {
+      return !is_exact_;
     }
   }
 
@@ -139,7 +151,14 @@ bool mayBeDeferred(const c10::OperatorHandle& op, Arguments arguments,
   if (!passesKnownChecks(op, arguments, results[0])) return false;
   if (fallible == Fallible::No) return true;
   thread_local std::unordered_set<std::string> passed;
-  const Rehearsal rehearsal(op, arguments, isSmallCall(arguments, results));
+  const bool is_small = isSmallCall(arguments, results);
+  // Only a structured operator refuses sizes that do not fit each other, and a gradient's may not.
+  const bool is_structured =
+      op.hasKernelForDispatchKey(c10::DispatchKey::CompositeExplicitAutogradNonFunctional);
+  if (!is_small &&
+      (!is_structured || op.operator_name().name.find("_backward") != std::string::npos))
+    return true;
+  const Rehearsal rehearsal(op, arguments, is_small);
   std::string signature = rehearsal.signature();
   if (passed.contains(signature)) return true;
   if (!rehearsal.passes()) return false;

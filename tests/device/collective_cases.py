@@ -8,7 +8,7 @@ import pytest
 import ranks
 import torch.distributed._functional_collectives as functional
 import torch_weft as weft
-from harness import assert_same, counting
+from harness import assert_same, counting, from_device
 from torch.distributed.algorithms.ddp_comm_hooks import default_hooks
 
 import torch
@@ -190,7 +190,7 @@ def case_a_result_reaches_a_possible_alias(rank, _):
 
 def case_a_failed_kernel_makes_the_others_raise(rank, _):
     group = dist.new_group(timeout=timedelta(seconds=2))
-    x = torch.ones(4, device="weft")[torch.tensor([9 * rank]).to("weft")]
+    x = torch.ones(4, device="weft")[from_device([9 * rank])]
     dist.all_reduce(x, group=group)
     with pytest.raises(IndexError if rank else RuntimeError, match="collective_cases"):
         (x + 1).cpu()

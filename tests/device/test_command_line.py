@@ -41,7 +41,7 @@ def test_run_passes_arguments_and_status_and_reports(script, tmp_path):
 
 BAD_INDEX = """
     x = torch.ones(4, device="weft")
-    y = x[torch.tensor([7], device="weft")]
+    y = x[(x[:1] * 7).long()]
     print("went on")
 """
 

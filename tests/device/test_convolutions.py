@@ -6,7 +6,16 @@ import random
 
 import pytest
 import torch.nn.functional as F
-from harness import assert_same, check, counting, cpu_only, sample, whole_numbers, with_gradients
+from harness import (
+    assert_same,
+    check,
+    counting,
+    cpu_only,
+    from_device,
+    sample,
+    whole_numbers,
+    with_gradients,
+)
 
 import torch
 from torch import nn
@@ -149,7 +158,7 @@ def test_a_failure_between_convolutions_keeps_earlier_writes():
     before, after = (torch.ones(2, 8, 10, 10).to("weft") for _ in range(2))
     y = F.conv2d(x.to("weft"), w.to("weft"))
     before += y
-    y[torch.tensor([5]).to("weft")]
+    y[from_device([5])]
     after += y
     with pytest.raises(IndexError, match="index 5"):
         after.cpu()

@@ -191,6 +191,9 @@ def test_a_signal_ends_a_loop_that_reads_nothing(ending):
         lambda x: F.nll_loss(x, x[0].long() * 0, x[0].double()),
         lambda x: F.fractional_max_pool2d(x[None], 2, 2, _random_samples=x[:0, :2, None].mT),
         lambda x: x.renorm(2, 5, 1),
+        lambda x: F.gelu(x, approximate="roughly"),
+        lambda x: torch.searchsorted(x, x, sorter=x[1:].long()),
+        lambda x: F.embedding_bag(x.flatten().long() * 0, x, torch.ones(1).to(x.device).long()),
         lambda x: x[:0].scatter(0, torch.zeros_like(x[:1]).long(), x),
     ],
 )

@@ -68,6 +68,8 @@ STEPS = [
     lambda r, t: t.masked_fill(t > r.randint(5, 20), 0),
     lambda r, t: t[torch.tensor([r.randrange(len(t)), 0]).to(t.device)],
     lambda r, t: written(t.clone(), r.randint(0, 20)),
+    lambda r, t: (t - r.randint(0, 20)).abs(),
+    lambda r, t: F.pad(t.float(), (0, 1), value=r.randint(0, 20)).long(),
     lambda r, t: (weft.sync(), t)[1],
 ]
 
@@ -107,6 +109,25 @@ def test_an_ignored_label_hides_no_bad_one(ignored, count):
         labels[-1] = bad
         with pytest.raises(IndexError, match=f"Target {bad} is out of bounds"):
             F.cross_entropy(logits, labels.to("weft"), ignore_index=ignored)
+
+
+@pytest.mark.parametrize("join", [torch.stack, torch.nn.utils.rnn.pad_sequence])
+def test_a_batch_of_many_rows_is_known(join):
+    table, rows = torch.ones(10, device="weft"), [torch.arange(5).to("weft") for _ in range(300)]
+    assert table[join(rows)] is not None and not has_check()
+    rows[3] = rows[3] + 6
+    with pytest.raises(IndexError, match="index 10"):
+        table[join(rows)]
+
+
+def test_a_write_that_an_ended_thread_missed_proves_nothing():
+    table, ids = torch.ones(4, device="weft"), torch.tensor([9]).to("weft")
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(lambda: (table[from_device([7])], ids.fill_(1), weft.sync()))
+    with pytest.raises(IndexError, match="index 7"):
+        ids.cpu()
+    with pytest.raises(IndexError, match="index 9"):
+        table[ids].item()
 
 
 @cpu_only

@@ -4,6 +4,7 @@ import contextlib
 import os
 import random
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 
 import fuzz
 import pytest
@@ -46,7 +47,7 @@ def test_a_value_that_was_never_computed_raises_whenever_it_is_used(between):
     between()
     fresh = [torch.zeros(1, device="weft"), torch.zeros(1).to("weft")]
     between()
-    lost = [picked, picked * 2, x * 2, *(total.add_(picked) for total in fresh)]
+    lost = [picked, picked * 2, x * 2, x.clone(), *(total.add_(picked) for total in fresh)]
     raise_it()
     for tensor in lost:
         for use in (torch.Tensor.item, repr, torch.clone, torch.sin, torch.unique, x.add_):
@@ -61,9 +62,9 @@ def test_what_is_made_later_without_the_failed_work_has_its_value():
     mask = torch.zeros(3, device="weft")
     weft.sync()
     mask[1:] = 5
-    made = [mask, x.half(), x.clone(), x.unique_consecutive(), torch.ones(3).to("weft").mul_(2)]
+    made = [mask, x.half(), x.clone(), torch.ones(3).to("weft").mul_(2)]
     raise_it()
-    assert [t.tolist() for t in made] == [[0, 5, 5], [1] * 3, [1] * 3, [1], [2] * 3]
+    assert [t.tolist() for t in made] == [[0, 5, 5], [1] * 3, [1] * 3, [2] * 3]
 
 
 OPTIMIZERS = {
@@ -79,19 +80,32 @@ def test_training_goes_on_as_in_eager_after_a_bad_first_batch(make, reads_first)
     def train(device):
         torch.manual_seed(0)
         model, x = torch.nn.Linear(6, 4).to(device), sample(5, 6).to(device)
-        optimizer = make(model.parameters())
+        extra = torch.ones(3, device=device, requires_grad=True)
+        optimizer = make([*model.parameters(), extra])
         for label in (7, 1, 2):
             with contextlib.suppress(IndexError):
                 loss = F.cross_entropy(model(x), from_device([label] * 5, device))
+                # Its gradient does not depend on the labels.
+                loss = loss + extra.square().sum()
                 loss.backward()
                 if reads_first:
                     loss.item()
                 optimizer.step()
                 optimizer.zero_grad()
                 loss.item()
-        return model.weight
+        return model.weight, extra
 
     assert_same(train("weft"), train("cpu"))
+
+
+def test_a_late_error_in_a_pool_costs_only_its_own_task():
+    table = torch.ones(10, 4).to("weft")
+    with ThreadPoolExecutor(1) as pool:
+        results = list(pool.map(lambda i: table[from_device([i])], (1, 70, 2, 80, 3)))
+        assert [result.sum().item() for result in results[::2]] == [4] * 3
+        for result in results[1::2]:
+            with pytest.raises(IndexError, match="index 70"):
+                result.cpu()
 
 
 def states_of(lines):

@@ -5,7 +5,7 @@ import threading
 
 import pytest
 import torch_weft as weft
-from harness import assert_same, counting, run_python
+from harness import assert_same, counting, from_device, run_python
 
 import torch
 
@@ -186,7 +186,7 @@ def test_when_ready_passes_a_callbacks_error_on_once():
 def test_when_ready_drops_a_call_whose_value_is_lost():
     seen, x = [], pending()
     weft.when_ready(seen.append, x)
-    weft.when_ready(seen.append, x[torch.tensor([9], device="weft")])
+    weft.when_ready(seen.append, x[from_device([9])])
     with pytest.raises(IndexError):
         weft.sync(wait=True)
     weft.sync(wait=True)

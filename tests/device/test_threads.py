@@ -42,7 +42,10 @@ def test_independent_work_goes_on(elsewhere, between):
 
 
 def test_taking_turns_cuts_nothing(elsewhere):
-    x = sample(9).to("weft")
+    x, threads = sample(9).to("weft"), torch.get_num_threads()
+    # As a DataLoader's thread does. The second call is for threads that start later.
+    elsewhere(lambda: (torch.get_num_threads(), torch.set_num_threads(1)))
+    torch.set_num_threads(threads)
     with counting() as counts:
         for _ in range(5):
             x = elsewhere(torch.sin, x + 1)

@@ -31,7 +31,6 @@ CASES = {
     ),
     "index": (lambda x, i: as_complex(x)[:, i], [-3, 2], [-4, 2]),
     "index after a mask": (lambda x, i: as_complex(x)[x[:, 0] < 0.3, i], [-3, 2], [0, 3]),
-    "index on the host": (lambda x, i: as_complex(x)[i.cpu()], [-4, 3], [0, 4]),
     "index_put": (lambda x, i: (z := as_complex(x)).index_put((i,), z[0]), [-4, 3], [0, 4]),
     "index_add": (lambda x, i: (z := as_complex(x)).index_add(0, i, z[:2]), [0, 3], [0, 4]),
     "index_copy": (lambda x, i: (z := as_complex(x)).index_copy(0, i, z[:2]), [0, 3], [0, 4]),
@@ -68,7 +67,9 @@ CASES = {
 def test_a_check_fails_first_and_passes_good_data(function, good, bad):
     def run(indices, device):
         x = torch.linspace(0, 0.9, 12).view(4, 3)
-        result = function(x.to(device), torch.tensor(indices).to(device))
+        given = torch.tensor(indices)
+        # Arithmetic on floats hides them from the host.
+        result = function(x.to(device), (given.to(device) * 1.0).to(given.dtype))
         weft.sync(wait=True)
         return result
 
@@ -82,3 +83,10 @@ def test_a_check_fails_first_and_passes_good_data(function, good, bad):
     with in_cpu_order():
         assert_same(run(good, "weft"), run(good, "cpu"))
     assert kernel in weft.metrics().library_calls
+
+
+def test_an_index_on_the_host_raises_at_the_call():
+    x = as_complex(torch.ones(4, 3).to("weft"))
+    with pytest.raises(IndexError, match="index 4"):
+        x[torch.tensor([0, 4])]
+    assert x[torch.tensor([-4, 3])].cpu().shape == (2, 3)

@@ -6,7 +6,7 @@ import threading
 
 import pytest
 import torch_weft as weft
-from harness import assert_same, counting, farthest_device, run_python, sample
+from harness import assert_same, counting, farthest_device, from_device, run_python, sample
 
 import torch
 from torch import nn
@@ -214,7 +214,7 @@ def test_threads_on_two_gpus_at_once():
 
 def test_a_failure_on_one_drops_the_later_work_on_both():
     before, after = torch.zeros(2).to(FIRST), torch.zeros(2).to(FIRST)
-    there, index = torch.ones(2).to(SECOND), torch.tensor([7]).to(SECOND)
+    there, index = torch.ones(2).to(SECOND), from_device([7], SECOND)
     with pytest.raises(IndexError, match="index 7"):
         before += 1
         there[index]

@@ -5,7 +5,7 @@ import ctypes
 
 import pytest
 import torch_weft as weft
-from harness import EMULATED, assert_same, check, counting, sample, whole_numbers
+from harness import EMULATED, assert_same, check, counting, from_device, sample, whole_numbers
 from torch_weft import _C
 
 import torch
@@ -205,7 +205,7 @@ def test_a_bad_index_spares_the_weights_and_the_context_even_in_a_graph():
     def step(last):
         optimizer.zero_grad()
         rows = (table.weight - table.weight.mean(0)).softmax(1).softmax(0).softmax(1)
-        rows[torch.tensor([1, 2, 3, 4, last]).to("weft")].log().sum().backward()
+        rows[from_device([1, 2, 3, 4, last])].log().sum().backward()
         optimizer.step()
         weft.sync(wait=True)
 

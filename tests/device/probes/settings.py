@@ -18,4 +18,6 @@ def wait_in_setters():
 
 
 def wait_in_properties():
-    _has_run_a_call_before(lambda: setattr(torch.backends.mkldnn, "enabled", True))
+    # PyTorch's own test helpers freeze the flags.
+    with torch.backends.__allow_nonbracketed_mutation():
+        _has_run_a_call_before(lambda: setattr(torch.backends.mkldnn, "enabled", True))
