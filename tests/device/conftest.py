@@ -3,6 +3,7 @@ import os
 
 import pytest
 import torch_weft as weft
+from torch_weft._patches.host_tensors import admit_host_tensors
 
 import torch
 
@@ -15,6 +16,7 @@ import harness  # noqa: E402  It turns the disk cache off, before any test uses 
 def seeded_and_settled():
     torch.manual_seed(0)
     yield
+    admit_host_tensors(False)
     # A failure that a test left pending belongs to that test.
     try:
         weft.sync(wait=True)

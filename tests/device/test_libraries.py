@@ -1,5 +1,6 @@
 """A small program for each library gives on weft what it gives on the CPU."""
 
+import copy
 import runpy
 from pathlib import Path
 
@@ -40,6 +41,23 @@ def test_trainer(options, tolerance):
     theirs, on_cpu = losses_of(use_cpu=True, **options)
     assert ours == pytest.approx(theirs, rel=tolerance) and len(ours) == 5
     assert counts.kernels_launched > 100 and on_cpu.ops_recorded == 0
+
+
+def test_a_trained_model_is_used_as_on_the_cpu():
+    def use(**options):
+        model = tiny.language_model()
+        tiny.trainer(model, max_steps=1, **options).train()
+        torch.save(model.state_dict(), "state")
+        return (
+            copy.deepcopy(model)(tiny.TOKENS).logits.cpu(),
+            model.get_input_embeddings()(tiny.TOKENS).detach().numpy(),
+            model.generate(tiny.TOKENS, max_new_tokens=2, do_sample=False).tolist(),
+            torch.load("state"),
+        )
+
+    ours = use()
+    with tiny.own_state():
+        torch.testing.assert_close(ours, use(use_cpu=True), **CLOSE)
 
 
 def test_trainer_compiles_with_weft():
@@ -171,6 +189,15 @@ def test_lightning(fit):
     assert (ours.seen, theirs.seen) == ({("weft", torch.float32)}, {("cpu", torch.float32)})
     assert_same(ours.state_dict(), theirs.state_dict())
     assert fit(precision="16-mixed").seen == {("weft", torch.float16)}
+
+
+def test_lightning_admits_host_tensors_only_if_it_chose():
+    x = torch.ones(2, device="weft")
+    tiny_lightning.trainer(accelerator="weft")
+    with pytest.raises(RuntimeError, match="same device"):
+        x + torch.ones(2)
+    tiny_lightning.trainer()
+    assert (x + torch.ones(2)).numpy().tolist() == [2, 2]
 
 
 def test_lightning_resumes_from_a_checkpoint():

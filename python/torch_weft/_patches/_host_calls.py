@@ -1,6 +1,7 @@
 """For a model that a library moves to weft in a program that has not asked for that.
 
-The program may go on to call it with host tensors, and then expects host tensors back.
+The program may go on to call it with host tensors, and then expects host tensors back. The
+arguments are passed as they are, so that the model's writes reach them.
 """
 
 import sys
@@ -11,6 +12,8 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 import torch
 from torch import nn
+
+from .host_tensors import admit_host_tensors
 
 
 def _is_opaque(value: object) -> bool:
@@ -28,8 +31,12 @@ def device_of(module: nn.Module) -> torch.device:
     return torch.device("cpu")
 
 
+def tensors_in(values: object) -> list[torch.Tensor]:
+    return [leaf for leaf in tree_leaves(values, _is_opaque) if isinstance(leaf, torch.Tensor)]
+
+
 def _are_on_host(values: object) -> bool:
-    tensors = [leaf for leaf in tree_leaves(values, _is_opaque) if isinstance(leaf, torch.Tensor)]
+    tensors = tensors_in(values)
     return bool(tensors) and all(tensor.is_cpu for tensor in tensors)
 
 
@@ -47,10 +54,19 @@ class _Call:
     def __call__(self, /, *args: Any, **kwargs: Any) -> object:
         module = self._module()
         call = self._compiled or module._call_impl
-        if not _are_on_host((args, kwargs)) or (device := device_of(module)).type != "weft":
+        if not _are_on_host((args, kwargs)) or device_of(module).type != "weft":
             return call(*args, **kwargs)
-        args, kwargs = moved((args, kwargs), device)
-        return moved(call(*args, **kwargs), "cpu")
+        if torch.compiler.is_compiling():
+            return moved(call(*args, **kwargs), "cpu")
+        admit_host_tensors()  # This thread may be older than the library's choice.
+        given = {id(value) for value in (*args, *kwargs.values())}
+        # A list that is passed in and handed back has to stay the same list.
+        return tree_map_only(
+            torch.Tensor,
+            lambda tensor: tensor.cpu(),
+            call(*args, **kwargs),
+            lambda value: id(value) in given or _is_opaque(value),
+        )
 
 
 def accept_host_calls(model: nn.Module) -> None:

@@ -8,13 +8,22 @@ import torch
 from .. import _device_module
 from ._host_calls import accept_host_calls, device_of
 from ._table import Original, wraps
+from .host_tensors import admit_host_tensors
+
+
+@wraps("accelerate.state", "PartialState.__init__", since="1.16")
+def serve_host_programs(initialize: Original, self: Any, *args: Any, **kwargs: Any) -> None:
+    """A program that was written for the CPU mixes host tensors with its prepared batches."""
+    initialize(self, *args, **kwargs)
+    if self.device.type == "weft":
+        admit_host_tensors()
 
 
 @wraps("accelerate.accelerator", "Accelerator.prepare_model", since="1.16")
 def keep_model_callable(
     prepare: Original, self: Any, model: torch.nn.Module, *args: Any, **kwargs: Any
 ) -> Any:
-    """A program that was written for the CPU calls its prepared model with host tensors."""
+    """A program that was written for the CPU expects host tensors of its prepared model."""
     was_on_host = device_of(model).type == "cpu"
     prepared = prepare(self, model, *args, **kwargs)
     if was_on_host and device_of(model).type == "weft":

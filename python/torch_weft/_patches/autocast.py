@@ -5,6 +5,7 @@ from types import ModuleType
 import torch
 
 from .. import _C
+from ._higher_order import fall_through
 from ._table import Undo, edits
 
 _KEY = torch._C.DispatchKey.AutocastPrivateUse1  # type: ignore[attr-defined]
@@ -20,15 +21,4 @@ def default_type_in_threads(torch: ModuleType) -> Undo:
 @edits("torch._ops", since="2.11")
 def pass_higher_order_operators(ops: ModuleType) -> Undo:
     """Under autocast, ``torch.cond`` and other higher-order operators find no kernel."""
-    defaults = ops._HIGHER_ORDER_OP_DEFAULT_FALLTHROUGH_DISPATCH_KEYS
-    defaults.append(_KEY)
-    for op in ops._higher_order_ops.values():
-        if _KEY not in op.py_kernels:
-            op.fallthrough(_KEY)
-
-    def undo() -> None:
-        defaults.remove(_KEY)
-        for op in ops._higher_order_ops.values():
-            op.non_fallthrough_keys = op.non_fallthrough_keys.add(_KEY)
-
-    return undo
+    return fall_through(ops, _KEY)

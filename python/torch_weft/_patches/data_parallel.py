@@ -4,7 +4,7 @@ from typing import Any
 
 import torch
 
-from ._host_calls import device_of, moved
+from ._host_calls import device_of, moved, tensors_in
 from ._table import Original, wraps
 
 _MODULE = "torch.nn.parallel.data_parallel"
@@ -35,7 +35,12 @@ def leave_module_in_place(
 
 @wraps(_MODULE, "DataParallel.forward", since="2.11")
 def move_inputs(forward: Original, self: Any, /, *inputs: Any, **kwargs: Any) -> Any:
-    """With no devices to scatter to, `DataParallel` leaves its inputs on the host."""
+    """With no devices to scatter to, `DataParallel` leaves its inputs or module on the host."""
+    if device_of(self.module).type == "cpu":
+        places = [t.device for t in tensors_in((inputs, kwargs)) if t.device.type == "weft"]
+        if places:
+            with torch.inference_mode(False):  # The module may be trained later.
+                self.module.to(places[0])
     if (device := device_of(self.module)).type != "weft":
         return forward(self, *inputs, **kwargs)
     inputs, kwargs = moved((inputs, kwargs), device)

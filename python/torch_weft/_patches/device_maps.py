@@ -5,6 +5,7 @@ from typing import Any
 from .. import _C
 from ._host_calls import accept_host_calls, device_of
 from ._table import Original, wraps
+from .host_tensors import admit_host_tensors
 
 _AUTOMATIC = ("auto", "balanced", "balanced_low_0", "sequential")
 
@@ -24,14 +25,19 @@ def keep_model_callable(load: Original, *args: Any, **kwargs: Any) -> Any:
     loaded = load(*args, **kwargs)
     model = loaded[0] if isinstance(loaded, tuple) else loaded
     if kwargs.get("device_map") in _AUTOMATIC and device_of(model).type == "weft":
+        admit_host_tensors()
         accept_host_calls(model)
     return loaded
 
 
 @wraps("accelerate.big_modeling", "dispatch_model", since="1.16")
-def keep_dispatched_callable(dispatch: Original, *args: Any, **kwargs: Any) -> Any:
+def keep_dispatched_callable(
+    dispatch: Original, model: Any, device_map: Any, *args: Any, **kwargs: Any
+) -> Any:
     """A model that is dispatched to one device, and not to several, refuses host tensors."""
-    model = dispatch(*args, **kwargs)
-    if device_of(model).type == "weft":
+    is_asked = any(str(place).startswith("weft") for place in device_map.values())
+    model = dispatch(model, device_map, *args, **kwargs)
+    if device_of(model).type == "weft" and not is_asked:
+        admit_host_tensors()
         accept_host_calls(model)
     return model

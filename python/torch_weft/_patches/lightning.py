@@ -13,6 +13,7 @@ import torch
 from .. import _C, _device_module
 from .._lightning import WeftAccelerator
 from ._table import Original, Undo, edits, wraps
+from .host_tensors import admit_host_tensors
 
 
 def _of_trainer(module: str) -> tuple[str, ...]:
@@ -56,6 +57,7 @@ def _connect(initialize: Original, *args: Any, **kwargs: Any) -> None:
     call.apply_defaults()
     if _auto_means_weft(call.arguments):
         call.arguments["accelerator"] = "weft"
+        admit_host_tensors()
     initialize(*call.args, **call.kwargs)
 
 

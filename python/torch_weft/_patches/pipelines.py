@@ -9,6 +9,7 @@ import torch
 from .. import _device_module
 from ._host_calls import accept_host_calls
 from ._table import Original, wraps
+from .host_tensors import admit_host_tensors
 
 
 @wraps("transformers.pipelines.base", "Pipeline.__init__", since="5.27")
@@ -22,6 +23,7 @@ def keep_device(initialize: Original, self: Any, model: Any, *args: Any, **kwarg
     elif isinstance(device, int) and device >= 0 and (is_on_weft or not torch.cuda.is_available()):
         call.arguments["device"] = torch.device("weft", device)
         if not is_on_weft:
+            admit_host_tensors()
             accept_host_calls(model)
     initialize(*call.args, **call.kwargs)
     if device_map is not None and is_on_weft:
@@ -45,5 +47,6 @@ def load_onto_weft(make: Original, *args: Any, **kwargs: Any) -> Any:
         return make(*args, **kwargs)
     given["device"] = torch.device("weft", _device_module.current_device())
     pipeline = make(*call.args, **call.kwargs)
+    admit_host_tensors()
     accept_host_calls(pipeline.model)
     return pipeline

@@ -35,7 +35,7 @@ def admit_bfloat16(is_available: Original) -> Any:
 def keep_model_callable(
     move: Original, self: Any, model: torch.nn.Module, device: torch.device
 ) -> None:
-    """A program that was written for the CPU calls its trained model with host tensors."""
+    """A program that was written for the CPU expects host tensors of its trained model."""
     if device.type == "weft" and device_of(model).type == "cpu":
         accept_host_calls(model)
     move(self, model, device)

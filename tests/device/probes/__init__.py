@@ -5,6 +5,7 @@ import importlib
 
 import pytest
 from torch_weft._patches import TABLE
+from torch_weft._patches.host_tensors import admit_host_tensors
 
 import torch
 
@@ -31,6 +32,7 @@ def fails_without_patch(name):
 
 
 def passes_with_patch(name):
+    admit_host_tensors(False)
     torch.manual_seed(0)
     find(name)()
     return set(PATCHES[name].outcomes.values()) == {None}

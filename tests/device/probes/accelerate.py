@@ -13,6 +13,13 @@ class Line(torch.nn.Linear):
 
 
 @tiny.own_state()
+def serve_host_programs():
+    (batch,) = Accelerator().prepare(torch.utils.data.DataLoader(torch.ones(2), batch_size=2))
+    assert batch.device.type == "weft"
+    assert (batch + torch.ones(2)).tolist() == [2, 2]
+
+
+@tiny.own_state()
 def keep_model_callable():
     model, x = Line(3, 2), sample(4, 3)
     expected = model(x)

@@ -31,3 +31,11 @@ def move_inputs():
     expected = model(x)
     result = torch.nn.DataParallel(model.to("weft"))(x)
     torch.testing.assert_close(result, expected.to("weft"))
+    wrapped = torch.nn.DataParallel(model.cpu())
+    optimizer = torch.optim.SGD(wrapped.parameters(), 1.0)
+    with torch.inference_mode():
+        torch.testing.assert_close(wrapped(x.to("weft")), expected.to("weft"))
+    wrapped(x.to("weft")).sum().backward()
+    before = model.bias.detach().clone()
+    optimizer.step()
+    torch.testing.assert_close(model.bias.detach(), before - 3)

@@ -70,7 +70,7 @@ load_generator = save_generator
 
 
 def save_for_host():
-    trainer, model = tiny.trainer(), tiny.Regression()
+    trainer, model = tiny.trainer(accelerator="weft"), tiny.Regression()
     trainer.fit(model, tiny.batches())
     loaded = tiny.Regression.load_from_checkpoint(trainer.checkpoint_callback.best_model_path)
     assert loaded.device.type == "cpu"
