@@ -1,5 +1,7 @@
 """A small Llama under each kind of parallelism, and annotations. See test_distributed.py."""
 
+import copy
+import datetime
 import io
 
 import pytest
@@ -266,6 +268,7 @@ def four_writes_reach_the_shards(rank, _):
 
 def two_views_across_shards_are_views(rank, _):
     def program(x):
+        mine = local(x)
         row, flat, column = x[0], x.view(-1), x[:, 1]
         corner, seen = row[:2], []
         for write in [
@@ -279,6 +282,10 @@ def two_views_across_shards_are_views(rank, _):
             lambda: x.renorm_(1, 0, 9.0),
             lambda: corner.copy_(flat[-2:]),
             lambda: x.__setitem__(x > 1, -1),
+            lambda: mine.add_(4),
+            lambda: local(x.t()).data.mul_(3),
+            lambda: local(x[0]).sub_(2),
+            lambda: local(row)[...].neg_(),
         ]:
             write()
             seen += [whole(view).clone() for view in (corner, x, row, flat, column)]
@@ -300,6 +307,145 @@ def two_views_across_shards_are_views(rank, _):
 
 def whole(tensor):
     return tensor.full_tensor() if isinstance(tensor, DTensor) else tensor
+
+
+def local(tensor):
+    return tensor.to_local() if isinstance(tensor, DTensor) else tensor
+
+
+def two_a_local_write_of_one_rank_is_no_lone_collective(rank, _):
+    t = mark_sharding(torch.ones(4, 3, device="weft"), Mesh(range(2), (2,)), (0, None))
+    row, store = t[0], dist.distributed_c10d._get_default_store()
+    if rank == 0:
+        t.to_local().zero_()
+        timeout = store.timeout
+        store.set_timeout(datetime.timedelta(milliseconds=50))
+        with pytest.raises(RuntimeError, match="write on every rank"):
+            row + 1
+        store.set_timeout(timeout)
+    assert t[0].full_tensor().tolist() == [0, 0, 0]
+
+
+def assert_sharding_changes_nothing(program, start="weft"):
+    """The program is given a device, and a function that shards a module's weights."""
+    mesh = Mesh(range(2), (2,))
+
+    def outcome(device, shard):
+        torch.manual_seed(0)
+        return [whole(t).detach().clone() for t in program(device, shard)]
+
+    expected = outcome("cpu", lambda *_: None)
+    for specs in ([(0, None)], [(None, None), (None, 0), (0, None)]):
+
+        def shard(model, specs=specs):
+            for spec in specs:
+                mark_sharding(model, mesh, {"weight": spec})
+
+        assert_same(outcome(start, shard), expected, rtol=1e-5, atol=1e-5)
+
+
+def two_a_parameter_stays_the_same_object(rank, _):
+    def program(device, shard):
+        model = torch.nn.Linear(4, 6).to(device)
+        weight, names = model.weight, {p: name for name, p in model.named_parameters()}
+        shard(model)
+        assert [names[p] for p in model.parameters()] == ["weight", "bias"]
+        assert model.to(device).double().float().weight is weight
+        assert isinstance(weight, torch.nn.Parameter)
+        weight.data = weight.data * 2
+        yield weight
+        torch.save(model.state_dict(), file := io.BytesIO())
+        twin = copy.deepcopy(model)
+        weight.data = torch.ones(6, 4, device=device)
+        yield from (weight, twin.weight, twin(torch.ones(4, device=device)))
+        file.seek(0)
+        model.load_state_dict(torch.load(file))
+        yield weight
+
+    assert_sharding_changes_nothing(program)
+
+
+def two_a_sharded_parameter_compiles_and_infers(rank, _):
+    layer, x, mesh = torch.nn.Linear(4, 6), torch.randn(3, 4), Mesh(range(2), (2,))
+    expected, array = layer(x).detach(), layer.weight.detach().numpy()
+    values = array.copy()
+    mark_sharding(layer, mesh, {"weight": (0, None), "bias": (0,)})
+    x = mark_sharding(x.to("weft"), mesh, (None, None))
+    assert_same(
+        whole(torch.compile(layer, backend="aot_eager", fullgraph=True)(x)).detach(), expected
+    )
+    with torch.inference_mode():
+        assert_same(whole(layer.state_dict()["weight"]), torch.from_numpy(values))
+    assert (array == values).all(), "the host's memory outlives the move"
+
+
+def two_a_local_tensor_acts_as_a_plain_one(rank, _):
+    mesh = Mesh(range(2), (2,))
+    for mode in (torch.enable_grad, torch.inference_mode):
+        with mode():
+            t = mark_sharding(torch.ones(4, 2, device="weft"), mesh, (0, None))
+            mine, row = t.to_local(), t[3].to_local()
+            mine.add_(rank)
+            assert row.tolist() == [2, 2]
+            dist.all_reduce(mine)
+            assert f"{row[0]:.1f}" == "3.0"
+            assert {type(mine * 2), type(copy.deepcopy(mine))} == {torch.Tensor}
+
+
+def two_earlier_aliases_follow(rank, _):
+    def program(device, shard):
+        model = torch.nn.Linear(4, 6).to(device)
+        weight, state = model.weight, model.state_dict()
+        model(torch.ones(4, device=device)).sum().backward()
+        with torch.no_grad():
+            row = weight[4]
+        aliases = [weight.data, state["weight"], state["bias"], row, weight.grad, weight.grad[1]]
+        aliases += [weight.data.t(), weight.detach().view(-1)[3:17], weight.data[:, 1]]
+        shard(model)
+        for target in (weight, model.bias, *aliases):
+            with torch.no_grad():
+                target.mul_(0.5).add_(1)
+                seen = [t.clone() for t in (weight, weight.grad, model.bias, *aliases)]
+            yield from seen
+
+    assert_sharding_changes_nothing(program)
+    assert_sharding_changes_nothing(program, start="cpu")
+
+
+def two_earlier_graphs_and_scripts_follow(rank, _):
+    def program(device, shard):
+        model, x = torch.nn.Linear(4, 6, bias=False).to(device), torch.randn(3, 4).to(device)
+        model.weight.register_hook(lambda grad: grad * 3)
+        transposed, loss = model.weight.t(), model(x).square().sum()
+        script = torch.jit.trace(model, x, check_trace=False)
+        shard(model)
+        loss.backward()
+        yield model.weight.grad
+        for _ in range(2):
+            model.weight.data.add_(1)
+            yield from torch.autograd.grad((x @ transposed + model(x)).sin().sum(), model.weight)
+        yield script(x)
+
+    assert_sharding_changes_nothing(program)
+
+
+def two_parameters_cut_from_one_tensor_follow_it(rank, _):
+    def program(device, shard):
+        fused, layers = torch.randn(4, 6).to(device), [torch.nn.Module() for _ in range(3)]
+        for layer, part in zip(layers, fused.chunk(3, 1), strict=True):
+            layer.weight = torch.nn.Parameter(part)
+        shard(torch.nn.Sequential(*layers[:2]))
+        tensors = [fused, *(layer.weight.data for layer in layers)]
+        for target in tensors:
+            target.mul_(2)
+            yield from tensors
+
+    assert_sharding_changes_nothing(program)
+    first = torch.nn.Parameter(torch.ones(4, 2, device="weft"))
+    second, mesh = torch.nn.Parameter(first.t()), Mesh(range(2), (2,))
+    mark_sharding(first, mesh, (0, None))
+    with pytest.raises(ValueError, match="shares memory with a sharded one"):
+        mark_sharding(second, mesh, (0, None))
 
 
 class Doubled(torch.autograd.Function):

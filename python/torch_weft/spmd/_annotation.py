@@ -1,8 +1,8 @@
 import contextlib
 import fnmatch
 import re
-from collections.abc import Mapping
-from typing import TypeVar
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeVar
 
 from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.tensor import DTensor, Placement, distribute_tensor
@@ -11,9 +11,10 @@ import torch
 from torch import nn
 
 from . import _mixing
+from ._aliases import Aliases
 from ._mesh import Mesh, Spec, device_mesh_of, placements_for
 from ._operands import replicated
-from ._succession import latest, replace_everywhere
+from ._views import is_copy
 
 _Target = TypeVar("_Target", torch.Tensor, nn.Module)
 
@@ -32,14 +33,47 @@ def _of_rank_0(tensor: torch.Tensor, mesh: DeviceMesh) -> torch.Tensor:
     return distribute_tensor(tensor.detach(), mesh).to_local()
 
 
-def _shard_parameters(chosen: Mapping[torch.Tensor, list[Placement]], mesh: DeviceMesh) -> None:
-    successors = {}
-    for old, placements in chosen.items():
-        shards = _sharded(_of_rank_0(old, mesh), mesh, placements)
-        successors[old] = new = nn.Parameter(shards, old.requires_grad)
-        if old.grad is not None:
-            new.grad = _sharded(old.grad.detach(), mesh, placements)
-    replace_everywhere(successors)
+def _shard_in_place(
+    tensor: torch.Tensor,
+    value: torch.Tensor,
+    mesh: DeviceMesh,
+    placements: list[Placement],
+    aliases: Aliases,
+) -> None:
+    if isinstance(tensor, DTensor):
+        if (tensor.device_mesh, tensor.placements) == (mesh, tuple(placements)):
+            return
+        if is_copy(tensor):
+            raise ValueError(
+                "a parameter shares memory with a sharded one, in another layout; "
+                "shard only one of them, or give it memory of its own with clone()"
+            )
+    shards: Any = _sharded(value, mesh, placements)
+    # A shard that is a view would keep the whole alive.
+    shards._local_tensor = shards._local_tensor.clone()
+    if isinstance(tensor, DTensor):
+        aliases.reshard(tensor, shards)
+    else:
+        aliases.become(tensor, shards, value)
+
+
+def _shard_parameters(
+    chosen: Mapping[torch.Tensor, list[Placement]], mesh: DeviceMesh, aliases: Aliases
+) -> None:
+    for parameter, placements in chosen.items():
+        if (grad := parameter.grad) is not None:
+            _shard_in_place(grad, grad.detach(), mesh, placements, aliases)
+            # The parameter holds the C++ object that the gradient had before.
+            parameter.grad = grad
+        _shard_in_place(parameter, _of_rank_0(parameter, mesh), mesh, placements, aliases)
+
+
+def _on_weft(tensors: Sequence[torch.Tensor]) -> Aliases:
+    """``to`` would leave behind whatever shares their memory."""
+    aliases = Aliases()
+    aliases.move_to_weft(tensors)
+    aliases.move_to_weft(t.grad for t in tensors if t.is_leaf and t.grad is not None)
+    return aliases
 
 
 def _matches(pattern: str | re.Pattern[str], name: str) -> bool:
@@ -58,7 +92,7 @@ def _shard_module(module: nn.Module, mesh: DeviceMesh, specs: object) -> None:
             f"a module takes a mapping from parameter names to specs, not {specs!r}; "
             'write one such as {"*.weight": ("model", None)}'
         )
-    named = [(name, latest(p)) for name, p in module.named_parameters(remove_duplicate=False)]
+    named = list(module.named_parameters(remove_duplicate=False))
     chosen: dict[torch.Tensor, list[Placement]] = {}
     for pattern, spec in specs.items():
         matched = [(name, parameter) for name, parameter in named if _matches(pattern, name)]
@@ -72,13 +106,10 @@ def _shard_module(module: nn.Module, mesh: DeviceMesh, specs: object) -> None:
                 chosen[parameter] = placements_for(spec, mesh, parameter.dim())
             except ValueError as error:
                 raise ValueError(f"{name}: {error}") from None
-    # Moving the module alone would give it other buffers than the ones that the program holds.
-    for buffer in module.buffers():
-        if buffer.is_cpu and buffer.layout == torch.strided:
-            buffer.data = buffer.detach().to("weft")
+    aliases = _on_weft([*module.parameters(), *module.buffers()])
     if any(t.device.type != "weft" for t in (*module.parameters(), *module.buffers())):
         module.to("weft")
-    _shard_parameters(chosen, mesh)
+    _shard_parameters(chosen, mesh, aliases)
     with torch.no_grad():
         for tensor in (*module.parameters(), *module.buffers()):
             if not isinstance(tensor, DTensor) and tensor.layout == torch.strided:
@@ -92,7 +123,7 @@ def mark_sharding(
 ) -> _Target:
     """Returns a tensor as a ``DTensor``, or shards a module's parameters.
 
-    A parameter is sharded in place: whatever holds it follows.
+    A parameter is sharded in place: it stays the same object, and its aliases follow.
 
     A spec has one entry for each dimension: ``None``, an axis of the mesh by number or name, or a
     tuple of axes. A module takes a mapping from patterns of parameter names to specs. From the
@@ -108,9 +139,7 @@ def mark_sharding(
         raise TypeError(f"mark_sharding takes a tensor or a module, not {type(target).__name__}")
     placements = placements_for(spec, device_mesh, target.dim())
     _mixing.allow()
-    tensor: _Target = latest(target)
-    if not isinstance(tensor, nn.Parameter):
-        return _sharded(tensor, device_mesh, placements)
-    _shard_parameters({tensor: placements}, device_mesh)
-    successor: _Target = latest(tensor)
-    return successor
+    if not isinstance(target, nn.Parameter):
+        return _sharded(target, device_mesh, placements)
+    _shard_parameters({target: placements}, device_mesh, _on_weft([target]))
+    return target

@@ -18,7 +18,7 @@ from torch.utils._pytree import tree_leaves
 import torch
 
 from .._patches.dtensor import hooks
-from . import _scalars
+from . import _locals, _scalars
 from ._gathering import report, run_gathered
 from ._operands import Call, is_replicated, moved
 from ._optimizers import place_gradients
@@ -165,6 +165,7 @@ def _handle(
 def _install() -> None:
     hooks.update(propagate=_propagate, finish=_finish, handle=_handle)
     torch._C._clear_DTensor_sharding_propagator_cache()
+    _locals.install()
     register_optimizer_step_pre_hook(place_gradients)
     warnings.filterwarnings("ignore", "Found a non-scalar tensor with numel=1")
 

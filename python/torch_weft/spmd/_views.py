@@ -15,55 +15,93 @@ import torch
 
 from ._gathering import report
 from ._operands import Call, moved, overwrite, replicated
+from ._peers import await_peers
+from ._regions import Region
 
 
 class _Origin(NamedTuple):
+    """A region of a copy, which holds `base` with other placements."""
+
     base: DTensor
     placements: Sequence[Placement]
+    region: Region
 
 
 #: By the storage of the copy's local tensor.
-_origins: weakref.WeakKeyDictionary[torch.UntypedStorage, _Origin] = weakref.WeakKeyDictionary()
+_origins: weakref.WeakKeyDictionary[torch.UntypedStorage, list[_Origin]] = (
+    weakref.WeakKeyDictionary()
+)
 _stale: weakref.WeakSet[torch.UntypedStorage] = weakref.WeakSet()
+#: Stale from a write to this rank's shard, which the other ranks may not have made.
+_stale_here: weakref.WeakSet[torch.UntypedStorage] = weakref.WeakSet()
 _slot = vars(DTensor)["_local_tensor"]
 
 
-def _storage_of(tensor: DTensor) -> torch.UntypedStorage | None:
-    """Without bringing it up to date. A subclass's own storage would hold nothing."""
-    local = _slot.__get__(tensor)
-    if (pending := getattr(local, "elem", None)) is not None:
-        local = pending
-    return local.untyped_storage() if local.layout == torch.strided else None
+def _unwrapped(local: torch.Tensor) -> torch.Tensor:
+    """A subclass's own storage would hold nothing."""
+    return getattr(local, "elem", local)
+
+
+def stored_local(tensor: DTensor) -> torch.Tensor | None:
+    """Without bringing it up to date. None while the tensor is being made."""
+    try:
+        local = _slot.__get__(tensor) if _is_genuine(tensor) else vars(tensor)["_local_tensor"]
+    except (AttributeError, KeyError):
+        return None
+    return _unwrapped(local)
+
+
+def _is_genuine(tensor: DTensor) -> bool:
+    return issubclass(type(tensor), DTensor)
+
+
+def _storage_of(local: torch.Tensor | None) -> torch.UntypedStorage | None:
+    return local.untyped_storage() if local is not None and local.layout == torch.strided else None
+
+
+def is_copy(tensor: DTensor) -> bool:
+    return _storage_of(stored_local(tensor)) in _origins
 
 
 @torch.no_grad()
-def _gathered(origin: _Origin) -> torch.Tensor:
+def _gathered(base: DTensor, placements: Sequence[Placement]) -> torch.Tensor:
     """A plain tensor, with a storage of its own."""
-    current = moved(origin.base, origin.base.device_mesh, origin.placements)
+    current = moved(base, base.device_mesh, placements)
     return current._local_tensor.clone(memory_format=torch.contiguous_format)
+
+
+def refresh(local: torch.Tensor) -> torch.Tensor:
+    if _stale and (storage := _storage_of(_unwrapped(local))) is not None and storage in _stale:
+        if storage in _stale_here:
+            await_peers(_origins[storage][0].base.device_mesh)
+            _stale_here.remove(storage)
+        for origin in _origins[storage]:
+            origin.region.of(storage).copy_(_gathered(origin.base, origin.placements))
+        _stale.remove(storage)
+    return local
 
 
 def _fresh_local_tensor(tensor: DTensor) -> torch.Tensor:
     """Stands in for DTensor's slot while any copy is stale. Every use goes through that."""
-    if (storage := _storage_of(tensor)) is not None and storage in _stale:
-        current = _gathered(_origins[storage])
-        current.new_empty(0).set_(storage, 0, current.shape, current.stride()).copy_(current)
-        _stale.remove(storage)
+    local = refresh(_slot.__get__(tensor))
     if not _stale:
         DTensor._local_tensor = _slot
-    local: torch.Tensor = _slot.__get__(tensor)
     return local
 
 
 def _outdate_copies_of(
-    storage: torch.UntypedStorage | None, but: torch.UntypedStorage | None = None
+    storage: torch.UntypedStorage, but: torch.UntypedStorage | None, is_local: bool
 ) -> None:
-    for copy, origin in list(_origins.items()):
-        if copy is not but and _storage_of(origin.base) is storage:
+    for copy, origins in list(_origins.items()):
+        if copy is not but and any(_storage_of(stored_local(o.base)) is storage for o in origins):
             if not _stale:
                 DTensor._local_tensor = property(_fresh_local_tensor, _slot.__set__)  # type: ignore[assignment]
+            if not is_local:
+                _stale_here.discard(copy)
+            elif copy not in _stale:
+                _stale_here.add(copy)
             _stale.add(copy)
-            _outdate_copies_of(copy)
+            _outdate_copies_of(copy, None, is_local)
 
 
 def _like(base: DTensor, local: torch.Tensor, placements: Sequence[Placement]) -> DTensor:
@@ -72,11 +110,18 @@ def _like(base: DTensor, local: torch.Tensor, placements: Sequence[Placement]) -
     )
 
 
-def _copy_of(base: DTensor, placements: Sequence[Placement]) -> DTensor:
+def keep_in_step(
+    storage: torch.UntypedStorage, region: Region, base: DTensor, placements: Sequence[Placement]
+) -> None:
+    """The region holds `base` with these placements, and each is to see the other's writes."""
     # The base itself has a history, which may come to hold the copy, and would then never be freed.
-    origin = _Origin(_like(base, base._local_tensor.detach(), base.placements), placements)
-    local = _gathered(origin)
-    _origins[local.untyped_storage()] = origin
+    bare = _like(base, base._local_tensor.detach(), base.placements)
+    _origins.setdefault(storage, []).append(_Origin(bare, placements, region))
+
+
+def _copy_of(base: DTensor, placements: Sequence[Placement]) -> DTensor:
+    local = _gathered(_like(base, base._local_tensor.detach(), base.placements), placements)
+    keep_in_step(local.untyped_storage(), Region.like(local), base, placements)
     return _like(base, local, placements)
 
 
@@ -94,22 +139,33 @@ def strided_view(call: Call) -> object:
     return replicated(call.run_on(lambda _: copy._local_tensor), base.device_mesh)
 
 
-def _write_through(target: DTensor, source: torch.UntypedStorage | None = None) -> None:
+def _write_through(
+    written: torch.Tensor | None, source: torch.UntypedStorage | None, is_local: bool
+) -> None:
     """`source` is the copy that the write came from, if any."""
-    storage = _storage_of(target)
-    _outdate_copies_of(storage, but=source)
-    if storage is None or (origin := _origins.get(storage)) is None:
+    if written is None or (storage := _storage_of(written)) is None:
         return
-    # Only the elements that were written: another view may have been written in the same call.
-    written, local = _slot.__get__(target), _gathered(origin)
-    region = local.view(written.dtype)
-    region.as_strided(written.shape, written.stride(), written.storage_offset()).copy_(written)
-    overwrite(origin.base, _like(origin.base, local, origin.placements))
-    _write_through(origin.base, storage)
+    _outdate_copies_of(storage, source, is_local)
+    part = Region.like(written)
+    for base, placements, region in _origins.get(storage, ()):
+        if is_local and source is None:
+            await_peers(base.device_mesh)
+        # Only the elements that were written: another view may have been written in the same call.
+        merged = written.new_empty(storage.nbytes(), dtype=torch.uint8).untyped_storage()
+        region.of(merged).copy_(_gathered(base, placements))
+        part.of(merged).copy_(part.of(storage))
+        overwrite(base, _like(base, region.of(merged), placements))
+        _write_through(stored_local(base), storage, is_local=False)
 
 
 @torch.no_grad()
 def write_through(targets: Iterable[torch.Tensor]) -> None:
     for target in targets if _origins else ():
         if isinstance(target, DTensor):
-            _write_through(target)
+            _write_through(stored_local(target), None, is_local=False)
+
+
+@torch.no_grad()
+def write_local_through(local: torch.Tensor) -> None:
+    if _origins:
+        _write_through(local, None, is_local=True)
