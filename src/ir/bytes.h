@@ -20,8 +20,9 @@ void appendToKey(std::string& key, const List& list) {
 template <typename... Lists>
 size_t footprintOf(const Lists&... lists) {
   constexpr size_t kBlockOverhead = 24;
-  return (... +
-          (lists.capacity() == 0 ? 0 : kBlockOverhead + (lists.capacity() * sizeof(lists[0]))));
+  return (... + (lists.capacity() == 0
+                     ? 0
+                     : kBlockOverhead + (lists.capacity() * sizeof(typename Lists::value_type))));
 }
 
 }  // namespace weft

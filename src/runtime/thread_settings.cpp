@@ -8,7 +8,7 @@ namespace weft {
 
 #if defined(__x86_64__)
 
-uint64_t ThreadSettings::currentFloatMode() { return _mm_getcsr() & ~unsigned{_MM_EXCEPT_MASK}; }
+uint64_t ThreadSettings::currentFloatMode() { return _mm_getcsr() & ~_MM_EXCEPT_MASK; }
 
 void ThreadSettings::applyFloatMode() const { _mm_setcsr(static_cast<unsigned>(float_mode)); }
 

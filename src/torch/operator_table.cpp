@@ -46,7 +46,7 @@ struct Family {
       const at::ScalarType other = arguments[i].toTensor().scalar_type();
       const std::string& role = op.schema().arguments()[i].name();
       const bool may_be_wide = is_narrow && (role == "logsumexp" || role == "attn_mask");
-      if (other != type && !(may_be_wide && other == at::kFloat)) return Fallible::Yes;
+      if (other != type && (!may_be_wide || other != at::kFloat)) return Fallible::Yes;
     }
     return Fallible::No;
   }

@@ -17,7 +17,7 @@ namespace {
 constexpr int64_t kMaxRehearsedElements = 4096;
 /// A larger one is tried with sizes of at most this, which shows only what is wrong with its types.
 constexpr int64_t kShrunkSize = 4;
-constexpr size_t kMaxSignatures = 4096;
+constexpr size_t kMaxRememberedCalls = 4096;
 
 bool biasFits(Arguments arguments, const Tensor& result) {
   return at::is_expandable_to(arguments[0].toTensor().sizes(), result.sizes());
@@ -162,7 +162,7 @@ bool mayBeDeferred(const c10::OperatorHandle& op, Arguments arguments,
   std::string signature = rehearsal.signature();
   if (passed.contains(signature)) return true;
   if (!rehearsal.passes()) return false;
-  if (passed.size() == kMaxSignatures) passed.clear();
+  if (passed.size() == kMaxRememberedCalls) passed.clear();
   passed.insert(std::move(signature));
   return true;
 }
