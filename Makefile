@@ -8,7 +8,7 @@ ARGS ?=
 
 BIN := $(CURDIR)/.venv/bin
 ENVIRONMENT := .venv/ready-for-torch-$(WEFT_TORCH_VERSION)
-CORE_DIGEST = find src/ir src/passes src/codegen src/runtime -type f | LC_ALL=C sort | xargs cat | sha256sum
+CORE_DIGEST = find src -type f ! -path '*/torch/*' ! -path 'src/bindings/*' | LC_ALL=C sort | xargs cat | sha256sum
 CXX_FILES = $(shell find src include tests examples benchmarks -name '*.c' -o -name '*.cpp' -o -name '*.h')
 SEES_GPU = $(RUN) -W ignore -c 'import sys, torch; sys.exit(not torch.cuda.is_available())'
 TORCH_LIBRARIES := libtorch*.so libc10.so libgomp.so.1

@@ -20,16 +20,16 @@ if(NOT LLVM_FOUND)
 endif()
 llvm_map_components_to_libnames(llvm_libraries x86codegen aarch64codegen runtimedyld)
 
-file(GLOB llvm_sources CONFIGURE_DEPENDS src/codegen/llvm/*.cpp)
-add_library(weft_llvm OBJECT ${llvm_sources})
+add_library(weft_llvm OBJECT)
+weft_add_folders(weft_llvm src/targets/cpu/llvm)
 target_include_directories(weft_llvm PRIVATE src)
 target_include_directories(weft_llvm SYSTEM PRIVATE ${LLVM_INCLUDE_DIRS})
-target_precompile_headers(weft_llvm PRIVATE [["codegen/llvm/llvm_pch.h"]])
 
-file(GLOB core_sources CONFIGURE_DEPENDS
-     src/ir/*.cpp src/passes/*.cpp src/codegen/*.cpp src/codegen/cuda/*.cpp
-     src/runtime/*.cpp src/runtime/cuda/*.cpp)
-add_library(weft_core SHARED ${core_sources})
+add_library(weft_core SHARED)
+weft_add_folders(weft_core
+  src/support src/ir src/passes src/codegen
+  src/runtime src/runtime/cache src/runtime/inspect src/runtime/memory src/runtime/record src/runtime/run
+  src/targets/cpu src/targets/cpu/tiles src/targets/cuda src/targets/cuda/source)
 target_include_directories(weft_core PUBLIC src)
 target_link_libraries(weft_core PRIVATE weft_llvm ${llvm_libraries} ${CMAKE_DL_LIBS} m
                                 PUBLIC Threads::Threads)

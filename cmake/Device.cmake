@@ -10,13 +10,16 @@ list(GET torch_facts 0 torch_dir)
 list(GET torch_facts 1 WEFT_TORCH_RELEASE)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${torch_dir}/version.py)
 
-file(GLOB device_sources CONFIGURE_DEPENDS src/torch/*.cpp src/torch/*/*.cpp)
-add_library(weft SHARED ${device_sources})
+add_library(weft SHARED)
+weft_add_folders(weft
+  src/targets src/targets/cpu/torch src/targets/cuda/torch
+  src/torch/device src/torch/dispatch src/torch/library src/torch/ops
+  src/torch/distributed src/torch/lazy src/torch/nested src/torch/sparse)
 target_include_directories(weft PRIVATE include)
 target_include_directories(weft SYSTEM PUBLIC ${torch_dir}/include)
 # The release is there so that a change of PyTorch rebuilds everything, whatever its files' dates.
 target_compile_definitions(weft PUBLIC AT_PER_OPERATOR_HEADERS WEFT_TORCH_RELEASE="${WEFT_TORCH_RELEASE}")
-target_precompile_headers(weft PRIVATE [["torch/torch_pch.h"]])
+target_precompile_headers(weft PRIVATE [["targets/torch_pch.h"]])
 target_link_libraries(weft PUBLIC weft_core ${torch_dir}/lib/libtorch_cpu.so ${torch_dir}/lib/libc10.so)
 # Without this, at::parallel_for is silently serial. At run time it is PyTorch's own OpenMP library.
 target_compile_options(weft PRIVATE -fopenmp)
@@ -24,8 +27,8 @@ target_compile_options(weft PRIVATE -fopenmp)
 target_compile_options(weft PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
 target_link_options(weft PRIVATE -fopenmp LINKER:--no-undefined LINKER:-Bsymbolic-functions)
 
-file(GLOB binding_sources CONFIGURE_DEPENDS src/bindings/*.cpp)
-Python_add_library(_C MODULE WITH_SOABI ${binding_sources})
+Python_add_library(_C MODULE WITH_SOABI)
+weft_add_folders(_C src/bindings)
 target_link_libraries(_C PRIVATE weft ${torch_dir}/lib/libtorch_python.so)
 target_include_directories(_C SYSTEM PRIVATE ${torch_dir}/include/torch/csrc/api/include)
 set_target_properties(_C PROPERTIES CXX_VISIBILITY_PRESET hidden)

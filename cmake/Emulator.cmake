@@ -17,8 +17,8 @@ target_compile_definitions(weft_emulated_nvrtc PRIVATE
   WEFT_INTRINSICS="${emulator}/nvrtc/intrinsics.h" WEFT_OBJECT_FOLDER="${PROJECT_BINARY_DIR}/emulated-kernels")
 target_link_libraries(weft_emulated_nvrtc PRIVATE ${CMAKE_DL_LIBS})
 
-file(GLOB backend_sources CONFIGURE_DEPENDS ${emulator}/torch/*.cpp)
-add_library(weft_emulated_torch SHARED ${backend_sources} src/torch/sparse/parts.cpp)
+add_library(weft_emulated_torch SHARED src/torch/sparse/parts.cpp)
+weft_add_folders(weft_emulated_torch tests/emulator/torch)
 set_target_properties(weft_emulated_torch PROPERTIES CXX_VISIBILITY_PRESET hidden)
 target_compile_definitions(weft_emulated_torch PRIVATE AT_PER_OPERATOR_HEADERS)
 target_include_directories(weft_emulated_torch PRIVATE src)

@@ -4,7 +4,7 @@
 
 #include "bindings/autocast.h"
 
-#include "torch/autocast.h"
+#include "torch/dispatch/autocast.h"
 
 namespace py = pybind11;
 

@@ -2,8 +2,8 @@
 
 #include <torch/csrc/autograd/python_variable.h>
 
-#include "runtime/recorder.h"
-#include "torch/replayer.h"
+#include "runtime/record/recorder.h"
+#include "torch/dispatch/replayer.h"
 
 namespace weft::python {
 namespace {

@@ -3,16 +3,16 @@
 #include <pybind11/stl.h>
 #include <torch/csrc/utils/pybind.h>
 
-#include "runtime/cuda/captures.h"
-#include "runtime/cuda/replay.h"
-#include "runtime/debug.h"
-#include "runtime/disk_cache.h"
-#include "runtime/drawing.h"
+#include "runtime/cache/disk_cache.h"
+#include "runtime/inspect/drawing.h"
+#include "support/debug.h"
+#include "targets/cuda/call_graphs.h"
+#include "targets/cuda/launch_graph.h"
+#include "torch/device/profiler.h"
+#include "torch/device/selection.h"
+#include "torch/device/storage.h"
 #include "torch/ops/copies.h"
-#include "torch/profiler.h"
 #include "torch/sparse/parts.h"
-#include "torch/storage.h"
-#include "torch/target.h"
 
 namespace weft::python {
 namespace {
@@ -75,8 +75,8 @@ std::pair<std::string, std::string> explainTensors(const std::vector<at::Tensor>
 void defineDiagnostics(py::module_& module) {
   module.def("totals", totals);
   module.def("replays", [] { return runtime().metrics()[Counter::Replays]; });
-  module.def("graph_launches", cuda::Replay::launchCount);
-  module.def("captured_calls", cuda::Captures::replayCount);
+  module.def("graph_launches", cuda::LaunchGraph::launchCount);
+  module.def("captured_calls", cuda::CallGraphs::replayCount);
   module.def("kernel_costs", [] { return rowsOf(runtime().metrics().kernels()); });
   module.def("library_costs", [] { return rowsOf(runtime().metrics().libraryCalls()); });
   module.def("syncs", syncRows);

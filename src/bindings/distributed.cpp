@@ -3,9 +3,9 @@
 #include <torch/csrc/Exceptions.h>
 #include <torch/csrc/utils/pybind.h>
 
+#include "torch/device/selection.h"
 #include "torch/distributed/backend.h"
 #include "torch/distributed/receipt.h"
-#include "torch/target.h"
 
 namespace weft::python {
 namespace {

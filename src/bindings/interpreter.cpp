@@ -4,8 +4,8 @@
 #include <pybind11/pybind11.h>
 #include <torch/csrc/utils/pybind.h>
 
+#include "torch/device/storage.h"
 #include "torch/sparse/parts.h"
-#include "torch/storage.h"
 
 namespace weft::python {
 namespace {
@@ -124,22 +124,22 @@ void refuseSync(const std::string& message) {
   throw py::error_already_set();
 }
 
-bool isUndone(const at::Tensor& tensor, const Setback& setback) {
-  const auto is_undone = [&](const at::Tensor& part) { return isUndone(part, setback); };
+bool isUndone(const at::Tensor& tensor, const Failure& failure) {
+  const auto is_undone = [&](const at::Tensor& part) { return isUndone(part, failure); };
   if (aten::isSparse(tensor)) return std::ranges::any_of(aten::partsOf(tensor), is_undone);
   // Asking a lazy tensor for its storage would wait.
   const c10::Storage& storage = tensor.unsafeGetTensorImpl()->unsafe_storage();
   // A fake tensor only says that it is on the device.
   return storage && storage.allocator() == &aten::allocator() &&
          !tensor.unsafeGetTensorImpl()->is_python_dispatch() &&
-         aten::runtime().isUndone(aten::storageOf(storage), setback);
+         aten::runtime().isUndone(aten::storageOf(storage), failure);
 }
 
-void forgetUndone(const Setback& setback) {
+void forgetUndone(const Failure& failure) {
   if (!isPythonThread()) return;
   const py::gil_scoped_acquire held;
   const py::cpp_function is_undone(
-      [&](const at::Tensor& tensor) { return isUndone(tensor, setback); });
+      [&](const at::Tensor& tensor) { return isUndone(tensor, failure); });
   py::module_::import("torch_weft._failures").attr("forget_undone")(is_undone);
 }
 

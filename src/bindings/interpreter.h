@@ -2,7 +2,7 @@
 
 #include <Python.h>
 
-#include "torch/device.h"
+#include "torch/device/device.h"
 
 namespace weft::python {
 

@@ -9,10 +9,10 @@
 #include "bindings/dlpack.h"
 #include "bindings/interpreter.h"
 #include "bindings/lazy_sizes.h"
-#include "torch/device.h"
-#include "torch/device_facts.h"
-#include "torch/generator.h"
-#include "torch/target.h"
+#include "torch/device/device.h"
+#include "torch/device/facts.h"
+#include "torch/device/generator.h"
+#include "torch/device/selection.h"
 
 namespace py = pybind11;
 using weft::FlushCause;

@@ -4,8 +4,8 @@
 #include <sstream>
 #include <utility>
 
-#include "ir/bytes.h"
 #include "ir/printer.h"
+#include "support/bytes.h"
 
 namespace weft {
 namespace {

@@ -2,8 +2,8 @@
 
 #include <optional>
 
-#include "ir/dim.h"
 #include "ir/range.h"
+#include "support/ints.h"
 
 namespace weft {
 

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "ir/bytes.h"
+#include "support/bytes.h"
 
 namespace weft {
 

@@ -3,10 +3,11 @@
 #include <limits>
 #include <string>
 
-#include "ir/dim.h"
 #include "ir/dtype.h"
 #include "ir/layout.h"
 #include "ir/op.h"
+#include "support/ints.h"
+#include "support/names.h"
 
 namespace weft {
 
@@ -59,7 +60,8 @@ struct IndexedAxis {
 ///   Anchor    source                -                   the same value; what is computed from it
 ///                                                       takes over its order in memory
 ///   Keep      source                -                   the same value, read from memory
-///   Call      arguments...          slot, may fail      a library call
+///   Call      arguments...          slot, may fail,     a library call
+///                                   interned name
 ///   Contract  left, right           a `Contraction`     matrix products or a convolution
 ///   MultiplySparse                  a `SparseProduct`
 ///   Attend, AttendBackward          an `Attention`
@@ -103,6 +105,7 @@ class Graph {
   /// For Input, Scalar, Check and Call: the index of what the recorder keeps beside the graph. For
   /// attention, that of its scale, and for a sparse product that of its error.
   size_t slot(NodeId id) const { return static_cast<size_t>(attributes(id)[0]); }
+  std::string_view callName(NodeId call) const { return internedName(attributes(call)[2]); }
   bool mayFail(NodeId id) const;
   /// Whether an Update or a Scatter has been added since node `id`.
   bool precedesPartialWrite(NodeId id) const { return id < last_partial_write_; }

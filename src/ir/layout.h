@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include "ir/dim.h"
+#include "support/ints.h"
 
 namespace weft {
 

@@ -5,7 +5,7 @@
 #include <optional>
 #include <string>
 
-#include "ir/dim.h"
+#include "support/ints.h"
 
 // Sizes that depend on data, and what can be told about them before they are known.
 

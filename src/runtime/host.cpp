@@ -5,7 +5,7 @@
 #include <atomic>
 #include <exception>
 
-#include "runtime/host_pool.h"
+#include "runtime/memory/host_pool.h"
 
 namespace weft {
 
@@ -40,9 +40,9 @@ void parallelFor(Host& host, int64_t count, const std::function<void(int64_t)>& 
   std::array<Share, kMaxShares> shares;
   std::atomic_flag failed;
   std::exception_ptr error;
-  const bool may_overdraw = Overdraft::isAllowed();
+  const bool may_overcommit = Overcommit::isAllowed();
   host.runOnTeam([&](int worker, int team_size) {
-    const Overdraft overdraft(may_overdraw);
+    const Overcommit overcommit(may_overcommit);
     const int share_count = std::min(team_size, kMaxShares);
     try {
       for (int visited = 0; visited < share_count; ++visited) {

@@ -4,9 +4,9 @@
 #include <functional>
 #include <stdexcept>
 
-#include "runtime/caller.h"
-#include "runtime/cause.h"
-#include "runtime/thread_settings.h"
+#include "runtime/inspect/cause.h"
+#include "runtime/record/caller.h"
+#include "support/thread_settings.h"
 
 namespace weft {
 
@@ -43,7 +43,7 @@ class Host {
   /// Called on a thread that has waited for the executor. No lock is held.
   virtual void afterWait() {}
   /// The same, before it raises a failure that no other thread will.
-  virtual void afterFailure(const Setback& /*setback*/) {}
+  virtual void afterFailure(const Failure& /*failure*/) {}
 
   /// Whether less work at a time might avoid the error.
   virtual bool isOutOfMemory(const std::exception_ptr& error) const;

@@ -4,14 +4,14 @@
 #include <new>
 #include <utility>
 
-#include "runtime/audit.h"
-#include "runtime/crew.h"
-#include "runtime/cuda/gpu.h"
-#include "runtime/debug.h"
-#include "runtime/execution.h"
-#include "runtime/host_pool.h"
-#include "runtime/ownership.h"
-#include "runtime/transfer.h"
+#include "runtime/inspect/audit.h"
+#include "runtime/memory/host_pool.h"
+#include "runtime/run/run.h"
+#include "runtime/run/transfer.h"
+#include "support/debug.h"
+#include "support/ownership.h"
+#include "targets/cpu/team.h"
+#include "targets/cuda/gpu.h"
 
 namespace weft {
 namespace {
@@ -271,7 +271,7 @@ int64_t Runtime::waitQuietly(uint64_t ticket, bool interruptible) {
   int64_t nanoseconds = 0;
   if (!executor_.isDone(ticket)) {
     const Stopwatch stopwatch(metrics_, Counter::WaitNanoseconds);
-    const Crew::Onlooker onlooker;
+    const Team::WaitingThread waiting;
     awaited_ = ticket;
     host_.block([&] {
       while (!executor_.wait(ticket, kInterruptInterval)) {
@@ -304,7 +304,7 @@ void Runtime::wait(uint64_t ticket, Sync& sync) {
 
 void Runtime::raiseFailure() {
   Caller& caller = this->caller();
-  std::shared_ptr<Setback> setback;
+  std::shared_ptr<Failure> failure;
   uint64_t ticket = 0;
   {
     Sync recovery(*this, FlushCause::Failure, Sync::Kind::Starts);
@@ -313,22 +313,22 @@ void Runtime::raiseFailure() {
     // The executor clears the failure itself, after it has been through all that was recorded.
     const std::scoped_lock lock(mutex_);
     flushLocked(recovery);
-    ticket = submit(currentSettings(), [&] { setback = caller.recover(); });
+    ticket = submit(currentSettings(), [&] { failure = caller.recover(); });
     recorder_.noteFailure(ticket);
   }
   waitQuietly(ticket);
-  if (!setback) return;
-  noteRaised(*setback);
-  std::rethrow_exception(setback->error);
+  if (!failure) return;
+  noteRaised(*failure);
+  std::rethrow_exception(failure->error);
 }
 
-void Runtime::noteRaised(Setback& setback) {
+void Runtime::noteRaised(Failure& failure) {
   {
     const std::scoped_lock lock(mutex_);
-    setback.raised_at = recorder_.now();
+    failure.raised_at = recorder_.now();
     recorder_.noteFailure(executor_.lastSubmitted());
   }
-  if (!isNested()) host_.afterFailure(setback);
+  if (!isNested()) host_.afterFailure(failure);
 }
 
 void Runtime::wait(Transfer& transfer, Sync& sync) {
@@ -474,7 +474,7 @@ bool Runtime::close() {
 }
 
 bool Runtime::reportUnseenFailures() const {
-  return Setback::reportUnseen() || has_unseen_transfer_error_;
+  return Failure::reportUnseen() || has_unseen_transfer_error_;
 }
 
 bool Runtime::isIdle() {
@@ -482,9 +482,9 @@ bool Runtime::isIdle() {
          std::ranges::all_of(openGpus(), &cuda::Gpu::isIdle);
 }
 
-bool Runtime::isUndone(const Storage& storage, const Setback& setback) {
+bool Runtime::isUndone(const Storage& storage, const Failure& failure) {
   const std::scoped_lock lock(mutex_);
-  return storage.followsFailure(setback) || recorder_.causeOfLoss(storage) != nullptr;
+  return storage.followsFailure(failure) || recorder_.causeOfLoss(storage) != nullptr;
 }
 
 Memory Runtime::fetch(Storage& storage, const Reason& reason) {
@@ -510,21 +510,21 @@ Memory Runtime::fetch(Storage& storage, Sync& sync) {
     buffer = storage.buffer();
   }
   wait(buffer->ticket, sync);
-  if (buffer->omission.cause) raiseOmission(storage, buffer->omission);
+  if (buffer->skipped_write.cause) raiseSkippedWrite(storage, buffer->skipped_write);
   if (Transfer* transfer = Transfer::filling(buffer->memory)) wait(*transfer, sync);
   return buffer->contents();
 }
 
-void Runtime::raiseOmission(const Storage& storage, const Omission& omission) {
-  Setback& cause = *omission.cause;
+void Runtime::raiseSkippedWrite(const Storage& storage, const SkippedWrite& skipped_write) {
+  Failure& cause = *skipped_write.cause;
   if (!cause.is_raised && cause.caller.expired()) {
     // Its thread has ended, so this one takes its place.
     drain(/*interruptible=*/true);
-    const std::exception_ptr error = omission.takeError();
+    const std::exception_ptr error = skipped_write.takeError();
     noteRaised(cause);
     std::rethrow_exception(error);
   }
-  if (!omission.isUsable()) std::rethrow_exception(omission.takeError());
+  if (!skipped_write.isUsable()) std::rethrow_exception(skipped_write.takeError());
   const std::scoped_lock lock(mutex_);
   if (recorder_.causeOfLoss(storage) != nullptr) std::rethrow_exception(cause.error_of_loss);
 }
@@ -552,7 +552,7 @@ Memory Runtime::fetchOnceFlushed(Storage& storage) {
   } catch (const std::exception&) {
     return nullptr;
   }
-  return buffer->omission.isUsable() ? buffer->memory : nullptr;
+  return buffer->skipped_write.isUsable() ? buffer->memory : nullptr;
 }
 
 Memory Runtime::fetchForWriting(Storage& storage, Sync& sync) {
@@ -565,7 +565,7 @@ Memory Runtime::fetchForWriting(Storage& storage, Sync& sync) {
   const bool is_unshared = hasOwners(storage.buffer(), 1) && hasOwners(shared, 2);
   Memory own =
       is_unshared ? shared : MemoryPool::current().allocateCopy(shared.get(), storage.bytes());
-  // Even in place it takes a new buffer, which leaves behind any omission and packed forms.
+  // Even in place it takes a new buffer, which leaves behind any skipped_write and packed forms.
   recorder_.relocate(storage, own);
   return own;
 }
@@ -655,7 +655,7 @@ void Runtime::afterFork(bool in_child) {
   }
   // A recursive mutex knows its owner by a thread id, which the child does not inherit.
   new (&mutex_) std::recursive_mutex();
-  Setback::forgetAll();
+  Failure::forgetAll();
   inherited_until_ = recorder_.now();
   is_orphan_ = !openGpus().empty();
   executor_.forgetThread();

@@ -3,11 +3,11 @@
 #include <filesystem>
 #include <optional>
 
-#include "runtime/devices.h"
-#include "runtime/executor.h"
 #include "runtime/host.h"
-#include "runtime/metrics.h"
-#include "runtime/recorder.h"
+#include "runtime/inspect/metrics.h"
+#include "runtime/record/recorder.h"
+#include "runtime/run/devices.h"
+#include "support/task_queue.h"
 
 namespace weft {
 
@@ -153,7 +153,7 @@ class Runtime {
   void finishTransfers();
 
   /// Whether eager would never have made a storage's value, given this failure. It does not wait.
-  bool isUndone(const Storage& storage, const Setback& setback);
+  bool isUndone(const Storage& storage, const Failure& failure);
   /// Waits for a storage's value, which must not be written to.
   Memory fetch(Storage& storage, Sync& sync);
   Memory fetch(Storage& storage, const Reason& reason);
@@ -202,9 +202,9 @@ class Runtime {
   void wait(uint64_t ticket, Sync& sync);
   void raiseFailure();
   /// Returns if the storage may be read all the same.
-  void raiseOmission(const Storage& storage, const Omission& omission);
+  void raiseSkippedWrite(const Storage& storage, const SkippedWrite& skipped_write);
   /// For one that is being raised: nothing that was foreseen until now can be relied on.
-  void noteRaised(Setback& setback);
+  void noteRaised(Failure& failure);
   void wait(Transfer& transfer, Sync& sync);
   void waitForGpu(const cuda::Gpu* gpu, Sync& sync);
   std::vector<std::shared_ptr<Transfer>> unsettledTransfers();

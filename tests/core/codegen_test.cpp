@@ -1,9 +1,9 @@
 #include <regex>
 
-#include "codegen/llvm/compiler.h"
 #include "codegen/loop_nest.h"
 #include "passes/pipeline.h"
 #include "program.h"
+#include "targets/cpu/llvm/compiler.h"
 
 namespace weft::testing {
 namespace {
@@ -24,7 +24,7 @@ TEST(Kernel, TheKeyHoldsClassesAndNoSizes) {
 }
 
 struct Machine {
-  cpu::Target target;
+  cpu::Processor target;
   /// A fused multiply-add on whole vectors.
   const char* instruction;
 };
@@ -54,8 +54,8 @@ TEST_P(Assembly, EveryKindOfAccessCompilesForEveryType) {
 }
 
 TEST_P(Assembly, ATileKeepsItsSumsInRegisters) {
-  const cpu::Target& target = GetParam().target;
-  const Tile tile{.vectors = target.processor == "haswell" ? 2 : 4};
+  const cpu::Processor& target = GetParam().target;
+  const Tile tile{.vectors = target.name == "haswell" ? 2 : 4};
   const std::string assembly = cpu::assemblyOf(tile, target);
   EXPECT_TRUE(std::regex_search(assembly, std::regex(GetParam().instruction))) << assembly;
   EXPECT_FALSE(std::regex_search(assembly, std::regex(R"([yz]mm\d+, -?\d*\(%rsp|str\tq\d+, \[sp)")))

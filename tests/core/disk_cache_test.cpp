@@ -1,4 +1,4 @@
-#include "runtime/disk_cache.h"
+#include "runtime/cache/disk_cache.h"
 
 #include <gtest/gtest.h>
 #include <sys/stat.h>
@@ -8,7 +8,7 @@
 #include <sstream>
 #include <thread>
 
-#include "codegen/llvm/fingerprint.h"
+#include "targets/cpu/llvm/fingerprint.h"
 
 namespace weft::testing {
 namespace {

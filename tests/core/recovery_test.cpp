@@ -1,7 +1,7 @@
 #include <fstream>
 
 #include "program.h"
-#include "runtime/system_memory.h"
+#include "support/system_memory.h"
 
 namespace weft::testing {
 namespace {

@@ -3,7 +3,7 @@
 #include "ir/attention.h"
 #include "ir/convolution.h"
 #include "program.h"
-#include "runtime/packing.h"
+#include "targets/cpu/tiles/packing.h"
 
 namespace weft::testing {
 namespace {

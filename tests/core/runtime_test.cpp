@@ -1,5 +1,5 @@
 #include "program.h"
-#include "runtime/lru_cache.h"
+#include "support/lru_cache.h"
 
 namespace weft::testing {
 namespace {

@@ -2,9 +2,9 @@
 
 #include <torch/csrc/distributed/c10d/reducer_timer.hpp>
 
+#include "torch/dispatch/operator_table.h"
 #include "torch/distributed/exchanges.h"
 #include "torch/distributed/receipt.h"
-#include "torch/operator_table.h"
 
 namespace weft::aten {
 namespace {

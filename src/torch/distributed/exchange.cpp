@@ -4,9 +4,9 @@
 
 #include <thread>
 
-#include "torch/cuda/backend.h"
-#include "torch/mirror.h"
-#include "torch/target.h"
+#include "targets/cuda/torch/backend.h"
+#include "torch/device/selection.h"
+#include "torch/library/mirror.h"
 
 namespace weft::aten {
 namespace {

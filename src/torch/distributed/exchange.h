@@ -4,7 +4,7 @@
 
 #include <torch/csrc/distributed/c10d/Backend.hpp>
 
-#include "runtime/transfer.h"
+#include "runtime/run/transfer.h"
 
 namespace weft::aten {
 

@@ -3,10 +3,10 @@
 #include <ATen/MemoryOverlap.h>
 #include <ATen/core/LegacyTypeDispatch.h>
 
-#include "torch/call_device.h"
+#include "torch/device/storage.h"
+#include "torch/dispatch/call_device.h"
 #include "torch/lazy/possible_aliases.h"
 #include "torch/ops/copies.h"
-#include "torch/storage.h"
 
 namespace weft::aten {
 namespace {

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "ir/condition.h"
-#include "torch/storage.h"
+#include "torch/device/storage.h"
 
 namespace weft::aten {
 

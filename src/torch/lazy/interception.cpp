@@ -4,12 +4,12 @@
 
 #include <set>
 
-#include "torch/call_device.h"
+#include "torch/dispatch/call_device.h"
 #include "torch/lazy/composites.h"
 #include "torch/lazy/possible_aliases.h"
 #include "torch/lazy/rules.h"
 #include "torch/lazy/size_node.h"
-#include "torch/mirror.h"
+#include "torch/library/mirror.h"
 #include "torch/sparse/parts.h"
 
 namespace weft::aten {

@@ -2,10 +2,10 @@
 
 #include <numeric>
 
-#include "torch/call_device.h"
+#include "torch/dispatch/call_device.h"
+#include "torch/dispatch/lowering.h"
 #include "torch/lazy/count.h"
 #include "torch/lazy/size_node.h"
-#include "torch/lowering.h"
 
 namespace weft::aten {
 namespace {

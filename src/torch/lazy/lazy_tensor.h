@@ -2,7 +2,7 @@
 
 #include "ir/condition.h"
 #include "ir/layout.h"
-#include "torch/storage.h"
+#include "torch/device/storage.h"
 
 // A lazy tensor has a symbol in its layout, or in the size of its storage. PyTorch's symbolic
 // accessors show the symbols. Any other waits for them, and settles the tensor: from then on it is

@@ -5,12 +5,12 @@
 
 #include <ranges>
 
-#include "torch/call_device.h"
+#include "torch/dispatch/call_device.h"
 #include "torch/lazy/composites.h"
 #include "torch/lazy/count.h"
 #include "torch/lazy/segment.h"
 #include "torch/lazy/size_node.h"
-#include "torch/mirror.h"
+#include "torch/library/mirror.h"
 #include "torch/ops/copies.h"
 #include "torch/sparse/parts.h"
 

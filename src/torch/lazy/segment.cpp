@@ -1,6 +1,6 @@
 #include "torch/lazy/segment.h"
 
-#include "torch/generator.h"
+#include "torch/device/generator.h"
 #include "torch/lazy/count.h"
 #include "torch/lazy/script.h"
 

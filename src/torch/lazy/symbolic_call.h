@@ -1,7 +1,7 @@
 #pragma once
 
+#include "torch/dispatch/operator_table.h"
 #include "torch/lazy/lazy_tensor.h"
-#include "torch/operator_table.h"
 
 namespace weft::aten {
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "torch/operator_table.h"
+#include "torch/dispatch/operator_table.h"
 
 namespace weft::aten {
 

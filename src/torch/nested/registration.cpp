@@ -2,8 +2,8 @@
 
 #include <set>
 
-#include "torch/call_device.h"
-#include "torch/mirror.h"
+#include "torch/dispatch/call_device.h"
+#include "torch/library/mirror.h"
 #include "torch/nested/operators.h"
 #include "torch/nested/parts.h"
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "torch/lowering.h"
+#include "torch/dispatch/lowering.h"
 
 namespace weft::aten {
 

@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <array>
 
-#include "torch/target.h"
+#include "torch/device/selection.h"
 
 namespace weft::aten {
 namespace {

@@ -7,9 +7,9 @@
 #include <ATen/ops/convolution_native.h>
 
 #include "ir/convolution.h"
-#include "torch/mirror.h"
+#include "torch/device/selection.h"
+#include "torch/library/mirror.h"
 #include "torch/ops/products.h"
-#include "torch/target.h"
 
 namespace weft::aten {
 namespace {

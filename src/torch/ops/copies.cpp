@@ -9,16 +9,16 @@
 #include <c10/util/ScopeExit.h>
 #include <sys/mman.h>
 
-#include "torch/call_device.h"
-#include "torch/cuda/backend.h"
-#include "torch/eager_reference.h"
+#include "targets/cuda/torch/backend.h"
+#include "torch/device/pinned_allocator.h"
+#include "torch/device/selection.h"
+#include "torch/dispatch/call_device.h"
+#include "torch/dispatch/eager_reference.h"
 #include "torch/lazy/lazy_tensor.h"
-#include "torch/library_allocator.h"
-#include "torch/library_call.h"
+#include "torch/library/allocator.h"
+#include "torch/library/call.h"
 #include "torch/ops/composites.h"
-#include "torch/pinned_allocator.h"
 #include "torch/sparse/parts.h"
-#include "torch/target.h"
 
 namespace weft::aten {
 namespace {
@@ -70,14 +70,14 @@ void copyToLibrary(const Tensor& target, const Tensor& source, bool non_blocking
 }
 
 /// The host cannot read a GPU's memory, so it keeps a copy of what may be used as indices.
-std::unique_ptr<Foreknowledge> keptOnHost(const Tensor& target, const Tensor& source) {
+std::unique_ptr<KnownIntegers> keptOnHost(const Tensor& target, const Tensor& source) {
   constexpr int64_t kMaxKeptIntegers = int64_t{1} << 20;
   const DType type = carrierType(target.scalar_type());
   if (!targetsGpu() || !source.is_cpu() || !at::isIntegralType(target.scalar_type(), true) ||
       target.numel() > kMaxKeptIntegers) {
     return nullptr;
   }
-  auto known = std::make_unique<Foreknowledge>(Foreknowledge{type});
+  auto known = std::make_unique<KnownIntegers>(KnownIntegers{type});
   known->bytes.resize(target.nbytes());
   const Tensor copy = hostTensor(target);
   bindStorage(copy.storage(), Memory(Memory(), known->bytes.data()));
@@ -90,7 +90,7 @@ void uploadInto(const Tensor& target, const Tensor& source, bool non_blocking = 
   Storage& storage = storageOf(target);
   Memory memory = runtime().allocate(storage.bytes());
   copyToLibrary(libraryTensor(target, memory), source, non_blocking);
-  std::unique_ptr<Foreknowledge> known = keptOnHost(target, source);
+  std::unique_ptr<KnownIntegers> known = keptOnHost(target, source);
   const Runtime::Recording recorder(runtime());
   recorder->assign(storage, std::move(memory), carrierType(target.scalar_type()), std::move(known));
 }

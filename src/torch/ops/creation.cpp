@@ -2,8 +2,8 @@
 #include <ATen/EmptyTensor.h>
 #include <ATen/ops/_efficientzerotensor_native.h>
 
-#include "torch/operator_table.h"
-#include "torch/target.h"
+#include "torch/device/selection.h"
+#include "torch/dispatch/operator_table.h"
 
 namespace weft::aten {
 namespace {

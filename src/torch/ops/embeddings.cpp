@@ -2,10 +2,10 @@
 // pass of a bag stays with the library, which is faster there.
 
 #include "ir/compaction.h"
-#include "torch/operator_table.h"
+#include "torch/device/selection.h"
+#include "torch/dispatch/operator_table.h"
 #include "torch/ops/formulas.h"
 #include "torch/ops/selection.h"
-#include "torch/target.h"
 
 namespace weft::aten {
 namespace {

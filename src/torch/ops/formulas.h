@@ -2,8 +2,8 @@
 
 #include <limits>
 
-#include "torch/operator_table.h"
-#include "torch/target.h"
+#include "torch/device/selection.h"
+#include "torch/dispatch/operator_table.h"
 
 // Pieces that several families of operators share.
 

@@ -4,7 +4,7 @@
 #include <ATen/native/UpSample.h>
 
 #include "ir/window.h"
-#include "torch/operator_table.h"
+#include "torch/dispatch/operator_table.h"
 
 namespace weft::aten {
 namespace {

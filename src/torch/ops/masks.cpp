@@ -9,7 +9,7 @@
 #include <ATen/ops/stack.h>
 
 #include "ir/compaction.h"
-#include "torch/operator_table.h"
+#include "torch/dispatch/operator_table.h"
 #include "torch/ops/copies.h"
 #include "torch/ops/masks.h"
 

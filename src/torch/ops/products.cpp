@@ -7,9 +7,9 @@
 #include <ATen/ExpandUtils.h>
 #include <torch/csrc/autograd/graph_task.h>
 
-#include "codegen/llvm/compiler.h"
 #include "ir/contraction.h"
-#include "torch/target.h"
+#include "targets/cpu/llvm/compiler.h"
+#include "torch/device/selection.h"
 
 namespace weft::aten {
 namespace {
@@ -101,7 +101,7 @@ Tensor addMatrixProduct(const Tensor& self, const Tensor& left, const Tensor& ri
 
 bool suitsTiles(at::ScalarType type, int64_t products) {
   static const bool multiplies_bfloat16 =
-      cpu::Target::host().features.find("+avx512bf16") != std::string::npos;
+      cpu::Processor::host().features.find("+avx512bf16") != std::string::npos;
   return !targetsGpu() && products >= kMinTiledProducts &&
          (type != at::kBFloat16 || !multiplies_bfloat16);
 }

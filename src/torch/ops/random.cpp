@@ -1,4 +1,4 @@
-#include "torch/generator.h"
+#include "torch/device/generator.h"
 #include "torch/ops/formulas.h"
 
 namespace weft::aten {

@@ -15,7 +15,7 @@
 #include <ATen/ops/stack.h>
 #include <torch/csrc/autograd/forward_grad.h>
 
-#include "torch/autocast.h"
+#include "torch/dispatch/autocast.h"
 #include "torch/ops/composites.h"
 
 namespace weft::aten {

@@ -1,6 +1,6 @@
-#include "torch/library_call.h"
+#include "torch/device/selection.h"
+#include "torch/library/call.h"
 #include "torch/ops/formulas.h"
-#include "torch/target.h"
 
 namespace weft::aten {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <ATen/ExpandUtils.h>
 
-#include "torch/lowering.h"
+#include "torch/dispatch/lowering.h"
 #include "torch/ops/copies.h"
 
 namespace weft::aten {

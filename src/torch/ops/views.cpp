@@ -11,9 +11,9 @@
 #include <ATen/ops/view_as_real_native.h>
 #include <ATen/ops/view_native.h>
 
-#include "torch/call_device.h"
+#include "torch/dispatch/call_device.h"
+#include "torch/dispatch/operator_table.h"
 #include "torch/lazy/lazy_tensor.h"
-#include "torch/operator_table.h"
 
 namespace weft::aten {
 namespace {

@@ -6,9 +6,9 @@
 #include <ATen/ops/where.h>
 
 #include "ir/sparse_product.h"
-#include "torch/operator_table.h"
+#include "torch/device/selection.h"
+#include "torch/dispatch/operator_table.h"
 #include "torch/ops/masks.h"
-#include "torch/target.h"
 
 namespace weft::aten::entries {
 namespace {

@@ -2,8 +2,8 @@
 
 #include <set>
 
-#include "torch/call_device.h"
-#include "torch/library_call.h"
+#include "torch/dispatch/call_device.h"
+#include "torch/library/call.h"
 #include "torch/sparse/coo.h"
 
 namespace weft::aten {

@@ -1,0 +1,35 @@
+#pragma once
+
+#include "runtime/record/trace.h"
+
+namespace weft {
+
+/// The pending work behind some values, and the steps that it would become.
+struct Explanation {
+  enum class Kind : uint8_t { Input, Kernel, Routine, LibraryCall };
+
+  /// A value that is in memory already, or a step.
+  struct Part {
+    Kind kind;
+    std::string name;
+    /// What it stores, such as `%3 f32[4, 8]`.
+    std::vector<std::string> results;
+    /// The earlier parts whose results it reads.
+    std::vector<size_t> reads;
+    /// A kernel's loops, or those of a routine's epilogue.
+    std::string code;
+  };
+
+  /// One line for each node, beside the operator that recorded it.
+  std::string graph;
+  /// In the order in which they would run.
+  std::vector<Part> parts;
+};
+
+/// `trace` has not been cut, and `kept` are the nodes that the program's tensors hold. Those that
+/// lead to `wanted` are stored, as a flush would store them.
+Explanation explain(const Trace& trace, NodeSpan wanted, NodeSpan kept);
+
+std::string toString(const Explanation& explanation);
+
+}  // namespace weft

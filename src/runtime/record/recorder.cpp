@@ -1,0 +1,291 @@
+#include "runtime/record/recorder.h"
+
+#include <array>
+#include <utility>
+
+#include "runtime/record/host_values.h"
+
+namespace weft {
+namespace {
+
+/// Reading integers for their range should cost little beside the work that uses them.
+constexpr int64_t kAlwaysScanned = 4096;
+constexpr int64_t kScannedForEachIndex = 16;
+constexpr int64_t kScannedForOutput = 16384;
+
+Expr filler(Graph& graph, DType type, int64_t bytes) {
+  const Expr element = isFloat(type)
+                           ? constant(graph, type, std::numeric_limits<double>::quiet_NaN())
+                       : hasRange(type) ? integerConstant(graph, type, Range::of(type).high)
+                                        : integerConstant(graph, type, -1);
+  return element.expand(std::array{bytes / byteSize(type)});
+}
+
+Layout layoutOf(IntSpan sizes, IntSpan strides, int64_t offset) {
+  return {Ints(sizes.begin(), sizes.end()), Ints(strides.begin(), strides.end()), offset};
+}
+
+}  // namespace
+
+uint64_t Recorder::newTraceNumber() {
+  static std::atomic<uint64_t> last = 0;
+  return ++last;
+}
+
+void Recorder::requireOwn(const Storage& storage) const {
+  if (storage.home_ != this) throw Uncapturable("it uses a tensor that is not among its arguments");
+  ensure(storage.device_ == device_, "a trace spans two devices");
+}
+
+void Recorder::beginUnit() {
+  std::vector<Trace::Unit>& units = trace_.units;
+  if (!units.empty() && units.back().first == graph().size()) units.pop_back();
+  units.push_back({graph().size(), ++now_});
+}
+
+void Recorder::noteNewValue(Storage& storage) {
+  storage.version_ = ++last_version_;
+  if (storage.hasValue()) return;
+  storage.birth_ = now_;
+  storage.maker_ = caller_id_;
+}
+
+void Recorder::beginOperator(const char* name) {
+  beginUnit();
+  std::vector<Operator>& operators = trace_.operators;
+  if (!operators.empty() && operators.back().first == graph().size()) operators.pop_back();
+  operators.push_back({graph().size(), name});
+}
+
+void Recorder::beginTurn(Caller& caller) {
+  beginUnit();
+  caller_id_ = caller.id;
+  std::vector<Trace::Turn>& turns = trace_.turns;
+  if (!turns.empty() && turns.back().caller.get() == &caller) return;
+  const bool last_is_empty =
+      !turns.empty() && turns.back().first == graph().size() &&
+      (trace_.writes.empty() || trace_.writes.back().turn + 1 < turns.size());
+  if (last_is_empty) turns.pop_back();
+  if (turns.empty() || turns.back().caller.get() != &caller) {
+    turns.push_back({caller.shared_from_this(), graph().size()});
+  }
+}
+
+Expr Recorder::scalar(DType type, int64_t bits) {
+  trace_.scalars.push_back(bits);
+  const std::array<int64_t, 1> slot{std::ssize(trace_.scalars) - 1};
+  return {graph(), graph().add(Op::Scalar, type, {}, {}, slot)};
+}
+
+std::pair<Expr, Expr> Recorder::draws(Draws first, int64_t count) {
+  trace_.draws.push_back({std::ssize(trace_.scalars), count});
+  return {scalar(DType::U64, static_cast<int64_t>(first.offset)),
+          scalar(DType::U64, static_cast<int64_t>(first.seed))};
+}
+
+Expr Recorder::input(const std::shared_ptr<Buffer>& buffer, int64_t bytes, DType type,
+                     IntSpan sizes) {
+  if (buffer->trace_number != trace_number_) {
+    if (bytes % byteSize(type) != 0) type = DType::U8;
+    const std::array flat{bytes / byteSize(type)};
+    const std::array<int64_t, 1> slot{std::ssize(trace_.inputs)};
+    buffer->input =
+        graph().add(Op::Input, type, product(sizes) == flat[0] ? sizes : flat, {}, slot);
+    buffer->trace_number = trace_number_;
+    trace_.inputs.push_back(buffer);
+  }
+  return {graph(), buffer->input};
+}
+
+Expr Recorder::contents(Storage& storage, DType type, IntSpan sizes) {
+  requireOwn(storage);
+  if (storage.isPending()) return {graph(), storage.pending_};
+  if (const Failure* cause = causeOfLoss(storage)) std::rethrow_exception(cause->error_of_loss);
+  if (storage.buffer_) return input(storage.buffer_, storage.bytes_, type, sizes);
+  if (storage.filler_) return filler(graph(), *storage.filler_, storage.bytes_);
+  if (storage.bytes_ % byteSize(type) != 0) type = DType::U8;
+  return empty(graph(), type, std::array{storage.bytes_ / byteSize(type)});
+}
+
+Expr Recorder::read(Storage& storage, DType type, IntSpan sizes, IntSpan strides, int64_t offset) {
+  const Expr whole = contents(storage, type, sizes);
+  if (offset == 0 && whole.type() == type && whole.hasSizes(sizes) && isRowMajor(sizes, strides)) {
+    return whole;
+  }
+  return view(whole, layoutOf(sizes, strides, offset), type);
+}
+
+void Recorder::write(Storage& storage, IntSpan sizes, IntSpan strides, int64_t offset, Expr value) {
+  const bool as_large = offset == 0 && product(sizes) * byteSize(value.type()) == storage.bytes_;
+  if (as_large && isRowMajor(sizes, strides)) {
+    assign(storage, value.expand(sizes));
+    return;
+  }
+  const Layout region = layoutOf(sizes, strides, offset);
+  const Ints order = region.memoryOrder();
+  if (as_large && region.permuted(order).isContiguous()) {
+    assign(storage, value.expand(sizes).permute(order));
+  } else {
+    assign(storage, update(contents(storage, value.type()), region, value));
+  }
+}
+
+void Recorder::assign(Storage& storage, Expr value) {
+  requireOwn(storage);
+  // A storage needs no shape, so copies of one value share a node.
+  if (value.op() == Op::View) value = withoutReshapes(value);
+  ensure(graph().byteCount(value.id()) == storage.bytes_, "a value does not fill its storage");
+  noteNewValue(storage);
+  // A new copy of a value that is in memory is ready as it stands.
+  if (!storage.hasValue() && value.op() == Op::Input) {
+    storage.buffer_ = trace_.inputs[graph().slot(value.id())];
+    return;
+  }
+  if (!storage.isPending()) {
+    storage.number_ = static_cast<uint32_t>(written_.size());
+    written_.push_back(&storage);
+  }
+  storage.pending_ = value.id();
+  trace_.writes.push_back(
+      {storage.number_, value.id(), static_cast<uint32_t>(trace_.turns.size() - 1), now_});
+}
+
+void Recorder::assign(Storage& storage, Memory memory, DType type,
+                      std::unique_ptr<KnownIntegers> known) {
+  requireOwn(storage);
+  auto buffer =
+      std::make_shared<Buffer>(Buffer{.memory = std::move(memory), .known = std::move(known)});
+  noteNewValue(storage);
+  if (!storage.hasValue()) {
+    storage.buffer_ = std::move(buffer);
+    return;
+  }
+  // Through the graph, so that it is undone along with any other write after a failure.
+  retained_bytes_ += storage.bytes_;
+  assign(storage, input(buffer, storage.bytes_, type, {}));
+}
+
+void Recorder::relocate(Storage& storage, Memory memory) {
+  noteNewValue(storage);
+  storage.buffer_ = std::make_shared<Buffer>(Buffer{.memory = std::move(memory)});
+}
+
+void Recorder::forget(Storage& storage) {
+  if (storage.isPending()) written_[storage.number_] = nullptr;
+  if (storage.buffer_ && storage.buffer_->trace_number == trace_number_) {
+    retained_bytes_ += storage.bytes_;
+  }
+}
+
+void Recorder::adopt(Storage& storage) {
+  storage.home_ = this;
+  storage.version_ = 0;
+  storage.pending_ = kNoNode;
+  storage.buffer_.reset();
+}
+
+std::vector<NodeId> Recorder::pendingNodes() const {
+  std::vector<NodeId> nodes;
+  for (const Storage* storage : written_) {
+    if (storage != nullptr) nodes.push_back(storage->pending_);
+  }
+  return nodes;
+}
+
+int64_t Recorder::addError(CheckError error) {
+  trace_.checks.push_back(std::move(error));
+  return std::ssize(trace_.checks) - 1;
+}
+
+bool Recorder::checkOnHost(Expr failed, Expr culprit, const CheckError& error) {
+  using Kind = HostValues::Verdict::Kind;
+  const int64_t scanned =
+      kAlwaysScanned + (kScannedForEachIndex * graph().elementCount(failed.id()));
+  const auto judge = [&](HostValues& values) {
+    const HostValues::Verdict verdict = values.judge(failed.id(), culprit.id());
+    if (verdict.kind == Kind::Fails) std::rethrow_exception(error(verdict.culprit, Raised::AtCall));
+    return verdict.kind == Kind::Passes;
+  };
+  HostValues foreseen(trace_, {doubted_}, scanned);
+  if (judge(foreseen)) return true;
+  // What the device has computed can raise the error, but it does not spare the check: the graph
+  // would then change with each wait.
+  const uint64_t finished = finished_;
+  if (foreseen.missedTask() != 0 && foreseen.missedTask() <= finished) {
+    HostValues computed(trace_, {doubted_, finished}, scanned);
+    judge(computed);
+  }
+  return false;
+}
+
+void Recorder::check(Expr failed, Expr culprit, CheckError error) {
+  if (checkOnHost(failed, culprit, error)) return;
+  const std::array slot{addError(std::move(error))};
+  graph().add(Op::Check, DType::Bool, failed.sizes(), std::array{failed.id(), culprit.id()}, slot);
+}
+
+NodeId Recorder::call(std::unique_ptr<LibraryCall> call, NodeSpan arguments, bool may_fail) {
+  const std::array<int64_t, 3> attributes{std::ssize(trace_.calls), may_fail ? 1 : 0,
+                                          internName(call->name())};
+  trace_.calls.push_back(std::move(call));
+  return graph().add(Op::Call, DType::Bool, {}, arguments, attributes);
+}
+
+Expr Recorder::result(NodeId call, DType type, IntSpan sizes, bool preallocated) {
+  const std::array<int64_t, 1> attributes{preallocated ? 1 : 0};
+  return {graph(), graph().add(Op::Result, type, sizes, std::array{call}, attributes)};
+}
+
+bool Recorder::endsWithCall() const {
+  return trace_.graph.size() > 0 && trace_.graph[trace_.graph.size() - 1].op == Op::Result;
+}
+
+bool Recorder::mayFail() const {
+  for (NodeId id = 0; id < trace_.graph.size(); ++id) {
+    if (trace_.graph.mayFail(id)) return true;
+  }
+  return false;
+}
+
+void Recorder::noteFinished(uint64_t ticket) {
+  for (uint64_t known = finished_; known < ticket;) finished_.compare_exchange_weak(known, ticket);
+}
+
+const Failure* Recorder::causeOfLoss(const Storage& storage) const {
+  if (storage.isPending() || !storage.buffer_ || storage.buffer_->ticket > finished_)
+    return nullptr;
+  const SkippedWrite& skipped_write = storage.buffer_->skipped_write;
+  const Failure* cause = skipped_write.cause.get();
+  if (cause == nullptr || !cause->is_raised) return nullptr;
+  // A clone shares the buffer, but has no earlier value of its own.
+  const bool is_stale_clone = storage.birth_ >= cause->moment &&
+                              storage.birth_ <= cause->raised_at && cause->raised_at != kNever;
+  return skipped_write.isLost() || is_stale_clone ? cause : nullptr;
+}
+
+Trace Recorder::cut(uint64_t ticket) {
+  for (Storage* storage : written_) {
+    if (storage == nullptr) continue;
+    auto buffer = std::make_shared<Buffer>(Buffer{.ticket = ticket});
+    const DType type = graph()[storage->pending_].type;
+    if (type == DType::I64 || type == DType::I32) {
+      buffer->known = std::make_unique<KnownIntegers>(
+          HostValues(trace_, {doubted_}, kScannedForOutput).foresee(storage->pending_));
+    }
+    trace_.outputs.push_back({storage->number_, storage->birth_,
+                              std::exchange(storage->pending_, kNoNode), buffer,
+                              std::exchange(storage->buffer_, buffer)});
+  }
+  written_.clear();
+  retained_bytes_ = 0;
+  trace_number_ = newTraceNumber();
+  Trace finished = std::exchange(trace_, {});
+  // Programs repeat themselves.
+  trace_.graph.reserveLike(finished.graph);
+  trace_.writes.reserve(finished.writes.size());
+  trace_.units.reserve(finished.units.size());
+  trace_.operators.reserve(finished.operators.size());
+  return finished;
+}
+
+}  // namespace weft

@@ -1,0 +1,64 @@
+#include "support/task_queue.h"
+
+#include <pthread.h>
+
+namespace weft {
+
+Executor::~Executor() {
+  {
+    const std::scoped_lock lock(mutex_);
+    stopping_ = true;
+  }
+  has_work_.notify_one();
+  if (thread_.joinable()) thread_.join();
+}
+
+uint64_t Executor::submit(std::unique_ptr<Task> task) {
+  if (is_inline_) {
+    task->run();
+    done_ = ++submitted_;
+    return done_;
+  }
+  std::unique_lock lock(mutex_);
+  if (!thread_.joinable()) thread_ = std::thread([this] { serve(); });
+  queue_.push_back(std::move(task));
+  const uint64_t ticket = ++submitted_;
+  lock.unlock();
+  has_work_.notify_one();
+  return ticket;
+}
+
+bool Executor::wait(uint64_t ticket, std::chrono::milliseconds patience) {
+  std::unique_lock lock(mutex_);
+  return progressed_.wait_for(lock, patience, [&] { return isDone(ticket); });
+}
+
+void Executor::forgetThread() {
+  // Destroying these would wait for the thread, which may also have held the lock.
+  std::construct_at(&thread_);
+  std::construct_at(&mutex_);
+  std::construct_at(&has_work_);
+  std::construct_at(&progressed_);
+}
+
+void Executor::serve() {
+  pthread_setname_np(pthread_self(), "weft executor");
+  std::unique_lock lock(mutex_);
+  while (true) {
+    has_work_.wait(lock, [&] { return stopping_ || !queue_.empty(); });
+    if (queue_.empty()) return;
+    std::unique_ptr<Task> task = std::move(queue_.front());
+    queue_.pop_front();
+    lock.unlock();
+    task->run();
+    // Before anyone wakes, so that they find its buffers unshared.
+    task.reset();
+    lock.lock();
+    done_.fetch_add(1, std::memory_order_release);
+    lock.unlock();
+    progressed_.notify_all();
+    lock.lock();
+  }
+}
+
+}  // namespace weft

@@ -1,0 +1,201 @@
+#include "targets/cpu/llvm/arithmetic.h"
+
+#include <array>
+
+#include "support/error.h"
+#include "targets/cpu/llvm/vector_math.h"
+
+namespace weft::cpu {
+namespace {
+
+namespace intrinsic = llvm::Intrinsic;
+
+Value* integerLike(Value* like, int64_t value) {
+  return llvm::ConstantInt::getSigned(like->getType(), value);
+}
+
+Value* isNan(Builder& b, Value* x) { return b.CreateFCmpUNO(x, x); }
+
+Value* widenToFloat(Builder& b, Value* bits, DType from) {
+  Type* floats = Builder::shapedLike(b.getFloatTy(), bits);
+  if (from == DType::F16) {
+    return b.CreateFPExt(b.CreateBitCast(bits, Builder::shapedLike(b.getHalfTy(), bits)), floats);
+  }
+  Value* word = b.CreateZExt(bits, Builder::shapedLike(b.getInt32Ty(), bits));
+  return b.CreateBitCast(b.CreateShl(word, 16), floats);
+}
+
+/// Rounds to nearest, ties to even.
+Value* narrowFromFloat(Builder& b, Value* x, DType to) {
+  Type* halves = Builder::shapedLike(b.getInt16Ty(), x);
+  if (to == DType::F16) {
+    return b.CreateBitCast(b.CreateFPTrunc(x, Builder::shapedLike(b.getHalfTy(), x)), halves);
+  }
+  Value* word = b.CreateBitCast(x, Builder::shapedLike(b.getInt32Ty(), x));
+  Value* nudge = b.CreateAdd(b.CreateAnd(b.CreateLShr(word, 16), 1), integerLike(word, 0x7FFF));
+  Value* rounded = b.CreateLShr(b.CreateAdd(word, nudge), 16);
+  return b.CreateTrunc(b.CreateSelect(isNan(b, x), integerLike(word, 0x7FC0), rounded), halves);
+}
+
+/// Small types wrap around, as they do in eager, by way of a wider signed one.
+Value* floatToInteger(Builder& b, Value* x, DType from, DType to) {
+  Type* target = Builder::shapedLike(b.registerType(to), x);
+  if (to == DType::U64) return b.CreateFreeze(b.CreateFPToUI(x, target));
+  const bool wide = to == DType::I64 || to == DType::U32 || (to == DType::U8 && from == DType::F64);
+  Value* whole = b.CreateFPToSI(x, Builder::shapedLike(b.getIntNTy(wide ? 64 : 32), x));
+  return b.CreateTrunc(b.CreateFreeze(whole), target);
+}
+
+/// Threefry-2x32 with 20 rounds (Salmon et al., "Parallel Random Numbers: As Easy as 1, 2, 3").
+/// It needs only 32-bit additions, rotations and exclusive ors, which every vector unit has.
+Value* threefry(Builder& b, Value* counter, Value* key) {
+  constexpr std::array kRotations{13, 15, 26, 6, 17, 29, 16, 24};
+  Type* words = Builder::shapedLike(b.getInt32Ty(), counter);
+  const auto low = [&](Value* pair) { return b.CreateTrunc(pair, words); };
+  const auto high = [&](Value* pair) { return low(b.CreateLShr(pair, 32)); };
+  std::array<Value*, 3> keys{low(key), high(key), nullptr};
+  keys[2] = b.CreateXor(b.CreateXor(keys[0], keys[1]), 0x1BD11BDA);
+
+  Value* x = b.CreateAdd(low(counter), keys[0]);
+  Value* y = b.CreateAdd(high(counter), keys[1]);
+  for (int round = 0; round < 20; ++round) {
+    x = b.CreateAdd(x, y);
+    y = b.CreateIntrinsic(intrinsic::fshl, {words}, {y, y, integerLike(y, kRotations[round % 8])});
+    y = b.CreateXor(y, x);
+    if (round % 4 != 3) continue;
+    const int injection = (round / 4) + 1;
+    x = b.CreateAdd(x, keys[injection % 3]);
+    y = b.CreateAdd(y, b.CreateAdd(keys[(injection + 1) % 3], integerLike(y, injection)));
+  }
+  Type* pairs = counter->getType();
+  return b.CreateOr(b.CreateZExt(x, pairs), b.CreateShl(b.CreateZExt(y, pairs), 32));
+}
+
+/// The two divisors that can trap, 0 and -1, are replaced by 1.
+Value* divideIntegers(Builder& b, Op op, bool is_signed, Value* x, Value* y) {
+  Value* one = integerLike(y, 1);
+  Value* divisor = b.CreateSelect(b.CreateIsNull(y), one, y);
+  if (!is_signed) return op == Op::Div ? b.CreateUDiv(x, divisor) : b.CreateURem(x, divisor);
+  Value* negates = b.CreateICmpEQ(y, integerLike(y, -1));
+  divisor = b.CreateSelect(negates, one, divisor);
+  if (op == Op::Rem) return b.CreateSRem(x, divisor);
+  return b.CreateSelect(negates, b.CreateNeg(x), b.CreateSDiv(x, divisor));
+}
+
+/// As in eager, a negative or oversized count shifts everything out.
+Value* shift(Builder& b, Op op, bool is_signed, Value* x, Value* count) {
+  Value* most = integerLike(x, x->getType()->getScalarSizeInBits() - 1);
+  Value* bounded = b.CreateBinaryIntrinsic(intrinsic::umin, count, most);
+  if (op == Op::ShiftRight && is_signed) return b.CreateAShr(x, bounded);
+  Value* shifted = op == Op::ShiftLeft ? b.CreateShl(x, bounded) : b.CreateLShr(x, bounded);
+  return b.CreateSelect(b.CreateICmpULE(count, most), shifted, integerLike(x, 0));
+}
+
+Value* onIntegers(Builder& b, Op op, DType type, llvm::ArrayRef<Value*> operands) {
+  const bool is_signed = isSignedInteger(type);
+  const bool is_bool = type == DType::Bool;
+  Value* x = operands.front();
+  Value* y = operands.back();
+  switch (op) {
+    case Op::Neg: return b.CreateNeg(x);
+    case Op::Abs: return is_signed ? b.CreateBinaryIntrinsic(intrinsic::abs, x, b.getFalse()) : x;
+    case Op::Not: return b.CreateNot(x);
+    case Op::Add: return is_bool ? b.CreateOr(x, y) : b.CreateAdd(x, y);
+    case Op::Sub: return b.CreateSub(x, y);
+    case Op::Mul: return is_bool ? b.CreateAnd(x, y) : b.CreateMul(x, y);
+    case Op::MulAdd:
+      return onIntegers(b, Op::Add, type, {onIntegers(b, Op::Mul, type, {x, operands[1]}), y});
+    case Op::Div:
+    case Op::Rem: return divideIntegers(b, op, is_signed, x, y);
+    case Op::Max:
+      if (is_bool) return b.CreateOr(x, y);
+      return b.CreateBinaryIntrinsic(is_signed ? intrinsic::smax : intrinsic::umax, x, y);
+    case Op::Min:
+      if (is_bool) return b.CreateAnd(x, y);
+      return b.CreateBinaryIntrinsic(is_signed ? intrinsic::smin : intrinsic::umin, x, y);
+    case Op::And: return b.CreateAnd(x, y);
+    case Op::Or: return b.CreateOr(x, y);
+    case Op::Xor: return b.CreateXor(x, y);
+    case Op::ShiftLeft:
+    case Op::ShiftRight: return shift(b, op, is_signed, x, y);
+    case Op::Equal: return b.CreateICmpEQ(x, y);
+    case Op::NotEqual: return b.CreateICmpNE(x, y);
+    case Op::Less: return is_signed ? b.CreateICmpSLT(x, y) : b.CreateICmpULT(x, y);
+    case Op::LessEqual: return is_signed ? b.CreateICmpSLE(x, y) : b.CreateICmpULE(x, y);
+    case Op::RandomBits: return threefry(b, x, y);
+    default: throw InternalError(std::string(nameOf(op)) + " is not defined on integers");
+  }
+}
+
+Value* onFloats(Builder& b, Op op, llvm::ArrayRef<Value*> operands) {
+  Value* x = operands.front();
+  Value* y = operands.back();
+  switch (op) {
+    case Op::Neg: return b.CreateFNeg(x);
+    case Op::Abs: return b.CreateUnaryIntrinsic(intrinsic::fabs, x);
+    case Op::Floor: return b.CreateUnaryIntrinsic(intrinsic::floor, x);
+    case Op::Ceil: return b.CreateUnaryIntrinsic(intrinsic::ceil, x);
+    case Op::Trunc: return b.CreateUnaryIntrinsic(intrinsic::trunc, x);
+    case Op::Round: return b.CreateUnaryIntrinsic(intrinsic::nearbyint, x);
+    case Op::Sqrt: return b.CreateUnaryIntrinsic(intrinsic::sqrt, x);
+    case Op::Add: return b.CreateFAdd(x, y);
+    case Op::Sub: return b.CreateFSub(x, y);
+    case Op::Mul: return b.CreateFMul(x, y);
+    case Op::Div: return b.CreateFDiv(x, y);
+    case Op::MulAdd: return b.CreateIntrinsic(intrinsic::fmuladd, {x->getType()}, operands);
+    case Op::Rem: return b.callPerLane("fmod", operands);
+    case Op::Pow: return emitPow(b, x, y);
+    case Op::Max: return b.CreateSelect(b.CreateOr(b.CreateFCmpOLT(x, y), isNan(b, y)), y, x);
+    case Op::Min: return b.CreateSelect(b.CreateOr(b.CreateFCmpOGT(x, y), isNan(b, y)), y, x);
+    case Op::CopySign: return b.CreateBinaryIntrinsic(intrinsic::copysign, x, y);
+    case Op::Equal: return b.CreateFCmpOEQ(x, y);
+    case Op::NotEqual: return b.CreateFCmpUNE(x, y);
+    case Op::Less: return b.CreateFCmpOLT(x, y);
+    case Op::LessEqual: return b.CreateFCmpOLE(x, y);
+    default: return emitElementary(b, op, x);
+  }
+}
+
+}  // namespace
+
+Value* emitCast(Builder& b, Value* value, DType from, DType to) {
+  if (from == to) return value;
+  if (isNarrowFloat(from)) return emitCast(b, widenToFloat(b, value, from), DType::F32, to);
+  if (isNarrowFloat(to)) return narrowFromFloat(b, emitCast(b, value, from, DType::F32), to);
+
+  Type* target = Builder::shapedLike(b.registerType(to), value);
+  if (isFloat(from)) {
+    if (to == DType::Bool)
+      return b.CreateFCmpUNE(value, llvm::ConstantFP::getZero(value->getType()));
+    return isFloat(to) ? b.CreateFPCast(value, target) : floatToInteger(b, value, from, to);
+  }
+  if (to == DType::Bool) return b.CreateIsNotNull(value);
+  if (!isFloat(to)) return b.CreateIntCast(value, target, isSignedInteger(from));
+  return isSignedInteger(from) ? b.CreateSIToFP(value, target) : b.CreateUIToFP(value, target);
+}
+
+Value* emitPointwise(Builder& builder, Op op, DType type, llvm::ArrayRef<Value*> operands) {
+  if (op == Op::Select) return builder.CreateSelect(operands[0], operands[1], operands[2]);
+  return isFloat(type) ? onFloats(builder, op, operands) : onIntegers(builder, op, type, operands);
+}
+
+Value* emitNumber(Builder& builder, DType type, Value* bits) {
+  if (!isFloat(type)) return emitCast(builder, bits, DType::I64, type);
+  return emitCast(builder, builder.CreateBitCast(bits, builder.getDoubleTy()), DType::F64, type);
+}
+
+Value* emitIdentity(Builder& builder, Op combiner, DType type) {
+  Type* scalar = builder.registerType(type);
+  if (combiner == Op::Add) return llvm::Constant::getNullValue(scalar);
+  if (isFloat(type)) {
+    return combiner == Op::Mul ? llvm::ConstantFP::get(scalar, 1.0)
+                               : llvm::ConstantFP::getInfinity(scalar, combiner == Op::Max);
+  }
+  if (combiner == Op::Mul) return llvm::ConstantInt::get(scalar, 1);
+  const unsigned bits = scalar->getIntegerBitWidth();
+  const llvm::APInt least =
+      isSignedInteger(type) ? llvm::APInt::getSignedMinValue(bits) : llvm::APInt::getZero(bits);
+  return builder.getInt(combiner == Op::Max ? least : ~least);
+}
+
+}  // namespace weft::cpu

@@ -1,0 +1,218 @@
+#include "targets/cpu/llvm/memory.h"
+
+#include <llvm/Analysis/VectorUtils.h>
+
+#include "targets/cpu/abi.h"
+#include "targets/cpu/llvm/arithmetic.h"
+
+namespace weft::cpu {
+namespace {
+
+bool hasStride(const Location& location, uint64_t stride) {
+  const auto* known = llvm::dyn_cast<llvm::ConstantInt>(location.stride);
+  return known != nullptr && known->equalsInt(stride) && location.displacement == nullptr;
+}
+
+/// Masked loads of narrower elements are missing before AVX-512; LLVM would branch on each lane.
+bool canMask(const Location& location) {
+  return (hasStride(location, 1) || hasStride(location, 2)) && byteSize(location.type) >= 4;
+}
+
+llvm::Align alignmentOf(const Location& location) { return llvm::Align(byteSize(location.type)); }
+
+}  // namespace
+
+Value* MemoryEmitter::activeLanes() const {
+  Value* count = b_.CreateBinaryIntrinsic(llvm::Intrinsic::smin, remaining(), b_.index(lanes_));
+  return b_.CreateICmpSLT(Builder::laneNumbers(b_.getInt32Ty(), lanes_),
+                          b_.CreateVectorSplat(lanes_, b_.CreateTrunc(count, b_.getInt32Ty())));
+}
+
+Value* MemoryEmitter::zeros() const {
+  llvm::Module& module = *b_.GetInsertBlock()->getModule();
+  Type* type = llvm::ArrayType::get(b_.getIntNTy(8 * kLaneBytes), uint64_t{2} * lanes_);
+  return module.getOrInsertGlobal("zeros", type, [&] {
+    return new llvm::GlobalVariable(module, type, true, llvm::GlobalValue::PrivateLinkage,
+                                    llvm::Constant::getNullValue(type), "zeros");
+  });
+}
+
+Location MemoryEmitter::guarded(Location location, Value* guard) const {
+  location.pointer = b_.CreateSelect(guard, location.pointer, zeros());
+  if (!llvm::isa<llvm::Constant>(location.stride)) {
+    location.stride = b_.CreateSelect(guard, location.stride, b_.index(0));
+  }
+  return location;
+}
+
+Value* MemoryEmitter::liesWithin(const Location& location, Value* begin, Value* end) const {
+  const auto address = [&](Value* pointer) { return b_.CreatePtrToInt(pointer, b_.getInt64Ty()); };
+  return b_.CreateAnd(b_.CreateICmpSGE(address(location.pointer), begin),
+                      b_.CreateICmpSLT(address(element(location, b_.index(lanes_ - 1))), end));
+}
+
+Value* MemoryEmitter::element(const Location& location, Value* lane) const {
+  return b_.CreateGEP(b_.memoryType(location.type), location.pointer,
+                      b_.CreateMul(lane, location.stride));
+}
+
+void MemoryEmitter::forEachLane(bool full, const std::function<void(Value*)>& body) const {
+  b_.loop(b_.index(0), full ? b_.index(lanes_) : remaining(), 1, body);
+}
+
+Value* MemoryEmitter::loadScalar(const Location& location) const {
+  return b_.fromMemory(location.type,
+                       b_.CreateLoad(b_.memoryType(location.type), location.pointer));
+}
+
+Value* MemoryEmitter::loadMasked(const Location& location, Value* mask) const {
+  const bool skips = hasStride(location, 2);
+  if (skips) {
+    // As whole words, which is how the processor has its masks.
+    Value* words = b_.CreateSExt(mask, Builder::shapedLike(b_.getInt32Ty(), mask));
+    words = b_.CreateShuffleVector(words, llvm::Constant::getNullValue(words->getType()),
+                                   llvm::createInterleaveMask(lanes_, 2));
+    mask = b_.CreateIsNeg(words);
+  }
+  Type* type = Builder::shapedLike(b_.memoryType(location.type), mask);
+  Value* loaded = b_.CreateMaskedLoad(type, location.pointer, alignmentOf(location), mask,
+                                      llvm::Constant::getNullValue(type));
+  return skips ? b_.CreateShuffleVector(loaded, llvm::createStrideMask(0, 2, lanes_)) : loaded;
+}
+
+/// The second vector starts one element early, so that it ends with the last one that is wanted.
+Value* MemoryEmitter::loadEveryOther(const Location& location) const {
+  const auto from = [&](unsigned first) {
+    Value* pointer = b_.CreateConstGEP1_64(b_.memoryType(location.type), location.pointer, first);
+    return b_.CreateAlignedLoad(vectorType(location.type), pointer, alignmentOf(location));
+  };
+  llvm::SmallVector<int, 16> picks = llvm::createStrideMask(0, 2, lanes_);
+  for (unsigned lane = lanes_ / 2; lane < lanes_; ++lane) ++picks[lane];
+  return b_.CreateShuffleVector(from(0), from(lanes_ - 1), picks);
+}
+
+Value* MemoryEmitter::load(const Location& location, bool full) const {
+  Type* type = vectorType(location.type);
+  Value* result = llvm::Constant::getNullValue(type);
+  if (full && hasStride(location, 1)) {
+    return b_.CreateAlignedLoad(type, location.pointer, alignmentOf(location));
+  }
+  if (full && hasStride(location, 2)) return loadEveryOther(location);
+  if (canMask(location)) return loadMasked(location, activeLanes());
+  const auto read = [&](Value* lane) {
+    return b_.CreateLoad(type->getScalarType(), element(location, lane));
+  };
+  if (full) {
+    for (unsigned lane = 0; lane < lanes_; ++lane) {
+      result = b_.CreateInsertElement(result, read(b_.index(lane)), lane);
+    }
+    return result;
+  }
+  llvm::AllocaInst* staged = b_.variable(result);
+  forEachLane(false,
+              [&](Value* lane) { b_.CreateStore(read(lane), b_.lanePointer(staged, lane)); });
+  return b_.read(staged);
+}
+
+void MemoryEmitter::prefetch(const Location& location, int64_t bytes_ahead) const {
+  if (!hasStride(location, 1) && !hasStride(location, 2)) return;
+  b_.prefetch(b_.CreateConstGEP1_64(b_.getInt8Ty(), location.pointer, bytes_ahead), 3);
+}
+
+void MemoryEmitter::prefetchVector(const Location& location) const {
+  prefetch(location, 0);
+  prefetch(location, (lanes_ * byteSize(location.type)) - 1);
+}
+
+Value* MemoryEmitter::gather(const Location& location, Value* mask) const {
+  Value* offsets = b_.CreateMul(Builder::laneNumbers(b_.getInt64Ty(), lanes_),
+                                b_.CreateVectorSplat(lanes_, location.stride));
+  if (location.displacement != nullptr) offsets = b_.CreateAdd(offsets, location.displacement);
+  Value* pointers = b_.CreateGEP(b_.memoryType(location.type), location.pointer, offsets);
+  // Idle lanes read zeros, because a masked gather is a branch for each lane on most processors.
+  pointers = b_.CreateSelect(mask, pointers, b_.CreateVectorSplat(lanes_, zeros()));
+  return b_.CreateMaskedGather(vectorType(location.type), pointers, alignmentOf(location));
+}
+
+Value* MemoryEmitter::loadIrregular(const Location& location, Value* guard) const {
+  Value* mask = guard == nullptr ? activeLanes() : b_.CreateAnd(activeLanes(), guard);
+  if (hasStride(location, 0)) {
+    return b_.CreateVectorSplat(lanes_, loadScalar(guarded(location, b_.any(mask))));
+  }
+  if (canMask(location)) return loadMasked(location, mask);
+  if (!hasStride(location, 1)) return b_.fromMemory(location.type, gather(location, mask));
+  // All but the vectors that straddle a guard's edge are wholly in or wholly out.
+  llvm::AllocaInst* result = b_.variable(vectorType(location.type));
+  Value* all = b_.CreateAndReduce(mask);
+  b_.branch(
+      b_.CreateICmpEQ(all, b_.any(mask)),
+      [&] { b_.CreateStore(load(guarded(location, all), true), result); },
+      [&] { b_.CreateStore(gather(location, mask), result); });
+  return b_.fromMemory(location.type, b_.read(result));
+}
+
+Value* MemoryEmitter::combine(Op combiner, DType type, Value* stored, Value* value) const {
+  const DType wide = mathType(type);
+  Value* total = emitPointwise(b_, combiner, wide,
+                               {emitCast(b_, stored, type, wide), emitCast(b_, value, type, wide)});
+  return emitCast(b_, total, wide, type);
+}
+
+void MemoryEmitter::storeScalar(const Location& location, Value* value, Op combiner) const {
+  if (combiner != kOverwrite) value = combine(combiner, location.type, loadScalar(location), value);
+  b_.CreateStore(b_.toMemory(location.type, value), location.pointer);
+}
+
+/// In pieces of half a vector, a quarter and so on. A masked store is slow on AMD's processors,
+/// holds up any later load that it overlaps, and does not exist for narrow elements.
+void MemoryEmitter::storeFirstLanes(const Location& location, Value* value) const {
+  llvm::AllocaInst* staged = b_.variable(value);
+  Value* count = remaining();
+  for (unsigned piece = lanes_ / 2; piece > 0; piece /= 2) {
+    b_.branch(
+        b_.CreateIsNotNull(b_.CreateAnd(count, piece)),
+        [&] {
+          Value* first = b_.CreateAnd(count, lanes_ - (2 * piece));
+          Type* type = llvm::FixedVectorType::get(b_.memoryType(location.type), piece);
+          Value* part =
+              b_.CreateAlignedLoad(type, b_.lanePointer(staged, first), alignmentOf(location));
+          b_.CreateAlignedStore(part, element(location, first), alignmentOf(location));
+        },
+        nullptr);
+  }
+}
+
+void MemoryEmitter::store(const Location& location, Value* value, Op combiner, bool full) const {
+  const DType type = location.type;
+  if (hasStride(location, 1)) {
+    if (combiner != kOverwrite)
+      value = combine(combiner, type, b_.fromMemory(type, load(location, full)), value);
+    value = b_.toMemory(type, value);
+    if (full) {
+      b_.CreateAlignedStore(value, location.pointer, alignmentOf(location));
+    } else {
+      storeFirstLanes(location, value);
+    }
+    return;
+  }
+  value = b_.toMemory(type, value);
+  if (full && combiner == kOverwrite && location.displacement == nullptr) {
+    for (unsigned lane = 0; lane < lanes_; ++lane) {
+      b_.CreateStore(b_.CreateExtractElement(value, lane), element(location, b_.index(lane)));
+    }
+    return;
+  }
+  // Lanes may collide, so they go one by one, in order.
+  llvm::AllocaInst* values = b_.variable(value);
+  llvm::AllocaInst* offsets =
+      location.displacement == nullptr ? nullptr : b_.variable(location.displacement);
+  forEachLane(full, [&](Value* lane) {
+    Value* pointer = element(location, lane);
+    if (offsets != nullptr) {
+      pointer = b_.CreateGEP(b_.memoryType(type), pointer, b_.readLane(offsets, lane));
+    }
+    storeScalar({type, pointer, nullptr}, b_.fromMemory(type, b_.readLane(values, lane)), combiner);
+  });
+}
+
+}  // namespace weft::cpu

@@ -1,0 +1,52 @@
+#include "targets/cpu/tiles/block_kernel.h"
+
+#include "runtime/memory/pool.h"
+
+namespace weft {
+
+BlockKernel::BlockKernel(KernelCache& store, const Group& group) {
+  LoopNest nest = buildBlockNest(group);
+  const Kernel& kernel = nest.kernel;
+  code_ = store.request(kernel);
+  arguments_ = std::move(nest.arguments);
+  lanes_ = cpu::lanesOf(kernel);
+  spilled_rows_ = kernel.count(Op::Spill);
+  lanes_are_outer_ = kernel.lanes_are_outer;
+  auto buffer = arguments_.buffers.begin();
+  for (const Instruction& instruction : kernel.code) {
+    if (instruction.address < 0 || kernel.accesses[instruction.address].leader != kNoValue)
+      continue;
+    const bool in_memory = instruction.op != Op::Index;
+    cursors_.push_back({kernel.accesses[instruction.address],
+                        in_memory ? byteSize(instruction.type) : 1,
+                        in_memory ? (buffer++)->node : kNoNode});
+  }
+}
+
+void BlockKernel::run(std::span<std::byte* const> addresses, IntSpan scalars, Interval rows,
+                      Interval columns, IntSpan row_strides) const {
+  Ints arguments = arguments_.bound(addresses, scalars);
+  arguments[0] = rows.count;
+  arguments[1] = columns.count;
+  const auto strideOf = [&](int32_t stride) {
+    return stride >= 0 ? arguments[stride] : Access::strideOf(stride);
+  };
+  for (const auto& [access, element_bytes, node] : cursors_) {
+    if (!row_strides.empty() && access.strides[0] >= 0)
+      arguments[access.strides[0]] = row_strides[node];
+    arguments[access.base] += element_bytes * ((rows.first * strideOf(access.strides[0])) +
+                                               (columns.first * strideOf(access.strides[1])));
+  }
+
+  const int64_t vectors = ceilDiv(columns.count, lanes_);
+  const int64_t row_bytes = vectors * lanes_ * kLaneBytes;
+  const Memory spills =
+      spilled_rows_ > 0 ? MemoryPool::current().allocate(spilled_rows_ * row_bytes) : nullptr;
+  const Slice slice{.end_item = rows.count * (lanes_are_outer_ ? vectors : 1),
+                    .row_end = columns.count,
+                    .rows = spills.get(),
+                    .row_bytes = row_bytes};
+  code_->as<KernelFunction>()(arguments.data(), &slice);
+}
+
+}  // namespace weft

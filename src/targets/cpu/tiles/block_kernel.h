@@ -1,0 +1,36 @@
+#pragma once
+
+#include "codegen/loop_nest.h"
+#include "runtime/cache/kernel_cache.h"
+#include "support/interval.h"
+
+namespace weft {
+
+/// A kernel over rows and columns, which a routine runs on one block at a time, on one thread.
+class BlockKernel {
+ public:
+  /// The group has exactly those two loops.
+  BlockKernel(KernelCache& store, const Group& group);
+
+  /// `addresses` is indexed by node. So is `row_strides`, which, if given, replaces those of the
+  /// values that have both rows and columns.
+  void run(std::span<std::byte* const> addresses, IntSpan scalars, Interval rows, Interval columns,
+           IntSpan row_strides = {}) const;
+
+ private:
+  /// How an access's base moves with the block.
+  struct Cursor {
+    Access access;
+    int64_t element_bytes;
+    NodeId node;
+  };
+
+  KernelCache::Code code_;
+  Arguments arguments_;
+  std::vector<Cursor> cursors_;
+  int64_t lanes_;
+  int64_t spilled_rows_;
+  bool lanes_are_outer_;
+};
+
+}  // namespace weft

@@ -1,0 +1,71 @@
+#pragma once
+
+#include "ir/contraction.h"
+#include "targets/cpu/tiles/multiplier.h"
+
+namespace weft {
+
+/// A part of the depth: whole runs, or a piece of one.
+struct DepthBlock {
+  Interval runs;
+  Interval steps;
+};
+
+/// Where the left factor of a contraction lies: runs along the depth, from each row's start.
+class LeftFactor {
+ public:
+  LeftFactor(const Contraction& contraction, int64_t element_bytes, int64_t block_depth);
+
+  int64_t blockCount() const { return blocks_; }
+  DepthBlock block(int64_t number) const;
+  int64_t deepestBlock() const { return deepest_; }
+  /// Whether a tile that read it in place would waste most of each cache line or of its time.
+  bool isScattered() const;
+
+  /// Walks one task's rows along the depth.
+  class Reader {
+   public:
+    /// `scratch` is null, or room to pack a block.
+    Reader(const LeftFactor& factor, const std::byte* data, Interval rows, std::byte* scratch);
+    const LeftBlock& read(const DepthBlock& block);
+
+   private:
+    void readPacked(const DepthBlock& block);
+    void findMissingTaps(Interval rows);
+    void findTaps(Interval runs);
+
+    const LeftFactor& factor_;
+    const std::byte* data_;
+    std::byte* scratch_;
+    Ints row_offsets_;
+    Ints offsets_;
+    /// For each row, its taps that lie in the margins; for each run, the taps that it stands for.
+    std::vector<uint64_t> missing_taps_;
+    std::vector<uint64_t> taps_;
+    LeftBlock block_;
+  };
+
+ private:
+  /// A margin's taps have one bit each, from `first_bit` on.
+  struct Edge {
+    Margin margin;
+    int64_t taps;
+    int64_t first_bit;
+    /// These give, as offsets, a row's position and a run's tap.
+    Layout position_of_row;
+    Layout tap_of_run;
+  };
+
+  int64_t element_bytes_;
+  Layout rows_;
+  Layout depth_;
+  Layout runs_;
+  int64_t run_length_ = 1;
+  int64_t step_ = 1;
+  std::vector<Edge> edges_;
+  int64_t pieces_per_run_;
+  int64_t blocks_;
+  int64_t deepest_;
+};
+
+}  // namespace weft

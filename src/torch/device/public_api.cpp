@@ -1,0 +1,35 @@
+#include <unistd.h>
+
+#include "torch/device/device.h"
+#include "weft/weft.h"
+
+namespace weft {
+namespace {
+
+/// The main thread's is destroyed as the program ends, while every static object is still there.
+struct Finisher {
+  // What a thread has made earlier outlives this.
+  Finisher() { aten::runtime().caller(); }
+  Finisher(const Finisher&) = delete;
+  Finisher& operator=(const Finisher&) = delete;
+  ~Finisher() {  // NOLINT(bugprone-exception-escape): nothing interrupts these.
+    aten::runtime().finish();
+    aten::runtime().drain();
+  }
+};
+
+}  // namespace
+
+c10::Device device() {
+  aten::registerDevice();
+  if (gettid() == getpid()) {
+    thread_local const Finisher finisher;
+  }
+  return aten::device();
+}
+
+void sync(bool wait) {
+  wait ? aten::runtime().synchronize() : aten::runtime().flush(FlushCause::Sync);
+}
+
+}  // namespace weft
