@@ -31,6 +31,8 @@ weft_add_folders(weft_core
   src/runtime src/runtime/cache src/runtime/inspect src/runtime/memory src/runtime/record src/runtime/run
   src/targets/cpu src/targets/cpu/tiles src/targets/cuda src/targets/cuda/source)
 target_include_directories(weft_core PUBLIC src)
+# For its hash function.
+target_include_directories(weft_core SYSTEM PRIVATE ${LLVM_INCLUDE_DIRS})
 target_link_libraries(weft_core PRIVATE weft_llvm ${llvm_libraries} ${CMAKE_DL_LIBS} m
                                 PUBLIC Threads::Threads)
 # Only Weft's own names are exported, so this LLVM cannot clash with another in the process.

@@ -60,25 +60,13 @@ def _version() -> str:
         return "from a checkout"
 
 
-def _reason_for_target() -> str:
-    if _C.targets_gpu():
-        return "WEFT_TARGET is cuda; this target is experimental"
-    if os.environ.get("WEFT_TARGET"):
-        return "WEFT_TARGET is cpu"
-    if not torch.backends.cuda.is_built():
-        return "WEFT_TARGET is not set, and this PyTorch was built without CUDA"
-    if torch.cuda.device_count() == 0:
-        return "WEFT_TARGET is not set, and PyTorch sees no GPU"
-    return "WEFT_TARGET is not set; PyTorch sees a GPU, but the experimental target cuda is opt-in"
-
-
 def _info(_: argparse.Namespace) -> None:
     obstacle = _C.target_obstacle()
     print(f"weft     {_version()}, in {pathlib.Path(__file__).parent}")
     print(f"PyTorch  {torch.__version__}")
     print(f"Python   {sys.version.split()[0]}")
     print(f"target   {'none' if obstacle else _C.describe_target()}")
-    print(f"because  {obstacle or _reason_for_target()}")
+    print(f"because  {obstacle or _C.target_reason()}")
     print(f"threads  {torch.get_num_threads()}")
     print(f"cache    {_describe_cache()}")
     if obstacle:

@@ -38,7 +38,7 @@ def _check(device: _Device) -> None:
 
 def _checked_index(device: _Device) -> int:
     _check(device)
-    return _index_of(device) if _C.targets_gpu() else 0
+    return _index_of(device) if _C.has_several_devices() else 0
 
 
 def _is_one_of_several_ranks() -> bool:
@@ -72,7 +72,7 @@ def set_device(device: _Device) -> None:
     On the CPU, in a rank of a job, the given index becomes a name for the one device too.
     """
     global _rank_index
-    if _C.targets_gpu():
+    if _C.has_several_devices():
         _C.select_device(_index_of(device))
     elif _index_of(device) > 0 and _is_one_of_several_ranks():
         _rank_index = _index_of(device)
@@ -83,7 +83,7 @@ def set_device(device: _Device) -> None:
 @contextlib.contextmanager
 def device(device: _Device) -> Iterator[None]:
     _check(device)
-    with torch.accelerator.device_index(_index_of(device) if _C.targets_gpu() else None):
+    with torch.accelerator.device_index(_index_of(device) if _C.has_several_devices() else None):
         yield
 
 
@@ -202,8 +202,9 @@ def set_per_process_memory_fraction(fraction: float, device: _Device = None) -> 
     _check(device)
     if not 0 <= fraction <= 1:
         raise ValueError(f"expected a fraction from 0 to 1, but got {fraction}")
-    if _C.targets_gpu():
-        torch.cuda.set_per_process_memory_fraction(float(fraction), _index_of(device))
+    if not _C.shares_host_memory():
+        library = torch.get_device_module(_C.library_device())
+        library.set_per_process_memory_fraction(float(fraction), _index_of(device))
         return
     _C.set_memory_limit(int(fraction * os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")))
 

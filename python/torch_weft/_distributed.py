@@ -33,5 +33,5 @@ def register() -> None:
     dist.Backend.register_backend("weft", make_backend, devices=["weft", "cpu"])
     _C.Receipt.get_future = future_of  # type: ignore[assignment, method-assign]
     # Among GPUs, the rank's own is the default already.
-    if os.environ.get("LOCAL_RANK", "").isdecimal() and not _C.targets_gpu():
+    if os.environ.get("LOCAL_RANK", "").isdecimal() and not _C.has_several_devices():
         _device_module.set_device(int(os.environ["LOCAL_RANK"]))

@@ -33,7 +33,7 @@ class WeftAccelerator:
             devices = numbers if "," in devices or not numbers else numbers[0]
         if isinstance(devices, int):
             processes = count if devices == -1 else devices
-            devices = range(processes) if _C.targets_gpu() else [0] * processes
+            devices = range(processes) if _C.has_several_devices() else [0] * processes
         if not devices or any(index not in range(count) for index in devices):
             raise ValueError(
                 f"expected `devices` to be a positive count or indices below {count}, "

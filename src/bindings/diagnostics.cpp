@@ -6,8 +6,7 @@
 #include "runtime/cache/disk_cache.h"
 #include "runtime/inspect/drawing.h"
 #include "support/debug.h"
-#include "targets/cuda/call_graphs.h"
-#include "targets/cuda/launch_graph.h"
+#include "torch/device/device.h"
 #include "torch/device/profiler.h"
 #include "torch/device/selection.h"
 #include "torch/device/storage.h"
@@ -18,13 +17,15 @@ namespace weft::python {
 namespace {
 
 namespace py = pybind11;
+using aten::metrics;
 using aten::runtime;
+using aten::tracer;
 
 double secondsOf(int64_t nanoseconds) { return static_cast<double>(nanoseconds) * 1e-9; }
 
 py::dict totals() {
   using namespace py::literals;
-  const Metrics& metrics = runtime().metrics();
+  const Metrics& metrics = aten::metrics();
   return py::dict(
       "ops_recorded"_a = metrics[Counter::OpsRecorded], "flushes"_a = metrics[Counter::Flushes],
       "host_reads"_a = metrics[Counter::HostReads], "plans_built"_a = metrics[Counter::PlansBuilt],
@@ -46,7 +47,7 @@ py::list rowsOf(const std::vector<Metrics::NamedCost>& costs) {
 
 py::list syncRows() {
   py::list rows;
-  for (const SyncTally& tally : runtime().metrics().syncs()) {
+  for (const SyncTally& tally : metrics().syncs()) {
     rows.append(py::make_tuple(tally.cause, tally.file, tally.line, tally.blocks, tally.count,
                                tally.flushes, secondsOf(tally.wait_nanoseconds)));
   }
@@ -54,8 +55,8 @@ py::list syncRows() {
 }
 
 std::pair<std::string, std::string> explainTensors(const std::vector<at::Tensor>& tensors) {
-  const OnDevice on_device(runtime().pendingDevice());
-  const Runtime::Recording recorder(runtime());
+  const OnDevice on_device(tracer().pendingDevice());
+  const Recording recorder(tracer());
   std::vector<NodeId> wanted;
   for (const at::Tensor& tensor : tensors) {
     for (const at::Tensor& part :
@@ -74,20 +75,19 @@ std::pair<std::string, std::string> explainTensors(const std::vector<at::Tensor>
 
 void defineDiagnostics(py::module_& module) {
   module.def("totals", totals);
-  module.def("replays", [] { return runtime().metrics()[Counter::Replays]; });
-  module.def("graph_launches", cuda::LaunchGraph::launchCount);
-  module.def("captured_calls", cuda::CallGraphs::replayCount);
-  module.def("kernel_costs", [] { return rowsOf(runtime().metrics().kernels()); });
-  module.def("library_costs", [] { return rowsOf(runtime().metrics().libraryCalls()); });
+  module.def("replays", [] { return metrics()[Counter::Replays]; });
+  module.def("target_counts", [] { return aten::backend().target->counts(); });
+  module.def("kernel_costs", [] { return rowsOf(metrics().kernels()); });
+  module.def("library_costs", [] { return rowsOf(metrics().libraryCalls()); });
   module.def("syncs", syncRows);
-  module.def("compiles", [] { return runtime().metrics().compiles(); });
-  module.def("reset_metrics", [] { runtime().metrics().reset(); });
+  module.def("compiles", [] { return metrics().compiles(); });
+  module.def("reset_metrics", [] { metrics().reset(); });
 
   module.def("explain", explainTensors);
-  module.def("add_sync_bans", [](int count) { return runtime().caller().sync_bans += count; });
+  module.def("add_sync_bans", [](int count) { return tracer().caller().sync_bans += count; });
   module.def("copy_once_flushed", aten::copyOnceFlushed, py::call_guard<py::gil_scoped_release>());
   module.def("set_debug_modes",
-             [](bool blocks, bool audits) { runtime().setModes({blocks, audits}); });
+             [](bool blocks, bool audits) { tracer().setModes({blocks, audits}); });
   module.def("raise_debug_level",
              [](int level) { raiseDebugLevel(static_cast<DebugLevel>(level)); });
   module.def("start_profiling", aten::startProfiling);
@@ -97,9 +97,12 @@ void defineDiagnostics(py::module_& module) {
   module.def("use_cache_folder", [](const std::string& folder, bool is_read_only) {
     runtime().useCacheFolder(folder, is_read_only);
   });
-  module.def("targets_gpu", aten::targetsGpu);
-  module.def("target_obstacle", aten::targetObstacle);
-  module.def("describe_target", aten::describeTarget);
+  module.def("target_obstacle", [] { return aten::targetChoice().obstacle(aten::deviceIndex()); });
+  module.def("target_reason", [] { return aten::targetChoice().reason(); });
+  module.def("describe_target", [] {
+    return aten::targetChoice().name + ": " +
+           aten::backend().target->facts(aten::deviceIndex()).description;
+  });
 }
 
 }  // namespace weft::python

@@ -4,6 +4,7 @@
 #include <pybind11/pybind11.h>
 #include <torch/csrc/utils/pybind.h>
 
+#include "torch/device/device.h"
 #include "torch/device/storage.h"
 #include "torch/sparse/parts.h"
 
@@ -132,7 +133,7 @@ bool isUndone(const at::Tensor& tensor, const Failure& failure) {
   // A fake tensor only says that it is on the device.
   return storage && storage.allocator() == &aten::allocator() &&
          !tensor.unsafeGetTensorImpl()->is_python_dispatch() &&
-         aten::runtime().isUndone(aten::storageOf(storage), failure);
+         aten::waiter().isUndone(aten::storageOf(storage), failure);
 }
 
 void forgetUndone(const Failure& failure) {

@@ -3,6 +3,7 @@
 #include <pybind11/stl.h>
 #include <torch/csrc/utils/pybind.h>
 
+#include "torch/device/device.h"
 #include "torch/lazy/interception.h"
 #include "torch/lazy/segment.h"
 #include "torch/lazy/size_node.h"

@@ -9,20 +9,23 @@
 #include "bindings/dlpack.h"
 #include "bindings/interpreter.h"
 #include "bindings/lazy_sizes.h"
+#include "runtime/memory/host_pool.h"
 #include "torch/device/device.h"
-#include "torch/device/facts.h"
 #include "torch/device/generator.h"
 #include "torch/device/selection.h"
 
 namespace py = pybind11;
 using weft::FlushCause;
+using weft::aten::executor;
 using weft::aten::runtime;
+using weft::aten::tracer;
+using weft::aten::waiter;
 
 namespace {
 
 // These issue the warnings of library calls, which PyTorch's wrapper hands to Python.
-void synchronize() { runtime().synchronize(); }
-void finish() { runtime().finish(); }
+void synchronize() { waiter().synchronize(); }
+void finish() { waiter().finish(); }
 
 }  // namespace
 
@@ -56,14 +59,20 @@ PYBIND11_MODULE(_C, module) {
     weft::aten::selectDevice(static_cast<c10::DeviceIndex>(index));
   });
   module.def("device_facts", [](c10::DeviceIndex index) {
-    const auto [name, processors, architecture] = weft::aten::deviceFacts(index);
-    return std::tuple(name, processors, architecture);
+    weft::aten::requireTarget();
+    const weft::DeviceFacts facts =
+        weft::aten::backend().target->facts(weft::aten::checkedIndex(index));
+    return std::tuple(facts.name, facts.processors, facts.architecture);
   });
-  module.def("flush", [] { runtime().flush(FlushCause::Sync); });
-  module.def("end_step", [] { runtime().flush(FlushCause::OptimizerStep); });
+  module.def("has_several_devices", [] { return weft::aten::capabilities().has_several_devices; });
+  module.def("shares_host_memory", [] { return weft::aten::capabilities().shares_host_memory; });
+  module.def("has_several_attentions", [] { return weft::aten::library().has_several_attentions; });
+  module.def("library_device", weft::aten::libraryDevice);
+  module.def("flush", [] { tracer().flush(FlushCause::Sync); });
+  module.def("end_step", [] { tracer().flush(FlushCause::OptimizerStep); });
   module.def("synchronize", torch::wrap_pybind_function(synchronize));
-  module.def("drain", [] { runtime().drain(/*interruptible=*/true); });
-  module.def("finish_library_calls", [] { runtime().finishLibraryCalls(); });
+  module.def("drain", [] { executor().drain(/*interruptible=*/true); });
+  module.def("finish_library_calls", [] { waiter().finishLibraryCalls(); });
   module.def("finish", torch::wrap_pybind_function(finish));
   module.def("report_unseen_failures", [] { return runtime().reportUnseenFailures(); });
   module.def("set_memory_limit", [](int64_t bytes) { weft::HostPool::instance().setLimit(bytes); });

@@ -6,6 +6,8 @@
 
 #include "runtime/inspect/cause.h"
 #include "runtime/record/caller.h"
+#include "runtime/record/check.h"
+#include "runtime/threads.h"
 #include "support/thread_settings.h"
 
 namespace weft {
@@ -16,11 +18,9 @@ class Span {
   virtual ~Span() = default;
 };
 
-/// What the runtime needs from the program that embeds it. The defaults use one thread.
-class Host {
+/// What the runtime needs from the program that embeds it.
+class Host : public Threads {
  public:
-  virtual ~Host() = default;
-
   /// On whose behalf the calling thread records and waits.
   virtual Caller& caller() {
     thread_local const auto own = std::make_shared<Caller>();
@@ -28,14 +28,10 @@ class Host {
   }
   /// Whether the program prefers results that repeat to speed, where they conflict.
   virtual bool wantsDeterminism() const { return false; }
-  /// How many threads the calling, recording thread wants its work to use.
-  virtual int threadCount() const { return 1; }
   /// Called on the executor thread before its first work, and whenever the work comes from a thread
   /// that is set up in another way.
   virtual void setUpExecutorThread(const ThreadSettings& settings, const Affinity& affinity);
-  /// Runs `worker` on threads of the executor's team: on the caller, and at best on each of the
-  /// others. Each is told its number, and the size of the team.
-  virtual void runOnTeam(const std::function<void(int, int)>& worker) { worker(0, 1); }
+
   /// Runs `wait`, which may sleep for long. An interpreter lets go of its lock here.
   virtual void block(const std::function<void()>& wait) { wait(); }
   /// Called now and then during a long wait, which it may end by throwing.
@@ -45,6 +41,11 @@ class Host {
   /// The same, before it raises a failure that no other thread will.
   virtual void afterFailure(const Failure& /*failure*/) {}
 
+  /// The exception that the program expects of a failed check.
+  virtual std::exception_ptr errorOf(ErrorKind kind, const std::string& message) const {
+    return kind == ErrorKind::Index ? std::make_exception_ptr(std::out_of_range(message))
+                                    : std::make_exception_ptr(std::runtime_error(message));
+  }
   /// Whether less work at a time might avoid the error.
   virtual bool isOutOfMemory(const std::exception_ptr& error) const;
   /// Words an error for a use of a value that was lost to it.
@@ -58,14 +59,13 @@ class Host {
   virtual std::unique_ptr<Span> span(std::string_view /*kind*/, std::string_view /*detail*/) {
     return nullptr;
   }
+  /// While the result exists, a running profiler sees what the executor thread does.
+  virtual std::unique_ptr<Span> borrowProfiler() { return nullptr; }
 
   /// Once it is set, the process is ending, and no work goes on.
   std::atomic<bool> is_closing = false;
+  /// Those of the program's threads that wait for the executor, and so leave their cores to it.
+  std::atomic<int> waiting_threads = 0;
 };
-
-/// Calls `task` for each number below `count`. A thread starts on a share of its own, so that one
-/// kernel finds in its cache what the last one left there. It then helps the others, because they
-/// share the cores with the recording thread. An exception is passed on once all have stopped.
-void parallelFor(Host& host, int64_t count, const std::function<void(int64_t)>& task);
 
 }  // namespace weft

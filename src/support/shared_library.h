@@ -6,9 +6,9 @@
 #include <stdexcept>
 #include <string>
 
-namespace weft::cuda {
+namespace weft {
 
-/// Something that the CUDA target needs is missing, or too old.
+/// Something that a target needs is missing, or too old.
 class Unavailable : public std::runtime_error {
  public:
   using std::runtime_error::runtime_error;
@@ -49,4 +49,4 @@ class SharedLibrary {
   void* handle_ = nullptr;
 };
 
-}  // namespace weft::cuda
+}  // namespace weft

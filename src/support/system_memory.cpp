@@ -47,6 +47,16 @@ Machine machine() {
 
 }  // namespace
 
+std::optional<std::string> fieldOf(const char* path, std::string_view name) {
+  std::ifstream file(path);
+  for (std::string line; std::getline(file, line);) {
+    if (!line.starts_with(name)) continue;
+    const size_t start = line.find_first_not_of(" \t:", name.size());
+    if (start != std::string::npos) return line.substr(start);
+  }
+  return std::nullopt;
+}
+
 const std::vector<SystemMemory::Group>& SystemMemory::groups() {
   const auto now = std::chrono::steady_clock::now();
   if (now < groups_expire_) return groups_;

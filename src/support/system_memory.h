@@ -3,9 +3,14 @@
 #include <chrono>
 #include <cstdint>
 #include <filesystem>
+#include <optional>
+#include <string>
 #include <vector>
 
 namespace weft {
+
+/// From a file of lines such as "name: value".
+std::optional<std::string> fieldOf(const char* path, std::string_view name);
 
 /// The limits that Linux puts on this process's memory: its resource limits and its control groups.
 /// Past the first, allocations fail anywhere in the process. Past the second, it is killed.

@@ -4,7 +4,7 @@
 
 namespace weft {
 
-Executor::~Executor() {
+TaskQueue::~TaskQueue() {
   {
     const std::scoped_lock lock(mutex_);
     stopping_ = true;
@@ -13,9 +13,9 @@ Executor::~Executor() {
   if (thread_.joinable()) thread_.join();
 }
 
-uint64_t Executor::submit(std::unique_ptr<Task> task) {
+uint64_t TaskQueue::submit(std::function<void()> task) {
   if (is_inline_) {
-    task->run();
+    task();
     done_ = ++submitted_;
     return done_;
   }
@@ -28,12 +28,12 @@ uint64_t Executor::submit(std::unique_ptr<Task> task) {
   return ticket;
 }
 
-bool Executor::wait(uint64_t ticket, std::chrono::milliseconds patience) {
+bool TaskQueue::wait(uint64_t ticket, std::chrono::milliseconds patience) {
   std::unique_lock lock(mutex_);
   return progressed_.wait_for(lock, patience, [&] { return isDone(ticket); });
 }
 
-void Executor::forgetThread() {
+void TaskQueue::forgetThread() {
   // Destroying these would wait for the thread, which may also have held the lock.
   std::construct_at(&thread_);
   std::construct_at(&mutex_);
@@ -41,18 +41,18 @@ void Executor::forgetThread() {
   std::construct_at(&progressed_);
 }
 
-void Executor::serve() {
+void TaskQueue::serve() {
   pthread_setname_np(pthread_self(), "weft executor");
   std::unique_lock lock(mutex_);
   while (true) {
     has_work_.wait(lock, [&] { return stopping_ || !queue_.empty(); });
     if (queue_.empty()) return;
-    std::unique_ptr<Task> task = std::move(queue_.front());
+    std::function<void()> task = std::move(queue_.front());
     queue_.pop_front();
     lock.unlock();
-    task->run();
+    task();
     // Before anyone wakes, so that they find its buffers unshared.
-    task.reset();
+    task = nullptr;
     lock.lock();
     done_.fetch_add(1, std::memory_order_release);
     lock.unlock();

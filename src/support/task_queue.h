@@ -6,29 +6,24 @@
 #include <cstdint>
 #include <deque>
 #include <functional>
-#include <memory>
 #include <mutex>
 #include <thread>
 
 namespace weft {
 
-/// The one thread that does the device's work, a task at a time. Tasks are numbered from 1.
-class Executor {
+/// A thread that does tasks in order, one at a time. They are numbered from 1.
+class TaskQueue {
  public:
-  class Task {
-   public:
-    virtual ~Task() = default;
-    virtual void run() noexcept = 0;
-  };
-
   /// One that is inline has no thread, and runs each task as it is submitted.
-  explicit Executor(bool is_inline = false) : is_inline_(is_inline) {}
-  Executor(const Executor&) = delete;
-  Executor& operator=(const Executor&) = delete;
+  explicit TaskQueue(bool is_inline = false) : is_inline_(is_inline) {}
+  TaskQueue(const TaskQueue&) = delete;
+  TaskQueue& operator=(const TaskQueue&) = delete;
   /// Finishes what has been submitted.
-  ~Executor();
+  ~TaskQueue();
 
-  uint64_t submit(std::unique_ptr<Task> task);
+  /// A task must not throw.
+  uint64_t submit(std::function<void()> task);
+  bool isInline() const { return is_inline_; }
   uint64_t lastSubmitted() const { return submitted_; }
   bool isDone(uint64_t ticket) const { return done_.load(std::memory_order_acquire) >= ticket; }
   /// Returns whether the task was done within `patience`.
@@ -44,7 +39,7 @@ class Executor {
   std::mutex mutex_;
   std::condition_variable has_work_;
   std::condition_variable progressed_;
-  std::deque<std::unique_ptr<Task>> queue_;
+  std::deque<std::function<void()>> queue_;
   std::atomic<uint64_t> submitted_ = 0;
   std::atomic<uint64_t> done_ = 0;
   bool stopping_ = false;

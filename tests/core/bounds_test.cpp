@@ -21,7 +21,7 @@ class BoundsTest : public RuntimeTest, public ::testing::WithParamInterface<bool
     std::byte* data = pages + page + (GetParam() ? page - made.bytes() : 0);
     std::fill_n(reinterpret_cast<float*>(data), count, 1.0F);
     Memory memory(data, [=](std::byte* /*data*/) { munmap(pages, 3 * page); });
-    Runtime::Recording(runtime)->assign(made, std::move(memory), DType::F32);
+    Recording(runtime.tracer)->assign(made, std::move(memory), DType::F32);
     return made;
   }
 
@@ -56,10 +56,10 @@ TEST_P(BoundsTest, WildIndicesAreClamped) {
 TEST_P(BoundsTest, StoresStayInside) {
   for (int64_t n = 2; n < 40; ++n) {
     Storage& x = fenced(n);
-    const std::byte* place = runtime.fetch(x, FlushCause::Read).get();
+    const std::byte* place = runtime.waiter.fetch(x, FlushCause::Read).get();
     apply(x, {n}, [](Expr value) { return value + 1; }, &x);
     EXPECT_EQ(values(x), std::vector(n, 2.0F));
-    EXPECT_EQ(runtime.fetch(x, FlushCause::Read).get(), place);
+    EXPECT_EQ(runtime.waiter.fetch(x, FlushCause::Read).get(), place);
   }
 }
 

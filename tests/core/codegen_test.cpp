@@ -55,7 +55,7 @@ TEST_P(Assembly, EveryKindOfAccessCompilesForEveryType) {
 
 TEST_P(Assembly, ATileKeepsItsSumsInRegisters) {
   const cpu::Processor& target = GetParam().target;
-  const Tile tile{.vectors = target.name == "haswell" ? 2 : 4};
+  const cpu::Tile tile{.vectors = target.name == "haswell" ? 2 : 4};
   const std::string assembly = cpu::assemblyOf(tile, target);
   EXPECT_TRUE(std::regex_search(assembly, std::regex(GetParam().instruction))) << assembly;
   EXPECT_FALSE(std::regex_search(assembly, std::regex(R"([yz]mm\d+, -?\d*\(%rsp|str\tq\d+, \[sp)")))

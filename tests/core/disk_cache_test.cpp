@@ -8,7 +8,7 @@
 #include <sstream>
 #include <thread>
 
-#include "targets/cpu/llvm/fingerprint.h"
+#include "support/digest.h"
 
 namespace weft::testing {
 namespace {
@@ -69,7 +69,7 @@ TEST_F(DiskCacheTest, FindsOnlyTheSameKeyOfTheSameVersion) {
 TEST_F(DiskCacheTest, KeepsNothingWithoutAVersion) {
   EXPECT_FALSE(hits("a", ""));
   EXPECT_FALSE(fs::exists(folder));
-  EXPECT_EQ(cpu::generatorFingerprint().size(), cpu::kDigestLength);
+  EXPECT_FALSE(buildId().empty());
 }
 
 TEST_F(DiskCacheTest, EveryTruncationAndFlippedByteIsAMissThatRepairsIt) {

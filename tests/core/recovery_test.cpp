@@ -14,7 +14,7 @@ TEST_F(RuntimeTest, AnInternalErrorSparesTheWorkBeforeIt) {
   // The verifier refuses operands of two types.
   Storage& malformed = apply(x, {3}, [](Expr value) { return value.to(DType::F64) + value; });
   increment();
-  EXPECT_THROW(runtime.synchronize(), InternalError);
+  EXPECT_THROW(runtime.waiter.synchronize(), InternalError);
   EXPECT_EQ(values(x), (std::vector<float>{5, 6, 7}));
   EXPECT_EQ(values(earlier), (std::vector<float>{10, 12, 14}));
   EXPECT_THROW(values(malformed), InternalError);

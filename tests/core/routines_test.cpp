@@ -22,10 +22,10 @@ TEST(Packing, EveryWidthGetsEveryElementAndZerosAfterThem) {
         std::vector<double> packed(roundUp(count, width) * kDepth, -1);
         Ints lines;
         Ints steps;
-        listOffsets({{count}, {strides[0]}}, {0, count}, lines);
-        listOffsets({{kDepth}, {strides[1]}}, {0, kDepth}, steps);
-        pack({reinterpret_cast<std::byte*>(packed.data()), width, kDepth, sizeof(double)},
-             reinterpret_cast<const std::byte*>(source.data()), lines, steps);
+        cpu::listOffsets({{count}, {strides[0]}}, {0, count}, lines);
+        cpu::listOffsets({{kDepth}, {strides[1]}}, {0, kDepth}, steps);
+        cpu::pack({reinterpret_cast<std::byte*>(packed.data()), width, kDepth, sizeof(double)},
+                  reinterpret_cast<const std::byte*>(source.data()), lines, steps);
         for (int64_t i = 0; i < std::ssize(packed); ++i) {
           const int64_t line = (i / (width * kDepth) * width) + (i % width);
           ASSERT_EQ(packed[i], line < count ? source[lines[line] + steps[i / width % kDepth]] : 0);
@@ -59,7 +59,7 @@ TEST_F(Routines, CausalAttentionWithEqualScoresIsARunningMean) {
   const Layout heads = Layout::rowMajor({1, 1, kPositions, kFeatures});
   const std::vector<float> output =
       values(apply(counting(kPositions * kFeatures), heads.sizes, [&](Expr x) {
-        const Expr scale = runtime.heldRecorder().scalar(DType::F32, encodeNumber(DType::F32, 1));
+        const Expr scale = Recorder::current()->scalar(DType::F32, encodeNumber(DType::F32, 1));
         const Attention attention{.query = heads,
                                   .key = heads,
                                   .value = heads,

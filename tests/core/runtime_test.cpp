@@ -10,9 +10,9 @@ TEST_F(RuntimeTest, ReadsRunWhatIsPendingAndNothingElse) {
   Storage& x = counting(6);
   Storage& sums = apply(x, {2, 3}, [](Expr value) { return sum(value * 2, dimBit(1)); });
   EXPECT_EQ(values(x), (Floats{0, 1, 2, 3, 4, 5}));
-  EXPECT_EQ(runtime.metrics()[Counter::Flushes], 0);
+  EXPECT_EQ(runtime.metrics[Counter::Flushes], 0);
   EXPECT_EQ(values(sums), (Floats{6, 24}));
-  EXPECT_EQ(runtime.metrics()[Counter::KernelsLaunched], 1);
+  EXPECT_EQ(runtime.metrics[Counter::KernelsLaunched], 1);
 }
 
 TEST_F(RuntimeTest, EveryLengthUsesOneKernel) {
@@ -21,7 +21,7 @@ TEST_F(RuntimeTest, EveryLengthUsesOneKernel) {
         apply(counting(length), {length}, [](Expr x) { return sum(x + 1, dimBit(0)); });
     EXPECT_EQ(values(total)[0], length * (length + 1) / 2);
   }
-  EXPECT_EQ(runtime.metrics()[Counter::KernelsCompiled], 1);
+  EXPECT_EQ(runtime.metrics[Counter::KernelsCompiled], 1);
 }
 
 TEST_F(RuntimeTest, ASharedValueIsNotOverwritten) {
@@ -38,14 +38,11 @@ TEST_F(RuntimeTest, AFailedCheckUndoesOnlyWhatFollowsIt) {
   apply(
       x, {3},
       [&](Expr value) {
-        runtime.heldRecorder().check(
-            value > 11, value.to(DType::I64), [](int64_t culprit, Raised /*when*/) {
-              return std::make_exception_ptr(std::out_of_range(std::to_string(culprit)));
-            });
+        check(value > 11, value);
         return value * 0;
       },
       &x);
-  EXPECT_THROW(runtime.synchronize(), std::out_of_range);
+  EXPECT_THROW(runtime.waiter.synchronize(), std::out_of_range);
   EXPECT_EQ(values(x), (Floats{10, 11, 12}));
 }
 

@@ -27,10 +27,7 @@ class ThreadsTest : public RuntimeTest {
   /// Records a check that fails for a storage of three counting numbers.
   Storage& spoil(Storage& x) {
     return apply(x, {3}, [&](Expr value) {
-      runtime.heldRecorder().check(value > 1, value.to(DType::I64),
-                                   [](int64_t /*culprit*/, Raised /*when*/) {
-                                     return std::make_exception_ptr(std::out_of_range("spoiled"));
-                                   });
+      check(value > 1, value);
       return value * 2;
     });
   }
@@ -71,11 +68,11 @@ TEST_F(ThreadsTest, EachThreadGetsItsOwnFailuresAndNoOthers) {
       Storage& batch = counting(3);
       increment(steps);
       if ((round + number) % 4 == 0) {
-        runtime.destroy(&spoil(batch));
+        runtime.tracer.destroy(&spoil(batch));
         increment(steps);
-        ASSERT_THROW(runtime.synchronize(), std::out_of_range);
+        ASSERT_THROW(runtime.waiter.synchronize(), std::out_of_range);
       }
-      runtime.destroy(&batch);
+      runtime.tracer.destroy(&batch);
       ASSERT_EQ(values(steps)[0], round + 1);
     }
   });
@@ -91,7 +88,7 @@ TEST_F(ThreadsTest, AValueThatWasNeverMadeFailsTheThreadsThatUseIt) {
     EXPECT_THROW(values(spoiled), std::out_of_range);
   };
   onThreads(3, use);
-  EXPECT_THROW(runtime.synchronize(), std::out_of_range);
+  EXPECT_THROW(runtime.waiter.synchronize(), std::out_of_range);
   EXPECT_THROW(values(spoiled), std::out_of_range);
   onThreads(3, [&](int /*number*/) {
     EXPECT_THROW(apply(spoiled, {3}, [](Expr value) { return value + 1; }), std::out_of_range);

@@ -14,7 +14,7 @@ _AUTOMATIC = ("auto", "balanced", "balanced_low_0", "sequential")
 def count_memory_once(measure: Original, max_memory: Any = None) -> Any:
     """Weft's memory on the CPU is the host's. Counted twice, it ends before the disk is used."""
     budgets = measure(max_memory)
-    if max_memory is None and not _C.targets_gpu() and 0 in budgets and "cpu" in budgets:
+    if max_memory is None and _C.shares_host_memory() and 0 in budgets and "cpu" in budgets:
         budgets[0] = min(budgets[0], budgets.pop("cpu"))
     return budgets
 

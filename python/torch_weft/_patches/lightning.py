@@ -47,7 +47,7 @@ def _auto_means_weft(given: dict[str, Any]) -> bool:
     plugins = given["plugins"] if isinstance(given["plugins"], list | tuple) else [given["plugins"]]
     if accelerator != "auto" or any(hasattr(plugin, "device") for plugin in plugins):
         return False
-    if _C.targets_gpu():
+    if _C.has_several_devices():
         return strategy in ("auto", "ddp") and _device_module.is_available()
     return strategy == "auto" and str(devices) in ("auto", "1") and str(nodes) == "1"
 

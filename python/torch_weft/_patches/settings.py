@@ -37,7 +37,7 @@ def _after_library_calls(setter: Original) -> Callable[..., object]:
 def wait_in_setters(native: ModuleType) -> Undo:
     """A library call that runs late would have the precision and determinism of a later line."""
     # Attention chooses among CUDA's kernels as it runs, and among the CPU's at the call.
-    prefixes = (*_SETTERS, "_set_sdp_") if _C.targets_gpu() else _SETTERS
+    prefixes = (*_SETTERS, "_set_sdp_") if _C.has_several_attentions() else _SETTERS
     setters = {name: value for name, value in vars(native).items() if name.startswith(prefixes)}
     return undo_all([replace(native, name, _after_library_calls(f)) for name, f in setters.items()])
 

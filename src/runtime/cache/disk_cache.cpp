@@ -13,8 +13,8 @@
 
 #include "support/bytes.h"
 #include "support/debug.h"
+#include "support/digest.h"
 #include "support/ints.h"
-#include "targets/cpu/llvm/fingerprint.h"
 
 // An entry is named by the digest of its label, which is the version and the key. It holds a
 // checksum of the rest, the label in full, and the code.
@@ -67,12 +67,11 @@ std::optional<std::string> readEntry(int folder, const std::string& name, std::s
   const std::optional<struct stat> status = file.statusIfPrivate();
   if (!status || !S_ISREG(status->st_mode) || status->st_size > most_bytes) return std::nullopt;
   std::string bytes(status->st_size, '\0');
-  if (bytes.size() < cpu::kDigestLength ||
-      read(*file, bytes.data(), bytes.size()) != status->st_size) {
+  if (bytes.size() < kDigestLength || read(*file, bytes.data(), bytes.size()) != status->st_size) {
     return std::nullopt;
   }
-  const std::string_view body = std::string_view(bytes).substr(cpu::kDigestLength);
-  if (!body.starts_with(label) || !bytes.starts_with(cpu::digestOf(body))) return std::nullopt;
+  const std::string_view body = std::string_view(bytes).substr(kDigestLength);
+  if (!body.starts_with(label) || !bytes.starts_with(digestOf(body))) return std::nullopt;
   // The time of last use decides what is evicted.
   futimens(*file, nullptr);
   return std::string(body.substr(label.size()));
@@ -95,8 +94,8 @@ bool writeEntry(int folder, const std::string& name, std::string_view bytes) {
 
 /// An entry, or a draft of one that a killed process may have left.
 bool isCachesOwn(std::string_view name) {
-  if (name.find_first_not_of("0123456789abcdef") != cpu::kDigestLength) return false;
-  name.remove_prefix(cpu::kDigestLength);
+  if (name.find_first_not_of("0123456789abcdef") != kDigestLength) return false;
+  name.remove_prefix(kDigestLength);
   return name.starts_with(kEntrySuffix) &&
          name.find_first_not_of(".0123456789", kEntrySuffix.size()) == std::string_view::npos;
 }
@@ -178,12 +177,12 @@ std::string DiskCache::findOrMake(std::string_view key, const std::function<std:
   std::string label;
   appendToKey(label, version_);
   appendToKey(label, key);
-  const std::string name = cpu::digestOf(label).append(kEntrySuffix);
+  const std::string name = digestOf(label).append(kEntrySuffix);
   if (std::optional<std::string> code = readEntry(*folder, name, label, capacity_)) return *code;
 
   std::string code = make();
   const std::string body = label + code;
-  const std::string entry = cpu::digestOf(body) + body;
+  const std::string entry = digestOf(body) + body;
   const int64_t space = spaceFor(std::ssize(entry));
   if (space > capacity_ || is_read_only_) return code;
   makeRoom(*folder, space);

@@ -4,7 +4,7 @@
 
 namespace weft {
 
-/// One loaded function, for the CPU or a GPU. It is freed with this object.
+/// One loaded function. It is freed with this object.
 struct MachineCode {
   std::shared_ptr<void> function;
 

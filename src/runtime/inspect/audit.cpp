@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "runtime/run/recovery.h"
-#include "runtime/run/run.h"
 
 namespace weft {
 namespace {
@@ -21,8 +20,8 @@ struct Finding {
 
 class Auditor {
  public:
-  Auditor(const Trace& trace, Planner& planner, Host& host)
-      : trace_(trace), planner_(planner), host_(host), makers_(trace.graph.size()) {
+  Auditor(const Trace& trace, Runner& runner)
+      : trace_(trace), runner_(runner), makers_(trace.graph.size()) {
     for (const Trace::Output& output : trace.outputs) outputs_.push_back(output.node);
     schedule_ = schedule(trace.graph, outputs_);
     for (const Trace::Comparison& comparison : trace.comparisons) {
@@ -63,7 +62,7 @@ class Auditor {
 
  private:
   void compute(NodeSpan nodes, Values& values) {
-    std::optional<Values> made = evaluate(trace_, nodes, planner_, host_);
+    std::optional<Values> made = runner_.evaluate(trace_, nodes);
     if (!made) throw Unauditable();
     for (size_t i = 0; i < nodes.size(); ++i) values[nodes[i]] = std::move((*made)[i]);
   }
@@ -158,8 +157,7 @@ class Auditor {
   }
 
   const Trace& trace_;
-  Planner& planner_;
-  Host& host_;
+  Runner& runner_;
   std::vector<NodeId> outputs_;
   Schedule schedule_;
   /// For each node, the comparison whose operator made it.
@@ -172,13 +170,13 @@ class Auditor {
 
 }  // namespace
 
-void audit(Trace& trace, Planner& planner, Host& host) {
+void audit(Trace& trace, Runner& runner, Host& host) {
   dropFailedWork(trace);
   if (trace.comparisons.empty()) return;
   NodeId blamed = 0;
   std::exception_ptr error;
   try {
-    Auditor auditor(trace, planner, host);
+    Auditor auditor(trace, runner);
     const std::optional<Finding> finding = auditor.run();
     if (!finding) return;
     blamed = finding->comparison->first;

@@ -1,7 +1,6 @@
 #pragma once
 
-#include "runtime/record/trace.h"
-#include "runtime/run/planner.h"
+#include "runtime/run/runner.h"
 
 namespace weft {
 
@@ -11,6 +10,6 @@ namespace weft {
 /// A reference starts from the values that kernels stored, so errors do not add up from one kernel
 /// to the next. Within a kernel they do, and a comparison can turn a last bit into anything. So a
 /// difference counts only if it is still there when every operator's result is stored.
-void audit(Trace& trace, Planner& planner, Host& host);
+void audit(Trace& trace, Runner& runner, Host& host);
 
 }  // namespace weft

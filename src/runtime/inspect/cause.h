@@ -28,12 +28,12 @@ enum class FlushCause : uint8_t {
   /// Of a size that depends on data.
   ReadOfSize,
   ImmediateOperator,
-  /// A copy to one of PyTorch's own tensors on the same GPU.
-  CopyOnGpu,
-  CopyBetweenGpus,
+  /// A copy to one of PyTorch's own tensors in the same memory.
+  CopyOnDevice,
+  CopyBetweenDevices,
 };
 
-/// Whether the value is wanted where it is, so that on a GPU its work need only have been launched.
+/// Whether the value is wanted where it is, so that its work need only have been launched.
 constexpr bool staysOnDevice(FlushCause cause) { return cause >= FlushCause::ImmediateOperator; }
 
 /// Why the program starts work, or waits for it.

@@ -17,7 +17,7 @@ class OutOfMemory : public std::runtime_error {
   OutOfMemory(int64_t wanted, int64_t in_use, int64_t limit);
 };
 
-/// The CPU's memory. It keeps freed blocks for reuse, because the first touch of fresh pages costs
+/// The host's memory. It keeps freed blocks for reuse, because the first touch of fresh pages costs
 /// more than most kernels do. What it keeps is bounded by the most that was ever in use.
 class HostPool final : public MemoryPool {
  public:
@@ -28,7 +28,7 @@ class HostPool final : public MemoryPool {
 
   Memory allocate(int64_t bytes) override;
   bool hasRoomFor(int64_t bytes) override;
-  /// Whether there is room for a Evictable of this size.
+  /// Whether there is room for an Evictable of this size.
   bool canKeep(int64_t bytes);
   /// Frees what it keeps, if the rest of the process could not have `bytes` otherwise.
   void makeRoomFor(int64_t bytes);

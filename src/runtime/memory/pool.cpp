@@ -2,11 +2,8 @@
 
 #include <utility>
 
-#include "runtime/memory/host_pool.h"
 #include "runtime/memory/observer.h"
-#include "runtime/run/devices.h"
 #include "support/ownership.h"
-#include "targets/cuda/gpu.h"
 
 namespace weft {
 namespace {
@@ -20,11 +17,6 @@ Overcommit::~Overcommit() { may_overcommit = was_allowed_; }
 bool Overcommit::isAllowed() { return may_overcommit; }
 
 bool isSoleOwner(const Memory& memory) { return hasOwners(memory, 1); }
-
-MemoryPool& MemoryPool::current() {
-  if (cuda::Gpu* gpu = currentGpu()) return *gpu;
-  return HostPool::instance();
-}
 
 bool MemoryPool::hasRoomFor(int64_t bytes) {
   if (const Usage now = usage(); now.in_use + bytes <= now.peak) return true;

@@ -43,9 +43,6 @@ class MemoryPool {
 
   virtual ~MemoryPool() = default;
 
-  /// That of the calling thread's device, which must have had a storage.
-  static MemoryPool& current();
-
   virtual Memory allocate(int64_t bytes) = 0;
   /// Whether this much more could be in use, in blocks of any sizes.
   virtual bool hasRoomFor(int64_t bytes);

@@ -6,7 +6,6 @@
 #include <cstring>
 #include <numeric>
 
-#include "runtime/run/devices.h"
 #include "runtime/run/transfer.h"
 
 namespace weft {
@@ -233,7 +232,7 @@ bool HostValues::isForeseen(const Buffer& buffer) const {
 
 const std::byte* HostValues::bytesOf(const Buffer& buffer) {
   if (isForeseen(buffer) && !buffer.known->bytes.empty()) return buffer.known->bytes.data();
-  if (currentGpu() != nullptr) return nullptr;
+  if (!horizon_.reads_memory) return nullptr;
   if (buffer.ticket > horizon_.finished) {
     missed_task_ = missed_task_ == 0 ? buffer.ticket : std::min(missed_task_, buffer.ticket);
     return nullptr;

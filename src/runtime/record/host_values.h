@@ -22,6 +22,8 @@ struct Horizon {
   uint64_t doubted = 0;
   /// What tasks up to this one have computed may be read.
   uint64_t finished = 0;
+  /// If not, only the copies that the host has kept may be.
+  bool reads_memory = false;
 };
 
 class HostValues {

@@ -27,6 +27,15 @@ Layout layoutOf(IntSpan sizes, IntSpan strides, int64_t offset) {
 
 }  // namespace
 
+Recorder*& Recorder::current() {
+  thread_local Recorder* recorder = nullptr;
+  return recorder;
+}
+
+Horizon Recorder::horizon(uint64_t finished) const {
+  return {doubted_, finished, capabilities_.shares_host_memory};
+}
+
 uint64_t Recorder::newTraceNumber() {
   static std::atomic<uint64_t> last = 0;
   return ++last;
@@ -52,6 +61,7 @@ void Recorder::noteNewValue(Storage& storage) {
 
 void Recorder::beginOperator(const char* name) {
   beginUnit();
+  origin_.clear();
   std::vector<Operator>& operators = trace_.operators;
   if (!operators.empty() && operators.back().first == graph().size()) operators.pop_back();
   operators.push_back({graph().size(), name});
@@ -193,6 +203,8 @@ std::vector<NodeId> Recorder::pendingNodes() const {
 }
 
 int64_t Recorder::addError(CheckError error) {
+  ensure(!origin_.empty(), "an operator that checks has no origin");
+  error.origin = origin_;
   trace_.checks.push_back(std::move(error));
   return std::ssize(trace_.checks) - 1;
 }
@@ -203,16 +215,18 @@ bool Recorder::checkOnHost(Expr failed, Expr culprit, const CheckError& error) {
       kAlwaysScanned + (kScannedForEachIndex * graph().elementCount(failed.id()));
   const auto judge = [&](HostValues& values) {
     const HostValues::Verdict verdict = values.judge(failed.id(), culprit.id());
-    if (verdict.kind == Kind::Fails) std::rethrow_exception(error(verdict.culprit, Raised::AtCall));
+    if (verdict.kind == Kind::Fails) {
+      std::rethrow_exception(host_.errorOf(error.kind, error.messageAtCall(verdict.culprit)));
+    }
     return verdict.kind == Kind::Passes;
   };
-  HostValues foreseen(trace_, {doubted_}, scanned);
+  HostValues foreseen(trace_, horizon(), scanned);
   if (judge(foreseen)) return true;
   // What the device has computed can raise the error, but it does not spare the check: the graph
   // would then change with each wait.
   const uint64_t finished = finished_;
   if (foreseen.missedTask() != 0 && foreseen.missedTask() <= finished) {
-    HostValues computed(trace_, {doubted_, finished}, scanned);
+    HostValues computed(trace_, horizon(finished), scanned);
     judge(computed);
   }
   return false;
@@ -224,9 +238,10 @@ void Recorder::check(Expr failed, Expr culprit, CheckError error) {
   graph().add(Op::Check, DType::Bool, failed.sizes(), std::array{failed.id(), culprit.id()}, slot);
 }
 
-NodeId Recorder::call(std::unique_ptr<LibraryCall> call, NodeSpan arguments, bool may_fail) {
+NodeId Recorder::call(std::string_view name, std::unique_ptr<LibraryCall> call, NodeSpan arguments,
+                      bool may_fail) {
   const std::array<int64_t, 3> attributes{std::ssize(trace_.calls), may_fail ? 1 : 0,
-                                          internName(call->name())};
+                                          internName(name)};
   trace_.calls.push_back(std::move(call));
   return graph().add(Op::Call, DType::Bool, {}, arguments, attributes);
 }
@@ -245,10 +260,6 @@ bool Recorder::mayFail() const {
     if (trace_.graph.mayFail(id)) return true;
   }
   return false;
-}
-
-void Recorder::noteFinished(uint64_t ticket) {
-  for (uint64_t known = finished_; known < ticket;) finished_.compare_exchange_weak(known, ticket);
 }
 
 const Failure* Recorder::causeOfLoss(const Storage& storage) const {
@@ -270,7 +281,7 @@ Trace Recorder::cut(uint64_t ticket) {
     const DType type = graph()[storage->pending_].type;
     if (type == DType::I64 || type == DType::I32) {
       buffer->known = std::make_unique<KnownIntegers>(
-          HostValues(trace_, {doubted_}, kScannedForOutput).foresee(storage->pending_));
+          HostValues(trace_, horizon(), kScannedForOutput).foresee(storage->pending_));
     }
     trace_.outputs.push_back({storage->number_, storage->birth_,
                               std::exchange(storage->pending_, kNoNode), buffer,
@@ -280,6 +291,7 @@ Trace Recorder::cut(uint64_t ticket) {
   retained_bytes_ = 0;
   trace_number_ = newTraceNumber();
   Trace finished = std::exchange(trace_, {});
+  finished.device = device_;
   // Programs repeat themselves.
   trace_.graph.reserveLike(finished.graph);
   trace_.writes.reserve(finished.writes.size());

@@ -1,11 +1,13 @@
 #pragma once
 
 #include "ir/expr.h"
-#include "runtime/record/trace.h"
+#include "runtime/host.h"
+#include "runtime/record/storage.h"
+#include "runtime/run/capabilities.h"
 
 namespace weft {
 
-class Recorder;
+struct Horizon;
 
 /// Work cannot be captured, because it needs values or reaches beyond its arguments.
 class Uncapturable : public std::runtime_error {
@@ -13,57 +15,20 @@ class Uncapturable : public std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
-/// The bytes behind any number of tensors. Reading takes its current value and writing gives it a
-/// new one, so aliasing needs no further thought. Its size is fixed.
-class Storage {
- public:
-  Storage(int64_t bytes, uint32_t id, int device, Recorder& home)
-      : bytes_(bytes), id_(id), device_(device), home_(&home) {}
-
-  int64_t bytes() const { return bytes_; }
-  /// Small, and unique among the storages that exist.
-  uint32_t id() const { return id_; }
-  int device() const { return device_; }
-  bool isPending() const { return pending_ != kNoNode; }
-  bool hasValue() const { return isPending() || buffer_ != nullptr; }
-  /// In the trace of its home, if it is pending.
-  NodeId pendingNode() const { return pending_; }
-  /// Changes with its value, and is unique to that. It is 0 while there is none.
-  uint64_t version() const { return version_; }
-  /// The one recorder that may use it.
-  Recorder& home() const { return *home_; }
-  /// The value as of the last flush.
-  const std::shared_ptr<Buffer>& buffer() const { return buffer_; }
-  /// Until it is written to, it reads as NaN of this type, or as its largest integer.
-  void setFiller(DType type) { filler_ = type; }
-  /// Whether the caller that failed made it later than that.
-  bool followsFailure(const Failure& failure) const {
-    return hasValue() && maker_ == failure.caller_id && birth_ >= failure.moment;
-  }
-  bool awaitsFiller() const { return filler_ && !hasValue(); }
-
- private:
-  friend class Recorder;
-
-  int64_t bytes_;
-  uint32_t id_;
-  int device_;
-  Recorder* home_;
-  std::shared_ptr<Buffer> buffer_;
-  NodeId pending_ = kNoNode;
-  /// While pending: its number in the trace.
-  uint32_t number_ = 0;
-  uint64_t version_ = 0;
-  /// When it first had a value.
-  Moment birth_ = 0;
-  /// The id of the caller that gave it that.
-  uint64_t maker_ = 0;
-  std::optional<DType> filler_;
-};
-
-/// Builds the current trace. It is not thread-safe; `Runtime` guards it.
+/// Builds the current trace. It is not thread-safe; `Tracer` guards it.
 class Recorder {
  public:
+  /// `finished` is the latest task that the program has waited for.
+  Recorder(const Host& host, const Capabilities& capabilities,
+           const std::atomic<uint64_t>& finished)
+      : host_(host), capabilities_(capabilities), finished_(finished) {}
+
+  /// The one that the calling thread is recording or capturing with, if any.
+  static Recorder*& current();
+
+  /// Whether its trace never runs: see `Capture`.
+  bool is_capture = false;
+
   Graph& graph() { return trace_.graph; }
   const Trace& trace() const { return trace_; }
   /// The one whose storages it may use. It changes only between traces.
@@ -73,6 +38,8 @@ class Recorder {
   void beginTurn(Caller& caller);
   /// See `Operator`.
   void beginOperator(const char* name);
+  /// Where this operator comes from, for the errors of its checks.
+  void setOrigin(std::string origin) { origin_ = std::move(origin); }
 
   /// A number that is passed to kernels at launch; `bits` is as from `encodeNumber`.
   Expr scalar(DType type, int64_t bits);
@@ -104,7 +71,9 @@ class Recorder {
   /// For a node that does its own checking: returns the slot of its error.
   int64_t addError(CheckError error);
   /// The results follow at once, through `result`. A call that cannot fail is dropped if unused.
-  NodeId call(std::unique_ptr<LibraryCall> call, NodeSpan arguments, bool may_fail);
+  /// One with no `name` accounts for its own work.
+  NodeId call(std::string_view name, std::unique_ptr<LibraryCall> call, NodeSpan arguments,
+              bool may_fail);
   Expr result(NodeId call, DType type, IntSpan sizes, bool preallocated);
 
   void compareLater(Trace::Comparison comparison) {
@@ -124,8 +93,6 @@ class Recorder {
 
   /// Ends the trace. Each pending storage gets a buffer that task number `ticket` will fill.
   Trace cut(uint64_t ticket);
-  /// The program has waited for this task. Any thread may say so, at any time.
-  void noteFinished(uint64_t ticket);
   /// Null unless a failure that the program has had has left it without a value.
   const Failure* causeOfLoss(const Storage& storage) const;
   /// Up to this task, writes may have been dropped.
@@ -137,10 +104,15 @@ class Recorder {
   static uint64_t newTraceNumber();
   void requireOwn(const Storage& storage) const;
   void beginUnit();
+  Horizon horizon(uint64_t finished = 0) const;
   void noteNewValue(Storage& storage);
   Expr input(const std::shared_ptr<Buffer>& buffer, int64_t bytes, DType type, IntSpan sizes);
 
+  const Host& host_;
+  const Capabilities& capabilities_;
+  const std::atomic<uint64_t>& finished_;
   int device_ = 0;
+  std::string origin_;
   Trace trace_;
   uint64_t trace_number_ = newTraceNumber();
   /// Null where the storage has been destroyed.
@@ -149,7 +121,6 @@ class Recorder {
   uint64_t last_version_ = 0;
   Moment now_ = 0;
   uint64_t caller_id_ = 0;
-  std::atomic<uint64_t> finished_ = 0;
   uint64_t doubted_ = 0;
 };
 

@@ -9,6 +9,7 @@
 #include "runtime/memory/packed_forms.h"
 #include "runtime/memory/pool.h"
 #include "runtime/record/caller.h"
+#include "runtime/record/check.h"
 #include "runtime/record/operators.h"
 
 namespace weft {
@@ -48,19 +49,18 @@ struct Buffer {
   NodeId input = kNoNode;
 };
 
-/// An operator that someone else's code computes. It runs on the executor thread.
+/// What a Call node lacks to be run: someone else's code, and its arguments that are not values. It
+/// runs on the executor thread.
 class LibraryCall {
  public:
   virtual ~LibraryCall() = default;
-  /// Empty if it runs a nested Runtime, which accounts for its own work.
-  virtual std::string_view name() const = 0;
   /// Must not write to `arguments`. Fills the preallocated `results`, and sets the null ones.
   virtual void run(std::span<const Memory> arguments, std::span<Memory> results) = 0;
 
-  /// Empty if its work on a GPU cannot be captured. Calls that have the same signature, and the
+  /// Empty if its launches cannot be captured. Calls that have the same signature, and the
   /// same addresses, launch the same work.
   virtual std::string signature() const { return {}; }
-  /// As `run`, on a CUDA stream that is being captured. Returns whether the work can be replayed,
+  /// As `run`, on a stream that is being captured. Returns whether the work can be replayed,
   /// which it cannot if it uses memory that has been freed since.
   virtual bool capture(void* /*stream*/, std::span<const Memory> /*arguments*/,
                        std::span<Memory> /*results*/) {
@@ -86,11 +86,6 @@ struct Draws {
   uint64_t seed;
   uint64_t offset;
 };
-
-enum class Raised : bool { AtCall, Later };
-
-/// Makes the exception for a failed Check, from the value that it blames.
-using CheckError = std::function<std::exception_ptr(int64_t culprit, Raised when)>;
 
 /// The work between two flushes: a graph, and what differs from one run of it to the next.
 struct Trace {
@@ -156,11 +151,12 @@ struct Trace {
   std::vector<Draw> draws;
   std::vector<Comparison> comparisons;
 
+  int device = 0;
   /// Where it was flushed.
   CallSite site;
   /// Whether the program is expected to go on recording while it runs.
   bool has_head_start = false;
-  /// Whether a GPU has to make colliding writes in order.
+  /// Whether colliding writes have to be made in order, on a target that has the choice.
   bool is_deterministic = false;
   /// Whether the program has come to wait until it has run.
   std::function<bool()> is_awaited = [] { return false; };

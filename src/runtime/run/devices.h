@@ -1,15 +1,9 @@
 #pragma once
 
-#include <vector>
-
-// The devices of a process are its GPUs, by their numbers, or else the CPU alone, as number 0. Each
-// thread has a current one: its new storages are there, and its work runs there.
+// A target's devices go by their numbers. Each thread has a current one: its new storages are
+// there, and its work runs there.
 
 namespace weft {
-
-namespace cuda {
-class Gpu;
-}
 
 /// All that an 8-bit index can name.
 inline constexpr int kMaxDevices = 128;
@@ -32,12 +26,5 @@ class OnDevice {
  private:
   int previous_;
 };
-
-/// Comes before the first storage on `device`. A GPU stays open until the process ends.
-void addGpu(int device, cuda::Gpu& gpu);
-/// Null for the CPU, and for a GPU that is not open.
-cuda::Gpu* gpuOf(int device);
-inline cuda::Gpu* currentGpu() { return gpuOf(currentDevice()); }
-std::vector<cuda::Gpu*> openGpus();
 
 }  // namespace weft

@@ -1,21 +1,87 @@
 #pragma once
 
-#include "runtime/record/trace.h"
-#include "runtime/run/planner.h"
+#include <algorithm>
+#include <unordered_map>
+
+#include "runtime/run/plan.h"
 
 namespace weft {
 
-/// Runs a trace and fills its outputs' buffers. A failure goes to the caller that recorded it.
+/// One attempt at following a plan: the values so far, and the memory that they are in.
 ///
-/// As in eager, the writes before a failing operator take effect and the later ones do not. Inputs
-/// stay untouched until the last step that may fail has run; on a failure, the trace is cut back
-/// and run again. They also stay untouched if memory may run out, and then the trace runs in
-/// halves.
-void execute(Trace& trace, Planner& planner, Host& host, Metrics& metrics);
+/// Inputs stay untouched until the last step that may fail has run, and also if memory may run out.
+/// Until then the run can be thrown away, and a shorter trace tried in its place.
+class Run {
+ public:
+  /// What a target's steps share during one run, such as its threads or a queue of launches.
+  class Stream {
+   public:
+    virtual ~Stream() = default;
+  };
 
-/// The values of any of a trace's nodes, unless it fails. The trace and its inputs stay as they
-/// are.
-std::optional<std::vector<Memory>> evaluate(const Trace& trace, NodeSpan nodes, Planner& planner,
-                                            Host& host);
+  /// With no `metrics`, it is not the program's work, and is charged to nothing.
+  Run(const Plan& plan, Trace& trace, Host& host, MemoryPool& memory, Metrics* metrics)
+      : plan_(plan), trace_(trace), host_(host), memory_(memory), metrics_(metrics) {}
+
+  /// Fills the buffers of the trace's outputs. If it throws, it has done so only if it is
+  /// committed, and only with the values that it got to.
+  void operator()();
+  /// Whether inputs may have been overwritten, so that there is no going back.
+  bool isCommitted() const { return is_committed_; }
+  /// The node of the trace that an exception is put down to.
+  NodeId blamed() const { return plan_.program.originOf(blamed_); }
+
+  // For a plan.
+  /// Gives a step its memory, runs it, and frees what dies with it.
+  void perform(size_t number, Stream& stream);
+  /// The time since the last step is not the next one's.
+  void restartClock() { last_finish_ = Clock::now(); }
+  /// There is no telling which of the values have been computed.
+  void discardValues() { std::ranges::fill(values_, nullptr); }
+  Host& host() const { return host_; }
+
+  // For its steps.
+  /// The one that the plan has passed to `perform`.
+  template <std::derived_from<Stream> Own>
+  Own& stream() const {
+    return static_cast<Own&>(*stream_);
+  }
+  const Trace& trace() const { return trace_; }
+  const Graph& graph() const { return plan_.program.graph; }
+  LibraryCall& libraryCall(NodeId call) const { return *trace_.calls[graph().slot(call)]; }
+  /// Indexed by node.
+  std::span<std::byte* const> addresses() const { return addresses_; }
+  const Memory& value(NodeId id) const { return values_[id]; }
+  Memory take(NodeId id) { return std::move(values_[id]); }
+  void set(NodeId id, Memory memory);
+  /// Whether a partial write has fresh memory, which the step has to fill from its base.
+  bool needsCopy(const Destination& destination) const {
+    return destination.base != kNoNode &&
+           addresses_[destination.node] != addresses_[destination.base];
+  }
+
+ private:
+  void awaitTransfers(const Plan::Step& step);
+  bool isOurs(NodeId input, const StepMemory& memory);
+  int64_t growthFrom(size_t first);
+  void letGoOfInputs(size_t number);
+  void runStep(const Plan::Step& step);
+  void fillOutputs();
+
+  const Plan& plan_;
+  Trace& trace_;
+  Host& host_;
+  MemoryPool& memory_;
+  Metrics* metrics_;
+  Stream* stream_ = nullptr;
+  std::vector<Memory> values_;
+  std::vector<std::byte*> addresses_;
+  /// How many outputs have a buffer as their previous value.
+  std::unordered_map<const Buffer*, int64_t> replacements_;
+  NodeId blamed_ = 0;
+  bool is_committed_ = false;
+  bool is_short_of_memory_ = false;
+  Clock::time_point last_finish_;
+};
 
 }  // namespace weft

@@ -3,7 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 
-namespace weft {
+namespace weft::cpu {
 
 /// What a failed Check leaves behind.
 struct Fault {
@@ -42,4 +42,4 @@ inline constexpr int64_t kLaneBytes = 8;
 
 using KernelFunction = void (*)(const int64_t* arguments, const Slice* slice);
 
-}  // namespace weft
+}  // namespace weft::cpu

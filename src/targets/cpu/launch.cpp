@@ -1,11 +1,13 @@
 #include "targets/cpu/launch.h"
 
 #include <algorithm>
+#include <cstring>
 
 #include "support/bytes.h"
 #include "support/interval.h"
+#include "targets/cpu/team.h"
 
-namespace weft {
+namespace weft::cpu {
 namespace {
 
 /// Work is counted in vector instructions.
@@ -20,12 +22,30 @@ constexpr int64_t kOrderedBandItems = 16;
 /// Narrow rows come in taller bands, so that the cache misses of many are under way at once.
 constexpr int64_t kOrderedBandVectors = 192;
 
+/// Copies `bytes`, but for the `skipped` runs.
+void copyAround(std::byte* to, const std::byte* from, int64_t bytes,
+                const std::optional<Layout>& skipped) {
+  const size_t last = skipped ? skipped->rank() - 1 : 0;
+  const int64_t runs = skipped ? product(IntSpan(skipped->sizes).first(last)) : 0;
+  int64_t done = 0;
+  for (int64_t run = 0; run < runs; ++run) {
+    int64_t start = skipped->offset;
+    int64_t rest = run;
+    for (size_t d = last; d-- > 0; rest /= skipped->sizes[d]) {
+      start += rest % skipped->sizes[d] * skipped->strides[d];
+    }
+    std::memcpy(to + done, from + done, start - done);
+    done = start + skipped->sizes[last];
+  }
+  std::memcpy(to + done, from + done, bytes - done);
+}
+
 }  // namespace
 
-Launch::Launch(KernelCache& store, LoopNest nest)
-    : code_(store.request(nest.kernel)), arguments_(std::move(nest.arguments)) {
+Launch::Launch(KernelCache& cache, LoopNest nest)
+    : code_(requestCode(cache, nest.kernel)), arguments_(std::move(nest.arguments)) {
   const Kernel& kernel = nest.kernel;
-  const int64_t lanes = cpu::lanesOf(kernel);
+  const int64_t lanes = lanesOf(kernel);
   Ints steps(arguments_.values.begin(), arguments_.values.begin() + kernel.rank());
   int64_t& along_lanes = steps[(kernel.lanes_are_outer ? kernel.outer_rank : kernel.rank()) - 1];
   along_lanes = ceilDiv(along_lanes, lanes);
@@ -62,13 +82,14 @@ Launch::Launch(KernelCache& store, LoopNest nest)
 }
 
 size_t Launch::footprint() const {
-  return footprintOf(arguments_.values, arguments_.buffers, arguments_.scalars, arguments_.checks);
+  return sizeof(Launch) - sizeof(Plan::Step) +
+         footprintOf(arguments_.values, arguments_.buffers, arguments_.scalars, arguments_.checks);
 }
 
 /// A task is a range of (part, item) pairs, with the items running fastest.
 void Launch::runTask(int64_t task, const int64_t* arguments, Slice slice) const {
   const Memory rows =
-      spilled_rows_ > 0 ? MemoryPool::current().allocate(spilled_rows_ * row_bytes_) : nullptr;
+      spilled_rows_ > 0 ? HostPool::instance().allocate(spilled_rows_ * row_bytes_) : nullptr;
   slice.rows = rows.get();
   const int64_t share = ceilDiv(items_ * parts_, tasks_);
   const int64_t end = std::min((task + 1) * share, items_ * parts_);
@@ -86,12 +107,17 @@ void Launch::runTask(int64_t task, const int64_t* arguments, Slice slice) const 
   }
 }
 
-std::optional<FailedCheck> Launch::run(Host& host, std::span<std::byte* const> addresses,
-                                       IntSpan scalars) const {
-  const Ints arguments = arguments_.bound(addresses, scalars);
+void Launch::run(Run& run) const {
+  const std::span addresses = run.addresses();
+  for (const Destination& destination : memory.destinations) {
+    if (!run.needsCopy(destination)) continue;
+    copyAround(addresses[destination.node], addresses[destination.base], destination.bytes,
+               destination.overwritten);
+  }
+  const Ints arguments = arguments_.bound(addresses, run.trace().scalars);
   std::vector<Fault> faults(arguments_.checks.size());
   const Memory partials =
-      partial_bytes_ > 0 ? MemoryPool::current().allocate(partial_bytes_) : nullptr;
+      partial_bytes_ > 0 ? HostPool::instance().allocate(partial_bytes_) : nullptr;
 
   Slice slice{.end_item = items_,
               .row_part = parts_ > 1 ? RowPart::Partial : RowPart::Whole,
@@ -99,7 +125,8 @@ std::optional<FailedCheck> Launch::run(Host& host, std::span<std::byte* const> a
               .partials = partials.get(),
               .row_bytes = row_bytes_,
               .faults = faults.data()};
-  parallelFor(host, tasks_, [&](int64_t task) { runTask(task, arguments.data(), slice); });
+  parallelFor(run.stream<Team>(), tasks_,
+              [&](int64_t task) { runTask(task, arguments.data(), slice); });
   if (partials) {
     slice.row_part = RowPart::Combine;
     code_->as<KernelFunction>()(arguments.data(), &slice);
@@ -111,7 +138,7 @@ std::optional<FailedCheck> Launch::run(Host& host, std::span<std::byte* const> a
       earliest = {arguments_.checks[i], faults[i].culprit};
     }
   }
-  return earliest;
+  if (earliest) throw FailedCheck(*earliest);
 }
 
-}  // namespace weft
+}  // namespace weft::cpu

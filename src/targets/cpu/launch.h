@@ -3,29 +3,19 @@
 #include <optional>
 
 #include "codegen/loop_nest.h"
-#include "runtime/cache/kernel_cache.h"
-#include "runtime/host.h"
-#include "runtime/memory/pool.h"
+#include "runtime/run/plan.h"
+#include "targets/cpu/code.h"
 
-namespace weft {
-
-struct FailedCheck {
-  NodeId check;
-  int64_t culprit;
-};
+namespace weft::cpu {
 
 /// A compiled kernel, bound to sizes and cut into tasks. How rows are split depends on the sizes
 /// alone, so a reduction gives the same bits on any number of threads.
-class Launch {
+class Launch final : public Plan::Step {
  public:
-  Launch(KernelCache& store, LoopNest nest);
+  Launch(KernelCache& cache, LoopNest nest);
 
-  /// `addresses` is indexed by node. Returns the earliest check that failed.
-  std::optional<FailedCheck> run(Host& host, std::span<std::byte* const> addresses,
-                                 IntSpan scalars) const;
-
-  /// Of memory that its lists take.
-  size_t footprint() const;
+  void run(Run& run) const override;
+  size_t footprint() const override;
 
  private:
   void runTask(int64_t task, const int64_t* arguments, Slice slice) const;
@@ -44,4 +34,4 @@ class Launch {
   int64_t spilled_rows_ = 0;
 };
 
-}  // namespace weft
+}  // namespace weft::cpu

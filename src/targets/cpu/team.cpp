@@ -3,13 +3,11 @@
 #include <chrono>
 #include <exception>
 
-namespace weft {
+namespace weft::cpu {
 namespace {
 
 /// Longer than the usual gap between two parallel kernels, and short beside a time slice.
 constexpr std::chrono::microseconds kPatience{150};
-
-std::atomic<int> waiting_threads = 0;
 
 void relax() {
 #if defined(__x86_64__)
@@ -32,11 +30,8 @@ bool spinUntil(Condition holds) {
 
 }  // namespace
 
-Team::WaitingThread::WaitingThread() { ++waiting_threads; }
-Team::WaitingThread::~WaitingThread() { --waiting_threads; }
-
 void Team::runOnHost(const std::function<void(int, int)>& worker) {
-  if (has_head_start_ && thread_count_ == 2 && waiting_threads == 0) {
+  if (has_head_start_ && thread_count_ == 2 && host_.waiting_threads == 0) {
     worker(0, 1);
   } else {
     host_.runOnTeam(worker);
@@ -99,4 +94,4 @@ void Team::gatherFor(const std::function<void()>& work) {
   if (error) std::rethrow_exception(error);
 }
 
-}  // namespace weft
+}  // namespace weft::cpu

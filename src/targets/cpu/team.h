@@ -2,26 +2,18 @@
 
 #include <atomic>
 
-#include "runtime/host.h"
+#include "runtime/run/run.h"
 
-namespace weft {
+namespace weft::cpu {
 
-/// Keeps a host's team at hand through a run of kernels.
+/// Keeps the host's threads at hand through a run of kernels.
 ///
 /// Once a process has more OpenMP threads than cores, which one parallel operator on the program's
 /// own thread brings about, the team falls asleep between any two kernels. Waking it takes as long
 /// as a small kernel, and each kernel waits for every member, even one that has lost its core. A
 /// team stays awake for a while instead, and a member that comes too late is not waited for.
-class Team final : public Host {
+class Team final : public Threads, public Run::Stream {
  public:
-  /// Exists while one of the program's threads waits, and so leaves its core to the team.
-  struct WaitingThread {
-    WaitingThread();
-    WaitingThread(const WaitingThread&) = delete;
-    WaitingThread& operator=(const WaitingThread&) = delete;
-    ~WaitingThread();
-  };
-
   /// Work that has a head start shares the cores with the program. Of two threads, one is then the
   /// program's until it waits: a team would spend its time waiting for the member on that core.
   Team(Host& host, bool has_head_start)
@@ -54,4 +46,4 @@ class Team final : public Host {
   alignas(64) std::atomic<int> busy_ = 0;
 };
 
-}  // namespace weft
+}  // namespace weft::cpu

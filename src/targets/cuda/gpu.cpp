@@ -63,8 +63,8 @@ void checkSupport(const GpuFacts& facts) {
   }
 }
 
-Gpu::Gpu(int index, Memory (*allocate)(int64_t bytes))
-    : architecture_(describeGpu(index).architecture), allocate_(allocate) {
+Gpu::Gpu(int index, Allocator allocate)
+    : architecture_(describeGpu(index).architecture), allocate_(std::move(allocate)) {
   expect(driver().retainContext(&context_, deviceAt(index)), "open the GPU");
 }
 

@@ -40,8 +40,10 @@ struct Command {
 /// does, and so is done in the order of the calls. Any thread may use it.
 class Gpu final : public MemoryPool {
  public:
-  /// `allocate` may hand a block out again as soon as it has been freed.
-  Gpu(int index, Memory (*allocate)(int64_t bytes));
+  /// For the current device. It may hand a block out again as soon as that has been freed.
+  using Allocator = std::function<Memory(int64_t bytes)>;
+
+  Gpu(int index, Allocator allocate);
 
   int architecture() const { return architecture_; }
   /// Memory that holds no value, and so is not counted.
@@ -84,7 +86,7 @@ class Gpu final : public MemoryPool {
 
   void* context_ = nullptr;
   int architecture_;
-  Memory (*allocate_)(int64_t bytes);
+  Allocator allocate_;
 
   std::thread::id withholder_;
   std::multimap<int64_t, Memory> withheld_;

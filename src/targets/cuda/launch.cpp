@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cstring>
 
+#include "targets/cuda/code.h"
+
 namespace weft::cuda {
 namespace {
 
@@ -13,7 +15,7 @@ int64_t* put(int64_t* to, const void* from, size_t bytes) {
 
 }  // namespace
 
-Launch::Launch(KernelCache& store, Program program, std::vector<Arguments> nests)
+Launch::Launch(KernelCache& cache, const Gpu& gpu, Program program, std::vector<Arguments> nests)
     : program_(std::move(program)) {
   if (program_.batchCapacity() < 1) {
     throw std::runtime_error("weft cannot launch a kernel with " +
@@ -21,7 +23,7 @@ Launch::Launch(KernelCache& store, Program program, std::vector<Arguments> nests
                              " arguments: they have to fit in 32 KiB");
   }
   program_.is_batched = nests.size() > 1;
-  code_ = store.request(program_);
+  code_ = requestCode(cache, gpu, program_);
   for (Arguments& arguments : nests) {
     std::vector<Divisor> loops = divisorsOf(program_, arguments.values);
     const std::array geometries{layOut(program_, loops, false), layOut(program_, loops, true)};
@@ -50,18 +52,24 @@ Command Launch::commandOf(std::span<const Work> works) const {
   return command;
 }
 
-void Launch::enqueue(Queue& queue, std::span<std::byte* const> addresses, IntSpan scalars) const {
+void Launch::run(Run& run) const {
+  auto& queue = run.stream<Queue>();
+  const std::span addresses = run.addresses();
+  for (const Destination& destination : memory.destinations) {
+    if (run.needsCopy(destination))
+      queue.addCopy(addresses[destination.node], addresses[destination.base], destination);
+  }
   std::vector<Memory> scratch;
   const auto allocate = [&](int64_t bytes) {
-    return bytes == 0 ? 0
-                      : reinterpret_cast<int64_t>(
-                            scratch.emplace_back(MemoryPool::current().allocate(bytes)).get());
+    return bytes == 0
+               ? 0
+               : reinterpret_cast<int64_t>(scratch.emplace_back(queue.gpu().allocate(bytes)).get());
   };
   std::vector<Work> works;
   std::vector<Work> combinations;
   for (const Member& member : members_) {
     Work& work = works.emplace_back(&member, member.geometries[queue.isDeterministic() ? 1 : 0],
-                                    member.arguments.bound(addresses, scalars));
+                                    member.arguments.bound(addresses, run.trace().scalars));
     Share& share = work.geometry.share;
     share.partials = allocate(work.geometry.partial_bytes);
     share.rows = allocate(work.geometry.row_bytes);

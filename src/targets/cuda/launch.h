@@ -7,13 +7,13 @@ namespace weft::cuda {
 
 /// A compiled kernel, bound to sizes and laid over a GPU's threads. It may do the work of several
 /// loop nests at once, if they have the same kernel and do not depend on each other.
-class Launch {
+class Launch final : public Plan::Step {
  public:
   /// `program` is that of each nest. Only a single nest may have checks.
-  Launch(KernelCache& store, Program program, std::vector<Arguments> nests);
+  Launch(KernelCache& cache, const Gpu& gpu, Program program, std::vector<Arguments> nests);
 
-  /// `addresses` is indexed by node.
-  void enqueue(Queue& queue, std::span<std::byte* const> addresses, IntSpan scalars) const;
+  void run(Run& run) const override;
+  size_t footprint() const override { return 2048; }
 
  private:
   struct Member {

@@ -17,8 +17,8 @@ constexpr uint32_t kCopyingThreads = 256;
 
 }  // namespace
 
-Queue::Queue(Gpu& gpu, const Fixtures& fixtures, Graphs& replays, bool is_deterministic)
-    : gpu_(gpu), fixtures_(fixtures), replays_(replays), is_deterministic_(is_deterministic) {
+Queue::Queue(Gpu& gpu, const Fixtures& fixtures, Graphs& graphs, bool is_deterministic)
+    : gpu_(gpu), fixtures_(fixtures), graphs_(graphs), is_deterministic_(is_deterministic) {
   if (fixtures.check_count > 0) {
     flags_ = gpu.allocateZeros(fixtures.check_count * int64_t{sizeof(Flag)});
   }
@@ -59,7 +59,7 @@ std::string Queue::keyOf(size_t part) const {
 bool Queue::addCall(NodeId node, LibraryCall& call, std::span<CallGraphs::Operand> operands,
                     bool may_capture) {
   std::optional<Command> command =
-      fixtures_.copier ? replays_.calls.commandFor(gpu_, keyOf(node), call, operands, may_capture)
+      fixtures_.copier ? graphs_.calls.commandFor(gpu_, keyOf(node), call, operands, may_capture)
                        : std::nullopt;
   if (!command) return false;
   for (const auto& [address, bytes, is_result, place] : operands) {
@@ -90,17 +90,17 @@ void Queue::submit() {
     for (const Command& command : commands) gpu_.launch(command);
   } else {
     std::string key = keyOf(stretches_++);
-    std::shared_ptr<LaunchGraph> replay = replays_.stretches.find(key);
+    std::shared_ptr<LaunchGraph> replay = graphs_.stretches.find(key);
     if (!replay) {
       replay = std::make_shared<LaunchGraph>(gpu_);
-      replays_.stretches.insert(std::move(key), replay, commands.size());
+      graphs_.stretches.insert(std::move(key), replay, commands.size());
     }
     replay->run(std::move(commands));
   }
   gpu_.releaseBlocks();
 }
 
-std::optional<FailedCheck> Queue::findFailure() {
+void Queue::verifyChecks() {
   std::vector<Flag> flags(checks_.size());
   gpu_.download(flags.data(), flags_.get(), std::ssize(flags) * int64_t{sizeof(Flag)});
   std::optional<FailedCheck> earliest;
@@ -109,7 +109,7 @@ std::optional<FailedCheck> Queue::findFailure() {
       earliest = {checks_[i], static_cast<int64_t>(flags[i].culprit ^ (uint64_t{1} << 63U))};
     }
   }
-  return earliest;
+  if (earliest) throw FailedCheck(*earliest);
 }
 
 }  // namespace weft::cuda

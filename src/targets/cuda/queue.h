@@ -1,7 +1,6 @@
 #pragma once
 
-#include "passes/memory_plan.h"
-#include "targets/cpu/launch.h"
+#include "runtime/run/run.h"
 #include "targets/cuda/call_graphs.h"
 #include "targets/cuda/launch_graph.h"
 
@@ -23,18 +22,20 @@ struct Graphs {
 
   LruCache<LaunchGraph> stretches{kMaxLaunches};
   CallGraphs calls;
+  size_t plan_count = 0;
 };
 
 /// The launches of one run of a plan. They are gathered until something else has to use the GPU, so
 /// that each stretch of them can be replayed as a graph.
-class Queue {
+class Queue final : public Run::Stream {
  public:
-  Queue(Gpu& gpu, const Fixtures& fixtures, Graphs& replays, bool is_deterministic);
+  Queue(Gpu& gpu, const Fixtures& fixtures, Graphs& graphs, bool is_deterministic);
   Queue(const Queue&) = delete;
   Queue& operator=(const Queue&) = delete;
   /// What has not been submitted never runs.
-  ~Queue() { gpu_.releaseBlocks(); }
+  ~Queue() override { gpu_.releaseBlocks(); }
 
+  Gpu& gpu() const { return gpu_; }
   bool isDeterministic() const { return is_deterministic_; }
   void add(Command command);
   /// Gives a destination the contents of its base.
@@ -49,8 +50,8 @@ class Queue {
   bool isFull();
   void submit();
   bool hasOpenChecks() const { return passed_checks_ < checks_.size(); }
-  /// Waits for the checks that have been submitted, and returns the earliest that failed.
-  std::optional<FailedCheck> findFailure();
+  /// Waits for the checks that have been submitted, and throws the earliest that failed.
+  void verifyChecks();
 
  private:
   std::string keyOf(size_t part) const;
@@ -59,7 +60,7 @@ class Queue {
   /// For the library calls too: cuBLAS warns on a thread that has no context.
   Gpu::Current current_{gpu_};
   const Fixtures& fixtures_;
-  Graphs& replays_;
+  Graphs& graphs_;
   bool is_deterministic_;
   std::vector<Command> commands_;
   size_t stretches_ = 0;

@@ -28,14 +28,12 @@ thread_local NestedDevice* nested_device = nullptr;
 class TorchHost final : public Host {
  public:
   Caller& caller() override { return currentCaller(); }
-  bool wantsDeterminism() const override {
-    return is_on_gpu_ && at::globalContext().deterministicAlgorithms();
-  }
+  bool wantsDeterminism() const override { return at::globalContext().deterministicAlgorithms(); }
   int threadCount() const override { return at::get_num_threads(); }
 
   void setUpExecutorThread(const ThreadSettings& settings, const Affinity& affinity) override {
     useThreads(settings.thread_count);
-    if (!is_on_gpu_) poolThisThreadsAllocations();
+    if (isLibraryOnHost()) poolThisThreadsAllocations();
     borrowProfilerOnThisThread();
     holdThisThreadsWarnings();
     const std::optional<Affinity> places = placesOfBoundThreads();
@@ -59,6 +57,9 @@ class TorchHost final : public Host {
   void afterWait() override { issueHeldWarnings(); }
   void afterFailure(const Failure& failure) override { interpreter.forget_undone(failure); }
 
+  std::exception_ptr errorOf(ErrorKind kind, const std::string& message) const override {
+    return aten::errorOf(kind, message);
+  }
   bool isOutOfMemory(const std::exception_ptr& error) const override {
     return isTorchOutOfMemory(error) || Host::isOutOfMemory(error);
   }
@@ -74,13 +75,12 @@ class TorchHost final : public Host {
     return profilerSpan(kind, detail);
   }
 
-  Interpreter interpreter;
+  std::unique_ptr<Span> borrowProfiler() override { return aten::borrowProfiler(); }
 
- private:
-  bool is_on_gpu_ = targetsGpu();
+  Interpreter interpreter;
 };
 
-TorchHost& host() {
+TorchHost& torchHost() {
   static auto* host = new TorchHost();
   return *host;
 }
@@ -99,7 +99,7 @@ class DeviceGuard final : public c10::impl::DeviceGuardImplInterface {
   c10::Device exchangeDevice(c10::Device target) const override {
     return {kDeviceType, enterDevice(target.index())};
   }
-  void synchronizeDevice(c10::DeviceIndex /*index*/) const override { runtime().synchronize(); }
+  void synchronizeDevice(c10::DeviceIndex /*index*/) const override { waiter().synchronize(); }
   /// Every type but the quantized ones.
   c10::DeviceCapability getDeviceCapability(c10::Device target) const override {
     checkedIndex(target.index());
@@ -122,13 +122,13 @@ class DeviceGuard final : public c10::impl::DeviceGuardImplInterface {
     return streamOf(target.device());
   }
   bool queryStream(const c10::Stream& /*target*/) const override { return isFinished(); }
-  void synchronizeStream(const c10::Stream& /*target*/) const override { runtime().synchronize(); }
+  void synchronizeStream(const c10::Stream& /*target*/) const override { waiter().synchronize(); }
 
   /// Backward records untimed events all the time, and those must not cut the graph.
   void record(void** event, const c10::Stream& /*target*/, c10::DeviceIndex /*index*/,
               c10::EventFlag flag) const override {
     if (flag != c10::EventFlag::BACKEND_DEFAULT) return;
-    runtime().synchronize(FlushCause::Event);
+    waiter().synchronize(FlushCause::Event);
     if (*event == nullptr) *event = new Time();
     *static_cast<Time*>(*event) = std::chrono::steady_clock::now();
   }
@@ -138,7 +138,7 @@ class DeviceGuard final : public c10::impl::DeviceGuardImplInterface {
   void block(void* /*event*/, const c10::Stream& /*target*/) const override {}
   bool queryEvent(void* event) const override { return event != nullptr || isFinished(); }
   void synchronizeEvent(void* event) const override {
-    if (event == nullptr) runtime().synchronize();
+    if (event == nullptr) waiter().synchronize();
   }
   double elapsedTime(void* start, void* end, c10::DeviceIndex /*index*/) const override {
     TORCH_CHECK(start != nullptr && end != nullptr,
@@ -151,13 +151,14 @@ class DeviceGuard final : public c10::impl::DeviceGuardImplInterface {
   using Time = std::chrono::steady_clock::time_point;
 
   static c10::Stream streamOf(c10::Device target) {
-    return c10::Stream(c10::Stream::DEFAULT,
-                       targetsGpu() && target.has_index() ? target : device());
+    return c10::Stream(
+        c10::Stream::DEFAULT,
+        capabilities().has_several_devices && target.has_index() ? target : device());
   }
   /// Starts the pending work, or a program that polls would poll for ever.
   static bool isFinished() {
-    runtime().flush(FlushCause::Sync);
-    return runtime().isIdle();
+    tracer().flush(FlushCause::Sync);
+    return executor().isIdle();
   }
 };
 
@@ -183,7 +184,9 @@ class Hooks final : public at::PrivateUse1HooksInterface {
     return defaultGenerator();
   }
   at::Generator getNewGenerator(c10::DeviceIndex index) const override {
-    return makeGenerator(targetsGpu() ? c10::Device(kDeviceType, checkedIndex(index)) : device());
+    return makeGenerator(capabilities().has_several_devices
+                             ? c10::Device(kDeviceType, checkedIndex(index))
+                             : device());
   }
   void resizePrivateUse1Bytes(const c10::Storage& storage, size_t bytes) const override {
     resizeStorage(storage, static_cast<int64_t>(bytes));
@@ -214,10 +217,15 @@ void registerOnce() {
 
 c10::Device device() { return {kDeviceType, deviceIndex()}; }
 
+const TargetChoice& targetChoice() {
+  static const auto* choice = new TargetChoice(host());
+  return *choice;
+}
+
 Runtime& runtime() {
   if (nested_device != nullptr) return nested_device->runtime_;
   // Never destroyed, because tensors may outlive static destructors.
-  static auto* runtime = new Runtime(host(), DiskCache::usersFolder());
+  static auto* runtime = new Runtime(host(), *backend().target, DiskCache::usersFolder());
   return *runtime;
 }
 
@@ -231,9 +239,11 @@ void registerDevice() {
   std::call_once(registered, registerOnce);
 }
 
-void setInterpreter(const Interpreter& interpreter) { host().interpreter = interpreter; }
+Host& host() { return torchHost(); }
 
-const Interpreter& interpreter() { return host().interpreter; }
+void setInterpreter(const Interpreter& interpreter) { torchHost().interpreter = interpreter; }
+
+const Interpreter& interpreter() { return torchHost().interpreter; }
 
 std::string describeOrigin(const std::string& operator_name) {
   return "from " + operator_name + placeOf(host().callSite()) + ", which weft ran later";

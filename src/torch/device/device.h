@@ -6,16 +6,17 @@
 #include <functional>
 
 #include "runtime/runtime.h"
+#include "torch/device/storage.h"
 
 namespace weft::aten {
 
-inline constexpr c10::DeviceType kDeviceType = c10::DeviceType::PrivateUse1;
-
-/// The calling thread's.
-c10::Device device();
-
 /// The device's own, or else the calling thread's nested one.
 Runtime& runtime();
+inline Tracer& tracer() { return runtime().tracer; }
+inline Waiter& waiter() { return runtime().waiter; }
+inline Executor& executor() { return runtime().executor; }
+inline Metrics& metrics() { return runtime().metrics; }
+Host& host();
 
 /// While it exists, the calling thread's operators go to a nested Runtime. The tensors that they
 /// make must not outlive it.

@@ -5,7 +5,6 @@
 
 #include <random>
 
-#include "targets/cuda/torch/backend.h"
 #include "torch/device/device.h"
 #include "torch/device/selection.h"
 
@@ -61,7 +60,7 @@ const at::Generator& defaultGenerator() {
 }
 
 Draws takeDraws(const std::optional<at::Generator>& generator, int64_t count) {
-  if (runtime().isCapturing()) {
+  if (Tracer::isCapturing()) {
     if (generator && generator->defined()) throw Uncapturable("it has a generator of its own");
     return {};
   }
@@ -86,7 +85,11 @@ at::Generator libraryGenerator(const std::optional<at::Generator>& generator) {
   std::seed_seq mixer{seed, seed >> 32U, offset, offset >> 32U};
   std::array<uint32_t, 1> mixed{};
   mixer.generate(mixed.begin(), mixed.end());
-  return targetsGpu() ? cudaGenerator(mixed[0]) : at::detail::createCPUGenerator(mixed[0]);
+  if (isLibraryOnHost()) return at::detail::createCPUGenerator(mixed[0]);
+  openDevice();
+  at::Generator seeded = libraryHooks().getNewGenerator(deviceIndex());
+  seeded.set_current_seed(mixed[0]);
+  return seeded;
 }
 
 }  // namespace weft::aten

@@ -2,8 +2,7 @@
 
 #include "runtime/memory/host_pool.h"
 #include "runtime/memory/observer.h"
-#include "targets/cuda/gpu.h"
-#include "targets/cuda/torch/backend.h"
+#include "support/system_memory.h"
 #include "torch/device/profiler.h"
 #include "torch/device/selection.h"
 
@@ -20,15 +19,12 @@ struct Account {
 /// By device. Each is guarded by its pool's lock.
 std::array<Account, kMaxDevices> accounts;
 
-/// Null for a GPU that has had no storage.
-MemoryPool* poolOf(int index) {
-  if (targetsGpu()) return gpuOf(index);
-  return &HostPool::instance();
-}
+/// Null for a device that has had no storage.
+MemoryPool* poolOf(int index) { return backend().target->memoryOf(index); }
 
 /// Any other pool than a device's holds host tensors.
 c10::Device ownerOf(const MemoryPool& pool) {
-  for (int index = 0; index < (targetsGpu() ? kMaxDevices : 1); ++index) {
+  for (int index = 0; index < (capabilities().has_several_devices ? kMaxDevices : 1); ++index) {
     if (poolOf(index) == &pool) return {c10::kPrivateUse1, static_cast<c10::DeviceIndex>(index)};
   }
   return c10::kCPU;
@@ -41,8 +37,7 @@ void enterInAccounts(const MemoryEvent& event) {
     auto& [blocks, bytes] = accounts[owner.index()];
     event.bytes > 0 ? blocks.increase(1) : blocks.decrease(1);
     event.bytes > 0 ? bytes.increase(event.bytes) : bytes.decrease(-event.bytes);
-    // CUDA's allocator tells the profiler itself.
-    if (targetsGpu()) return;
+    if (backend().sharedAllocator() != nullptr) return;
   }
   const auto loan = borrowProfiler();
   c10::reportMemoryUsageToProfiler(event.block, event.bytes, event.usage.in_use,
@@ -58,8 +53,8 @@ c10::CachingDeviceAllocator::DeviceStats memoryStats(c10::DeviceIndex index) {
   c10::CachingDeviceAllocator::DeviceStats stats;
   MemoryPool* pool = poolOf(index);
   if (pool == nullptr) return stats;
-  if (targetsGpu()) {
-    const auto shared = cudaAllocator().getDeviceStats(index);
+  if (c10::DeviceAllocator* allocator = backend().sharedAllocator()) {
+    const auto shared = allocator->getDeviceStats(index);
     stats.reserved_bytes = shared.reserved_bytes;
     stats.num_device_alloc = shared.num_device_alloc;
   } else {
@@ -72,6 +67,21 @@ c10::CachingDeviceAllocator::DeviceStats memoryStats(c10::DeviceIndex index) {
   stats.allocation[kAllSizes] = stats.active[kAllSizes] = accounts[index].blocks;
   stats.allocated_bytes[kAllSizes] = stats.active_bytes[kAllSizes] = accounts[index].bytes;
   return stats;
+}
+
+std::pair<size_t, size_t> freeAndTotalMemory(c10::DeviceIndex index) {
+  requireTarget();
+  index = checkedIndex(index);
+  startLibrary();
+  if (c10::DeviceAllocator* allocator = backend().sharedAllocator())
+    return allocator->getMemoryInfo(index);
+  const MemoryPool::Usage usage = HostPool::instance().usage();
+  const int64_t total = HostPool::instance().limit();
+  int64_t free = HostPool::instance().room();
+  // The rest of the machine shares this memory.
+  if (const std::optional<std::string> kibibytes = fieldOf("/proc/meminfo", "MemAvailable"))
+    free = std::min<int64_t>(free, (std::stoll(*kibibytes) << 10) + usage.cached);
+  return {free, total};
 }
 
 void resetPeakMemoryStats(c10::DeviceIndex index) {

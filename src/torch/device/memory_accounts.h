@@ -11,6 +11,7 @@ void startMemoryAccounts();
 
 // For these an index of -1 is the current device, and a bad one throws.
 c10::CachingDeviceAllocator::DeviceStats memoryStats(c10::DeviceIndex index);
+std::pair<size_t, size_t> freeAndTotalMemory(c10::DeviceIndex index);
 void resetPeakMemoryStats(c10::DeviceIndex index);
 void resetAccumulatedMemoryStats(c10::DeviceIndex index);
 

@@ -88,19 +88,20 @@ class PinnedAllocator final : public at::HostAllocator {
 }  // namespace
 
 void installPinnedAllocator() {
-  at::HostAllocator* cudas = targetsGpu() ? at::getHostAllocator(at::kCUDA) : nullptr;
-  at::setHostAllocator(c10::kPrivateUse1, cudas != nullptr ? cudas : &PinnedAllocator::instance());
+  at::HostAllocator* own =
+      isLibraryOnHost() ? nullptr : at::getHostAllocator(library().device_type);
+  at::setHostAllocator(c10::kPrivateUse1, own != nullptr ? own : &PinnedAllocator::instance());
 }
 
 c10::Allocator& pinnedAllocator() {
-  if (!targetsGpu()) return PinnedAllocator::instance();
+  if (isLibraryOnHost()) return PinnedAllocator::instance();
   openDevice();
-  return *at::detail::getCUDAHooks().getPinnedMemoryAllocator();
+  return *libraryHooks().getPinnedMemoryAllocator();
 }
 
 bool isPinned(const void* data) {
-  return targetsGpu() ? at::detail::getCUDAHooks().isPinnedPtr(data)
-                      : PinnedAllocator::instance().holds(data);
+  return !isLibraryOnHost() ? libraryHooks().isPinnedPtr(data)
+                            : PinnedAllocator::instance().holds(data);
 }
 
 }  // namespace weft::aten

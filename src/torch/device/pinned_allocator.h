@@ -2,8 +2,8 @@
 
 #include <c10/core/Allocator.h>
 
-// Pinned memory. On a GPU it is CUDA's. On the CPU any host memory is as good, and this only
-// remembers which was asked for as such, so that `is_pinned` holds for nothing else.
+// Pinned memory. It is the library's, unless that is the host. Then any host memory is as good, and
+// this only remembers which was asked for as such, so that `is_pinned` holds for nothing else.
 
 namespace weft::aten {
 

@@ -60,11 +60,11 @@ void stopProfiling() {
   const auto stop = c10::make_scope_exit([] {
     is_profiling = false;
     // Another thread may have started more.
-    runtime().drain();
+    executor().drain();
     lent_state.reset();
   });
-  runtime().flush(FlushCause::Sync);
-  runtime().drain();
+  tracer().flush(FlushCause::Sync);
+  executor().drain();
 }
 
 void borrowProfilerOnThisThread() { borrows_profiler = true; }

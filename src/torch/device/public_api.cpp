@@ -9,12 +9,12 @@ namespace {
 /// The main thread's is destroyed as the program ends, while every static object is still there.
 struct Finisher {
   // What a thread has made earlier outlives this.
-  Finisher() { aten::runtime().caller(); }
+  Finisher() { aten::tracer().caller(); }
   Finisher(const Finisher&) = delete;
   Finisher& operator=(const Finisher&) = delete;
   ~Finisher() {  // NOLINT(bugprone-exception-escape): nothing interrupts these.
-    aten::runtime().finish();
-    aten::runtime().drain();
+    aten::waiter().finish();
+    aten::executor().drain();
   }
 };
 
@@ -29,7 +29,7 @@ c10::Device device() {
 }
 
 void sync(bool wait) {
-  wait ? aten::runtime().synchronize() : aten::runtime().flush(FlushCause::Sync);
+  wait ? aten::waiter().synchronize() : aten::tracer().flush(FlushCause::Sync);
 }
 
 }  // namespace weft

@@ -3,10 +3,8 @@
 #include <atomic>
 #include <mutex>
 
-#include "targets/cpu/llvm/compiler.h"
-#include "targets/cuda/gpu.h"
-#include "targets/cuda/source/nvrtc.h"
-#include "targets/cuda/torch/backend.h"
+#include <ATen/Context.h>
+
 #include "torch/device/device.h"
 
 namespace weft::aten {
@@ -21,67 +19,30 @@ std::atomic<bool> is_open = false;
 std::array<std::atomic<bool>, kMaxDevices> was_chosen;
 std::atomic<int> other_index = 0;
 
-const std::string& wantedTarget() {
-  static const auto* name = [] {
-    const char* given = std::getenv("WEFT_TARGET");
-    return new std::string(given == nullptr || *given == '\0' ? "cpu" : given);
-  }();
-  return *name;
-}
+bool hasSeveralDevices() { return capabilities().has_several_devices; }
 
-std::optional<std::string> cudaObstacle() {
-  if (!isCudaBuilt()) return "this PyTorch was built without CUDA";
-  if (cudaDeviceCount() == 0) return "PyTorch sees no GPU";
-  try {
-    cuda::checkSupport(cuda::describeGpu(deviceIndex()));
-    cuda::compilerVersion();
-  } catch (const cuda::Unavailable& error) {
-    return error.what();
-  }
-  return std::nullopt;
-}
-
-/// The ranks of one machine take its GPUs in turn.
+/// The ranks of one machine take its devices in turn.
 c10::DeviceIndex indexOfRank() {
   const char* given = std::getenv("LOCAL_RANK");
   const long rank = given == nullptr ? 0 : std::strtol(given, nullptr, 10);
-  return static_cast<c10::DeviceIndex>(rank <= 0 ? 0 : rank % std::max(+cudaDeviceCount(), 1));
-}
-
-void requireTarget() {
-  const std::optional<std::string> obstacle = targetObstacle();
-  TORCH_CHECK(!obstacle, *obstacle);
+  return static_cast<c10::DeviceIndex>(rank <= 0 ? 0 : rank % std::max(backend().deviceCount(), 1));
 }
 
 }  // namespace
 
-bool targetsGpu() {
-  static const bool is_cuda = wantedTarget() == "cuda";
-  return is_cuda;
+const at::AcceleratorHooksInterface& libraryHooks() {
+  return at::globalContext().getAcceleratorHooksInterface(library().device_type);
 }
 
-std::optional<std::string> targetObstacle() {
-  if (wantedTarget() == "cpu" || currentGpu() != nullptr) return std::nullopt;
-  if (!targetsGpu()) return "WEFT_TARGET must be cpu or cuda, but it is '" + wantedTarget() + "'";
-  const std::optional<std::string> cause = cudaObstacle();
-  if (!cause) return std::nullopt;
-  return "WEFT_TARGET is cuda, but " + *cause + ". Unset it to run weft on the CPU.";
+void requireTarget() {
+  const std::optional<std::string> obstacle = targetChoice().obstacle(deviceIndex());
+  TORCH_CHECK(!obstacle, *obstacle);
 }
 
-std::string describeTarget() {
-  if (!targetsGpu()) {
-    const cpu::Processor& host = cpu::Processor::host();
-    return c10::str("cpu: ", host.name, ", with ", 8 * host.vector_bytes, "-bit vectors");
-  }
-  const cuda::GpuFacts facts = cuda::describeGpu(deviceIndex());
-  return c10::str("cuda: ", facts.name, " (sm_", facts.architecture, "), with NVRTC ",
-                  cuda::compilerVersion());
-}
-
-c10::DeviceIndex deviceCount() { return targetsGpu() ? cudaDeviceCount() : 1; }
+c10::DeviceIndex deviceCount() { return static_cast<c10::DeviceIndex>(backend().deviceCount()); }
 
 c10::DeviceIndex deviceIndex() {
-  if (!targetsGpu()) return 0;
+  if (!hasSeveralDevices()) return 0;
   if (!has_default) [[unlikely]] {
     // A launcher may set the rank after the import.
     const std::scoped_lock lock(choice_mutex);
@@ -93,7 +54,7 @@ c10::DeviceIndex deviceIndex() {
 c10::DeviceIndex checkedIndex(c10::DeviceIndex index) {
   if (index < 0 || index == deviceIndex()) return deviceIndex();
   const int wanted = +index;
-  if (!targetsGpu()) {
+  if (!hasSeveralDevices()) {
     TORCH_CHECK(wanted == other_index, "there is no device weft:", wanted,
                 "; the only one is weft:0");
     return 0;
@@ -106,7 +67,7 @@ c10::DeviceIndex checkedIndex(c10::DeviceIndex index) {
 
 void selectDevice(c10::DeviceIndex index) {
   const c10::DeviceIndex checked = checkedIndex(index);
-  if (!targetsGpu() || index < 0) return;
+  if (!hasSeveralDevices() || index < 0) return;
   was_chosen.at(checked) = true;
   chooseDevice(checked);
   const std::scoped_lock lock(choice_mutex);
@@ -125,26 +86,33 @@ c10::DeviceIndex enterDevice(c10::DeviceIndex index) {
 }
 
 void restoreDevice(c10::DeviceIndex index) noexcept {
-  if (!targetsGpu() || index < 0 || index == deviceIndex()) return;
+  if (!hasSeveralDevices() || index < 0 || index == deviceIndex()) return;
   // A guard around the first storage must not lead back to a default that this has replaced.
   chooseDevice(was_chosen[index] ? index : kDefaultDevice);
 }
 
 void addDeviceName(int index) { other_index = index; }
 
+void startLibrary() {
+  if (isLibraryOnHost()) return;
+  at::globalContext().lazyInitDevice(library().device_type);
+  // Or else `is_pinned` would not ask about memory that the library has pinned.
+  at::globalContext().lazyInitDevice(kDeviceType);
+}
+
 void openDevice() {
   const c10::DeviceIndex index = deviceIndex();
-  const auto is_usable = [&] { return is_open && (!targetsGpu() || gpuOf(index) != nullptr); };
+  Target& target = *backend().target;
+  const auto is_usable = [&] { return is_open && target.memoryOf(index) != nullptr; };
   if (is_usable()) [[likely]] {
     return;
   }
   const std::scoped_lock lock(choice_mutex);
   if (is_usable()) return;
   requireTarget();
-  if (targetsGpu()) {
-    startCuda();
-    // Never destroyed, because tensors may outlive static destructors.
-    addGpu(index, *new cuda::Gpu(index, allocateOnGpu));
+  if (target.memoryOf(index) == nullptr) {
+    startLibrary();
+    target.open(index);
     was_chosen.at(index) = true;
     closeAtExit();
   }
@@ -163,7 +131,8 @@ void closeAtExit() {
 }
 
 c10::Device libraryDevice() {
-  return targetsGpu() ? c10::Device(at::kCUDA, deviceIndex()) : c10::Device(at::kCPU);
+  return isLibraryOnHost() ? c10::Device(at::kCPU)
+                           : c10::Device(library().device_type, deviceIndex());
 }
 
 }  // namespace weft::aten

@@ -1,21 +1,26 @@
 #pragma once
 
-#include <c10/core/Device.h>
+#include <ATen/detail/AcceleratorHooksInterface.h>
 
 #include <optional>
 #include <string>
 
-#include "runtime/run/devices.h"
+#include "targets/choice.h"
 
-// Where the device computes: on the CPU, or on GPUs. WEFT_TARGET decides, and is read once.
+// Where the device computes: on which target, and on which of its devices.
 
 namespace weft::aten {
 
-bool targetsGpu();
-/// Why the target cannot be used, if it cannot. Asking opens no GPU.
-std::optional<std::string> targetObstacle();
-/// Such as "cuda: NVIDIA A100 (sm_80), with NVRTC 13.0". For a target that can be used.
-std::string describeTarget();
+const TargetChoice& targetChoice();
+inline const Backend& backend() { return *targetChoice().backend; }
+inline const Capabilities& capabilities() { return backend().target->capabilities; }
+inline const LibraryTraits& library() { return backend().library; }
+inline bool isLibraryOnHost() { return library().device_type == c10::kCPU; }
+/// For a library that is not the host's.
+const at::AcceleratorHooksInterface& libraryHooks();
+
+/// Throws if the target cannot be used.
+void requireTarget();
 
 c10::DeviceIndex deviceCount();
 /// Of the calling thread's device.
@@ -28,9 +33,10 @@ void selectDevice(c10::DeviceIndex index);
 /// For the start of a guard, which has to keep the result for its end.
 c10::DeviceIndex enterDevice(c10::DeviceIndex index);
 void restoreDevice(c10::DeviceIndex index) noexcept;
-/// Makes `index` mean the CPU's one device too, for a rank that asks for its own.
+/// Makes `index` mean a target's only device too, for a rank that asks for its own.
 void addDeviceName(int index);
 
+void startLibrary();
 /// Comes before each storage is made. It throws if the current device cannot be used.
 void openDevice();
 
@@ -40,5 +46,7 @@ void closeAtExit();
 
 /// PyTorch's own name for where the current device's memory is, and so where library calls run.
 c10::Device libraryDevice();
+/// That of the current device, which must have had a storage.
+inline MemoryPool& deviceMemory() { return *backend().target->memoryOf(currentDevice()); }
 
 }  // namespace weft::aten

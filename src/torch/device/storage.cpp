@@ -3,8 +3,7 @@
 #include <ATen/EmptyTensor.h>
 #include <c10/core/CachingDeviceAllocator.h>
 
-#include "targets/cuda/torch/backend.h"
-#include "torch/device/facts.h"
+#include "torch/device/device.h"
 #include "torch/device/memory_accounts.h"
 #include "torch/device/selection.h"
 #include "torch/library/allocator.h"
@@ -24,13 +23,13 @@ constexpr unsigned kOffsetBits = 38;
 constexpr uint64_t kMaxBytes = uint64_t{1} << kOffsetBits;
 constexpr uint64_t kMaxStorages = kAddressTag / kMaxBytes;
 
-void destroyStorage(void* storage) { runtime().destroy(static_cast<Storage*>(storage)); }
+void destroyStorage(void* storage) { tracer().destroy(static_cast<Storage*>(storage)); }
 
 /// Null unless one starts there.
 Storage* storageAt(const void* address) {
   const uint64_t place = reinterpret_cast<uint64_t>(address) - kAddressTag;
   return place < kAddressTag && place % kMaxBytes == 0
-             ? runtime().find(static_cast<uint32_t>(place / kMaxBytes))
+             ? tracer().find(static_cast<uint32_t>(place / kMaxBytes))
              : nullptr;
 }
 
@@ -40,7 +39,7 @@ class Allocator final : public c10::DeviceAllocator {
     TORCH_CHECK_WITH(OutOfMemoryError, bytes <= kMaxBytes, "weft cannot allocate ", bytes,
                      " bytes: the most for one tensor is 256 GiB");
     openDevice();
-    Storage* storage = runtime().create(static_cast<int64_t>(bytes));
+    Storage* storage = tracer().create(static_cast<int64_t>(bytes));
     const uint64_t address = bytes == 0 ? 0 : kAddressTag + (storage->id() * kMaxBytes);
     c10::DataPtr pointer(reinterpret_cast<void*>(address), storage, destroyStorage, device());
     TORCH_CHECK_WITH(OutOfMemoryError, storage->id() < kMaxStorages, "weft cannot hold more than ",
@@ -54,7 +53,8 @@ class Allocator final : public c10::DeviceAllocator {
 
   bool initialized() override { return true; }
   void emptyCache(c10::MempoolId_t pool) override {
-    if (!openGpus().empty()) cudaAllocator().emptyCache(pool);
+    if (!isLibraryOnHost() && !backend().target->openDevices().empty())
+      backend().sharedAllocator()->emptyCache(pool);
     HostPool::instance().emptyCache();
     ReusingHostCopies::emptyCache();
   }
@@ -68,18 +68,13 @@ class Allocator final : public c10::DeviceAllocator {
     return memoryStats(index);
   }
   std::pair<size_t, size_t> getMemoryInfo(c10::DeviceIndex index) override {
-    const auto [free, total] = memoryFacts(index);
-    return {free, total};
+    return freeAndTotalMemory(index);
   }
 };
 
 at::Tensor emptyImpl(c10::Storage storage, caffe2::TypeMeta type) {
-  const c10::DeviceType place = storage.device_type();
-  const c10::DispatchKey key = place == kDeviceType ? c10::DispatchKey::PrivateUse1
-                               : place == at::kCPU  ? c10::DispatchKey::CPU
-                                                    : c10::DispatchKey::CUDA;
-  return at::detail::make_tensor<c10::TensorImpl>(std::move(storage), c10::DispatchKeySet(key),
-                                                  type);
+  const c10::DispatchKeySet key = denseKeyOf(storage.device_type());
+  return at::detail::make_tensor<c10::TensorImpl>(std::move(storage), key, type);
 }
 
 }  // namespace
@@ -130,7 +125,7 @@ void resizeStorage(const c10::Storage& storage, int64_t bytes) {
   c10::DataPtr fresh = allocator().allocate(bytes);
   const std::array kept{std::min(bytes, old.bytes())};
   if (kept[0] > 0 && old.hasValue()) {
-    const Runtime::Recording recorder(runtime());
+    const Recording recorder(tracer());
     const std::array<int64_t, 1> unit{1};
     recorder->write(*static_cast<Storage*>(fresh.get_context()), kept, unit, 0,
                     recorder->read(old, DType::U8, kept, unit, 0));

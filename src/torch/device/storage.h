@@ -2,9 +2,19 @@
 
 #include <ATen/core/Tensor.h>
 
-#include "torch/device/device.h"
+#include "runtime/record/storage.h"
 
 namespace weft::aten {
+
+inline constexpr c10::DeviceType kDeviceType = c10::DeviceType::PrivateUse1;
+
+/// The calling thread's.
+c10::Device device();
+/// That of a strided tensor on a device of this type.
+inline c10::DispatchKeySet denseKeyOf(c10::DeviceType type) {
+  return c10::DispatchKeySet(c10::toRuntimePerBackendFunctionalityKey(
+      c10::DispatchKey::Dense, c10::toBackendComponent(type)));
+}
 
 /// Its pointers name ranges of addresses that never overlap and must never be dereferenced. What a
 /// storage holds hangs off the pointer's context.

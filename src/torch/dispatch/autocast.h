@@ -10,7 +10,7 @@ namespace weft::aten {
 std::optional<c10::ScalarType> autocastType();
 
 /// Goes around a read or a write of this thread's autocast state. PyTorch starts each thread with
-/// CUDA's type. On the CPU target that becomes the CPU's, unless the program has asked for it.
+/// CUDA's type. That becomes the library's, unless the program has asked for it.
 class UsingAutocastState {
  public:
   UsingAutocastState();

@@ -14,11 +14,11 @@ namespace weft::aten {
 class OnDeviceOfCall {
  public:
   explicit OnDeviceOfCall(c10::ArrayRef<c10::IValue> arguments) {
-    if (targetsGpu()) enter(arguments);
+    if (capabilities().has_several_devices) enter(arguments);
   }
   /// For a call that has to keep to one device. As on CUDA, a single value to store is moved there.
   OnDeviceOfCall(const c10::FunctionSchema& schema, std::vector<c10::IValue>& stack) {
-    if (targetsGpu()) enterAlone(schema, stack);
+    if (capabilities().has_several_devices) enterAlone(schema, stack);
   }
 
   /// Whether some of its tensors are on another.

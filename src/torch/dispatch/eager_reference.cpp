@@ -5,6 +5,7 @@
 #include <ATen/ops/isclose.h>
 #include <c10/util/ScopeExit.h>
 
+#include "torch/device/selection.h"
 #include "torch/library/call.h"
 
 namespace weft::aten {
@@ -98,7 +99,7 @@ class EagerReference final : public Reference {
   /// Zeros, if there is no `value`.
   static Memory copyOf(const Tensor& tensor, const Memory& value) {
     const auto bytes = static_cast<int64_t>(tensor.storage().nbytes());
-    MemoryPool& pool = MemoryPool::current();
+    MemoryPool& pool = deviceMemory();
     return value ? pool.allocateCopy(value.get(), bytes) : pool.allocateZeros(bytes);
   }
 

@@ -2,6 +2,7 @@
 
 #include <ATen/core/dispatch/Dispatcher.h>
 
+#include "torch/device/device.h"
 #include "torch/dispatch/lowering.h"
 
 namespace weft::aten {

@@ -8,8 +8,6 @@
 namespace weft::aten {
 namespace {
 
-thread_local const std::string* current_origin = nullptr;
-
 bool fits(const Scalar& value, DType type) {
   if (type == DType::Bool) return true;
   if (isFloat(type)) {
@@ -34,17 +32,7 @@ Ints stridesFor(at::IntArrayRef sizes, at::MemoryFormat format) {
   return rowMajorStrides(sizes);
 }
 
-CheckError errorWithOrigin(ErrorKind kind, std::function<std::string(int64_t)> describe) {
-  ensure(current_origin != nullptr, "a lowering that checks must be listed by lowerChecked");
-  return
-      [kind, describe = std::move(describe), origin = *current_origin](int64_t value, Raised when) {
-        return errorOf(kind, describe(value) + (when == Raised::Later ? " (" + origin + ")" : ""));
-      };
-}
-
 }  // namespace
-
-Recorder& recorder() { return runtime().heldRecorder(); }
 
 DType typeOf(at::ScalarType type) {
   const std::optional<DType> found = elementType(type);
@@ -137,33 +125,12 @@ bool canWriteWhileReading(const Tensor& target, const Tensor& source) {
   return at::get_overlap_status(target, source) != at::MemOverlapStatus::Partial;
 }
 
-std::exception_ptr errorOf(ErrorKind kind, const std::string& message) {
-  const c10::SourceLocation where{"check", __FILE__, __LINE__};
-  if (kind == ErrorKind::Index) return std::make_exception_ptr(c10::IndexError(where, message));
-  return std::make_exception_ptr(c10::Error(where, message));
-}
-
-CheckError errorOfCheck(ErrorKind kind, std::string before, std::string after) {
-  return errorWithOrigin(kind,
-                         [before = std::move(before), after = std::move(after)](int64_t value) {
-                           return before + std::to_string(value) + after;
-                         });
-}
-
 void check(Expr failed, Expr culprit, ErrorKind kind, std::string before, std::string after) {
-  recorder().check(failed, culprit, errorOfCheck(kind, std::move(before), std::move(after)));
-}
-
-CheckError errorOfCheck(std::string message) {
-  return errorWithOrigin(ErrorKind::Runtime,
-                         [message = std::move(message)](int64_t /*value*/) { return message; });
+  recorder().check(failed, culprit, {kind, std::move(before), std::move(after)});
 }
 
 void check(Expr failed, std::string message) {
-  recorder().check(failed, constant(failed.graph(), DType::I64, 0),
-                   errorOfCheck(std::move(message)));
+  recorder().check(failed, constant(failed.graph(), DType::I64, 0), {.text = std::move(message)});
 }
-
-void setOrigin(const std::string* origin) { current_origin = origin; }
 
 }  // namespace weft::aten

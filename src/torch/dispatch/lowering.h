@@ -4,7 +4,7 @@
 
 #include <numbers>
 
-#include "ir/expr.h"
+#include "runtime/record/recorder.h"
 #include "torch/device/storage.h"
 
 // What a lowering is written with. A lowering is a function with an operator's arguments that reads
@@ -28,7 +28,7 @@ inline void require(bool condition) {
   }
 }
 
-Recorder& recorder();
+inline Recorder& recorder() { return *Recorder::current(); }
 
 /// These decline types that kernels cannot compute with.
 DType typeOf(at::ScalarType type);
@@ -69,19 +69,9 @@ Tensor write(const Tensor& tensor, Expr value);
 bool canWriteWhileReading(const Tensor& target, const Tensor& source);
 bool hasInternalOverlap(const Tensor& tensor);
 
-enum class ErrorKind : uint8_t { Runtime, Index };
-
-std::exception_ptr errorOf(ErrorKind kind, const std::string& message);
-
 /// Fails the program if `failed` holds anywhere: now if the host can tell, and else at its next
 /// wait. See `lowerChecked`. The message is `before`, the value of `culprit` there, and `after`.
 void check(Expr failed, Expr culprit, ErrorKind kind, std::string before, std::string after);
 void check(Expr failed, std::string message);
-/// The error of such a check, for a node that makes its own.
-CheckError errorOfCheck(ErrorKind kind, std::string before, std::string after);
-CheckError errorOfCheck(std::string message);
-
-/// Says where the operator that is being lowered comes from; null if it records no check.
-void setOrigin(const std::string* origin);
 
 }  // namespace weft::aten

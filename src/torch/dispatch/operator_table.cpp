@@ -2,6 +2,7 @@
 
 #include <c10/util/ScopeExit.h>
 
+#include "torch/device/device.h"
 #include "torch/dispatch/call_device.h"
 #include "torch/dispatch/eager_reference.h"
 #include "torch/dispatch/quantized.h"
@@ -38,8 +39,9 @@ struct Family {
   Fallible fallibility(Arguments arguments) const {
     if (entry.fallible) return Fallible::Yes;
     const at::ScalarType type = arguments[0].toTensor().scalar_type();
-    // A GPU has every kernel for 16 bits, and a call that may fail makes it wait for the checks.
-    const bool is_narrow = targetsGpu() && (type == at::kBFloat16 || type == at::kHalf);
+    // A call that may fail has to wait for the verdicts of earlier checks.
+    const bool is_narrow =
+        library().covers_narrow_floats && (type == at::kBFloat16 || type == at::kHalf);
     if (type != at::kFloat && type != at::kDouble && !is_narrow) return Fallible::Yes;
     for (size_t i = 0; i < arguments.size(); ++i) {
       if (!arguments[i].isTensor() || !arguments[i].toTensor().defined()) continue;
@@ -76,15 +78,15 @@ bool Family::record(Arguments arguments, Results& results) const {
   }
   if (entry.prelude != nullptr) entry.prelude(arguments);
   if (entry.lowering && (entry.is_lowered == nullptr || entry.is_lowered(arguments))) {
-    const bool audits = runtime().modes().audits;
+    const bool audits = tracer().modes().audits;
     const std::string origin = entry.checks_data || audits ? describeOrigin(name) : std::string();
-    const Runtime::Recording recording(runtime(), name.c_str());
-    setOrigin(entry.checks_data ? &origin : nullptr);
+    const Recording recording(tracer(), name.c_str());
+    if (entry.checks_data) recording->setOrigin(origin);
     std::optional<ReferenceRecorder> reference;
     if (audits) reference.emplace(op, arguments, origin);
     if (accepts(entry.lowering, arguments, results)) {
       if (reference) reference->finish(results);
-      runtime().metrics().add(Counter::OpsRecorded);
+      metrics().add(Counter::OpsRecorded);
       return true;
     }
   }
@@ -119,7 +121,7 @@ class PlainKernel final : public c10::OperatorKernel {
     Results results;
     if (family_.record(arguments, results)) {
       replaceArguments(*stack, count_, results);
-      runtime().afterOperator();
+      waiter().afterOperator();
     } else if (family_.is_composite && !family_.entry.shape_rule) {
       op.callBoxedForDispatchKey(kCompositeKey, *stack);
     } else {
@@ -156,7 +158,7 @@ class WritingKernel final : public c10::OperatorKernel {
       return;
     }
     replaceArguments(*stack, count, targets);
-    runtime().afterOperator();
+    waiter().afterOperator();
   }
 
  private:
@@ -274,9 +276,9 @@ class Registrar {
 
 Tensor recordAs(const char* name, c10::function_ref<Tensor()> lowering) {
   const std::string origin = describeOrigin(name);
-  const Runtime::Recording recording(runtime(), name);
-  setOrigin(&origin);
-  runtime().metrics().add(Counter::OpsRecorded);
+  const Recording recording(tracer(), name);
+  recording->setOrigin(origin);
+  metrics().add(Counter::OpsRecorded);
   return lowering();
 }
 

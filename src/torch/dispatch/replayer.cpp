@@ -5,6 +5,7 @@
 
 #include "runtime/record/fragment.h"
 #include "support/bytes.h"
+#include "torch/device/device.h"
 #include "torch/device/generator.h"
 #include "torch/dispatch/call_device.h"
 #include "torch/dispatch/lowering.h"
@@ -117,12 +118,12 @@ class Binding {
   }
 
   Recorded record(const Replayer::Function& function) const {
-    const Runtime::Capture capture(runtime());
+    const Capture capture(tracer());
     std::vector<c10::Storage> storages;
     std::vector<std::shared_ptr<Buffer>> parameters;
     for (const Port& port : ports_) {
       Storage& storage = storageOf(storages.emplace_back(makeStorage(port.bytes())));
-      Runtime::Recording(runtime())->assign(storage, nullptr, DType::U8);
+      Recording(tracer())->assign(storage, nullptr, DType::U8);
       parameters.push_back(storage.buffer());
     }
     Values stand_ins = arguments_;
@@ -139,7 +140,7 @@ class Binding {
     for (const c10::IValue& result : results) {
       recorded.outputs.push_back(outputFor(result, stand_ins, storages));
     }
-    const Runtime::Recording recorder(runtime());
+    const Recording recorder(tracer());
     std::vector<NodeId> values;
     for (size_t i = 0; i < storages.size(); ++i) {
       Storage& storage = storageOf(storages[i]);
@@ -164,7 +165,7 @@ class Binding {
     for (const int64_t bytes : recorded.new_bytes) fresh.push_back(makeStorage(bytes));
     const Draws draws = takeDraws(std::nullopt, recorded.fragment->drawCount());
     {
-      const Runtime::Recording recorder(runtime());
+      const Recording recorder(tracer());
       const std::vector<Expr> values = recorded.fragment->replay(
           *recorder,
           [&](size_t port, DType type, IntSpan sizes) { return load(port, type, sizes); }, draws);
@@ -175,7 +176,7 @@ class Binding {
       }
     }
     for (const size_t port : recorded.written_ports) passOnWrite(ports_[port].tensor);
-    runtime().metrics().add(Counter::Replays);
+    metrics().add(Counter::Replays);
     return outputsOn(fresh, recorded);
   }
 
@@ -277,14 +278,14 @@ std::optional<Values> Replayer::operator()(const Values& arguments, const Functi
   const auto is_unusual = [](const c10::IValue& v) {
     return isTensor(v) && !isPlain(v.toTensor());
   };
-  const DebugModes modes = runtime().modes();
+  const DebugModes modes = tracer().modes();
   const c10::DeviceIndex programs_device = deviceIndex();
   const OnDeviceOfCall on_device(arguments);
-  if (modes.blocks || modes.audits || runtime().isCapturing() || on_device.spansDevices() ||
+  if (modes.blocks || modes.audits || Tracer::isCapturing() || on_device.spansDevices() ||
       std::ranges::any_of(arguments, is_unusual)) {
     return std::nullopt;
   }
-  const auto span = runtime().host().span("replay", "of a compiled function");
+  const auto span = host().span("replay", "of a compiled function");
   const Binding binding(arguments, !heeds_offsets_ && misses_ >= kMissesBeforeRebasing);
   std::string signature = binding.signature() + static_cast<char>(programs_device);
   std::shared_ptr<const Recorded> recorded = recordings_.find(signature);
@@ -298,8 +299,8 @@ std::optional<Values> Replayer::operator()(const Values& arguments, const Functi
       }));
     } catch (const Uncapturable& reason) {
       recorded = std::make_shared<const Recorded>();
-      runtime().metrics().addCompile("not replaying a compiled function" +
-                                     placeOf(runtime().host().callSite()) + ": " + reason.what());
+      metrics().addCompile("not replaying a compiled function" + placeOf(host().callSite()) + ": " +
+                           reason.what());
     }
     if (!recordings_.find(signature)) recordings_.insert(std::move(signature), recorded, 1);
   }
@@ -309,9 +310,9 @@ std::optional<Values> Replayer::operator()(const Values& arguments, const Functi
 }
 
 void Replayer::startWork() const {
-  const OnDevice on_device(runtime().pendingDevice());
-  const size_t length = Runtime::Recording(runtime())->length();
-  if (writes_arguments_ || length >= kMinStartedLength) runtime().flush(FlushCause::Replay);
+  const OnDevice on_device(tracer().pendingDevice());
+  const size_t length = Recording(tracer())->length();
+  if (writes_arguments_ || length >= kMinStartedLength) tracer().flush(FlushCause::Replay);
 }
 
 }  // namespace weft::aten

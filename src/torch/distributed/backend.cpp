@@ -2,6 +2,7 @@
 
 #include <torch/csrc/distributed/c10d/reducer_timer.hpp>
 
+#include "torch/device/device.h"
 #include "torch/dispatch/operator_table.h"
 #include "torch/distributed/exchanges.h"
 #include "torch/distributed/receipt.h"
@@ -42,14 +43,14 @@ class DeviceBackend final : public c10d::Backend {
     channel_->transport->setTimeout(timeout);
   }
   void abort() override { channel_->is_aborted = true; }
-  void shutdown() override { runtime().finishTransfers(); }
+  void shutdown() override { waiter().finishTransfers(); }
 
   Work barrier(const c10d::BarrierOptions& options) override {
-    runtime().synchronize();
+    waiter().synchronize();
     return host_->barrier(options);
   }
   void monitoredBarrier(const c10d::BarrierOptions& options, bool waits_for_all) override {
-    runtime().synchronize();
+    waiter().synchronize();
     host_->monitoredBarrier(options, waits_for_all);
   }
 

@@ -4,9 +4,10 @@
 
 #include <thread>
 
-#include "targets/cuda/torch/backend.h"
+#include "torch/device/device.h"
 #include "torch/device/selection.h"
 #include "torch/library/mirror.h"
+#include "torch/library/streams.h"
 
 namespace weft::aten {
 namespace {
@@ -62,8 +63,6 @@ class ExchangeCall final : public LibraryCall {
   }
 
   const std::shared_ptr<Transfer>& transfer() const { return transfer_; }
-  std::string_view name() const override { return exchange_.name; }
-
   /// A trace runs again after a failure, but its peers must see each exchange once.
   void run(std::span<const Memory> arguments, std::span<Memory> results) override {
     if (!has_started_) start(arguments.empty() ? nullptr : arguments[0]);
@@ -80,13 +79,14 @@ class ExchangeCall final : public LibraryCall {
     }
     const at::AutoDispatchBelowADInplaceOrView below_autograd;
     const auto bytes = static_cast<int64_t>(output_.defined() ? output_.nbytes() : 0);
-    const Memory memory = MemoryPool::current().allocate(bytes);
+    const Memory memory = deviceMemory().allocate(bytes);
     const at::Tensor input = flatOn(input_, std::move(argument));
     Exchange::Started started;
     try {
       const at::Tensor output = flatOn(output_, memory);
-      started = targetsGpu() ? startThroughHost(exchange_, *channel_->transport, input, output)
-                             : exchange_.start(*channel_->transport, input, output);
+      started = !capabilities().shares_host_memory
+                    ? startThroughHost(exchange_, *channel_->transport, input, output)
+                    : exchange_.start(*channel_->transport, input, output);
     } catch (c10::Error& error) {
       error.add_context(origin_);
       throw;
@@ -133,27 +133,27 @@ class ExchangeCall final : public LibraryCall {
 std::shared_ptr<Transfer> startExchange(const std::shared_ptr<Channel>& channel, Exchange exchange,
                                         const at::Tensor& input, const at::Tensor& output) {
   const char* name = exchange.name;
-  if (runtime().isCapturing()) throw Uncapturable(std::string(name) + " has to run each time");
+  if (Tracer::isCapturing()) throw Uncapturable(std::string(name) + " has to run each time");
   Storage* source = input.defined() && input.numel() > 0 ? &storageOf(input) : nullptr;
   Storage* target = output.defined() && output.numel() > 0 ? &storageOf(output) : nullptr;
   auto call = std::make_unique<ExchangeCall>(channel, std::move(exchange), input, output);
   std::shared_ptr<Transfer> transfer = call->transfer();
   {
-    const Runtime::Recording recorder(runtime(), name);
+    const Recording recorder(tracer(), name);
     std::vector<NodeId> operands;
     if (source != nullptr)
       operands.push_back(
           recorder->contents(*source, carrierType(input.scalar_type()), input.sizes()).id());
-    const NodeId node = recorder->call(std::move(call), operands, /*may_fail=*/true);
+    const NodeId node = recorder->call(name, std::move(call), operands, /*may_fail=*/true);
     if (target != nullptr) {
       const DType type = carrierType(output.scalar_type());
       recorder->assign(*target, recorder->result(node, type, Ints{target->bytes() / byteSize(type)},
                                                  /*preallocated=*/false));
     }
-    runtime().track(transfer);
+    waiter().track(transfer);
   }
-  runtime().metrics().add(Counter::OpsRecorded);
-  runtime().flush(FlushCause::Collective);
+  metrics().add(Counter::OpsRecorded);
+  tracer().flush(FlushCause::Collective);
   return transfer;
 }
 

@@ -3,6 +3,7 @@
 #include <ATen/MemoryOverlap.h>
 #include <ATen/core/LegacyTypeDispatch.h>
 
+#include "torch/device/device.h"
 #include "torch/device/storage.h"
 #include "torch/dispatch/call_device.h"
 #include "torch/lazy/possible_aliases.h"
@@ -125,9 +126,9 @@ bool Receipt::hasEnded() const {
 
 bool Receipt::blockUntil(Clock::time_point deadline) const {
   if (hasEnded()) return true;
-  const Runtime::Sync sync(runtime(), FlushCause::Collective);
-  const Stopwatch stopwatch(runtime().metrics(), Counter::WaitNanoseconds);
-  Host& host = runtime().host();
+  const Sync sync(tracer(), FlushCause::Collective);
+  const Stopwatch stopwatch(metrics(), Counter::WaitNanoseconds);
+  Host& host = aten::host();
   host.block([&] {
     for (const std::shared_ptr<Transfer>& transfer : transfers_) {
       while (Clock::now() < deadline && !transfer->wait(kPollInterval)) host.checkInterrupt();
@@ -146,7 +147,7 @@ bool Receipt::wait(std::chrono::milliseconds timeout) {
   if (timeout == kNoTimeout) {
     deliver();
     // An error of this rank's own that kept it from running is left to the next wait.
-    if (Transfer* failed = failure(); failed != nullptr && !runtime().caller().hasFailed())
+    if (Transfer* failed = failure(); failed != nullptr && !tracer().caller().hasFailed())
       failed->finish();
     return true;
   }
@@ -159,7 +160,7 @@ bool Receipt::wait(std::chrono::milliseconds timeout) {
 void Receipt::waitForEnd() {
   blockUntil(Clock::time_point::max());
   if (Transfer* failed = failure()) {
-    if (runtime().caller().hasFailed()) runtime().synchronize(FlushCause::Collective);
+    if (tracer().caller().hasFailed()) waiter().synchronize(FlushCause::Collective);
     failed->finish();
   }
   deliver();
@@ -180,7 +181,7 @@ std::exception_ptr Receipt::exception() const {
 }
 
 int Receipt::sourceRank() const {
-  for (const std::shared_ptr<Transfer>& transfer : transfers_) runtime().await(*transfer);
+  for (const std::shared_ptr<Transfer>& transfer : transfers_) waiter().await(*transfer);
   return *source_rank;
 }
 

@@ -1,4 +1,6 @@
 #include "torch/lazy/count.h"
+#include "torch/device/device.h"
+#include "torch/device/selection.h"
 
 namespace weft::aten {
 namespace {
@@ -6,9 +8,9 @@ namespace {
 int64_t waitForCount(Symbol& symbol) {
   if (const std::optional<int64_t> known = symbol.value()) return *known;
   const OnDevice on_device(Count::cellOf(symbol).device());
-  const Memory cell = runtime().fetch(Count::cellOf(symbol), FlushCause::ReadOfSize);
-  runtime().metrics().add(Counter::HostReads);
-  const int64_t value = MemoryPool::current().numberIn(cell);
+  const Memory cell = waiter().fetch(Count::cellOf(symbol), FlushCause::ReadOfSize);
+  metrics().add(Counter::HostReads);
+  const int64_t value = deviceMemory().numberIn(cell);
   symbol.setValue(value);
   return value;
 }

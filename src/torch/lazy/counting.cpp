@@ -4,6 +4,7 @@
 
 #include <deque>
 
+#include "torch/device/device.h"
 #include "torch/lazy/count.h"
 #include "torch/lazy/rules.h"
 #include "torch/lazy/segment.h"
@@ -35,7 +36,7 @@ class RecentMasks {
 
   /// A write to a lazy tensor changes its version only once its segment is recorded.
   static void closeSegmentFor(const Tensor& mask) {
-    if (isLazy(mask)) const Runtime::Recording recording(runtime());
+    if (isLazy(mask)) const Recording recording(tracer());
   }
 
  private:

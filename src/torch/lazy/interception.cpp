@@ -4,6 +4,7 @@
 
 #include <set>
 
+#include "torch/device/device.h"
 #include "torch/dispatch/call_device.h"
 #include "torch/lazy/composites.h"
 #include "torch/lazy/possible_aliases.h"
@@ -99,7 +100,7 @@ class Interceptor final : public c10::OperatorKernel {
 
   bool applies(const OperatorHandle& op, Arguments arguments, Results& results) const {
     const OnDeviceOfCall on_device(arguments);
-    if (!rule_.record || runtime().isCapturing() || on_device.spansDevices()) return false;
+    if (!rule_.record || Tracer::isCapturing() || on_device.spansDevices()) return false;
     try {
       rule_.record(op, arguments, results);
       return true;
@@ -144,7 +145,7 @@ void intercept() {
   } silence;
   const c10::WarningUtils::WarningHandlerGuard quiet(&silence);
   // The executor must not be in the dispatcher while that changes.
-  runtime().drain();
+  executor().drain();
 
   registerLazyComposites();
   registerPossibleAliases();

@@ -2,6 +2,8 @@
 
 #include <numeric>
 
+#include "torch/device/device.h"
+#include "torch/device/selection.h"
 #include "torch/dispatch/call_device.h"
 #include "torch/dispatch/lowering.h"
 #include "torch/lazy/count.h"
@@ -25,7 +27,6 @@ class Unboxing final : public LibraryCall {
  public:
   explicit Unboxing(int64_t bytes) : bytes_(bytes) {}
 
-  std::string_view name() const override { return {}; }
   void run(std::span<const Memory> arguments, std::span<Memory> results) override {
     results[0] = BoxedStorage::unbox(arguments[0], bytes_);
   }
@@ -44,7 +45,8 @@ void recordUnboxing(BoxedStorage& storage, int64_t bytes, DType type, Recorder& 
   c10::DataPtr sized = allocator().allocate(bytes);
   if (bytes > 0) {
     const std::array box{recorder.contents(storage.onDevice(), DType::U8).id()};
-    const NodeId call = recorder.call(std::make_unique<Unboxing>(bytes), box, /*may_fail=*/false);
+    const NodeId call =
+        recorder.call({}, std::make_unique<Unboxing>(bytes), box, /*may_fail=*/false);
     recorder.assign(
         *static_cast<Storage*>(sized.get_context()),
         recorder.result(call, type, Ints{bytes / byteSize(type)}, /*preallocated=*/false));
@@ -157,7 +159,7 @@ class LazyTensorImpl final : public c10::TensorImpl {
     const int64_t bytes = boxed == nullptr ? 0 : resolve(boxed->bytes);
 
     const OnDevice on_device(storage_.device().index());
-    const Runtime::Recording recorder(runtime());
+    const Recording recorder(tracer());
     if (!is_lazy_) return;
     if (boxed != nullptr && boxed->is_boxed)
       recordUnboxing(*boxed, bytes, carrierType(data_type_.toScalarType()), *recorder);
@@ -243,9 +245,8 @@ Memory BoxedStorage::box(Memory contents, int64_t bytes) {
 
 Memory BoxedStorage::unbox(const Memory& box, int64_t bytes) {
   const auto* contents = std::get_deleter<BoxContents>(box);
-  return contents != nullptr && contents->bytes == bytes
-             ? contents->memory
-             : MemoryPool::current().allocateZeros(bytes);
+  return contents != nullptr && contents->bytes == bytes ? contents->memory
+                                                         : deviceMemory().allocateZeros(bytes);
 }
 
 Shape shapeOf(const at::Tensor& tensor) {
@@ -291,20 +292,19 @@ bool settleOnceFlushed(const at::Tensor& tensor) {
   BoxedStorage* boxed = BoxedStorage::of(tensor);
   if (boxed == nullptr) return true;
   const OnDevice on_device = onDeviceOf(tensor);
-  const Memory box = runtime().fetchOnceFlushed(boxed->onDevice());
+  const Memory box = waiter().fetchOnceFlushed(boxed->onDevice());
   if (!box) return false;
   Symbols counts;
   boxed->bytes.collectSymbols(counts);
   for (const std::shared_ptr<Symbol>& count : counts) {
-    const Memory cell = runtime().fetchOnceFlushed(Count::cellOf(*count));
+    const Memory cell = waiter().fetchOnceFlushed(Count::cellOf(*count));
     if (!cell) return false;
-    count->setValue(MemoryPool::current().numberIn(cell));
+    count->setValue(deviceMemory().numberIn(cell));
   }
   const int64_t bytes = resolve(boxed->bytes);
   giveSize(*boxed, allocator().allocate(bytes), bytes);
   if (bytes > 0)
-    Runtime::Recording(runtime())->assign(boxed->onDevice(), BoxedStorage::unbox(box, bytes),
-                                          DType::U8);
+    Recording(tracer())->assign(boxed->onDevice(), BoxedStorage::unbox(box, bytes), DType::U8);
   settle(tensor);
   return true;
 }

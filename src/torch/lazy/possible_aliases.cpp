@@ -5,6 +5,7 @@
 
 #include <ranges>
 
+#include "torch/device/device.h"
 #include "torch/dispatch/call_device.h"
 #include "torch/lazy/composites.h"
 #include "torch/lazy/count.h"

@@ -2,6 +2,7 @@
 #include <ranges>
 #include <set>
 
+#include "torch/device/device.h"
 #include "torch/lazy/rules.h"
 #include "torch/lazy/segment.h"
 
@@ -99,7 +100,7 @@ struct Finding {
 std::vector<std::optional<Finding>> probe(const SymbolicCall& call) {
   Samples samples(call);
   const NestedDevice device;
-  const Runtime::Capture capture(runtime());
+  const Capture capture(tracer());
   std::vector<std::optional<Finding>> findings;
   try {
     std::vector<Tensor> operands;

@@ -2,6 +2,9 @@
 
 #include <ATen/EmptyTensor.h>
 
+#include "torch/device/device.h"
+#include "torch/device/selection.h"
+#include "torch/library/errors.h"
 #include "torch/ops/copies.h"
 
 namespace weft::aten {
@@ -14,13 +17,13 @@ class Performance {
 
   void load(const Script::Port& port, const Memory& memory) {
     if (const auto* count = std::get_if<std::shared_ptr<Symbol>>(&port)) {
-      counts_[count->get()] = MemoryPool::current().numberIn(memory);
+      counts_[count->get()] = deviceMemory().numberIn(memory);
       return;
     }
     const size_t slot = std::get<size_t>(port);
     const int64_t bytes = script_.slots[slot].bytes.evaluate(valuation_);
     if (bytes == 0) return;
-    Runtime::Recording(runtime())->assign(
+    Recording(tracer())->assign(
         storageOf(storageIn(slot)),
         script_.slots[slot].is_boxed ? BoxedStorage::unbox(memory, bytes) : memory, DType::U8);
   }
@@ -49,11 +52,11 @@ class Performance {
 
   Memory store(const Script::Port& port) {
     if (const auto* count = std::get_if<std::shared_ptr<Symbol>>(&port)) {
-      return MemoryPool::current().allocateNumber(counts_.at(count->get()));
+      return deviceMemory().allocateNumber(counts_.at(count->get()));
     }
     const size_t slot = std::get<size_t>(port);
     Storage& storage = storageOf(storageIn(slot));
-    Memory memory = storage.bytes() == 0 ? nullptr : runtime().fetch(storage, FlushCause::Read);
+    Memory memory = storage.bytes() == 0 ? nullptr : waiter().fetch(storage, FlushCause::Read);
     return script_.slots[slot].is_boxed ? BoxedStorage::box(std::move(memory), storage.bytes())
                                         : memory;
   }
@@ -104,7 +107,7 @@ class Performance {
 
   [[noreturn]] void fail(const Script::Check& check) {
     // An earlier operator may have failed as well.
-    runtime().synchronize();
+    waiter().synchronize();
     std::string message = check.message + ": expected " + check.condition.text();
     Symbols symbols;
     check.condition.collectSymbols(symbols);
@@ -129,7 +132,7 @@ void Script::run(std::span<const Memory> arguments, std::span<Memory> results) {
   Performance performance(*this);
   for (size_t i = 0; i < inputs.size(); ++i) performance.load(inputs[i], arguments[i]);
   for (size_t i = 0; i < steps.size(); ++i) performance.perform(i);
-  runtime().synchronize();
+  waiter().synchronize();
   for (size_t i = 0; i < outputs.size(); ++i) results[i] = performance.store(outputs[i]);
 }
 

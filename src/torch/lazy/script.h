@@ -45,7 +45,6 @@ struct Script final : LibraryCall {
   /// An argument or a result of the call: a slot, or a count.
   using Port = std::variant<size_t, std::shared_ptr<Symbol>>;
 
-  std::string_view name() const override { return {}; }
   void run(std::span<const Memory> arguments, std::span<Memory> results) override;
 
   std::vector<Step> steps;

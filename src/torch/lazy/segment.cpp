@@ -1,8 +1,10 @@
 #include "torch/lazy/segment.h"
 
+#include "torch/device/device.h"
 #include "torch/device/generator.h"
 #include "torch/lazy/count.h"
 #include "torch/lazy/script.h"
+#include "torch/library/errors.h"
 
 namespace weft::aten {
 namespace {
@@ -53,7 +55,7 @@ class Segment final : public Postponed {
       targets.emplace_back(&Count::cellOf(*count), DType::I64);
     }
     recorder.beginOperator("weft::lazy_sizes");
-    const NodeId call = recorder.call(std::move(script_), arguments_, /*may_fail=*/true);
+    const NodeId call = recorder.call({}, std::move(script_), arguments_, /*may_fail=*/true);
     for (const auto& [storage, type] : targets) {
       recorder.assign(*storage, recorder.result(call, type, Ints{storage->bytes() / byteSize(type)},
                                                 /*preallocated=*/false));
@@ -135,8 +137,8 @@ class Segment final : public Postponed {
 };
 
 void closeSegment() {
-  const OnDevice on_device(runtime().pendingDevice());
-  const Runtime::Recording recording(runtime());
+  const OnDevice on_device(tracer().pendingDevice());
+  const Recording recording(tracer());
 }
 
 bool areOnThisDevice(const Symbols& counts) {
@@ -157,14 +159,14 @@ Symbols symbolsOf(const Script::Operation& operation) {
 }
 
 void extendSegment(c10::function_ref<bool(Segment&, CallSite, Recorder&)> add) {
-  CallSite site = runtime().host().callSite();
+  CallSite site = host().callSite();
   bool closes = false;
-  runtime().postpone([&](std::unique_ptr<Postponed>& open, Recorder& recorder) {
+  tracer().postpone([&](std::unique_ptr<Postponed>& open, Recorder& recorder) {
     if (!open) open = std::make_unique<Segment>();
     closes = add(static_cast<Segment&>(*open), std::move(site), recorder);
   });
   if (closes) closeSegment();
-  runtime().afterOperator();
+  waiter().afterOperator();
 }
 
 void addOperation(Script::Operation operation, std::span<const Tensor> tensors,
@@ -177,7 +179,7 @@ void addOperation(Script::Operation operation, std::span<const Tensor> tensors,
   require(areOnThisDevice(needed));
   if (operation.call.op().hasTag(at::Tag::nondeterministic_seeded))
     operation.draws = takeDraws(std::nullopt, kReservedDraws);
-  runtime().metrics().add(Counter::OpsRecorded);
+  metrics().add(Counter::OpsRecorded);
   extendSegment([&](Segment& segment, CallSite site, Recorder& recorder) {
     return segment.add(std::move(operation), needed, tensors, results, std::move(site), recorder);
   });

@@ -3,6 +3,7 @@
 #include <ATen/ScalarOps.h>
 #include <ATen/core/LegacyTypeDispatch.h>
 
+#include "torch/device/device.h"
 #include "torch/lazy/size_node.h"
 
 namespace weft::aten {

@@ -4,7 +4,7 @@
 
 #include "torch/library/mirror.h"
 
-// The two ways to run ATen's CPU or CUDA kernel for an operator, on the device's own memory.
+// The two ways to run the library's kernel for an operator, on the device's own memory.
 
 namespace weft::aten {
 
@@ -26,7 +26,11 @@ void callAtOnce(const c10::OperatorHandle& op, torch::jit::Stack* stack);
 
 /// Calls the CPU kernel and nothing above it.
 void callOnHost(const c10::OperatorHandle& op, torch::jit::Stack& stack);
-/// The same for library tensors, wherever they are.
+/// The same for library tensors, wherever they are. If the library has no kernel for them, or the
+/// generator is the host's, the host's kernel runs on copies, and the metrics say so. `stack` holds
+/// just the arguments.
 void callLibrary(const c10::OperatorHandle& op, torch::jit::Stack& stack);
+/// For a call with sparse tensors, whose kernel the dispatcher has to find.
+void callSparseLibrary(const c10::OperatorHandle& op, torch::jit::Stack& stack);
 
 }  // namespace weft::aten

@@ -1,5 +1,6 @@
 #include "torch/library/data_checks.h"
 
+#include "torch/device/device.h"
 #include "torch/device/selection.h"
 #include "torch/dispatch/operator_table.h"
 #include "torch/ops/selection.h"
@@ -100,7 +101,7 @@ class DataChecks {
       const Expr each = read(tensor(1)).to(DType::I64);
       const Expr counts = notEqual(each, number(arguments_[4].toInt(), DType::I64));
       check(counts & ((each < 0) | (each >= number(classes, DType::I64))), each,
-            errorOfCheck(ErrorKind::Index, "Target ", " is out of bounds."));
+            {ErrorKind::Index, "Target ", " is out of bounds."});
     });
   }
 
@@ -167,12 +168,12 @@ class DataChecks {
       return Tensor();
     });
     // They are part of the library call.
-    runtime().metrics().add(Counter::OpsRecorded, -1);
+    metrics().add(Counter::OpsRecorded, -1);
   }
 
-  /// The CPU's kernels check for themselves.
+  /// Kernels that do not assert check for themselves.
   static void check(Expr failed, Expr culprit, CheckError error) {
-    if (targetsGpu()) {
+    if (library().asserts_on_bad_data) {
       recorder().check(failed, culprit, std::move(error));
     } else {
       recorder().checkOnHost(failed, culprit, error);
@@ -180,7 +181,7 @@ class DataChecks {
   }
 
   static void check(Expr failed, std::string message) {
-    check(failed, constant(failed.graph(), DType::I64, 0), errorOfCheck(std::move(message)));
+    check(failed, constant(failed.graph(), DType::I64, 0), {.text = std::move(message)});
   }
 
   void indicesWithin(const Tensor& indices, int64_t first, int64_t end, ErrorKind kind) {
@@ -188,8 +189,7 @@ class DataChecks {
     record([&] {
       const Expr each = read(indices).to(DType::I64);
       check((each < number(first, DType::I64)) | (each >= number(end, DType::I64)), each,
-            errorOfCheck(kind, "index ",
-                         c10::str(" is not in the valid range [", first, ", ", end, ")")));
+            {kind, "index ", c10::str(" is not in the valid range [", first, ", ", end, ")")});
     });
   }
 

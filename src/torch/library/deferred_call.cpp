@@ -2,13 +2,11 @@
 #include <ATen/core/LegacyTypeDispatch.h>
 #include <c10/util/ScopeExit.h>
 
-#include "targets/cuda/torch/backend.h"
-#include "targets/cuda/torch/capture.h"
-#include "targets/cuda/torch/library.h"
+#include "torch/device/device.h"
 #include "torch/device/selection.h"
 #include "torch/library/call.h"
 #include "torch/library/data_checks.h"
-#include "torch/library/wider_types.h"
+#include "torch/library/streams.h"
 
 namespace weft::aten {
 namespace {
@@ -39,18 +37,16 @@ class DeferredCall final : public LibraryCall {
         results_(std::move(results)),
         origin_(std::move(origin)) {}
 
-  std::string_view name() const override { return op_.operator_name().name; }
-
   void run(std::span<const Memory> arguments, std::span<Memory> results) override {
     const OnDeviceStream on_stream;
     call(arguments, results);
   }
 
-  std::string signature() const override { return signatureOnGpu(op_, arguments_, inputs_); }
+  std::string signature() const override { return backend().signatureOf(op_, arguments_, inputs_); }
 
   bool capture(void* stream, std::span<const Memory> arguments,
                std::span<Memory> results) override {
-    return allocatesNothingOn(stream, [&] { call(arguments, results); });
+    return backend().capture(stream, [&] { call(arguments, results); });
   }
 
  private:
@@ -93,8 +89,9 @@ class DeferredCall final : public LibraryCall {
   /// Checks a real result against the rule, and returns its memory in the promised layout.
   Memory conform(at::Tensor real, const at::Tensor& promised, Memory preallocated) const {
     if (!real.defined() || real.sizes() != promised.sizes() || real.dtype() != promised.dtype()) {
-      throw InternalError(c10::str(name(), " broke its shape rule, which promised ",
-                                   promised.dtype(), promised.sizes()));
+      throw InternalError(c10::str(op_.operator_name().name,
+                                   " broke its shape rule, which promised ", promised.dtype(),
+                                   promised.sizes()));
     }
     if (hasSameLayout(real, promised)) {
       if (preallocated && real.const_data_ptr() == preallocated.get()) return preallocated;
@@ -102,9 +99,8 @@ class DeferredCall final : public LibraryCall {
       real.reset();
       return takeMemory(std::move(storage));
     }
-    Memory memory =
-        MemoryPool::current().allocate(static_cast<int64_t>(at::detail::computeStorageNbytes(
-            promised.sizes(), promised.strides(), promised.itemsize())));
+    Memory memory = deviceMemory().allocate(static_cast<int64_t>(at::detail::computeStorageNbytes(
+        promised.sizes(), promised.strides(), promised.itemsize())));
     libraryTensor(promised, memory).copy_(real);
     return memory;
   }
@@ -138,7 +134,7 @@ void record(const c10::OperatorHandle& op, c10::ArrayRef<c10::IValue> inputs,
   checkDataFor(op, inputs);
 
   std::string origin = fallible == Fallible::Yes ? describeOrigin(op.operator_name().name) : "";
-  const Runtime::Recording recorder(runtime(), op.operator_name().name.c_str());
+  const Recording recorder(tracer(), op.operator_name().name.c_str());
   std::vector<NodeId> operands;
   std::vector<c10::Storage> storages;
   for (const auto& [tensor, library] : mirror.entries()) {
@@ -148,7 +144,8 @@ void record(const c10::OperatorHandle& op, c10::ArrayRef<c10::IValue> inputs,
     storages.push_back(library);
   }
   const NodeId call =
-      recorder->call(std::make_unique<DeferredCall>(op, std::move(arguments), std::move(storages),
+      recorder->call(op.operator_name().name,
+                     std::make_unique<DeferredCall>(op, std::move(arguments), std::move(storages),
                                                     promises, std::move(origin)),
                      operands, fallible == Fallible::Yes);
   for (const DeferredCall::Result& promise : promises) {
@@ -157,20 +154,10 @@ void record(const c10::OperatorHandle& op, c10::ArrayRef<c10::IValue> inputs,
     recorder->assign(storageOf(tensor.storage()),
                      recorder->result(call, type, nodeSizes(tensor, type), results_are_arguments));
   }
-  runtime().metrics().add(Counter::OpsRecorded);
+  metrics().add(Counter::OpsRecorded);
 }
 
 }  // namespace
-
-void callOnHost(const c10::OperatorHandle& op, torch::jit::Stack& stack) {
-  const at::AutoDispatchBelowADInplaceOrView below_autograd;
-  callInImplementedType(
-      op, stack, [&] { op.redispatchBoxed(c10::DispatchKeySet(c10::DispatchKey::CPU), &stack); });
-}
-
-void callLibrary(const c10::OperatorHandle& op, torch::jit::Stack& stack) {
-  (targetsGpu() ? callOnGpu : callOnHost)(op, stack);
-}
 
 void deferCall(const c10::OperatorHandle& op, c10::ArrayRef<c10::IValue> arguments,
                c10::ArrayRef<at::Tensor> results, Fallible fallible) {

@@ -53,6 +53,12 @@ std::exception_ptr copyWithContext(const std::exception_ptr& error, const char* 
 
 }  // namespace
 
+std::exception_ptr errorOf(ErrorKind kind, const std::string& message) {
+  const c10::SourceLocation where{"check", __FILE__, __LINE__};
+  if (kind == ErrorKind::Index) return std::make_exception_ptr(c10::IndexError(where, message));
+  return std::make_exception_ptr(c10::Error(where, message));
+}
+
 bool isTorchOutOfMemory(const std::exception_ptr& error) {
   try {
     std::rethrow_exception(error);

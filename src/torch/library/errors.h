@@ -2,10 +2,13 @@
 
 #include <exception>
 
+#include "runtime/record/check.h"
+
 // PyTorch's errors and warnings, on their way from the executor to the program.
 
 namespace weft::aten {
 
+std::exception_ptr errorOf(ErrorKind kind, const std::string& message);
 bool isTorchOutOfMemory(const std::exception_ptr& error);
 /// A copy of the same type, whose message goes on with `context`.
 std::exception_ptr withContext(const std::exception_ptr& error, const char* context);

@@ -2,13 +2,13 @@
 #include <ATen/core/LegacyTypeDispatch.h>
 #include <c10/util/ScopeExit.h>
 
-#include "targets/cuda/torch/backend.h"
-#include "targets/cuda/torch/library.h"
+#include "torch/device/device.h"
 #include "torch/device/generator.h"
 #include "torch/device/selection.h"
 #include "torch/dispatch/call_device.h"
 #include "torch/library/call.h"
 #include "torch/library/data_checks.h"
+#include "torch/library/streams.h"
 #include "torch/sparse/parts.h"
 
 namespace weft::aten {
@@ -27,7 +27,7 @@ class ImmediateCall {
 
   void run(torch::jit::Stack& stack) {
     const std::string& name = op_.operator_name().name;
-    if (runtime().isCapturing()) throw Uncapturable(name + " has to run at once");
+    if (Tracer::isCapturing()) throw Uncapturable(name + " has to run at once");
     const size_t count = op_.schema().arguments().size();
     const OnDeviceOfCall on_device(op_.schema(), stack);
     openDevice();
@@ -35,28 +35,27 @@ class ImmediateCall {
     torch::jit::Stack library;
     for (size_t i = 0; i < count; ++i)
       library.push_back(toLibrary(i, torch::jit::peek(stack, i, count)));
-    if (targetsGpu() && checkDataFor(op_, torch::jit::last(stack, count)))
-      runtime().synchronize({FlushCause::ImmediateOperator, name});
+    if (aten::library().asserts_on_bad_data && checkDataFor(op_, torch::jit::last(stack, count)))
+      waiter().synchronize({FlushCause::ImmediateOperator, name});
     const int64_t bytes = bindMemory();
     if (!sparse_arguments_.empty() && at::GradMode::is_enabled()) announceGradients();
 
     const auto call = [&] {
-      const auto span = runtime().host().span("call", name);
-      const auto charge = c10::make_scope_exit([&, start = Clock::now()] {
-        runtime().metrics().libraryCost(name).add(Clock::now() - start);
-      });
+      const auto span = host().span("call", name);
+      const auto charge = c10::make_scope_exit(
+          [&, start = Clock::now()] { metrics().libraryCost(name).add(Clock::now() - start); });
       if (sparse_arguments_.empty() && !asks_for_sparse_) {
         callLibrary(op_, library);
       } else {
         const at::AutoDispatchBelowADInplaceOrView below_autograd;
         for (const Argument& argument : sparse_arguments_) checkBounds(argument.library);
-        targetsGpu() ? callSparseOnGpu(op_, library) : op_.callBoxed(library);
+        callSparseLibrary(op_, library);
       }
     };
     // Large work belongs on the executor's team of threads. Operators from outside ATen may need
     // this thread's state, or Python.
-    if (!targetsGpu() && bytes > kSerialBytes && name.starts_with("aten::")) {
-      runtime().runOnExecutor(call);
+    if (isLibraryOnHost() && bytes > kSerialBytes && name.starts_with("aten::")) {
+      waiter().runOnExecutor(call);
     } else {
       call();
     }
@@ -75,7 +74,7 @@ class ImmediateCall {
     arguments_.clear();
     sparse_arguments_.clear();
     mirror_ = {};
-    const Runtime::Recording recorder(runtime());
+    const Recording recorder(tracer());
     for (auto& [tensor, storage] : results_) {
       if (storage.nbytes() == 0) continue;
       recorder->assign(storageOf(tensor.storage()), takeMemory(std::move(storage)),
@@ -133,7 +132,7 @@ class ImmediateCall {
 
   int64_t bindMemory() {
     int64_t bytes = 0;
-    std::optional<Runtime::Sync> sync;
+    std::optional<Sync> sync;
     // Written storages go first: sharing is judged before this call adds to it.
     for (const bool written : {true, false}) {
       for (const auto& [tensor, library] : mirror_.entries()) {
@@ -146,17 +145,17 @@ class ImmediateCall {
           continue;
         }
         if (!sync)
-          sync.emplace(runtime(), Reason(FlushCause::ImmediateOperator, op_.operator_name().name));
-        bindStorage(library, written ? runtime().fetchForWriting(storage, *sync)
-                                     : runtime().fetch(storage, *sync));
+          sync.emplace(tracer(), Reason(FlushCause::ImmediateOperator, op_.operator_name().name));
+        bindStorage(library, written ? waiter().fetchForWriting(storage, *sync)
+                                     : waiter().fetch(storage, *sync));
       }
     }
     return bytes;
   }
 
   static Memory giveZeros(Storage& storage) {
-    Memory memory = MemoryPool::current().allocateZeros(storage.bytes());
-    Runtime::Recording(runtime())->assign(storage, memory, DType::U8);
+    Memory memory = deviceMemory().allocateZeros(storage.bytes());
+    Recording(tracer())->assign(storage, memory, DType::U8);
     return memory;
   }
 

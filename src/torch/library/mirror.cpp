@@ -2,7 +2,6 @@
 
 #include <c10/core/CPUAllocator.h>
 
-#include "targets/cuda/torch/backend.h"
 #include "torch/device/profiler.h"
 #include "torch/device/selection.h"
 #include "torch/library/allocator.h"
@@ -12,7 +11,8 @@ namespace {
 
 c10::Storage unboundStorage(size_t bytes, c10::Device place) {
   return {c10::Storage::use_byte_size_t(), bytes, c10::DataPtr(nullptr, place),
-          place.is_cpu() ? c10::GetCPUAllocator() : &cudaAllocator(), /*resizable=*/true};
+          place.is_cpu() ? c10::GetCPUAllocator() : backend().sharedAllocator(),
+          /*resizable=*/true};
 }
 
 }  // namespace
@@ -74,12 +74,12 @@ Memory takeMemory(c10::Storage library) {
   if (library.use_count() == 1 && library.resizable()) {
     if (Memory pooled = pooledMemory(library.data())) return pooled;
     auto* data = static_cast<std::byte*>(library.mutable_data());
-    return MemoryPool::current().adopt(data, bytes, [owner = std::move(library)]() mutable {
+    return deviceMemory().adopt(data, bytes, [owner = std::move(library)]() mutable {
       const auto loan = borrowProfiler();
       owner = {};
     });
   }
-  return MemoryPool::current().allocateCopy(static_cast<const std::byte*>(library.data()), bytes);
+  return deviceMemory().allocateCopy(static_cast<const std::byte*>(library.data()), bytes);
 }
 
 at::Tensor Mirror::operator()(const at::Tensor& tensor) {

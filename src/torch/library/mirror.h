@@ -19,7 +19,7 @@ void checkDevices(const c10::FunctionSchema& schema, size_t position, const c10:
 /// A CPU tensor with `like`'s metadata, which is all that it may be asked for.
 at::Tensor hostTensor(const at::Tensor& like);
 
-// A library tensor is one of PyTorch's own, on the CPU or the GPU as the target is.
+// A library tensor is one of PyTorch's own, on the device that runs library calls: see `Backend`.
 
 void bindStorage(const c10::Storage& library, Memory memory);
 /// A library tensor with `like`'s metadata, on `memory` or on none yet.

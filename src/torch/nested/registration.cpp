@@ -2,6 +2,7 @@
 
 #include <set>
 
+#include "torch/device/device.h"
 #include "torch/dispatch/call_device.h"
 #include "torch/library/mirror.h"
 #include "torch/nested/operators.h"
@@ -47,7 +48,7 @@ void callOnHostCopies(const c10::OperatorHandle& op, torch::jit::Stack& stack) {
   move(schema.arguments().size(), at::kCPU);
   op.callBoxed(stack);
   move(schema.returns().size(), device());
-  runtime().metrics().libraryCost(schema.name()).add({});
+  metrics().libraryCost(schema.name()).add({});
 }
 
 /// Tries a composition, and then the CPU's kernel: on the device if it is portable.

@@ -1,13 +1,12 @@
 // Attention, wherever eager would pick its fused kernel on the CPU. What is too small for generated
 // code is a library call inside the graph, and so is all of it on a GPU.
 
-#include "torch/ops/attention.h"
-
 #include <ATen/ExpandUtils.h>
 #include <ATen/native/transformers/attention.h>
 #include <ATen/ops/_fused_sdp_choice_native.h>
 
 #include "ir/attention.h"
+#include "torch/device/selection.h"
 #include "torch/ops/attention_choice.h"
 #include "torch/ops/products.h"
 #include "torch/ops/transformer.h"
@@ -188,15 +187,6 @@ Results tiledAttentionBackward(const Tensor& grad, const Tensor& query, const Te
 }
 
 }  // namespace
-
-bool haveMatchingHeads(const Tensor& query, const Tensor& key, const Tensor& value) {
-  const auto matches = [&](const Tensor& tensor) {
-    return tensor.dim() == 4 && tensor.numel() > 0 && tensor.dtype() == query.dtype() &&
-           tensor.size(0) == query.size(0) && tensor.size(3) == query.size(3);
-  };
-  return matches(query) && matches(key) && matches(value) && query.is_floating_point() &&
-         key.sizes() == value.sizes() && query.size(1) % key.size(1) == 0;
-}
 
 void addAttention(OperatorTable& table) {
   at::native::_fused_sdp_choice_stub.set_privateuse1_dispatch_ptr(chooseKernel);

@@ -36,8 +36,9 @@ std::optional<at::SDPBackend> choiceAsOnCuda(const at::Tensor& query, const at::
   const bool has_flash = context.userEnabledFlashSDP();
   const bool fuses =
       has_flash || context.userEnabledMemEfficientSDP() || context.userEnabledCuDNNSDP();
-  // On the CPU, turning flash off is the way to get a second derivative.
-  if (!fuses || (context.userEnabledMathSDP() && (has_flash || !targetsGpu()))) return std::nullopt;
+  // Where it is the only fused kernel, turning flash off is the way to get a second derivative.
+  if (!fuses || (context.userEnabledMathSDP() && (has_flash || !library().has_several_attentions)))
+    return std::nullopt;
   return isFusable({query, key, value, mask, dropout, /*is_causal=*/false, grouped})
              ? at::SDPBackend::flash_attention
              : at::SDPBackend::math;

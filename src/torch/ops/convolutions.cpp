@@ -124,7 +124,8 @@ Tensor convolution(const Tensor& input, const Tensor& weight, const Tensor& bias
 
 bool isComposedConvolution(Arguments arguments) {
   return at::tracer::impl::is_dispatch_enabled() ||
-         (targetsGpu() && arguments[2].isTensor() && arguments[2].toTensor().defined());
+         (!capabilities().generates_products && arguments[2].isTensor() &&
+          arguments[2].toTensor().defined());
 }
 
 Tensor composedConvolution(const Tensor& input, const Tensor& weight, const Tensor& bias,
@@ -194,7 +195,7 @@ Tensor scriptedConvolution(const Tensor& input, const Tensor& weight, const Tens
 void addConvolutions(OperatorTable& table) {
   table.compose("convolution", composedConvolution, isComposedConvolution);
   table.compose("_convolution", scriptedConvolution);
-  if (!targetsGpu()) {
+  if (capabilities().generates_products) {
     table.lower("convolution", convolution<true>);
     table.lower("convolution_backward", convolutionBackward<true>);
   }

@@ -9,7 +9,7 @@
 #include <c10/util/ScopeExit.h>
 #include <sys/mman.h>
 
-#include "targets/cuda/torch/backend.h"
+#include "torch/device/device.h"
 #include "torch/device/pinned_allocator.h"
 #include "torch/device/selection.h"
 #include "torch/dispatch/call_device.h"
@@ -17,6 +17,7 @@
 #include "torch/lazy/lazy_tensor.h"
 #include "torch/library/allocator.h"
 #include "torch/library/call.h"
+#include "torch/library/streams.h"
 #include "torch/ops/composites.h"
 #include "torch/sparse/parts.h"
 
@@ -49,16 +50,16 @@ void copyAtOnce(const Tensor& target, const Tensor& source) {
 void copyWithReference(const Tensor& target, const Tensor& source, const char* name) {
   const torch::jit::Stack arguments{target, source, false};
   std::string origin = describeOrigin("aten::copy_");
-  const Runtime::Recording recorder(runtime(), name);
+  const Recording recorder(tracer(), name);
   ReferenceRecorder reference(copyOperator(), arguments, std::move(origin));
   write(target, read(source));
   reference.finish({});
 }
 
 void copyToLibrary(const Tensor& target, const Tensor& source, bool non_blocking) {
-  if (!targetsGpu()) {
+  if (isLibraryOnHost()) {
     target.copy_(source);
-  } else if (source.is_cuda()) {
+  } else if (source.device().type() == library().device_type) {
     copyAcrossStreams(target, source, source.device());
   } else {
     // The driver has read memory that is not pinned by the time that it returns, and asking to
@@ -69,12 +70,12 @@ void copyToLibrary(const Tensor& target, const Tensor& source, bool non_blocking
   }
 }
 
-/// The host cannot read a GPU's memory, so it keeps a copy of what may be used as indices.
+/// Where the host cannot read the device's memory, it keeps a copy of what may be used as indices.
 std::unique_ptr<KnownIntegers> keptOnHost(const Tensor& target, const Tensor& source) {
   constexpr int64_t kMaxKeptIntegers = int64_t{1} << 20;
   const DType type = carrierType(target.scalar_type());
-  if (!targetsGpu() || !source.is_cpu() || !at::isIntegralType(target.scalar_type(), true) ||
-      target.numel() > kMaxKeptIntegers) {
+  if (capabilities().shares_host_memory || !source.is_cpu() ||
+      !at::isIntegralType(target.scalar_type(), true) || target.numel() > kMaxKeptIntegers) {
     return nullptr;
   }
   auto known = std::make_unique<KnownIntegers>(KnownIntegers{type});
@@ -88,10 +89,10 @@ std::unique_ptr<KnownIntegers> keptOnHost(const Tensor& target, const Tensor& so
 /// Overwrites a tensor that is all of its storage.
 void uploadInto(const Tensor& target, const Tensor& source, bool non_blocking = false) {
   Storage& storage = storageOf(target);
-  Memory memory = runtime().allocate(storage.bytes());
+  Memory memory = waiter().allocate(storage.bytes());
   copyToLibrary(libraryTensor(target, memory), source, non_blocking);
   std::unique_ptr<KnownIntegers> known = keptOnHost(target, source);
-  const Runtime::Recording recorder(runtime());
+  const Recording recorder(tracer());
   recorder->assign(storage, std::move(memory), carrierType(target.scalar_type()), std::move(known));
 }
 
@@ -107,8 +108,8 @@ void copyIn(const Tensor& target, const Tensor& source, bool non_blocking) {
 }
 
 Tensor fetch(const Tensor& tensor, const Reason& reason) {
-  Memory memory = runtime().fetch(storageOf(tensor), reason);
-  if (!staysOnDevice(reason.cause)) runtime().metrics().add(Counter::HostReads);
+  Memory memory = waiter().fetch(storageOf(tensor), reason);
+  if (!staysOnDevice(reason.cause)) metrics().add(Counter::HostReads);
   return libraryTensor(tensor, std::move(memory));
 }
 
@@ -124,28 +125,28 @@ void askForLargePages(const Tensor& target) {
 }
 
 void copyOut(const Tensor& target, const Tensor& source) {
-  if (targetsGpu() && target.is_cuda()) {
-    copyAcrossStreams(target, fetch(source, FlushCause::CopyOnGpu), target.device());
+  if (!isLibraryOnHost() && target.device().type() == library().device_type) {
+    copyAcrossStreams(target, fetch(source, FlushCause::CopyOnDevice), target.device());
     return;
   }
   const Tensor value = fetch(source, FlushCause::Read);
   askForLargePages(target);
   const OnDeviceStream on_stream;
   // A team of threads on this side would compete with the executor's, which is still spinning.
-  if (targetsGpu() || target.numel() < at::internal::GRAIN_SIZE || !runtime().isIdle()) {
+  if (!isLibraryOnHost() || target.numel() < at::internal::GRAIN_SIZE || !executor().isIdle()) {
     target.copy_(value);
     return;
   }
-  runtime().runOnExecutor([&] {
+  waiter().runOnExecutor([&] {
     const at::AutoDispatchBelowADInplaceOrView below_autograd;
     target.copy_(value);
   });
 }
 
 /// PyTorch orders a copy between GPUs with the current streams of both.
-void copyBetweenGpus(const Tensor& target, const Tensor& source) {
+void copyBetweenDevices(const Tensor& target, const Tensor& source) {
   const OnDevice on_source = onDeviceOf(source);
-  const Tensor value = fetch(source, FlushCause::CopyBetweenGpus);
+  const Tensor value = fetch(source, FlushCause::CopyBetweenDevices);
   const OnDeviceStream on_stream;
   const OnDevice on_target = onDeviceOf(target);
   copyIn(target, value, /*non_blocking=*/false);
@@ -178,12 +179,12 @@ Tensor& copy(Tensor& target, const Tensor& source, bool non_blocking) {
   } else if (!isOnDevice(source)) {
     copyIn(target, source, non_blocking);
   } else if (source.device() != target.device()) {
-    copyBetweenGpus(target, source);
+    copyBetweenDevices(target, source);
   } else {
     at::assert_no_partial_overlap(target, source);
     copyOnDevice(target, source, "aten::copy_");
-    runtime().metrics().add(Counter::OpsRecorded);
-    runtime().afterOperator();
+    metrics().add(Counter::OpsRecorded);
+    waiter().afterOperator();
   }
   return target;
 }
@@ -227,16 +228,16 @@ void copyOnDevice(const Tensor& target, const Tensor& source, const char* name) 
       target.is_conj() == source.is_conj() && target.is_neg() == source.is_neg();
   if (same_signs && !target.is_neg() && elementType(target.scalar_type()) &&
       elementType(source.scalar_type())) {
-    if (runtime().modes().audits) {
+    if (tracer().modes().audits) {
       copyWithReference(target, source, name);
       return;
     }
-    const Runtime::Recording recorder(runtime(), name);
+    const Recording recorder(tracer(), name);
     write(target, read(source));
   } else if (same_signs && target.dtype() == source.dtype()) {
     const Layout from = carrierLayout(source);
     const Layout to = carrierLayout(target);
-    const Runtime::Recording recorder(runtime(), name);
+    const Recording recorder(tracer(), name);
     recorder->write(storageOf(target), to.sizes, to.strides, to.offset,
                     recorder->read(storageOf(source), carrierType(source.scalar_type()), from.sizes,
                                    from.strides, from.offset));
@@ -270,7 +271,7 @@ std::optional<Tensor> copyOnceFlushed(const Tensor& tensor) {
   }
   const OnDevice on_device = onDeviceOf(tensor);
   if (!settleOnceFlushed(tensor)) return std::nullopt;
-  Memory memory = runtime().fetchOnceFlushed(storageOf(tensor));
+  Memory memory = waiter().fetchOnceFlushed(storageOf(tensor));
   if (!memory) return std::nullopt;
   const OnDeviceStream on_stream;
   return libraryTensor(tensor, std::move(memory))

@@ -36,7 +36,8 @@ Tensor embeddingBackward(const Tensor& grad, const Tensor& indices, int64_t rows
   Expr terms = read(grad).reshape(Ints{indices.numel(), grad.size(-1)});
   const DType type = terms.type();
   // Where terms arrive in any order, they are added up in floats, as eager does on a GPU.
-  if (targetsGpu() && (by_frequency || !runtime().host().wantsDeterminism()))
+  if (!capabilities().scatters_in_order &&
+      (by_frequency || !at::globalContext().deterministicAlgorithms()))
     terms = terms.to(mathType(type));
   if (by_frequency) terms = terms * (1 / frequencies(positions, rows).to(terms.type()));
   const Tensor sums = sumOfRows(rows, positions, terms, padding_index);
@@ -60,7 +61,7 @@ Results bagShapes(const Tensor& weight, const Tensor& indices, const Tensor& off
   require(!scales.defined() || (mode == BagMode::Sum && scales.dtype() == weight.dtype() &&
                                 scales.sizes() == indices.sizes()));
   const Ints sizes{bags, weight.size(1)};
-  if (targetsGpu()) {
+  if (!isLibraryOnHost()) {
     return {resultOf(sizes, weight), resultOf(indices.sizes(), indices),
             resultOf(offsets.sizes(), indices),
             resultOf(mode == BagMode::Max ? sizes : Ints{0}, indices)};

@@ -1,6 +1,6 @@
 // Matrix products. A vector times a matrix whose rows it runs along reads each weight once, so it
 // is only a reduction, and fuses as one. So is a batch of tiny products. The others are
-// contractions. On a GPU all are library calls.
+// contractions. On a target that generates none, all are library calls.
 
 #include "torch/ops/products.h"
 
@@ -8,7 +8,7 @@
 #include <torch/csrc/autograd/graph_task.h>
 
 #include "ir/contraction.h"
-#include "targets/cpu/llvm/compiler.h"
+#include "torch/device/device.h"
 #include "torch/device/selection.h"
 
 namespace weft::aten {
@@ -31,7 +31,8 @@ template <size_t Left, int64_t Rank>
 bool isGenerated(Arguments arguments) {
   const Tensor& left = arguments[Left].toTensor();
   const Tensor& right = arguments[Left + 1].toTensor();
-  return !targetsGpu() && left.dim() == Rank && right.dim() == Rank && left.is_floating_point() &&
+  return capabilities().generates_products && left.dim() == Rank && right.dim() == Rank &&
+         left.is_floating_point() &&
          (isThin(left, right) || suitsTiles(left.scalar_type(), left.numel() * right.size(-1)));
 }
 
@@ -43,7 +44,7 @@ void offerHeadStart(Arguments arguments) {
   const Tensor& right = arguments[Left + 1].toTensor();
   if (left.dim() == 2 && left.size(0) <= kMaxStreamingRows && right.layout() == at::kStrided &&
       !at::GradMode::is_enabled() && torch::autograd::get_current_graph_task_id() < 0) {
-    runtime().beforeStreaming(static_cast<int64_t>(right.nbytes()));
+    tracer().beforeStreaming(static_cast<int64_t>(right.nbytes()));
   }
 }
 
@@ -100,10 +101,8 @@ Tensor addMatrixProduct(const Tensor& self, const Tensor& left, const Tensor& ri
 }  // namespace
 
 bool suitsTiles(at::ScalarType type, int64_t products) {
-  static const bool multiplies_bfloat16 =
-      cpu::Processor::host().features.find("+avx512bf16") != std::string::npos;
-  return !targetsGpu() && products >= kMinTiledProducts &&
-         (type != at::kBFloat16 || !multiplies_bfloat16);
+  return capabilities().generates_products && products >= kMinTiledProducts &&
+         (type != at::kBFloat16 || capabilities().generates_bfloat16_products);
 }
 
 Strided widened(Expr value) {

@@ -7,8 +7,7 @@
 namespace weft::aten {
 
 /// Whether generated code should do `products` multiplications of `type`. The library keeps what
-/// is too small to fill a few tiles, 16-bit floats on processors that multiply them directly, and
-/// everything on a GPU.
+/// is too small to fill a few tiles, and what the target does not generate.
 bool suitsTiles(at::ScalarType type, int64_t products);
 
 /// A value in the type of its arithmetic, and in the order in which it lies.

@@ -99,10 +99,10 @@ Tensor runningTotal(const Tensor& self, int64_t dim, OptionalType wanted) {
       typeOf(wanted.value_or(self.is_floating_point() ? self.scalar_type() : at::kLong));
   require(type != DType::Bool && self.dim() < 64);
   const size_t along = wrapDim(dim, self.dim());
-  // One block of a GPU does a whole row, so a few long ones are better left to the library.
+  // Where few threads share a row, a few long ones are better left to the library.
   constexpr int64_t kLongRow = 32768;
   constexpr int64_t kFewRows = 32;
-  require(!targetsGpu() || self.dim() == 0 || self.sizes()[along] < kLongRow ||
+  require(capabilities().scans_long_rows || self.dim() == 0 || self.sizes()[along] < kLongRow ||
           self.numel() / self.sizes()[along] > kFewRows);
   return tensorOf(scan(Combiner, readAs(self, type), along).to(type));
 }

@@ -74,15 +74,14 @@ Tensor multiply(const Tensor& indices, const Tensor& values, int64_t rows, const
     checkIndices(indices, sizes);
     return dense.new_zeros({rows, dense.size(1)});
   }
-  if (targetsGpu()) {
+  if (!capabilities().generates_products) {
     // This fuses into one kernel, which adds each entry's row to the result's.
     checkIndices(indices, sizes);
     return dense.new_zeros({rows, dense.size(1)})
         .index_add_(0, indices[0], dense.index_select(0, indices[1]) * values.unsqueeze(1));
   }
   return recordAs("weft::sparse_mm", [&] {
-    const int64_t error =
-        recorder().addError(errorOfCheck(ErrorKind::Runtime, "index ", outsideOf(sizes)));
+    const int64_t error = recorder().addError({ErrorKind::Runtime, "index ", outsideOf(sizes)});
     return tensorOf(multiplySparse(rows, read(indices), read(values), read(dense), error));
   });
 }

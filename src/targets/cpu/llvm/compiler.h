@@ -7,7 +7,7 @@
 #include "targets/cpu/abi.h"
 #include "targets/cpu/tiles/tile.h"
 
-// This header and fingerprint.h are the ways into the LLVM code, and expose none of LLVM.
+// This header is the way into the LLVM code, and exposes none of LLVM.
 
 namespace weft::cpu {
 

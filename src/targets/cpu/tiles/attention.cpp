@@ -8,7 +8,7 @@
 #include "targets/cpu/tiles/routine.h"
 #include "targets/cpu/tiles/score_kernel.h"
 
-namespace weft {
+namespace weft::cpu {
 namespace {
 
 constexpr int64_t kMinQueries = 4 * kTileRows;
@@ -37,16 +37,16 @@ Heads numberPerQuery(NodeId node, const Layout& query) {
 /// What the forward and the backward pass share.
 class AttentionRoutine : public Routine {
  public:
-  AttentionRoutine(KernelCache& store, const Graph& graph, NodeId id)
+  AttentionRoutine(KernelCache& cache, const Graph& graph, NodeId id)
       : shape_(Attention::of(graph, id)),
         type_(graph[id].type),
         bytes_(byteSize(type_)),
         query_{graph.operands(id)[0], shape_.query},
         key_{graph.operands(id)[1], shape_.key},
         value_{graph.operands(id)[2], shape_.value},
-        by_keys_(store, type_, type_, std::numeric_limits<int32_t>::max()),
-        by_features_(store, type_, type_, features()),
-        scores_(store, type_, shape_.mask.has_value(), graph[id].op == Op::AttendBackward) {
+        by_keys_(cache, type_, type_, std::numeric_limits<int32_t>::max()),
+        by_features_(cache, type_, type_, features()),
+        scores_(cache, type_, shape_.mask.has_value(), graph[id].op == Op::AttendBackward) {
     if (shape_.mask) mask_ = {graph.operands(id)[3], *shape_.mask};
   }
 
@@ -116,7 +116,7 @@ class AttentionRoutine : public Routine {
 
    private:
     std::byte* allocate(int64_t bytes) {
-      return held_.emplace_back(MemoryPool::current().allocate(bytes)).get();
+      return held_.emplace_back(HostPool::instance().allocate(bytes)).get();
     }
 
     const AttentionRoutine& routine_;
@@ -173,21 +173,21 @@ class AttentionRoutine : public Routine {
 
 class ForwardAttention final : public AttentionRoutine {
  public:
-  ForwardAttention(KernelCache& store, const Graph& graph, NodeId id)
-      : AttentionRoutine(store, graph, id),
+  ForwardAttention(KernelCache& cache, const Graph& graph, NodeId id)
+      : AttentionRoutine(cache, graph, id),
         output_(resultLike(id + 1, shape_.query)),
         log_sums_(numberPerQuery(id + 2, shape_.query)) {
     if (query_.positions() == 1 && !shape_.is_causal) stackSharingHeads();
   }
 
-  void run(Host& host, const Bindings& bindings) const override {
+  void compute(Threads& threads, const Bindings& bindings) const override {
     const int64_t fitting = Multiplier::blockBytes() / (key_.positions() * bytes_);
     const int64_t blocks = ceilDiv(query_.positions(), std::clamp(fitting / kTileRows * kTileRows,
                                                                   kMinQueries, tallestBlock()));
     // With few heads, several tasks take turns at one head's blocks.
     const int64_t turns =
-        std::min(ceilDiv(int64_t{4} * host.threadCount(), keyHeadCount()), blocks);
-    inTasks(host, keyHeadCount() * turns, products(), [&](int64_t number) {
+        std::min(ceilDiv(int64_t{4} * threads.threadCount(), keyHeadCount()), blocks);
+    inTasks(threads, keyHeadCount() * turns, products(), [&](int64_t number) {
       Task task(*this, bindings, number / turns);
       const int64_t keys = keysSeenBy({0, query_.positions()});
       const Panels packed_keys =
@@ -232,8 +232,8 @@ class ForwardAttention final : public AttentionRoutine {
 
 class BackwardAttention final : public AttentionRoutine {
  public:
-  BackwardAttention(KernelCache& store, const Graph& graph, NodeId id)
-      : AttentionRoutine(store, graph, id),
+  BackwardAttention(KernelCache& cache, const Graph& graph, NodeId id)
+      : AttentionRoutine(cache, graph, id),
         query_grad_(resultLike(id + 1, shape_.query)),
         key_grad_(resultLike(id + 2, shape_.key)),
         value_grad_(resultLike(id + 3, shape_.value)) {
@@ -243,8 +243,8 @@ class BackwardAttention final : public AttentionRoutine {
     dots_ = numberPerQuery(last[2], shape_.query);
   }
 
-  void run(Host& host, const Bindings& bindings) const override {
-    inTasks(host, keyHeadCount(), 2 * products(), [&](int64_t number) {
+  void compute(Threads& threads, const Bindings& bindings) const override {
+    inTasks(threads, keyHeadCount(), 2 * products(), [&](int64_t number) {
       Task task(*this, bindings, number);
       runHead(task, bindings.scalars[shape_.scale_slot]);
     });
@@ -308,9 +308,9 @@ class BackwardAttention final : public AttentionRoutine {
 
 }  // namespace
 
-std::unique_ptr<Routine> planAttention(KernelCache& store, const Graph& graph, NodeId id) {
-  if (graph[id].op == Op::Attend) return std::make_unique<ForwardAttention>(store, graph, id);
-  return std::make_unique<BackwardAttention>(store, graph, id);
+std::unique_ptr<Routine> planAttention(KernelCache& cache, const Graph& graph, NodeId id) {
+  if (graph[id].op == Op::Attend) return std::make_unique<ForwardAttention>(cache, graph, id);
+  return std::make_unique<BackwardAttention>(cache, graph, id);
 }
 
-}  // namespace weft
+}  // namespace weft::cpu

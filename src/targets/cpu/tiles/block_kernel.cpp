@@ -2,14 +2,14 @@
 
 #include "runtime/memory/pool.h"
 
-namespace weft {
+namespace weft::cpu {
 
-BlockKernel::BlockKernel(KernelCache& store, const Group& group) {
+BlockKernel::BlockKernel(KernelCache& cache, const Group& group) {
   LoopNest nest = buildBlockNest(group);
   const Kernel& kernel = nest.kernel;
-  code_ = store.request(kernel);
+  code_ = requestCode(cache, kernel);
   arguments_ = std::move(nest.arguments);
-  lanes_ = cpu::lanesOf(kernel);
+  lanes_ = lanesOf(kernel);
   spilled_rows_ = kernel.count(Op::Spill);
   lanes_are_outer_ = kernel.lanes_are_outer;
   auto buffer = arguments_.buffers.begin();
@@ -41,7 +41,7 @@ void BlockKernel::run(std::span<std::byte* const> addresses, IntSpan scalars, In
   const int64_t vectors = ceilDiv(columns.count, lanes_);
   const int64_t row_bytes = vectors * lanes_ * kLaneBytes;
   const Memory spills =
-      spilled_rows_ > 0 ? MemoryPool::current().allocate(spilled_rows_ * row_bytes) : nullptr;
+      spilled_rows_ > 0 ? HostPool::instance().allocate(spilled_rows_ * row_bytes) : nullptr;
   const Slice slice{.end_item = rows.count * (lanes_are_outer_ ? vectors : 1),
                     .row_end = columns.count,
                     .rows = spills.get(),
@@ -49,4 +49,4 @@ void BlockKernel::run(std::span<std::byte* const> addresses, IntSpan scalars, In
   code_->as<KernelFunction>()(arguments.data(), &slice);
 }
 
-}  // namespace weft
+}  // namespace weft::cpu

@@ -1,16 +1,16 @@
 #pragma once
 
 #include "codegen/loop_nest.h"
-#include "runtime/cache/kernel_cache.h"
 #include "support/interval.h"
+#include "targets/cpu/code.h"
 
-namespace weft {
+namespace weft::cpu {
 
 /// A kernel over rows and columns, which a routine runs on one block at a time, on one thread.
 class BlockKernel {
  public:
   /// The group has exactly those two loops.
-  BlockKernel(KernelCache& store, const Group& group);
+  BlockKernel(KernelCache& cache, const Group& group);
 
   /// `addresses` is indexed by node. So is `row_strides`, which, if given, replaces those of the
   /// values that have both rows and columns.
@@ -33,4 +33,4 @@ class BlockKernel {
   bool lanes_are_outer_;
 };
 
-}  // namespace weft
+}  // namespace weft::cpu

@@ -7,7 +7,7 @@
 #include "targets/cpu/tiles/left_factor.h"
 #include "targets/cpu/tiles/routine.h"
 
-namespace weft {
+namespace weft::cpu {
 namespace {
 
 /// With fewer blocks of the result than this, a long depth is shared among tasks too.
@@ -41,16 +41,16 @@ void addRows(std::byte* to, const std::byte* from, int64_t count) {
 
 class ContractionRoutine final : public Routine {
  public:
-  ContractionRoutine(KernelCache& store, const Graph& graph, const Step& step)
+  ContractionRoutine(KernelCache& cache, const Graph& graph, const weft::Step& step)
       : shape_(Contraction::of(graph, step.call)),
         left_node_(graph.operands(step.call)[0]),
         right_node_(graph.operands(step.call)[1]),
         result_node_(step.call + 1),
         element_bytes_(byteSize(graph[step.call].type)),
         right_value_bytes_(graph.byteCount(right_node_)),
-        multiplier_(store, graph[step.call].type, graph[right_node_].type, columns_),
+        multiplier_(cache, graph[step.call].type, graph[right_node_].type, columns_),
         left_(shape_, element_bytes_, multiplier_.blockDepth()) {
-    if (step.hasKernel()) epilogue_.emplace(store, step.group);
+    if (step.hasKernel()) epilogue_.emplace(cache, step.group);
     for (const Ints& list : {shape_.right.sizes, shape_.right.strides,
                              Ints{shape_.right.offset, shape_.depth_rank, multiplier_.width(),
                                   byteSize(graph[right_node_].type)}}) {
@@ -60,26 +60,26 @@ class ContractionRoutine final : public Routine {
     chooseParts();
   }
 
-  void run(Host& host, const Bindings& bindings) const override {
-    const Grid grid = gridFor(host.threadCount());
-    const Memory packed = packedRight(host, bindings);
+  void compute(Threads& threads, const Bindings& bindings) const override {
+    const Grid grid = gridFor(threads.threadCount());
+    const Memory packed = packedRight(threads, bindings);
     const int64_t result_bytes = shape_.batch() * rows_ * columns_ * element_bytes_;
     const Memory partials =
-        parts_ > 1 ? MemoryPool::current().allocate((parts_ - 1) * result_bytes) : nullptr;
+        parts_ > 1 ? HostPool::instance().allocate((parts_ - 1) * result_bytes) : nullptr;
     const auto resultOfPart = [&](int64_t part) {
       return part == 0 ? bindings.addresses[result_node_]
                        : partials.get() + ((part - 1) * result_bytes);
     };
 
     const int64_t blocks = shape_.batch() * grid.rows * grid.columns;
-    inTasks(host, blocks * parts_, products(), [&](int64_t number) {
+    inTasks(threads, blocks * parts_, products(), [&](int64_t number) {
       const Block block = blockOf(grid, number % blocks);
       multiply(bindings, block, number / blocks, packed.get(), resultOfPart(number / blocks));
       if (parts_ == 1) finish(bindings, block);
     });
     if (parts_ == 1) return;
     const auto add = element_bytes_ == sizeof(float) ? addRows<float> : addRows<double>;
-    inTasks(host, blocks, 4 * parts_ * result_bytes, [&](int64_t number) {
+    inTasks(threads, blocks, 4 * parts_ * result_bytes, [&](int64_t number) {
       const Block block = blockOf(grid, number);
       for (int64_t row = 0; row < block.rows.count; ++row) {
         for (int64_t part = 1; part < parts_; ++part) {
@@ -187,21 +187,21 @@ class ContractionRoutine final : public Routine {
   }
 
   /// The whole right factor in panels, or null if each task should pack its own.
-  Memory packedRight(Host& host, const Bindings& bindings) const {
+  Memory packedRight(Threads& threads, const Bindings& bindings) const {
     const int64_t bytes = packedBytes();
-    const auto fill = [&](std::byte* memory) { packAll(host, bindings, memory); };
+    const auto fill = [&](std::byte* memory) { packAll(threads, bindings, memory); };
     if (bindings.packed_forms != nullptr) {
       if (Memory kept = bindings.packed_forms->find(packed_key_, bytes, right_value_bytes_, fill)) {
         return kept;
       }
     }
     if (!shares_right_) return nullptr;
-    Memory memory = MemoryPool::current().allocate(bytes);
+    Memory memory = HostPool::instance().allocate(bytes);
     fill(memory.get());
     return memory;
   }
 
-  void packAll(Host& host, const Bindings& bindings, std::byte* memory) const {
+  void packAll(Threads& threads, const Bindings& bindings, std::byte* memory) const {
     // Going along the depth in the source's order reads each of its cache lines once.
     Layout source = right_depth_;
     Layout target = Layout::rowMajor(source.sizes);
@@ -214,7 +214,7 @@ class ContractionRoutine final : public Routine {
 
     const Panels panels = multiplier_.panelsAt(memory, depth_);
     const int64_t strips = ceilDiv(columns_, 4 * panels.width);
-    inTasks(host, shape_.batch() * strips, 8 * shape_.batch() * columns_ * depth_,
+    inTasks(threads, shape_.batch() * strips, 8 * shape_.batch() * columns_ * depth_,
             [&](int64_t number) {
               const int64_t batch = number / strips;
               const Interval columns = shareOf(columns_, number % strips, strips, panels.width);
@@ -239,7 +239,7 @@ class ContractionRoutine final : public Routine {
             ? 0
             : multiplier_.panelsAt(nullptr, left_.deepestBlock()).bytesFor(block.columns.count);
     const Memory scratch = left_bytes + right_bytes > 0
-                               ? MemoryPool::current().allocate(left_bytes + right_bytes)
+                               ? HostPool::instance().allocate(left_bytes + right_bytes)
                                : nullptr;
     LeftFactor::Reader left(
         left_,
@@ -308,8 +308,8 @@ class ContractionRoutine final : public Routine {
 
 }  // namespace
 
-std::unique_ptr<Routine> planContraction(KernelCache& store, const Graph& graph, const Step& step) {
-  return std::make_unique<ContractionRoutine>(store, graph, step);
+std::unique_ptr<Routine> planContraction(KernelCache& cache, const Graph& graph, const Step& step) {
+  return std::make_unique<ContractionRoutine>(cache, graph, step);
 }
 
-}  // namespace weft
+}  // namespace weft::cpu

@@ -2,7 +2,7 @@
 
 #include <array>
 
-namespace weft {
+namespace weft::cpu {
 namespace {
 
 /// What a run in a margin reads. It is as long as the deepest block.
@@ -134,4 +134,4 @@ const LeftBlock& LeftFactor::Reader::read(const DepthBlock& block) {
   return block_;
 }
 
-}  // namespace weft
+}  // namespace weft::cpu

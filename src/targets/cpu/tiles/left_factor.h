@@ -3,7 +3,7 @@
 #include "ir/contraction.h"
 #include "targets/cpu/tiles/multiplier.h"
 
-namespace weft {
+namespace weft::cpu {
 
 /// A part of the depth: whole runs, or a piece of one.
 struct DepthBlock {
@@ -68,4 +68,4 @@ class LeftFactor {
   int64_t deepest_;
 };
 
-}  // namespace weft
+}  // namespace weft::cpu

@@ -6,7 +6,7 @@
 #include <cstring>
 #include <utility>
 
-namespace weft {
+namespace weft::cpu {
 namespace {
 
 constexpr int64_t kCacheLine = 64;
@@ -19,14 +19,14 @@ int64_t cacheBytes(int name, int64_t usual) {
 
 }  // namespace
 
-Multiplier::Multiplier(KernelCache& store, DType type, DType right_type, int64_t columns)
+Multiplier::Multiplier(KernelCache& cache, DType type, DType right_type, int64_t columns)
     : element_bytes_(byteSize(type)), right_bytes_(byteSize(right_type)) {
-  const cpu::Processor& target = cpu::Processor::host();
+  const Processor& target = Processor::host();
   const int64_t lanes = target.vector_bytes / element_bytes_;
   // Besides the sums, a row of the panel and an element of the left factor need registers.
   const int64_t most_vectors = (target.vector_registers - 1) / (kTileRows + 1);
   const int64_t vectors = std::min(most_vectors, ceilDiv(columns, lanes));
-  code_ = store.request(Tile{type, right_type, static_cast<int32_t>(vectors)});
+  code_ = requestCode(cache, Tile{type, right_type, static_cast<int32_t>(vectors)});
   width_ = vectors * lanes;
   static const int64_t first_cache = cacheBytes(_SC_LEVEL1_DCACHE_SIZE, int64_t{32} << 10);
   block_depth_ = std::clamp<int64_t>(first_cache / (width_ * element_bytes_), 128, 512);
@@ -108,4 +108,4 @@ void Multiplier::multiply(const MatrixView& left, int64_t rows, int64_t depth, c
   }
 }
 
-}  // namespace weft
+}  // namespace weft::cpu

@@ -1,9 +1,9 @@
 #pragma once
 
-#include "runtime/cache/kernel_cache.h"
+#include "targets/cpu/code.h"
 #include "targets/cpu/tiles/packing.h"
 
-namespace weft {
+namespace weft::cpu {
 
 /// Elements at fixed distances, in bytes.
 struct MatrixView {
@@ -48,7 +48,7 @@ struct LeftBlock {
 class Multiplier {
  public:
   /// Fewer `columns` than the widest tile has get a narrower one.
-  Multiplier(KernelCache& store, DType type, DType right_type, int64_t columns);
+  Multiplier(KernelCache& cache, DType type, DType right_type, int64_t columns);
 
   int64_t width() const { return width_; }
   /// The depth at which a panel stays in the first cache while all rows pass by it.
@@ -79,4 +79,4 @@ class Multiplier {
   int64_t block_depth_;
 };
 
-}  // namespace weft
+}  // namespace weft::cpu

@@ -3,7 +3,7 @@
 #include <array>
 #include <cstring>
 
-namespace weft {
+namespace weft::cpu {
 namespace {
 
 /// Steps that are done for all lines before the next: few enough for the first cache.
@@ -217,4 +217,4 @@ void pack(const Panels& panels, const std::byte* source, IntSpan lines, IntSpan 
   }
 }
 
-}  // namespace weft
+}  // namespace weft::cpu

@@ -5,7 +5,7 @@
 #include "ir/layout.h"
 #include "support/interval.h"
 
-namespace weft {
+namespace weft::cpu {
 
 /// A factor of a product as a microkernel likes it. Its lines (the right factor's columns, or the
 /// left one's rows) are grouped in panels. A panel has `width` elements for each step along the
@@ -33,4 +33,4 @@ void listOffsets(const Layout& layout, Interval elements, Ints& offsets);
 void pack(const Panels& panels, const std::byte* source, IntSpan lines, IntSpan steps,
           IntSpan places = {});
 
-}  // namespace weft
+}  // namespace weft::cpu

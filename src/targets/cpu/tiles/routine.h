@@ -3,16 +3,16 @@
 #include <memory>
 
 #include "passes/fusion.h"
-#include "runtime/cache/kernel_cache.h"
-#include "runtime/host.h"
 #include "runtime/memory/packed_forms.h"
 #include "support/interval.h"
+#include "targets/cpu/code.h"
+#include "targets/cpu/team.h"
 
-namespace weft {
+namespace weft::cpu {
 
 /// A step that cuts its work into cache-sized blocks, and runs generated code on each. As with a
 /// Launch, the order of every sum depends on sizes alone, and not on the number of threads.
-class Routine {
+class Routine : public Plan::Step {
  public:
   struct Bindings {
     /// Indexed by node.
@@ -20,29 +20,38 @@ class Routine {
     IntSpan scalars;
     /// Those of the second operand, if it was in memory before the graph began.
     PackedForms* packed_forms = nullptr;
-    std::span<const CheckError> checks;
   };
 
-  virtual ~Routine() = default;
-  virtual void run(Host& host, const Bindings& bindings) const = 0;
+  void run(Run& run) const final {
+    const Graph& graph = run.graph();
+    const NodeId right = graph.operands(call)[1];
+    Buffer* input =
+        graph[right].op == Op::Input ? run.trace().inputs[graph.slot(right)].get() : nullptr;
+    compute(run.stream<Team>(), {run.addresses(), run.trace().scalars,
+                                 input != nullptr ? &input->packed_forms : nullptr});
+  }
+  size_t footprint() const final { return 2048; }
+
+ private:
+  virtual void compute(Threads& threads, const Bindings& bindings) const = 0;
 };
 
 /// The multiplications of one task.
 inline constexpr int64_t kTaskProducts = 400'000;
 
 /// Calls `job` for each number below `count`, on as many threads as `products` of work repay.
-inline void inTasks(Host& host, int64_t count, int64_t products,
+inline void inTasks(Threads& threads, int64_t count, int64_t products,
                     const std::function<void(int64_t)>& job) {
   const int64_t tasks = std::min(tasksFor(products, kTaskProducts), count);
-  parallelFor(host, tasks, [&](int64_t task) {
+  parallelFor(threads, tasks, [&](int64_t task) {
     const Interval jobs = shareOf(count, task, tasks);
     for (int64_t number = jobs.first; number < jobs.end(); ++number) job(number);
   });
 }
 
-std::unique_ptr<Routine> planContraction(KernelCache& store, const Graph& graph, const Step& step);
-std::unique_ptr<Routine> planSparseProduct(KernelCache& store, const Graph& graph,
+std::unique_ptr<Routine> planContraction(KernelCache& cache, const Graph& graph, const Step& step);
+std::unique_ptr<Routine> planSparseProduct(KernelCache& cache, const Graph& graph,
                                            const Step& step);
-std::unique_ptr<Routine> planAttention(KernelCache& store, const Graph& graph, NodeId id);
+std::unique_ptr<Routine> planAttention(KernelCache& cache, const Graph& graph, NodeId id);
 
-}  // namespace weft
+}  // namespace weft::cpu

@@ -3,9 +3,9 @@
 #include "ir/attention.h"
 #include "passes/pipeline.h"
 
-namespace weft {
+namespace weft::cpu {
 
-ScoreKernel::ScoreKernel(KernelCache& store, DType type, bool has_mask, bool is_backward)
+ScoreKernel::ScoreKernel(KernelCache& cache, DType type, bool has_mask, bool is_backward)
     : element_bytes_(byteSize(type)) {
   // Sizes are arguments, so any that fall in no special class will do.
   constexpr int64_t kSide = 64;
@@ -36,7 +36,7 @@ ScoreKernel::ScoreKernel(KernelCache& store, DType type, bool has_mask, bool is_
 
   const Schedule steps = schedule(graph, outputs);
   ensure(steps.steps.size() == 1, "a softmax is one kernel");
-  kernel_.emplace(store, steps.steps[0].group);
+  kernel_.emplace(cache, steps.steps[0].group);
   node_count_ = graph.size();
 }
 
@@ -50,4 +50,4 @@ void ScoreKernel::run(const Block& block, int64_t rows, int64_t columns, int64_t
   kernel_->run(addresses, {&scale, 1}, {0, rows}, {0, columns}, row_strides);
 }
 
-}  // namespace weft
+}  // namespace weft::cpu

@@ -3,13 +3,13 @@
 #include "targets/cpu/tiles/block_kernel.h"
 #include "targets/cpu/tiles/multiplier.h"
 
-namespace weft {
+namespace weft::cpu {
 
 /// The softmax inside attention, or its gradient, on a block of scores. It is written as a formula,
 /// and goes through the same passes as any other.
 class ScoreKernel {
  public:
-  ScoreKernel(KernelCache& store, DType type, bool has_mask, bool is_backward);
+  ScoreKernel(KernelCache& cache, DType type, bool has_mask, bool is_backward);
 
   struct Block {
     /// Replaced by the probabilities.
@@ -37,4 +37,4 @@ class ScoreKernel {
   std::optional<BlockKernel> kernel_;
 };
 
-}  // namespace weft
+}  // namespace weft::cpu

@@ -9,7 +9,7 @@
 #include "targets/cpu/tiles/block_kernel.h"
 #include "targets/cpu/tiles/routine.h"
 
-namespace weft {
+namespace weft::cpu {
 namespace {
 
 /// A block of the result is still in the cache for its epilogue.
@@ -36,7 +36,7 @@ struct RowIndex {
 /// The generated code for one row.
 class RowKernel {
  public:
-  RowKernel(KernelCache& store, const Graph& outer, NodeId id, const SparseProduct& shape) {
+  RowKernel(KernelCache& cache, const Graph& outer, NodeId id, const SparseProduct& shape) {
     // The real count is an argument, so any that falls in no special class will do.
     constexpr int64_t kSomeEntries = 64;
     Graph graph;
@@ -59,10 +59,10 @@ class RowKernel {
     ensure(steps.steps.size() == 1, "a sparse row is one kernel");
     LoopNest nest = buildLoopNest(graph, steps.steps[0].group);
     const Kernel& kernel = nest.kernel;
-    code_ = store.request(kernel);
+    code_ = requestCode(cache, kernel);
     arguments_ = std::move(nest.arguments);
     arguments_.values[kernel.outer_rank] = shape.entries();
-    items_ = kernel.lanes_are_outer ? ceilDiv(shape.columns, cpu::lanesOf(kernel)) : shape.columns;
+    items_ = kernel.lanes_are_outer ? ceilDiv(shape.columns, lanesOf(kernel)) : shape.columns;
     node_count_ = graph.size();
     result_argument_ =
         std::ranges::find(arguments_.buffers, row.id(), &Arguments::Buffer::node)->argument;
@@ -95,24 +95,24 @@ class RowKernel {
 
 class SparseRoutine final : public Routine {
  public:
-  SparseRoutine(KernelCache& store, const Graph& graph, const Step& step)
+  SparseRoutine(KernelCache& cache, const Graph& graph, const weft::Step& step)
       : shape_(SparseProduct::of(graph, step.call)),
         operands_(graph.operands(step.call).begin(), graph.operands(step.call).end()),
         result_node_(step.call + 1),
-        row_kernel_(store, graph, step.call, shape_) {
-    if (step.hasKernel()) epilogue_.emplace(store, step.group);
+        row_kernel_(cache, graph, step.call, shape_) {
+    if (step.hasKernel()) epilogue_.emplace(cache, step.group);
     appendToKey(index_key_, shape_.indices.strides);
     appendToKey(index_key_,
                 Ints{shape_.indices.offset, shape_.entries(), shape_.rows, shape_.depth});
   }
 
-  void run(Host& host, const Bindings& bindings) const override {
+  void compute(Threads& threads, const Bindings& bindings) const override {
     const Memory memory = rowIndex(bindings);
     const RowIndex index(shape_, memory.get());
     const int64_t blocks = ceilDiv(shape_.rows, ceilDiv(kBlockElements, shape_.columns));
     const int64_t work =
         kCostOfGathering * (shape_.entries() + shape_.rows) * roundUp(shape_.columns, 16);
-    inTasks(host, blocks, work, [&](int64_t block) {
+    inTasks(threads, blocks, work, [&](int64_t block) {
       const Interval rows = shareOf(shape_.rows, block, blocks);
       row_kernel_.run(bindings.addresses[operands_[0]], bindings.addresses[operands_[2]], index,
                       bindings.addresses[result_node_], rows);
@@ -130,7 +130,7 @@ class SparseRoutine final : public Routine {
       const int64_t room = (2 * bytes) + (shape_.depth * int64_t{sizeof(int64_t)});
       if (Memory kept = bindings.packed_forms->find(index_key_, bytes, room, fill)) return kept;
     }
-    Memory memory = MemoryPool::current().allocate(bytes);
+    Memory memory = HostPool::instance().allocate(bytes);
     fill(memory.get());
     return memory;
   }
@@ -143,7 +143,7 @@ class SparseRoutine final : public Routine {
     const auto coordinate = [&](int64_t dim, int64_t entry) {
       const int64_t value = first[(dim * layout.strides[0]) + (entry * layout.strides[1])];
       if (value < 0 || value >= (dim == 0 ? shape_.rows : shape_.depth)) {
-        std::rethrow_exception(bindings.checks[shape_.check_slot](value, Raised::Later));
+        throw FailedCheck{call, value};
       }
       return value;
     };
@@ -167,9 +167,9 @@ class SparseRoutine final : public Routine {
 
 }  // namespace
 
-std::unique_ptr<Routine> planSparseProduct(KernelCache& store, const Graph& graph,
+std::unique_ptr<Routine> planSparseProduct(KernelCache& cache, const Graph& graph,
                                            const Step& step) {
-  return std::make_unique<SparseRoutine>(store, graph, step);
+  return std::make_unique<SparseRoutine>(cache, graph, step);
 }
 
-}  // namespace weft
+}  // namespace weft::cpu

@@ -5,7 +5,7 @@
 
 #include "ir/dtype.h"
 
-namespace weft {
+namespace weft::cpu {
 
 /// With as many row pointers, a tile's loop fits the general registers of any target.
 inline constexpr int64_t kTileRows = 6;
@@ -47,4 +47,4 @@ struct TileWork {
 
 using TileFunction = void (*)(const TileWork* work);
 
-}  // namespace weft
+}  // namespace weft::cpu

@@ -12,9 +12,9 @@
 #include <ATen/ops/constant_pad_nd.h>
 
 #include "support/interval.h"
-#include "torch/ops/attention.h"
+#include "targets/backend.h"
 
-namespace weft::aten {
+namespace weft::cuda {
 namespace {
 
 using at::Tensor;
@@ -226,7 +226,7 @@ class CudaAttention {
 
 }  // namespace
 
-bool callCudaAttention(const c10::OperatorHandle& op, torch::jit::Stack& stack) {
+bool callAttention(const c10::OperatorHandle& op, torch::jit::Stack& stack) {
   const std::string& name = op.operator_name().name;
   if (!name.starts_with("aten::_scaled_dot_product_flash_attention_for_cpu")) return false;
   const bool is_backward = name.ends_with("_backward");
@@ -241,4 +241,4 @@ bool callCudaAttention(const c10::OperatorHandle& op, torch::jit::Stack& stack) 
   return true;
 }
 
-}  // namespace weft::aten
+}  // namespace weft::cuda

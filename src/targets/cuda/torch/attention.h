@@ -2,11 +2,11 @@
 
 #include <ATen/core/dispatch/Dispatcher.h>
 
-namespace weft::aten {
+namespace weft::cuda {
 
 /// The graph holds attention as the CPU's fused operator, on any target. This computes that
 /// operator, or its gradient, with CUDA's kernels. For any other, it returns false and does
 /// nothing.
-bool callCudaAttention(const c10::OperatorHandle& op, torch::jit::Stack& stack);
+bool callAttention(const c10::OperatorHandle& op, torch::jit::Stack& stack);
 
-}  // namespace weft::aten
+}  // namespace weft::cuda

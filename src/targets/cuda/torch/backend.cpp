@@ -1,72 +1,79 @@
 #include "targets/cuda/torch/backend.h"
 
-#include <ATen/Context.h>
-#include <c10/core/Event.h>
+#include <ATen/detail/CUDAHooksInterface.h>
+#include <c10/core/StreamGuard.h>
 
-#include "torch/device/profiler.h"
-#include "torch/device/selection.h"
+#include "support/shared_library.h"
+#include "targets/cuda/source/nvrtc.h"
+#include "targets/cuda/target.h"
+#include "targets/cuda/torch/attention.h"
+#include "targets/cuda/torch/capture.h"
 
-namespace weft::aten {
+namespace weft::cuda {
 namespace {
 
-c10::Stream deviceStream() { return c10::Stream(c10::Stream::DEFAULT, libraryDevice()); }
-
-void makeWait(const c10::Stream& waiter, const c10::Stream& awaited) {
-  if (waiter == awaited) return;
-  c10::Event event(at::kCUDA);
-  event.record(awaited);
-  event.block(waiter);
-}
-
-}  // namespace
-
-bool isCudaBuilt() { return at::detail::getCUDAHooks().isBuilt(); }
-
-c10::DeviceIndex cudaDeviceCount() { return at::detail::getCUDAHooks().deviceCount(); }
-
-void startCuda() {
-  at::globalContext().lazyInitDevice(at::kCUDA);
-  // Or else `is_pinned` would not ask about memory that CUDA has pinned.
-  at::globalContext().lazyInitDevice(at::kPrivateUse1);
-}
-
-c10::DeviceAllocator& cudaAllocator() {
-  return dynamic_cast<c10::DeviceAllocator&>(*at::detail::getCUDAHooks().getCUDADeviceAllocator());
-}
-
-Memory allocateOnGpu(int64_t bytes) {
-  const OnDeviceStream on_stream;
+Memory allocateOnGpu(Host& host, int64_t bytes) {
+  const c10::Device gpu(at::kCUDA, static_cast<c10::DeviceIndex>(currentDevice()));
+  const c10::StreamGuard on_stream(c10::Stream(c10::Stream::DEFAULT, gpu));
   // CUDA's allocator tells the profiler of the thread that calls it.
-  const auto loan = borrowProfiler();
-  c10::DataPtr block =
-      at::detail::getCUDAHooks().getCUDADeviceAllocator()->allocate(std::max<int64_t>(bytes, 1));
+  const auto loan = host.borrowProfiler();
+  c10::DataPtr block = cachingAllocator().allocate(std::max<int64_t>(bytes, 1));
   auto* data = static_cast<std::byte*>(block.get());
-  return {data, [block = std::move(block)](std::byte* /*data*/) mutable {
-            const auto later_loan = borrowProfiler();
+  return {data, [&host, block = std::move(block)](std::byte* /*data*/) mutable {
+            const auto later_loan = host.borrowProfiler();
             block.clear();
           }};
 }
 
-at::Generator cudaGenerator(uint64_t seed) {
-  openDevice();
-  at::Generator generator = at::detail::getCUDAHooks().getNewGenerator(deviceIndex());
-  generator.set_current_seed(seed);
-  return generator;
+class CudaBackend final : public Backend {
+ public:
+  explicit CudaBackend(Host& host)
+      : Backend(makeTarget([&host](int64_t bytes) { return allocateOnGpu(host, bytes); }),
+                {.device_type = at::kCUDA,
+                 .autocast_type = at::kHalf,
+                 .asserts_on_bad_data = true,
+                 .covers_narrow_floats = true,
+                 .has_several_attentions = true}) {}
+
+  int deviceCount() const override { return at::detail::getCUDAHooks().deviceCount(); }
+
+  std::optional<std::string> obstacle(int device) const override {
+    if (std::optional<std::string> lack = lackOfGpus()) return lack;
+    try {
+      checkSupport(describeGpu(device));
+      compilerVersion();
+    } catch (const Unavailable& error) {
+      return error.what();
+    }
+    return std::nullopt;
+  }
+
+  c10::DeviceAllocator* sharedAllocator() const override { return &cachingAllocator(); }
+
+  bool callSubstitute(const c10::OperatorHandle& op, torch::jit::Stack& stack) const override {
+    return callAttention(op, stack);
+  }
+  std::string signatureOf(const c10::OperatorHandle& op, c10::ArrayRef<c10::IValue> arguments,
+                          c10::ArrayRef<c10::Storage> inputs) const override {
+    return signatureOfCall(op, arguments, inputs);
+  }
+  bool capture(void* stream, c10::function_ref<void()> call) const override {
+    return allocatesNothingOn(stream, call);
+  }
+};
+
+}  // namespace
+
+std::unique_ptr<Backend> makeBackend(Host& host) { return std::make_unique<CudaBackend>(host); }
+
+std::optional<std::string> lackOfGpus() {
+  if (!at::detail::getCUDAHooks().isBuilt()) return "this PyTorch was built without CUDA";
+  if (at::detail::getCUDAHooks().deviceCount() == 0) return "PyTorch sees no GPU";
+  return std::nullopt;
 }
 
-OnDeviceStream::OnDeviceStream() {
-  if (targetsGpu()) guard_.reset_stream(deviceStream());
+c10::DeviceAllocator& cachingAllocator() {
+  return dynamic_cast<c10::DeviceAllocator&>(*at::detail::getCUDAHooks().getCUDADeviceAllocator());
 }
 
-void copyAcrossStreams(const at::Tensor& target, const at::Tensor& source, c10::Device programs) {
-  // Between two GPUs, PyTorch orders a copy with the current streams of both.
-  const c10::Stream theirs = programs == libraryDevice()
-                                 ? c10::impl::VirtualGuardImpl(at::kCUDA).getStream(programs)
-                                 : deviceStream();
-  makeWait(deviceStream(), theirs);
-  const OnDeviceStream on_stream;
-  target.copy_(source);
-  makeWait(theirs, deviceStream());
-}
-
-}  // namespace weft::aten
+}  // namespace weft::cuda

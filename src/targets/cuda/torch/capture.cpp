@@ -7,14 +7,15 @@
 #include "support/bytes.h"
 #include "support/ints.h"
 #include "targets/cuda/torch/backend.h"
-#include "torch/device/selection.h"
 
-namespace weft::aten {
+namespace weft::cuda {
 namespace {
 
 /// These write to memory that they are given, and read nothing on the host.
 const std::set<std::string_view> kCapturable{"aten::addmm", "aten::addmv", "aten::baddbmm",
                                              "aten::bmm", "aten::mm"};
+
+c10::DeviceIndex currentIndex() { return static_cast<c10::DeviceIndex>(currentDevice()); }
 
 struct AllocatorCounts {
   int64_t allocations = 0;
@@ -27,7 +28,7 @@ AllocatorCounts allocatorCounts() {
   static std::atomic<bool> keeps_counts = true;
   if (!keeps_counts) return {};
   try {
-    const auto stats = cudaAllocator().getDeviceStats(deviceIndex());
+    const auto stats = cachingAllocator().getDeviceStats(currentIndex());
     constexpr auto kAll = static_cast<size_t>(c10::CachingAllocator::StatType::AGGREGATE);
     return {stats.allocation[kAll].allocated, stats.num_device_free};
   } catch (const c10::Error&) {
@@ -50,8 +51,8 @@ Ints settings() {
 
 }  // namespace
 
-std::string signatureOnGpu(const c10::OperatorHandle& op, c10::ArrayRef<c10::IValue> arguments,
-                           c10::ArrayRef<c10::Storage> inputs) {
+std::string signatureOfCall(const c10::OperatorHandle& op, c10::ArrayRef<c10::IValue> arguments,
+                            c10::ArrayRef<c10::Storage> inputs) {
   if (!kCapturable.contains(op.operator_name().name)) return {};
   const AllocatorCounts counts = allocatorCounts();
   if (counts.allocations == 0) return {};
@@ -80,11 +81,11 @@ std::string signatureOnGpu(const c10::OperatorHandle& op, c10::ArrayRef<c10::IVa
 
 bool allocatesNothingOn(void* stream, c10::function_ref<void()> call) {
   // For PyTorch, the id of a stream from outside is its handle.
-  const c10::StreamGuard on_stream(
-      c10::Stream(c10::Stream::UNSAFE, libraryDevice(), reinterpret_cast<c10::StreamId>(stream)));
+  const c10::StreamGuard on_stream(c10::Stream(c10::Stream::UNSAFE, {at::kCUDA, currentIndex()},
+                                               reinterpret_cast<c10::StreamId>(stream)));
   const int64_t before = allocatorCounts().allocations;
   call();
   return allocatorCounts().allocations == before;
 }
 
-}  // namespace weft::aten
+}  // namespace weft::cuda

@@ -1,12 +1,13 @@
-#include "targets/cuda/torch/library.h"
+// Calls of the library's kernels, on library tensors.
 
 #include <ATen/CPUGeneratorImpl.h>
 #include <ATen/core/LegacyTypeDispatch.h>
 
-#include "targets/cuda/torch/attention.h"
+#include "torch/device/device.h"
 #include "torch/device/generator.h"
 #include "torch/device/selection.h"
 #include "torch/library/call.h"
+#include "torch/library/wider_types.h"
 
 namespace weft::aten {
 namespace {
@@ -17,7 +18,7 @@ bool hasHostGenerator(const c10::IValue& value) {
   return value.isGenerator() && isHostGenerator(value.toGenerator());
 }
 
-/// One run of a CPU kernel on copies of CUDA tensors.
+/// One run of the host's kernel on copies of library tensors.
 class CallThroughHost {
  public:
   explicit CallThroughHost(const c10::OperatorHandle& op) : op_(op) {}
@@ -50,7 +51,7 @@ class CallThroughHost {
     if (value.isGenerator() && !hasHostGenerator(value))
       return at::detail::createCPUGenerator(value.toGenerator().current_seed());
     return mapTensors(value, [&](const at::Tensor& tensor) {
-      if (!tensor.is_cuda()) return tensor;
+      if (tensor.device().type() != library().device_type) return tensor;
       at::Tensor copy = tensor.cpu();
       // What a kernel draws for a tensor depends on its strides.
       if (isWritten(argument) && tensor.layout() == at::kStrided &&
@@ -70,7 +71,7 @@ class CallThroughHost {
 void callThroughHost(const c10::OperatorHandle& op, torch::jit::Stack& stack, KernelCall call) {
   const Clock::time_point start = Clock::now();
   CallThroughHost(op).run(stack, call);
-  Cost& cost = runtime().metrics().libraryCost(op.operator_name().name + " on the host");
+  Cost& cost = metrics().libraryCost(op.operator_name().name + " on the host");
   cost.add(Clock::now() - start);
 }
 
@@ -90,12 +91,20 @@ void dispatch(const c10::OperatorHandle& op, torch::jit::Stack& stack) { op.call
 
 }  // namespace
 
-void callOnGpu(const c10::OperatorHandle& op, torch::jit::Stack& stack) {
+void callOnHost(const c10::OperatorHandle& op, torch::jit::Stack& stack) {
   const at::AutoDispatchBelowADInplaceOrView below_autograd;
-  if (callCudaAttention(op, stack)) return;
-  const auto call = [&] {
-    op.redispatchBoxed(c10::DispatchKeySet(c10::DispatchKey::CUDA), &stack);
-  };
+  callInImplementedType(
+      op, stack, [&] { op.redispatchBoxed(c10::DispatchKeySet(c10::DispatchKey::CPU), &stack); });
+}
+
+void callLibrary(const c10::OperatorHandle& op, torch::jit::Stack& stack) {
+  if (isLibraryOnHost()) {
+    callOnHost(op, stack);
+    return;
+  }
+  const at::AutoDispatchBelowADInplaceOrView below_autograd;
+  if (backend().callSubstitute(op, stack)) return;
+  const auto call = [&] { op.redispatchBoxed(denseKeyOf(library().device_type), &stack); };
   if (!op.hasComputedKernelForDispatchKey(c10::DispatchKey::CPU)) {
     call();
   } else if (std::ranges::any_of(stack, hasHostGenerator) || !isImplemented(stack, call)) {
@@ -103,8 +112,12 @@ void callOnGpu(const c10::OperatorHandle& op, torch::jit::Stack& stack) {
   }
 }
 
-void callSparseOnGpu(const c10::OperatorHandle& op, torch::jit::Stack& stack) {
-  if (!isImplemented(stack, [&] { dispatch(op, stack); })) callThroughHost(op, stack, dispatch);
+void callSparseLibrary(const c10::OperatorHandle& op, torch::jit::Stack& stack) {
+  if (isLibraryOnHost()) {
+    dispatch(op, stack);
+  } else if (!isImplemented(stack, [&] { dispatch(op, stack); })) {
+    callThroughHost(op, stack, dispatch);
+  }
 }
 
 }  // namespace weft::aten

@@ -1,4 +1,4 @@
-#include "targets/cpu/llvm/fingerprint.h"
+#include "support/digest.h"
 
 #include <link.h>
 #include <llvm/ADT/StringExtras.h>
@@ -7,9 +7,7 @@
 #include <algorithm>
 #include <span>
 
-#include "targets/cpu/llvm/compiler.h"
-
-namespace weft::cpu {
+namespace weft {
 namespace {
 
 std::string_view buildIdAmong(std::string_view notes, size_t alignment) {
@@ -51,12 +49,10 @@ std::string digestOf(std::string_view bytes) {
                      /*LowerCase=*/true);
 }
 
-std::string generatorFingerprint() {
+std::string buildId() {
   std::string build;
   dl_iterate_phdr(findOwnBuildId, &build);
-  if (build.empty()) return {};
-  const Processor& host = Processor::host();
-  return digestOf(build + ' ' + host.triple + ' ' + host.name + ' ' + host.features);
+  return build;
 }
 
-}  // namespace weft::cpu
+}  // namespace weft

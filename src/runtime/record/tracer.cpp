@@ -1,0 +1,240 @@
+#include "runtime/record/tracer.h"
+
+#include <algorithm>
+
+#include "support/debug.h"
+
+namespace weft {
+namespace {
+
+/// Past the first length, a trace ends at the next library call, across which little fuses anyway.
+constexpr size_t kSoftTraceLength = 8192;
+constexpr size_t kHardTraceLength = 49152;
+constexpr int64_t kMaxRetainedBytes = int64_t{128} << 20;
+/// Enough work to be worth a cut, and enough recording to run it during.
+constexpr int64_t kHeadStartBytes = int64_t{4} << 20;
+constexpr size_t kHeadStartLength = 256;
+/// One trace running and one ready keeps the executor busy; more would only hold memory.
+constexpr uint64_t kMaxRunAhead = 2;
+
+}  // namespace
+
+Tracer::Tracer(Executor& executor)
+    : executor_(executor),
+      recorder_(host_, executor.target().capabilities, executor.finished()),
+      own_caller_(executor.isNested() ? std::make_shared<Caller>() : nullptr) {}
+
+Tracer::~Tracer() {
+  if (own_caller_) own_caller_->recover();
+}
+
+Storage* Tracer::create(int64_t bytes) {
+  executor_.checkNotOrphan();
+  const std::scoped_lock lock(mutex_);
+  Recorder& home = isCapturing() ? *Recorder::current() : recorder_;
+  const int device = currentDevice();
+  if (&home != &recorder_ && home.device() != device) throw Uncapturable("it uses several GPUs");
+  if (free_ids_.empty()) {
+    free_ids_.push_back(static_cast<uint32_t>(storages_.size()));
+    storages_.emplace_back();
+  }
+  const uint32_t id = free_ids_.back();
+  storages_[id] = std::make_unique<Storage>(bytes, id, device, home);
+  free_ids_.pop_back();
+  return storages_[id].get();
+}
+
+Storage* Tracer::find(uint32_t id) {
+  const std::scoped_lock lock(mutex_);
+  return id < storages_.size() ? storages_[id].get() : nullptr;
+}
+
+void Tracer::destroy(Storage* storage) {
+  std::unique_ptr<Storage> owner;  // Its memory is freed outside the lock.
+  const std::scoped_lock lock(mutex_);
+  storage->home().forget(*storage);
+  owner = std::move(storages_[storage->id()]);
+  free_ids_.push_back(owner->id());
+}
+
+ThreadSettings Tracer::currentSettings() const {
+  return {host_.threadCount(), ThreadSettings::currentFloatMode()};
+}
+
+/// A trace is for one device, and runs under one set of settings. But callers that merely differ in
+/// their counts of threads share the largest, or a loader's thread would cut the work of the
+/// others.
+std::unique_lock<std::recursive_mutex> Tracer::lockForRecording(Caller& caller) {
+  std::unique_lock lock(mutex_);
+  if (recording_depth_ > 0 || isCapturing()) return lock;
+  const int device = currentDevice();
+  const ThreadSettings settings = currentSettings();
+  const int last_count = std::exchange(caller.thread_count, settings.thread_count);
+  const bool moves = device != recorder_.device();
+  if (!moves && settings == settings_) return lock;
+  if (recorder_.length() > 0 || postponed_) {
+    const bool keeps_count = last_count == 0 || last_count == settings.thread_count;
+    if (!moves && keeps_count && settings.float_mode == settings_.float_mode) {
+      settings_.thread_count = std::max(settings_.thread_count, settings.thread_count);
+      return lock;
+    }
+    lock.unlock();
+    Sync sync(*this, moves ? FlushCause::OtherDevice : FlushCause::Settings, Sync::Kind::Starts);
+    limitRunAhead(sync, kMaxRunAhead + 1, /*interruptible=*/false);
+    lock.lock();
+    flush(sync);
+    is_far_ahead_ = true;
+  }
+  recorder_.setDevice(device);
+  settings_ = settings;
+  return lock;
+}
+
+bool Tracer::isRecording() {
+  const std::scoped_lock lock(mutex_);
+  return recording_depth_ > 0;
+}
+
+int Tracer::pendingDevice() {
+  const std::scoped_lock lock(mutex_);
+  return recorder_.device();
+}
+
+bool Tracer::isCapturing() {
+  const Recorder* recorder = Recorder::current();
+  return recorder != nullptr && recorder->is_capture;
+}
+
+Recording::Recording(Tracer& tracer, const char* name) : tracer_(tracer) {
+  Caller& caller = tracer.caller();
+  std::unique_lock lock = tracer.lockForRecording(caller);
+  if (outer_ == nullptr) recorder_ = &tracer.recorder_;
+  if (tracer.recording_depth_ == 0) {
+    stopwatch_.emplace(tracer.metrics_, Counter::TraceNanoseconds);
+    if (tracer.postponer_) tracer.recordPostponed();
+    recorder_->beginTurn(caller);
+    if (name != nullptr) recorder_->beginOperator(name);
+    tracer.is_deterministic_ |= !tracer.executor_.target().capabilities.scatters_in_order &&
+                                tracer.host_.wantsDeterminism();
+  }
+  Recorder::current() = recorder_;
+  ++tracer.recording_depth_;
+  lock.release();
+}
+
+// NOLINTNEXTLINE(bugprone-exception-escape): what would make the flush refuse is ruled out first.
+Recording::~Recording() {
+  Recorder::current() = outer_;
+  const bool cuts = --tracer_.recording_depth_ == 0 && !recorder_->is_capture &&
+                    tracer_.isOverBudget() && !tracer_.executor_.isOrphan();
+  stopwatch_.reset();
+  tracer_.mutex_.unlock();
+  if (cuts) tracer_.flushForBudget();
+}
+
+Capture::Capture(Tracer& tracer)
+    : tracer_(tracer),
+      recorder_(tracer.host_, tracer.executor_.target().capabilities, tracer.executor_.finished()) {
+  if (Tracer::isCapturing()) throw Uncapturable("it calls another compiled function");
+  recorder_.is_capture = true;
+  recorder_.setDevice(currentDevice());
+  Recorder::current() = &recorder_;
+}
+
+Capture::~Capture() {
+  const std::scoped_lock lock(tracer_.mutex_);
+  for (const std::unique_ptr<Storage>& storage : tracer_.storages_) {
+    if (storage && &storage->home() == &recorder_) tracer_.recorder_.adopt(*storage);
+  }
+  Recorder::current() = outer_;
+}
+
+void Tracer::postpone(const std::function<void(std::unique_ptr<Postponed>&, Recorder&)>& extend) {
+  if (isCapturing()) throw Uncapturable("it has a size that depends on data");
+  const std::unique_lock lock = lockForRecording(caller());
+  const Stopwatch stopwatch(metrics_, Counter::TraceNanoseconds);
+  if (postponer_.get() != &caller()) {
+    recordPostponed();
+    postponer_ = caller().shared_from_this();
+    recorder_.beginTurn(*postponer_);
+  }
+  extend(postponed_, recorder_);
+}
+
+void Tracer::recordPostponed() {
+  if (const std::unique_ptr<Postponed> work = std::move(postponed_)) work->record(recorder_);
+  postponer_.reset();
+}
+
+bool Tracer::isOverBudget() const {
+  return recorder_.length() > (recorder_.endsWithCall() ? kSoftTraceLength : kHardTraceLength) ||
+         recorder_.retainedBytes() > kMaxRetainedBytes;
+}
+
+void Tracer::flush(Sync& sync) {
+  const std::scoped_lock lock(mutex_);
+  ensure(recording_depth_ == 0, "a flush in the middle of an operator");
+  recordPostponed();
+  if (recorder_.length() == 0) return;
+  executor_.checkNotOrphan();
+  streamed_bytes_ = 0;
+  const uint64_t ticket = executor_.lastSubmitted() + 1;
+  if (recorder_.mayFail()) last_fallible_ = ticket;
+  Trace trace = recorder_.cut(ticket);
+  trace.is_deterministic = std::exchange(is_deterministic_, false);
+  if (trace.outputs.empty() && trace.checks.empty() && trace.calls.empty()) return;
+  if (!trace.calls.empty()) last_with_calls_ = ticket;
+  metrics_.add(Counter::Flushes);
+  ++sync.tally.flushes;
+  if (isDebugging(DebugLevel::Flushes) && !executor_.isNested()) {
+    debugPrint("flushing " + std::to_string(trace.operators.size()) + " operators for " +
+               sync.tally.cause + placeOf(sync.site));
+  }
+  trace.site = sync.site;
+  trace.has_head_start = sync.cause == FlushCause::HeadStart || sync.cause == FlushCause::Replay;
+  executor_.submit(settings_, std::move(trace), /*is_awaited=*/sync.tally.blocks);
+  ++cuts_;
+  cuts_.notify_all();
+}
+
+void Tracer::flush(FlushCause cause) {
+  Sync sync(*this, cause, Sync::Kind::Starts);
+  flush(sync);
+  limitRunAhead(sync, kMaxRunAhead, /*interruptible=*/true);
+}
+
+/// An operator may be half recorded, so the wait that can be interrupted comes after it.
+void Tracer::flushForBudget() {
+  Sync sync(*this, FlushCause::Budget, Sync::Kind::Starts);
+  flush(sync);
+  limitRunAhead(sync, kMaxRunAhead + 1, /*interruptible=*/false);
+  is_far_ahead_ = true;
+}
+
+void Tracer::limitRunAhead(Sync& sync, uint64_t traces, bool interruptible) {
+  const uint64_t last = executor_.lastSubmitted();
+  if (last > traces) sync.tally.wait_nanoseconds += executor_.wait(last - traces, interruptible);
+}
+
+void Tracer::beforeStreaming(int64_t bytes) {
+  if (isCapturing()) return;
+  std::unique_lock lock(mutex_);
+  if (recording_depth_ == 0 && !executor_.isOrphan() && recorder_.length() >= kHeadStartLength &&
+      streamed_bytes_ >= kHeadStartBytes) {
+    lock.unlock();
+    flush(FlushCause::HeadStart);
+    lock.lock();
+  }
+  streamed_bytes_ += bytes;
+}
+
+void Tracer::catchUp() {
+  if (!is_far_ahead_ || isCapturing()) return;
+  Sync sync(*this, FlushCause::Budget, Sync::Kind::Starts);
+  limitRunAhead(sync, kMaxRunAhead, /*interruptible=*/true);
+  is_far_ahead_ = false;
+  // It has been counted with its flush.
+  sync.tally.count = 0;
+}
+
+}  // namespace weft

@@ -1,0 +1,265 @@
+#include "runtime/run/waiter.h"
+
+#include "support/debug.h"
+#include "support/ownership.h"
+
+namespace weft {
+
+/// The executor is done with a task once it has launched all its work.
+void Waiter::waitForDevice(int device, Sync& sync) {
+  if (!staysOnDevice(sync.cause)) sync.tally.wait_nanoseconds += executor_.waitForDevice(device);
+}
+
+void Waiter::wait(uint64_t ticket, Sync& sync) {
+  executor_.checkNotOrphan();
+  sync.tally.wait_nanoseconds += executor_.wait(ticket, /*interruptible=*/true);
+  waitForDevice(currentDevice(), sync);
+  if (!executor_.isNested()) host_.afterWait();
+  if (tracer_.caller().hasFailed()) raiseFailure();
+}
+
+void Waiter::raiseFailure() {
+  Caller& caller = tracer_.caller();
+  std::shared_ptr<Failure> failure;
+  uint64_t ticket = 0;
+  {
+    Sync recovery(tracer_, FlushCause::Failure, Sync::Kind::Starts);
+    tracer_.flush(recovery);
+    executor_.drain(/*interruptible=*/true);
+    // The executor clears the failure itself, after it has been through all that was recorded.
+    const std::scoped_lock lock(tracer_.mutex_);
+    tracer_.flush(recovery);
+    ticket = executor_.submit(tracer_.currentSettings(), [&] { failure = caller.recover(); });
+    recorder_.noteFailure(ticket);
+  }
+  executor_.wait(ticket);
+  if (!failure) return;
+  noteRaised(*failure);
+  std::rethrow_exception(failure->error);
+}
+
+void Waiter::noteRaised(Failure& failure) {
+  {
+    const std::scoped_lock lock(tracer_.mutex_);
+    failure.raised_at = recorder_.now();
+    recorder_.noteFailure(executor_.lastSubmitted());
+  }
+  if (!executor_.isNested()) host_.afterFailure(failure);
+}
+
+void Waiter::wait(Transfer& transfer, Sync& sync) {
+  const Stopwatch stopwatch(metrics_, Counter::WaitNanoseconds);
+  host_.block([&] {
+    while (!transfer.wait(kInterruptInterval)) {
+      executor_.checkNotOrphan();
+      host_.checkInterrupt();
+    }
+  });
+  sync.tally.wait_nanoseconds += stopwatch.nanoseconds();
+  transfer.finish();
+}
+
+std::vector<std::shared_ptr<Transfer>> Waiter::unsettledTransfers() {
+  const std::scoped_lock lock(tracer_.mutex_);
+  std::erase_if(transfers_, [](const auto& transfer) { return transfer->isSettled(); });
+  return transfers_;
+}
+
+void Waiter::track(std::shared_ptr<Transfer> transfer) {
+  const std::scoped_lock lock(tracer_.mutex_);
+  unsettledTransfers();
+  transfers_.push_back(std::move(transfer));
+}
+
+void Waiter::await(Transfer& transfer) {
+  Sync sync(tracer_, FlushCause::Collective);
+  wait(transfer, sync);
+}
+
+void Waiter::finishTransfers() {
+  if (executor_.isOrphan()) return;
+  std::string first_error;
+  for (const std::shared_ptr<Transfer>& transfer : unsettledTransfers()) {
+    if (transfer->awaited == Transfer::Awaited::Never) continue;
+    host_.block([&] {
+      while (!transfer->wait(kInterruptInterval)) host_.checkInterrupt();
+    });
+    try {
+      if (!transfer->isSettled()) transfer->finish();
+    } catch (const std::exception&) {
+      if (first_error.empty()) first_error = messageOf(std::current_exception());
+    }
+  }
+  if (first_error.empty()) return;
+  debugPrint("a collective failed, and no wait was left to raise that: " + first_error);
+  has_unseen_transfer_error_ = true;
+}
+
+void Waiter::synchronize(const Reason& reason) {
+  Sync sync(tracer_, reason);
+  tracer_.flush(sync);
+  wait(executor_.lastSubmitted(), sync);
+  for (const int device : executor_.target().openDevices()) waitForDevice(device, sync);
+  for (const std::shared_ptr<Transfer>& transfer : unsettledTransfers()) {
+    if (transfer->awaited == Transfer::Awaited::BySync) wait(*transfer, sync);
+  }
+}
+
+void Waiter::pause() {
+  // One lowering may call another.
+  if (tracer_.isRecording()) return;
+  if (tracer_.modes().blocks) synchronize(FlushCause::Blocking);
+  tracer_.catchUp();
+}
+
+void Waiter::finishLibraryCalls() {
+  std::unique_lock lock(tracer_.mutex_);
+  const auto has_calls = [&] { return tracer_.postponed_ || !recorder_.trace().calls.empty(); };
+  const bool is_done = !has_calls() && executor_.isDone(tracer_.last_with_calls_);
+  if (executor_.isOrphan() || (is_done && !Tracer::isCapturing())) return;
+  lock.unlock();
+  Sync sync(tracer_, FlushCause::Settings);
+  lock.lock();
+  if (has_calls()) tracer_.flush(sync);
+  const uint64_t ticket = tracer_.last_with_calls_;
+  lock.unlock();
+  sync.tally.wait_nanoseconds += executor_.wait(ticket, /*interruptible=*/true);
+}
+
+void Waiter::finish() {
+  if (executor_.isOrphan()) return;
+  uint64_t ticket = 0;
+  {
+    Sync sync(tracer_, FlushCause::Sync, Sync::Kind::Starts);
+    const std::scoped_lock lock(tracer_.mutex_);
+    if (recorder_.now() == inherited_until_) return;
+    tracer_.recordPostponed();
+    if (recorder_.mayFail()) tracer_.flush(sync);
+    ticket = tracer_.last_fallible_;
+  }
+  executor_.wait(ticket, /*interruptible=*/true);
+  host_.afterWait();
+  finishTransfers();
+}
+
+bool Waiter::isUndone(const Storage& storage, const Failure& failure) {
+  const std::scoped_lock lock(tracer_.mutex_);
+  return storage.followsFailure(failure) || recorder_.causeOfLoss(storage) != nullptr;
+}
+
+Memory Waiter::fetch(Storage& storage, const Reason& reason) {
+  Sync sync(tracer_, reason);
+  return fetch(storage, sync);
+}
+
+Memory Waiter::fetch(Storage& storage, Sync& sync) {
+  const OnDevice on_device(storage.device());
+  if (storage.awaitsFiller()) {
+    const Recording recorder(tracer_);
+    recorder->assign(storage, recorder->contents(storage, DType::U8));
+  }
+  std::shared_ptr<Buffer> buffer;
+  {
+    const std::scoped_lock lock(tracer_.mutex_);
+    ensure(tracer_.recording_depth_ == 0, "a wait in the middle of an operator");
+    tracer_.recordPostponed();
+    if (storage.isPending()) tracer_.flush(sync);
+    if (!storage.hasValue()) {
+      recorder_.relocate(storage, memory().allocateZeros(storage.bytes()));
+    }
+    buffer = storage.buffer();
+  }
+  wait(buffer->ticket, sync);
+  if (buffer->skipped_write.cause) raiseSkippedWrite(storage, buffer->skipped_write);
+  if (Transfer* transfer = Transfer::filling(buffer->memory)) wait(*transfer, sync);
+  return buffer->contents();
+}
+
+void Waiter::raiseSkippedWrite(const Storage& storage, const SkippedWrite& skipped_write) {
+  Failure& cause = *skipped_write.cause;
+  if (!cause.is_raised && cause.caller.expired()) {
+    // Its thread has ended, so this one takes its place.
+    executor_.drain(/*interruptible=*/true);
+    const std::exception_ptr error = skipped_write.takeError();
+    noteRaised(cause);
+    std::rethrow_exception(error);
+  }
+  if (!skipped_write.isUsable()) std::rethrow_exception(skipped_write.takeError());
+  const std::scoped_lock lock(tracer_.mutex_);
+  if (recorder_.causeOfLoss(storage) != nullptr) std::rethrow_exception(cause.error_of_loss);
+}
+
+Memory Waiter::fetchOnceFlushed(Storage& storage) {
+  const OnDevice on_device(storage.device());
+  std::shared_ptr<Buffer> buffer;
+  host_.block([&] {
+    std::unique_lock lock(tracer_.mutex_);
+    while (storage.isPending() || (tracer_.postponed_ && !storage.hasValue())) {
+      const uint32_t seen = tracer_.cuts_;
+      lock.unlock();
+      tracer_.cuts_.wait(seen);
+      lock.lock();
+    }
+    buffer = storage.buffer();
+    lock.unlock();
+    while (buffer && !executor_.poll(buffer->ticket)) {
+    }
+  });
+  if (!buffer) return memory().allocateZeros(storage.bytes());
+  try {
+    if (Transfer* transfer = Transfer::filling(buffer->memory))
+      host_.block([&] { transfer->finish(); });
+  } catch (const std::exception&) {
+    return nullptr;
+  }
+  return buffer->skipped_write.isUsable() ? buffer->memory : nullptr;
+}
+
+Memory Waiter::fetchForWriting(Storage& storage, Sync& sync) {
+  const OnDevice on_device(storage.device());
+  tracer_.flush(sync);
+  wait(executor_.lastSubmitted(), sync);
+  const Memory shared = fetch(storage, sync);
+  const std::scoped_lock lock(tracer_.mutex_);
+  // The two owners are the storage's buffer and `shared`.
+  const bool is_unshared = hasOwners(storage.buffer(), 1) && hasOwners(shared, 2);
+  Memory own = is_unshared ? shared : memory().allocateCopy(shared.get(), storage.bytes());
+  // Even in place it takes a new buffer, which leaves behind any skipped_write and packed forms.
+  recorder_.relocate(storage, own);
+  return own;
+}
+
+void Waiter::runOnExecutor(const std::function<void()>& work) {
+  std::exception_ptr error;
+  uint64_t ticket = 0;
+  // The wait for the work itself cannot be interrupted.
+  executor_.drain(/*interruptible=*/true);
+  {
+    const std::scoped_lock lock(tracer_.mutex_);
+    executor_.checkNotOrphan();
+    ticket = executor_.submit(tracer_.currentSettings(), [&] {
+      const Stopwatch stopwatch(metrics_, Counter::ExecuteNanoseconds);
+      try {
+        work();
+      } catch (...) {
+        error = std::current_exception();
+      }
+    });
+  }
+  executor_.wait(ticket);
+  if (!executor_.isNested()) host_.afterWait();
+  if (error) std::rethrow_exception(error);
+}
+
+Memory Waiter::allocate(int64_t bytes) {
+  try {
+    return memory().allocate(bytes);
+  } catch (...) {
+    const bool can_wait = !tracer_.isRecording() && !Tracer::isCapturing() && !executor_.isOrphan();
+    if (!can_wait || !host_.isOutOfMemory(std::current_exception())) throw;
+  }
+  synchronize(FlushCause::OutOfMemory);
+  return memory().allocate(bytes);
+}
+
+}  // namespace weft

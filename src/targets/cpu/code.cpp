@@ -1,0 +1,24 @@
+#include "targets/cpu/code.h"
+
+#include "support/debug.h"
+
+namespace weft::cpu {
+
+KernelCache::Code requestCode(KernelCache& cache, const Kernel& kernel) {
+  return cache.request("loop nest " + kernel.key(), [&] {
+    const auto compile = [kernel] {
+      if (isDebugging(DebugLevel::Code)) debugPrint(toString(kernel));
+      return objectOf(kernel);
+    };
+    return KernelSource{"a kernel", kernel, compile, load};
+  });
+}
+
+KernelCache::Code requestCode(KernelCache& cache, const Tile& tile) {
+  return cache.request("tile " + toString(tile), [&] {
+    return KernelSource{"a microkernel", "it is the first of " + toString(tile),
+                        [tile] { return objectOf(tile); }, load};
+  });
+}
+
+}  // namespace weft::cpu
