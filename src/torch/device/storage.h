@@ -12,8 +12,7 @@ inline constexpr c10::DeviceType kDeviceType = c10::DeviceType::PrivateUse1;
 c10::Device device();
 /// That of a strided tensor on a device of this type.
 inline c10::DispatchKeySet denseKeyOf(c10::DeviceType type) {
-  return c10::DispatchKeySet(c10::toRuntimePerBackendFunctionalityKey(
-      c10::DispatchKey::Dense, c10::toBackendComponent(type)));
+  return c10::DispatchKeySet(c10::computeDispatchKey(std::nullopt, c10::kStrided, type));
 }
 
 /// Its pointers name ranges of addresses that never overlap and must never be dereferenced. What a
