@@ -13,19 +13,24 @@ _MIN_RUNS, _MAX_RUNS, _BUDGET_SECONDS = 5, 200, 1.0
 
 @dataclass(frozen=True, kw_only=True)
 class Timing:
-    """Medians for one call, until its work is done. The parts overlap, and so do not add up."""
+    """Medians over ``runs`` calls, each until its work is done. Printing it gives a table.
+
+    Attributes:
+        seconds: The whole time of a call.
+        trace_seconds, compile_seconds, execute_seconds, wait_seconds: Its parts, which overlap.
+        spread: The interquartile range of each figure above, by its name.
+        first_seconds: The first call of the warm-up, which includes compiling.
+        flushes: How often the last call flushed. The flush at its end is one.
+    """
 
     seconds: float
     trace_seconds: float
     compile_seconds: float
     execute_seconds: float
     wait_seconds: float
-    #: The interquartile range of each figure above, by its name.
     spread: dict[str, float]
     runs: int
-    #: The first call of the warm-up, which includes compiling.
     first_seconds: float
-    #: How often the last call flushed. The flush at its end is one.
     flushes: int
 
     def __str__(self) -> str:
@@ -66,10 +71,10 @@ def _interquartile_range(values: list[float]) -> float:
 def benchmark(
     fn: Callable[[], object], *, runs: int | None = None, warmup: int | None = None
 ) -> Timing:
-    """Times ``fn()`` and the work that it records. ``fn`` must return or keep its results.
+    """Returns a ``Timing`` of ``fn()`` and its work. ``fn`` must return or keep its results.
 
-    By default it warms up until a call needs no new plan (3 to 10 calls), and then runs for about
-    a second (5 to 200 calls).
+    Unless ``warmup`` and ``runs`` fix the counts, it warms up until a call needs no new plan (3 to
+    10 calls), and then runs for about a second (5 to 200 calls).
     """
     if not callable(fn):
         raise TypeError(f"benchmark takes a function, but got {type(fn).__name__}")

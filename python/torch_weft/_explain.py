@@ -10,7 +10,7 @@ from . import _C
 
 @dataclass(frozen=True, repr=False)
 class Explanation:
-    """The pending work behind some tensors. A notebook shows it as a drawing."""
+    """Pending work, as ``text`` and as a drawing in ``svg``. A notebook shows the drawing."""
 
     text: str
     svg: str
@@ -28,7 +28,7 @@ class Explanation:
 def explain(
     *tensors: torch.Tensor, svg: str | os.PathLike[str] | None = None, file: TextIO | None = None
 ) -> Explanation:
-    """Prints the pending graph behind the tensors, and the kernels that it would become.
+    """Prints and returns the pending graph behind ``tensors``, and the kernels it would become.
 
     With no tensors, it explains all pending work. Nothing is flushed or compiled. ``svg`` names a
     file for the drawing, and ``file`` is as for ``print``.

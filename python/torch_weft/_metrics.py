@@ -1,18 +1,22 @@
 import collections
+from collections.abc import Mapping
 from dataclasses import dataclass
+from types import MappingProxyType
 from typing import NamedTuple
 
 from . import _C
 
 
 class Sync(NamedTuple):
-    """The times that one line started work or waited for it, for one cause."""
+    """The ``times`` that a ``line`` of a ``file`` started or waited for work, for one ``cause``.
+
+    ``file`` is empty and ``line`` is 0 if no frame was the user's. ``blocks`` says whether the
+    program could not go on without the work. ``flushes`` and ``wait_seconds`` are totals.
+    """
 
     cause: str
-    #: Empty, with a line of 0, if no frame was the user's.
     file: str
     line: int
-    #: Whether the program could not go on without the work.
     blocks: bool
     times: int
     flushes: int
@@ -20,25 +24,42 @@ class Sync(NamedTuple):
 
 
 class Cost(NamedTuple):
-    """The runs of the kernels that are named after the same operators, or of one library call."""
+    """The ``runs`` and total ``seconds`` of the kernels or the library call of one ``name``."""
 
     name: str
     runs: int
     seconds: float
 
 
-class _Details(NamedTuple):
+class _Details:
+    """These are not fields of ``Metrics``, so that ``dataclasses.asdict`` gives plain totals."""
+
     syncs: tuple[Sync, ...] = ()
     kernel_costs: tuple[Cost, ...] = ()
     library_costs: tuple[Cost, ...] = ()
     compiles: tuple[str, ...] = ()
     replays: int = 0
-    gathers: tuple[tuple[str, int], ...] = ()
+    gathers: Mapping[str, int] = MappingProxyType({})
 
 
 @dataclass(frozen=True, kw_only=True)
-class Metrics:
-    """Totals since the last ``reset_metrics()``. Printing it gives a report."""
+class Metrics(_Details):
+    """Totals since the last ``reset_metrics()``. Printing it gives a report.
+
+    Attributes:
+        ops_recorded: Operators that entered the graph. Views and allocations do not.
+        flushes: Times that pending work was started.
+        host_reads: Copies to the host, ``item()`` calls, and reads of sizes.
+        plans_built, kernels_compiled: Cache misses. Loading a kernel from disk is not one.
+        kernels_launched, library_calls: Runs of generated kernels; of PyTorch's own, by operator.
+        trace_seconds, wait_seconds: The program's time in recording, and in waiting.
+        compile_seconds, execute_seconds: The executor's time in compiling, and in running.
+        syncs: A ``Sync`` for each line and cause: first those that block, then by frequency.
+        kernel_costs, library_costs: A ``Cost`` for each name, the costliest first.
+        compiles: Why each of the last 64 plans and kernels was made, the oldest first.
+        replays: Runs of graphs from ``torch.compile`` that dispatched no operator.
+        gathers: Runs of operators that had no sharding rule and so gathered, by operator.
+    """
 
     ops_recorded: int
     flushes: int
@@ -51,39 +72,6 @@ class Metrics:
     compile_seconds: float
     execute_seconds: float
     wait_seconds: float
-
-    # Not a field, so that `dataclasses.asdict` gives plain totals.
-    _details = _Details()
-
-    @property
-    def syncs(self) -> tuple[Sync, ...]:
-        """Those that block come first, and then the most frequent."""
-        return self._details.syncs
-
-    @property
-    def kernel_costs(self) -> tuple[Cost, ...]:
-        """The costliest first."""
-        return self._details.kernel_costs
-
-    @property
-    def library_costs(self) -> tuple[Cost, ...]:
-        """The costliest first."""
-        return self._details.library_costs
-
-    @property
-    def compiles(self) -> tuple[str, ...]:
-        """Why each of the last 64 plans and kernels had to be made, the oldest first."""
-        return self._details.compiles
-
-    @property
-    def replays(self) -> int:
-        """Runs of graphs from ``torch.compile`` that dispatched no operator."""
-        return self._details.replays
-
-    @property
-    def gathers(self) -> dict[str, int]:
-        """The runs of each operator that gathered its inputs, for want of a sharding rule."""
-        return dict(self._details.gathers)
 
     def __str__(self) -> str:
         from ._report import report
@@ -103,19 +91,19 @@ def _costliest_first(rows: list[tuple[str, int, float]]) -> tuple[Cost, ...]:
 
 
 def metrics() -> Metrics:
-    """Takes a snapshot. It does not wait, so work that has not run yet is not counted."""
+    """Returns a snapshot. It does not wait, so work that has not run yet is not counted."""
     syncs = sorted(map(Sync._make, _C.syncs()), key=lambda s: (not s.blocks, -s.times))
-    details = _Details(
-        tuple(syncs),
-        _costliest_first(_C.kernel_costs()),
-        _costliest_first(_C.library_costs()),
-        tuple(_C.compiles()),
-        _C.replays(),
-        tuple(_gathers.most_common()),
-    )
-    calls = {cost.name: cost.runs for cost in sorted(details.library_costs)}
+    library_costs = _costliest_first(_C.library_costs())
+    calls = {cost.name: cost.runs for cost in sorted(library_costs)}
     snapshot = Metrics(**_C.totals(), library_calls=calls)
-    object.__setattr__(snapshot, "_details", details)
+    vars(snapshot).update(
+        syncs=tuple(syncs),
+        kernel_costs=_costliest_first(_C.kernel_costs()),
+        library_costs=library_costs,
+        compiles=tuple(_C.compiles()),
+        replays=_C.replays(),
+        gathers=dict(_gathers.most_common()),
+    )
     return snapshot
 
 

@@ -121,14 +121,13 @@ def mark_sharding(
     mesh: Mesh | DeviceMesh | None = None,
     spec: Spec | Mapping[str, Spec] | None = None,
 ) -> _Target:
-    """Returns a tensor as a ``DTensor``, or shards a module's parameters.
+    """Returns ``target`` sharded over ``mesh``: a tensor as a ``DTensor``, or the same module.
 
     A parameter is sharded in place: it stays the same object, and its aliases follow.
 
-    A spec has one entry for each dimension: ``None``, an axis of the mesh by number or name, or a
+    ``spec`` has one entry for each dimension: ``None``, an axis of the mesh by number or name, or a
     tuple of axes. A module takes a mapping from patterns of parameter names to specs. From the
-    first call on, plain tensors count as replicated, and an operator with no rule gathers its
-    inputs.
+    first call on, plain tensors count as replicated, and an operator with no rule gathers.
     """
     device_mesh = device_mesh_of(mesh)
     if isinstance(target, nn.Module):

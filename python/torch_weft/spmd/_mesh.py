@@ -29,7 +29,8 @@ def _check_order(layout: torch.Tensor) -> None:
 class Mesh:
     """The ranks ``device_ids``, laid out in ``shape``. Every rank must make the same one.
 
-    It joins the job that ``torchrun`` has started, unless there is a process group already.
+    It joins the job that ``torchrun`` has started, unless there is a process group already. It
+    keeps ``device_ids``, ``mesh_shape`` and ``axis_names``, and PyTorch's own ``device_mesh``.
     """
 
     def __init__(
@@ -71,10 +72,11 @@ class Mesh:
         self.device_mesh = DeviceMesh("weft", layout, mesh_dim_names=names)
 
     def size(self) -> int:
+        """Returns the number of ranks."""
         return len(self.device_ids)
 
     def shape(self) -> dict[Axis, int]:
-        """The size of each axis, by its name or else its number."""
+        """Returns the size of each axis, by its name or else its number."""
         axes: Iterable[Axis] = self.axis_names or range(len(self.mesh_shape))
         return dict(zip(axes, self.mesh_shape, strict=True))
 

@@ -38,9 +38,9 @@ def _table(rows: list[list[str]]) -> list[str]:
 
 
 def visualize(tensor: torch.Tensor, file: TextIO | None = None) -> str:
-    """Prints and returns a drawing of which rank holds what. It reads no values.
+    """Prints to ``file`` and returns a table of which rank holds what. It reads no values.
 
-    Its columns are along the last dimension, and its rows along the others.
+    Its columns are along the last dimension of ``tensor``, and its rows along the others.
     """
     if not isinstance(tensor, torch.Tensor):
         raise TypeError(f"visualize takes a tensor, not {type(tensor).__name__}")

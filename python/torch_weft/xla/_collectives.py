@@ -91,7 +91,7 @@ def all_reduce(
     groups: Groups = None,
     pin_layout: bool = True,
 ) -> torch.Tensor | Sequence[torch.Tensor]:
-    """A tensor gives a new one, and a list is reduced in place."""
+    """Reduces over the ranks, times ``scale``: a tensor into a new one, and a list in place."""
     op, group = _reduction(reduce_type), _own_group(groups)
 
     def reduced(tensor: torch.Tensor) -> torch.Tensor:
@@ -153,6 +153,7 @@ def all_gather(
     output: torch.Tensor | None = None,
     pin_layout: bool = True,
 ) -> torch.Tensor:
+    """Returns every rank's ``value``, joined along ``dim``."""
     _check_is_tensor("all_gather", value)
     whole = _with_gradient(
         torch.atleast_1d(value),
@@ -172,6 +173,7 @@ def reduce_scatter(
     output: torch.Tensor | None = None,
     pin_layout: bool = True,
 ) -> torch.Tensor:
+    """Returns this rank's part, along ``scatter_dim``, of the reduced ``input`` times ``scale``."""
     _check_is_tensor("reduce_scatter", input)
     ensure_group()
     if shard_count != (ranks := len(_members(groups))):
@@ -192,6 +194,8 @@ def all_to_all(
     groups: Groups = None,
     pin_layout: bool = True,
 ) -> torch.Tensor:
+    """Sends each rank one piece of ``value``, and returns the pieces that arrive, joined."""
+
     def along(split: int, concat: int) -> _Exchange:
         return lambda t: torch.cat(_exchanged(t.tensor_split(split_count, split), groups), concat)
 
@@ -217,7 +221,7 @@ def _permuted(value: torch.Tensor, pairs: Sequence[Sequence[int]]) -> torch.Tens
 
 
 def collective_permute(value: torch.Tensor, pairs: Sequence[Sequence[int]]) -> torch.Tensor:
-    """A rank that is no one's target gets zeros."""
+    """Sends ``value`` along (source, target) ``pairs``, and returns what arrives, or zeros."""
     ensure_group()
     back = [(target, source) for source, target in pairs]
     return _with_gradient(value, lambda t: _permuted(t, pairs), lambda t: _permuted(t, back))
@@ -229,6 +233,7 @@ def collective_broadcast(
     groups: Groups = None,
     pin_layout: bool = True,
 ) -> None:
+    """Overwrites ``tensors`` with those of the rank ``root_ordinal``."""
     group = _own_group(groups)
 
     def spread(tensor: torch.Tensor) -> torch.Tensor:
@@ -249,6 +254,7 @@ def collective_broadcast(
 def reduce_gradients(
     optimizer: torch.optim.Optimizer, groups: Groups = None, pin_layout: bool = True
 ) -> None:
+    """Averages the gradients of ``optimizer``'s parameters over the ranks, in place."""
     parameters = (p for group in optimizer.param_groups for p in group["params"])
     ensure_group()
     all_reduce(
@@ -264,6 +270,7 @@ def _gather_objects(value: object, groups: Groups = None) -> list[Any]:
 
 
 def rendezvous(tag: str, payload: bytes = b"", replicas: Sequence[int] = ()) -> list[bytes]:
+    """Waits for all ranks to reach ``tag``, and returns the ``payload`` of each."""
     ensure_group()
     if replicas and len(set(replicas)) != dist.get_world_size():
         raise ValueError("a rendezvous takes all ranks; use torch.distributed.new_group for fewer")
@@ -274,4 +281,5 @@ def rendezvous(tag: str, payload: bytes = b"", replicas: Sequence[int] = ()) -> 
 
 
 def mesh_reduce(tag: str, data: object, reduce_fn: Callable[[list[Any]], object]) -> object:
+    """Returns ``reduce_fn`` of the list of every rank's ``data``, on the host."""
     return reduce_fn(_gather_objects(moved(data, "cpu")))

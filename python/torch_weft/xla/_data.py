@@ -47,7 +47,10 @@ def moved(data: object, device: torch.device | str) -> object:
 
 
 class MpDeviceLoader:
-    """Yields a loader's batches on the device, and ends a step between them."""
+    """Yields the batches of ``loader`` on ``device``, sharded by ``input_sharding`` if given.
+
+    It ends a step after each ``batches_per_execution``. The options for prefetching are ignored.
+    """
 
     def __init__(
         self,
@@ -86,7 +89,7 @@ def save(
     master_only: bool = True,
     global_master: bool = False,
 ) -> None:
-    """Saves host copies, so that the file loads anywhere."""
+    """Saves host copies of ``data``. With ``master_only``, only the master rank writes."""
     rank = _processes.ordinal("RANK" if global_master else "LOCAL_RANK")
     on_host = moved(data, "cpu")
     if rank == 0 or not master_only:

@@ -29,15 +29,18 @@ def _refuse_if_forbidden(what: str) -> None:
 
 
 def set_allow_execution(allowed: bool) -> None:
+    """Unless ``allowed``, a sync or a read in this thread raises ``UnexpectedSync``."""
     _C.add_sync_bans(_state.allows_execution - bool(allowed))
     _state.allows_execution = bool(allowed)
 
 
 def get_allow_execution() -> bool:
+    """Returns whether this thread may sync and read."""
     return _state.allows_execution and not _state.full_graphs
 
 
 def sync(wait: bool = False, reset_scope: bool = True) -> None:
+    """Starts the pending work, waits for it if ``wait``, and calls the step's closures."""
     _refuse_if_forbidden("a sync")
     _sync.sync(wait)
     closures, _state.closures = _state.closures, []
@@ -46,7 +49,7 @@ def sync(wait: bool = False, reset_scope: bool = True) -> None:
 
 
 def wait_device_ops(devices: Sequence[object] = ()) -> None:
-    """Weft's own cuts are not the program's, so this also covers work that is still pending."""
+    """Waits for all work, even if still pending, since weft's cuts are not the program's."""
     if get_allow_execution():
         _sync.sync(wait=True)
     else:
@@ -54,6 +57,7 @@ def wait_device_ops(devices: Sequence[object] = ()) -> None:
 
 
 def unlazy(tensors: Iterable[torch.Tensor]) -> None:
+    """Waits for all work, and so for ``tensors``."""
     _refuse_if_forbidden("unlazy")
     _sync.sync(wait=True)
 
@@ -61,7 +65,7 @@ def unlazy(tensors: Iterable[torch.Tensor]) -> None:
 def add_step_closure(
     closure: Callable[..., object], args: Sequence[Any] = (), run_async: bool = False
 ) -> None:
-    """The closure runs after the next step's work has been started."""
+    """Calls ``closure(*args)`` after the next sync; with ``run_async``, on another thread."""
 
     def call() -> object:
         return closure(*args)
@@ -90,12 +94,13 @@ def compile(
     max_different_graphs: int | None = None,
     custom_compile_options: object = None,
 ) -> object:
-    """A decorator or a context manager. The function runs on each call, so no branch is frozen."""
+    """Wraps ``f`` or a region in syncs, and runs it each time. ``full_graph`` forbids others."""
     region = _step(bool(full_graph))
     return region if f is None else region(f)
 
 
 def step() -> object:
+    """Returns a region with a sync at each end."""
     return compile()
 
 

@@ -24,30 +24,31 @@ def _times() -> dict[str, tuple[int, float]]:
 
 
 def counter_names() -> list[str]:
+    """Returns the names of the counters that are not zero: of plans, and of library calls."""
     return [name for name, value in _counters().items() if value]
 
 
 def counter_value(name: str) -> int | None:
+    """Returns the counter ``name``, or ``None`` if it is zero or unknown."""
     return _counters().get(name) or None
 
 
 def metric_names() -> list[str]:
+    """Returns the names of the times that have been measured."""
     return [name for name, (count, _) in _times().items() if count]
 
 
 def metric_data(name: str) -> tuple[int, float, tuple[()]] | None:
-    """The count and the total in nanoseconds. Single samples are not kept."""
+    """Returns the count and total nanoseconds of ``name``, or ``None``. No samples are kept."""
     count, seconds = _times().get(name, (0, 0.0))
     return (count, seconds * 1e9, ()) if count else None
 
 
-def metrics_report() -> str:
+def metrics_report(counter_names: object = None, metric_names: object = None) -> str:
+    """Returns weft's own report. The arguments, which would filter it, are ignored."""
     return str(metrics())
 
 
-def short_metrics_report(counter_names: object = None, metric_names: object = None) -> str:
-    return metrics_report()
-
-
 def executed_fallback_ops() -> list[str]:
+    """Returns the operators that ran as library calls."""
     return list(metrics().library_calls)

@@ -62,54 +62,78 @@ class _RefusingFinder(importlib.abc.MetaPathFinder):
 
 
 def _device(index: int | None = None, devkind: str | None = None) -> torch.device:
+    """Returns the weft device ``index``, or the current one, and makes it current."""
     device = torch.device("weft", _device_module.current_device() if index is None else index)
     _device_module.set_device(device)
     return device
 
 
+def _devices() -> list[torch.device]:
+    """Returns a list of this process's one device."""
+    return [_device()]
+
+
+def _device_type() -> str:
+    """Returns "CPU", on any target."""
+    return "CPU"
+
+
 def _xla_device(n: int | None = None, devkind: str | None = None) -> torch.device:
+    """Returns the weft device ``n``, or the current one, and makes it current."""
     return _device(n)
 
 
 def _manual_seed(seed: int, device: object = None) -> None:
+    """Restarts weft's generator from ``seed``."""
     _device_module.manual_seed(seed)
 
 
 def _get_rng_state(device: object = None) -> int:
-    """One number, as in PyTorch/XLA: the count of draws above the seed's 64 bits."""
+    """Returns one number, as in PyTorch/XLA: the count of draws above the seed's 64 bits."""
     seed, offset = _C.generator_state()
     return offset << 64 | seed
 
 
 def _set_rng_state(seed: int, device: object = None) -> None:
+    """Restores the generator from ``seed``, a number that ``get_rng_state`` gave."""
     _C.set_generator_state(seed % 2**64, max(seed, 0) >> 64)
 
 
 def _global_ordinal() -> int:
+    """Returns this process's rank in the job."""
     return _processes.ordinal("RANK")
 
 
 def _local_ordinal() -> int:
+    """Returns this process's rank on its machine."""
     return _processes.ordinal("LOCAL_RANK")
 
 
 def _is_master_ordinal(local: bool = True) -> bool:
+    """Returns whether this is rank 0: of its machine if ``local``, and else of the job."""
     return (_local_ordinal() if local else _global_ordinal()) == 0
 
 
 def _master_print(
     *args: object, fd: object = None, local: bool = False, flush: bool = False
 ) -> None:
+    """Prints ``args`` to ``fd``, on the master rank only."""
     if _is_master_ordinal(local):
         print(*args, file=fd, flush=flush)  # type: ignore[call-overload]
 
 
 def _use_spmd(auto: bool = False) -> None:
+    """Gives every rank the random state of rank 0, and stops gradients being averaged."""
     if auto:
         raise NotImplementedError("weft does not choose a sharding; use mark_sharding")
     if "spmd" not in _modes and _processes.world_size() > 1:
         _processes.share_random_state()
     _modes.add("spmd")
+
+
+def _is_spmd() -> bool:
+    """Returns whether ``use_spmd`` has been called."""
+    return "spmd" in _modes
 
 
 def _optimizer_step(
@@ -119,7 +143,7 @@ def _optimizer_step(
     groups: _collectives.Groups = None,
     pin_layout: bool = True,
 ) -> object:
-    """With SPMD, the gradients are those of the whole batch already."""
+    """Returns ``optimizer.step()``, after averaging gradients, which SPMD does not need."""
     if _processes.world_size() > 1 and "spmd" not in _modes:
         _collectives.reduce_gradients(optimizer, groups)
     loss = optimizer.step(**(optimizer_args or {}))
@@ -129,13 +153,14 @@ def _optimizer_step(
 
 
 def _initialize_cache(path: str | os.PathLike[str], readonly: bool = False) -> None:
+    """Keeps compiled kernels in the folder ``path``, or with ``readonly`` only loads them."""
     _C.use_cache_folder(os.fsencode(os.path.abspath(path)), readonly)
 
 
 _NAMES: dict[str, dict[str, object]] = {
     "": {
         "device": _device,
-        "devices": lambda: [_device()],
+        "devices": _devices,
         "device_count": _device_module.device_count,
         "sync": _execution.sync,
         "step": _execution.step,
@@ -178,7 +203,7 @@ _NAMES: dict[str, dict[str, object]] = {
         "metric_names": _metrics.metric_names,
         "metric_data": _metrics.metric_data,
         "metrics_report": _metrics.metrics_report,
-        "short_metrics_report": _metrics.short_metrics_report,
+        "short_metrics_report": _metrics.metrics_report,
         "executed_fallback_ops": _metrics.executed_fallback_ops,
         "clear_all": reset_metrics,
         "clear_counters": reset_metrics,
@@ -199,10 +224,10 @@ _NAMES: dict[str, dict[str, object]] = {
         "global_device_count": _processes.world_size,
         "global_runtime_device_count": _processes.world_size,
         "addressable_device_count": _device_module.device_count,
-        "device_type": lambda: "CPU",
+        "device_type": _device_type,
         "initialize_cache": _initialize_cache,
         "use_spmd": _use_spmd,
-        "is_spmd": lambda: "spmd" in _modes,
+        "is_spmd": _is_spmd,
     },
 }
 

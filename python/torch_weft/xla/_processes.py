@@ -25,6 +25,7 @@ def ordinal(variable: str) -> int:
 
 
 def world_size() -> int:
+    """Returns the number of ranks in the job."""
     return (
         dist.get_world_size() if dist.is_initialized() else int(os.environ.get("WORLD_SIZE", "1"))
     )
@@ -84,7 +85,10 @@ def spawn(
     daemon: bool = False,
     start_method: str = "spawn",
 ) -> None:
-    """By default there are ``CPU_NUM_DEVICES`` ranks, or one. Under ``torchrun`` they exist."""
+    """Calls ``fn(index, *args)`` in ``nprocs`` ranks, or else ``CPU_NUM_DEVICES``, or one.
+
+    Under ``torchrun`` the ranks exist already, and it starts none.
+    """
     count = int(os.environ.get("CPU_NUM_DEVICES", "1")) if nprocs is None else nprocs
     if count < 1 or not join:
         raise ValueError(f"expected nprocs >= 1 and join=True, but got {count} and {join}")
@@ -103,6 +107,7 @@ def launch(
     start_method: str = "spawn",
     debug_single_process: bool = False,
 ) -> None:
+    """Calls ``fn(index, *args)`` as ``spawn`` does, or only here if ``debug_single_process``."""
     spawn(fn, args, 1 if debug_single_process else None)
 
 
