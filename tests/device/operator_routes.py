@@ -1,4 +1,4 @@
-"""Writes docs/operators.md, by watching how each operator in PyTorch's `op_db` runs.
+"""Writes docs/reference/operators.md, by watching how each operator in PyTorch's `op_db` runs.
 
 python tests/device/operator_routes.py
 """
@@ -15,17 +15,17 @@ from torch.testing._internal.common_methods_invocations import op_db
 
 import torch
 
-PAGE = pathlib.Path(__file__).parents[2] / "docs" / "operators.md"
+PAGE = pathlib.Path(__file__).parents[2] / "docs" / "reference" / "operators.md"
 MOST_SAMPLES = 12
 INTRODUCTION = f"""\
 How each operator in PyTorch {torch.__version__.partition("+")[0]}'s `op_db` runs on the device, as
 `weft.metrics()` showed for up to {MOST_SAMPLES} of its samples: forward only, and in float32 if
-it has that. [Conformance](conformance.md#what-is-left-to-the-library) lists what differs in 16
+it has that. [Conformance](../conformance.md#what-is-left-to-the-library) lists what differs in 16
 bits. The samples are small, so matrix products, convolutions and attention may appear as library
-calls here; [larger ones are generated](usage.md#kinds-of-operator).
+calls here; [larger ones are generated](execution.md#kinds-of-operator).
 
 `F` is `torch.nn.functional`, and † marks an operator that takes a dearer route for some
-arguments. `python tests/device/operator_routes.py` writes this page, as does `make conformance`.
+arguments. `make conformance` writes this page.
 """
 
 

@@ -1,7 +1,7 @@
 """For a program that never asked for weft, once a library has chosen it.
 
-Such a program takes every tensor to be on the host. src/torch/host_operands.cpp lets its operators
-mix the two, and the rest is here. A program in which no library chooses gets none of it.
+Such a program takes every tensor to be on the host. The dispatcher's host_operands.cpp lets its
+operators mix the two, and the rest is here. A program in which no library chooses gets none of it.
 """
 
 import functools
