@@ -16,7 +16,7 @@ import torch_weft as weft
 import torch
 from torch import nn
 
-STEPS, TRIES = 3, 20
+STEPS, TRIES = 2, 20
 # In pixels, for a monospaced font of 12.
 WIDTH, LEFT, MARGIN, BAR, LETTER = 900, 84, 12, 28, 7.3
 LANES = {"program": 16, "executor": 64}
@@ -63,10 +63,6 @@ def spans_of(work: Callable[[], None]) -> list[Span]:
     ]
 
 
-def duration_ms(spans: list[Span]) -> float:
-    return max(span.end_ms for span in spans)
-
-
 def profile_training() -> list[Span]:
     model = nn.Sequential(nn.Linear(256, 256), nn.GELU(), nn.Linear(256, 64)).to("weft")
     x, y = torch.randn(512, 256).to("weft"), torch.randn(512, 64).to("weft")
@@ -81,8 +77,9 @@ def profile_training() -> list[Span]:
                 optimizer.step()
         loss.item()
 
-    # The first try compiles, and other programs may disturb any of them.
-    return min((spans_of(train) for _ in range(TRIES)), key=duration_ms)
+    # The first try compiles, and other programs may disturb any, so the promptest is drawn.
+    tries = (spans_of(train) for _ in range(TRIES))
+    return min(tries, key=lambda spans: sum(s.end_ms for s in spans if s.kind != "kernel"))
 
 
 def text(x: float, y: float, words: str) -> str:
@@ -95,7 +92,7 @@ def box(x: float, y: float, width: float, height: float, kind: str) -> str:
 
 
 def timeline(spans: list[Span]) -> Iterator[str]:
-    end_ms = duration_ms(spans)
+    end_ms = max(span.end_ms for span in spans)
     scale = (WIDTH - LEFT - MARGIN) / end_ms
     size = f'width="{WIDTH}" height="{HEIGHT}"'
     yield f'<svg xmlns="http://www.w3.org/2000/svg" font-family="monospace" font-size="12" {size}>'

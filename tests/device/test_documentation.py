@@ -143,8 +143,8 @@ def test_the_script_draws_the_pictures(tmp_path):
     stale = "run tools/make_pictures.py"
     assert labels(tmp_path / "graph.svg", "text") == labels(kept / "graph.svg", "text"), stale
     spans = labels(tmp_path / "timeline.svg", "title")
-    assert {"step 1", "step 2", "step 3"} <= set(spans)
-    assert spans.count("addmm+gelu") == 3
+    assert {"step 1", "step 2"} <= set(spans)
+    assert spans.count("addmm+gelu") == 2
 
 
 def is_ours(value):
