@@ -13,6 +13,7 @@ CXX_FILES = $(shell find src include tests examples benchmarks -name '*.c' -o -n
 SEES_GPU = $(RUN) -W ignore -c 'import sys, torch; sys.exit(not torch.cuda.is_available())'
 TORCH_LIBRARIES := libtorch*.so libc10.so libgomp.so.1
 export PATH := $(BIN):$(PATH)
+export PYTHONPATH := $(CURDIR)/tests/common$(if $(PYTHONPATH),:$(PYTHONPATH))
 
 # A checkout that has been given the output of `make prebuilt`, and has no .venv, installs nothing.
 # It uses the PyTorch, CMake and pytest that $(PYTHON) has.
@@ -21,7 +22,7 @@ BUILD := build/prebuilt
 RUN := $(PYTHON)
 CMAKE := cmake
 PREPARED := fresh-core
-export PYTHONPATH := $(CURDIR)/python:$(CURDIR)/prebuilt/python$(if $(PYTHONPATH),:$(PYTHONPATH))
+export PYTHONPATH := $(CURDIR)/python:$(CURDIR)/prebuilt/python:$(PYTHONPATH)
 else
 BUILD := build/dev
 RUN := $(BIN)/python
@@ -46,8 +47,9 @@ test-cuda: build
 
 test-emulated: build
 	$(CMAKE) --build $(BUILD) -j $(JOBS) --target emulator
-	WEFT_TARGET=cuda WEFT_EMULATOR=$(CURDIR)/$(BUILD)/emulator PYTHONPATH=$(CURDIR)/tests/emulator/site \
-	  $(BIN)/pytest -q -n $(JOBS) $(or $(ARGS),tests/device/cuda tests/device/test_conformance.py)
+	WEFT_TARGET=cuda WEFT_EMULATOR=$(CURDIR)/$(BUILD)/emulator \
+	  PYTHONPATH=$(CURDIR)/tests/targets/cuda/emulator/site:$(PYTHONPATH) \
+	  $(BIN)/pytest -q -n $(JOBS) $(or $(ARGS),tests/targets/cuda tests/conformance/test_conformance.py)
 
 test-pretrained: build
 	$(BIN)/pytest -q tests/pretrained $(ARGS)
@@ -56,11 +58,11 @@ soak: build
 	$(BIN)/pytest -q -s tests/soak $(ARGS)
 
 conformance: build
-	$(BIN)/python tests/device/conformance.py $(ARGS)
-	$(if $(ARGS),,$(BIN)/python tests/device/operator_routes.py)
+	$(BIN)/python tests/conformance/conformance.py $(ARGS)
+	$(if $(ARGS),,$(BIN)/python tests/conformance/operator_routes.py)
 
 fuzz: build
-	$(BIN)/python tests/device/fuzz.py $(or $(ARGS),0 10000)
+	$(BIN)/python tests/common/fuzz.py $(or $(ARGS),0 10000)
 
 sanitize: $(ENVIRONMENT)
 	set -e; for kind in address,undefined thread; do \

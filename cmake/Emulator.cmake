@@ -2,7 +2,7 @@
 # NVIDIA's headers and compiler come from its Python packages, which lie beside PyTorch.
 
 cmake_path(SET nvidia_dir NORMALIZE ${torch_dir}/../nvidia/cu13)
-set(emulator ${PROJECT_SOURCE_DIR}/tests/emulator)
+set(emulator ${PROJECT_SOURCE_DIR}/tests/targets/cuda/emulator)
 
 add_library(weft_emulated_driver SHARED ${emulator}/driver.cpp ${emulator}/grid.cpp ${emulator}/memory.cpp)
 set_target_properties(weft_emulated_driver PROPERTIES OUTPUT_NAME cuda SOVERSION 1)
@@ -18,7 +18,7 @@ target_compile_definitions(weft_emulated_nvrtc PRIVATE
 target_link_libraries(weft_emulated_nvrtc PRIVATE ${CMAKE_DL_LIBS})
 
 add_library(weft_emulated_torch SHARED src/torch/sparse/parts.cpp)
-weft_add_folders(weft_emulated_torch tests/emulator/torch)
+weft_add_folders(weft_emulated_torch tests/targets/cuda/emulator/torch)
 set_target_properties(weft_emulated_torch PROPERTIES CXX_VISIBILITY_PRESET hidden)
 target_compile_definitions(weft_emulated_torch PRIVATE AT_PER_OPERATOR_HEADERS)
 target_include_directories(weft_emulated_torch PRIVATE src)

@@ -30,8 +30,6 @@ def test_a_patch_is_still_needed(name, tmp_path, monkeypatch):
         monkeypatch.chdir(tmp_path / check.__name__)
         if getattr(probe, "needs_own_process", False):
             result = run_python(f"""
-                import sys
-                sys.path.insert(0, {str(Path(__file__).parent)!r})
                 import probes
                 assert probes.{check.__name__}({name!r})
             """)

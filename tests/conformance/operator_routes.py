@@ -1,7 +1,4 @@
-"""Writes docs/operators.md, by watching how each operator in PyTorch's `op_db` runs.
-
-python tests/device/operator_routes.py
-"""
+"""Writes docs/operators.md, by watching how each operator in PyTorch's `op_db` runs."""
 
 import collections
 import enum
@@ -25,7 +22,7 @@ bits. The samples are small, so matrix products, convolutions and attention may 
 calls here; [larger ones are generated](usage.md#kinds-of-operator).
 
 `F` is `torch.nn.functional`, and † marks an operator that takes a dearer route for some
-arguments. `python tests/device/operator_routes.py` writes this page, as does `make conformance`.
+arguments. `make conformance` writes this page.
 """
 
 

@@ -16,6 +16,10 @@ import torch
 
 # Counts of compiles must not depend on earlier runs, and tests must not fill the user's cache.
 os.environ["WEFT_CACHE_DIR"] = ""
+# The processes that tests start import from this folder too.
+os.environ["PYTHONPATH"] = os.pathsep.join(
+    filter(None, [os.environ.get("PYTHONPATH"), os.path.dirname(__file__)])
+)
 
 ON_GPU = os.environ.get("WEFT_TARGET") == "cuda"
 EMULATED = "WEFT_EMULATOR" in os.environ

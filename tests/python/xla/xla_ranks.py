@@ -1,4 +1,4 @@
-"""A PyTorch/XLA program for two devices. See test_distributed.py."""
+"""A PyTorch/XLA program for two devices. See test_xla.py."""
 
 import torch_xla
 import torch_xla.core.xla_model as xm

@@ -1,7 +1,5 @@
 """Long programs and large tensors, as far as is quick. `make soak` goes all the way."""
 
-from pathlib import Path
-
 import pytest
 from endurance import Chain, Shapes, Training
 from harness import counting, cpu_only, run_python
@@ -31,8 +29,7 @@ def test_positions_past_32_bits():
 
 
 def test_moving_a_model_does_not_double_its_memory():
-    result = run_python(
-        """
+    result = run_python("""
         import torch, torch_weft
         from harness import resident_mib
         torch.ones(9).to("weft").sum().item()
@@ -41,9 +38,7 @@ def test_moving_a_model_does_not_double_its_memory():
         model.to("weft")
         torch_weft.sync(wait=True)
         print((resident_mib("VmHWM") - start) / 256)
-        """,
-        cwd=Path(__file__).parent,
-    )
+    """)
     assert result.stdout, result.stderr
     assert 0.9 < float(result.stdout) < 1.25
 

@@ -1,6 +1,6 @@
 """Seeded random programs, compared with eager. A failure is shrunk to a short program.
 
-    python tests/device/fuzz.py FIRST_SEED COUNT
+    make fuzz ARGS="FIRST_SEED COUNT"
 
 Values are small whole numbers, NaN and infinities, so that results do not depend on the order of a
 sum and must be exactly eager's. A program with sizes that depend on data runs twice: as it stands,

@@ -1,4 +1,5 @@
-import importlib.util
+"""The pytest plugin that every test runs under."""
+
 import os
 
 import pytest
@@ -9,7 +10,7 @@ import torch
 
 pytest.register_assert_rewrite("harness")
 
-import harness  # noqa: E402  It turns the disk cache off, before any test uses the device.
+import harness  # noqa: E402, F401  It turns the disk cache off, before any test uses the device.
 
 
 @pytest.fixture(autouse=True)
@@ -25,8 +26,3 @@ def seeded_and_settled():
         if "CUDA error" in str(error) and "PYTEST_XDIST_WORKER" in os.environ:
             os._exit(1)
         raise
-
-
-# A machine with a GPU may have only what came with it.
-if harness.ON_GPU and not all(map(importlib.util.find_spec, ("peft", "lightning"))):
-    collect_ignore = ["test_libraries.py"]

@@ -1,4 +1,4 @@
-"""For two ranks. See test_distributed.py."""
+"""For two ranks. See test_collectives.py."""
 
 import os
 import time

@@ -79,7 +79,7 @@ def test_trainer_heeds_accelerates_variable(variable, use_cpu, expected):
 
 
 def test_the_example_learns_as_on_the_cpu():
-    example = runpy.run_path(str(Path(__file__).parents[2] / "examples/trainer.py"))
+    example = runpy.run_path(str(Path(__file__).parents[3] / "examples/trainer.py"))
     fine_tune = example["fine_tune"]
     fine_tune.__globals__["STEPS"] = 4
     name = tiny.saved(words=[*tiny.WORDS[:2], "capital", "of", "Arr", "matey", *"QA:?,!"])

@@ -1,4 +1,4 @@
-"""A small Llama under each kind of parallelism, and annotations. See test_distributed.py."""
+"""A small Llama under each kind of parallelism, and annotations. See test_sharding.py."""
 
 import copy
 import datetime

@@ -44,6 +44,25 @@ def run(module, count, folder, *names):
     }
 
 
+def names_in(module, *prefixes):
+    return [name for name in vars(module) if name.startswith(prefixes)]
+
+
+def output_of(*arguments):
+    """Runs a module that starts ranks itself."""
+    environment = {**os.environ, "GLOO_SOCKET_IFNAME": "lo"}
+    result = subprocess.run(
+        [sys.executable, "-m", *arguments],
+        env=environment,
+        capture_output=True,
+        text=True,
+        timeout=200,
+        check=False,
+    )
+    assert result.returncode == 0, result.stderr
+    return result.stdout
+
+
 def serve(cases):
     folder, *names = sys.argv[1:]
     rank, report = int(os.environ["RANK"]), {}
