@@ -7,7 +7,13 @@ JOBS ?= $(shell nproc)
 ARGS ?=
 
 BIN := $(CURDIR)/.venv/bin
-ENVIRONMENT := .venv/ready-for-torch-$(WEFT_TORCH_VERSION)
+BUILD_TOOLS := .venv/has-build-tools
+TORCH := .venv/has-torch-$(WEFT_TORCH_VERSION)
+TRANSFORMERS := .venv/has-transformers
+ENVIRONMENT := .venv/has-everything
+# Most modules of most packages are never imported, so Python compiles each on its first use.
+INSTALL := $(BIN)/pip install -q -c requirements-dev.txt --no-compile
+unexport PYTHONDONTWRITEBYTECODE
 CORE_DIGEST = find src -type f ! -path '*/torch/*' ! -path 'src/bindings/*' | LC_ALL=C sort | xargs cat | sha256sum
 CXX_FILES = $(shell find src include tests examples benchmarks -name '*.c' -o -name '*.cpp' -o -name '*.h')
 SEES_GPU = $(RUN) -W ignore -c 'import sys, torch; sys.exit(not torch.cuda.is_available())'
@@ -27,19 +33,26 @@ else
 BUILD := build/dev
 RUN := $(BIN)/python
 CMAKE := $(BIN)/cmake
-PREPARED := $(BIN)/weft
+PREPARED := $(ENVIRONMENT)
 endif
 
-.PHONY: build test test-cuda test-emulated test-pretrained soak conformance fuzz sanitize demo bench \
-        prebuilt fresh-core wheel test-wheel lint format clean
+.PHONY: build library build-tools test test-cuda test-emulated test-pretrained soak conformance fuzz \
+        sanitize demo bench prebuilt fresh-core wheel test-wheel lint format clean
 
-build: $(PREPARED) $(BUILD)/build.ninja
-	$(CMAKE) --build $(BUILD) -j $(JOBS)
+build:
+	@$(MAKE) --no-print-directory -j 2 library $(PREPARED)
+
+library: $(BUILD)/configured
+	$(CMAKE) --build $(BUILD) -j $(JOBS) --target _C
 	@$(CMAKE) --install $(BUILD) --prefix python > /dev/null
 
+build-tools: $(BUILD_TOOLS)
+
+# The tests of one file share kernels and processes, so one worker takes them all.
 test: build
+	$(CMAKE) --build $(BUILD) -j $(JOBS) --target weft_core_tests
 	$(BUILD)/weft_core_tests --gtest_brief=1
-	$(BIN)/pytest -q -n $(JOBS) --maxprocesses 8 $(ARGS)
+	$(BIN)/pytest -q -n $(JOBS) --maxprocesses 8 --dist loadfile $(ARGS)
 
 test-cuda: build
 	@$(SEES_GPU) || { echo 'PyTorch sees no GPU. `make test-emulated` needs none.' >&2; exit 1; }
@@ -49,7 +62,7 @@ test-emulated: build
 	$(CMAKE) --build $(BUILD) -j $(JOBS) --target emulator
 	WEFT_TARGET=cuda WEFT_EMULATOR=$(CURDIR)/$(BUILD)/emulator \
 	  PYTHONPATH=$(CURDIR)/tests/targets/cuda/emulator/site:$(PYTHONPATH) \
-	  $(BIN)/pytest -q -n $(JOBS) $(or $(ARGS),tests/targets/cuda tests/conformance/test_conformance.py)
+	  $(BIN)/pytest -q -n $(JOBS) --dist worksteal $(or $(ARGS),tests/targets/cuda tests/conformance/test_conformance.py)
 
 test-pretrained: build
 	$(BIN)/pytest -q tests/pretrained $(ARGS)
@@ -64,15 +77,19 @@ conformance: build
 fuzz: build
 	$(BIN)/python tests/common/fuzz.py $(or $(ARGS),0 10000)
 
-sanitize: $(ENVIRONMENT)
+# The sanitizers may fail to start where addresses are as random as recent kernels make them.
+sanitize: FIXED_ADDRESSES = $(shell setarch -R true 2> /dev/null && echo setarch -R)
+sanitize: $(BUILD_TOOLS)
 	set -e; for kind in address,undefined thread; do \
 	  folder=build/$${kind%,*}; \
-	  $(BIN)/cmake -S . -B $$folder -G Ninja -DWEFT_SANITIZE=$$kind -DWEFT_BUILD_TESTS=ON -DWEFT_BUILD_DEVICE=OFF; \
+	  $(BIN)/cmake -S . -B $$folder -G Ninja -DWEFT_SANITIZE=$$kind -DCMAKE_BUILD_TYPE=None \
+	    -DWEFT_BUILD_TESTS=ON -DWEFT_BUILD_DEVICE=OFF; \
 	  $(BIN)/cmake --build $$folder -j $(JOBS); \
-	  $$folder/weft_core_tests --gtest_brief=1; \
+	  $(FIXED_ADDRESSES) $$folder/weft_core_tests --gtest_brief=1; \
 	done
 
-demo: build
+demo:
+	@$(MAKE) --no-print-directory -j 2 library $(TRANSFORMERS)
 	$(BIN)/python examples/demo.py
 
 bench: TARGET = $(or $(WEFT_TARGET),$(shell $(SEES_GPU) && echo cuda),cpu)
@@ -117,22 +134,39 @@ format: $(ENVIRONMENT)
 clean:
 	rm -rf build dist prebuilt $(addprefix python/torch_weft/,*.so _build_info.py cmake include)
 
-$(ENVIRONMENT): requirements-dev.txt tools/install_system_packages.sh
+# The environment is installed in stages, so that compiling starts early and runs beside pip.
+$(BUILD_TOOLS): requirements-dev.txt tools/install_system_packages.sh
 	PYTHON=$(PYTHON) tools/install_system_packages.sh
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
-	$(BIN)/pip install -q torch==$(WEFT_TORCH_VERSION) -r requirements-dev.txt
+	$(INSTALL) cmake ninja
 	echo $(CURDIR)/python > "$$($(BIN)/python -c 'import site; print(site.getsitepackages()[0])')/torch_weft.pth"
-	rm -f .venv/ready-for-torch-*
+	printf '#!%s\nfrom torch_weft._cli import main\nmain()\n' $(BIN)/python > $(BIN)/weft
+	chmod +x $(BIN)/weft
 	touch $@
 
-$(BIN)/weft: $(ENVIRONMENT)
-	printf '#!%s\nfrom torch_weft._cli import main\nmain()\n' $(BIN)/python > $@
-	chmod +x $@
-
-build/dev/build.ninja: $(ENVIRONMENT)
-	$(CMAKE) -S . -B $(@D) -G Ninja -DPython_EXECUTABLE=$(RUN) -DWEFT_BUILD_TESTS=ON
+$(TORCH): $(BUILD_TOOLS)
+	$(INSTALL) --compile torch==$(WEFT_TORCH_VERSION) numpy
+	rm -f .venv/has-torch-*
 	touch $@
 
-build/prebuilt/build.ninja:
+$(TRANSFORMERS): $(TORCH)
+	$(INSTALL) transformers
+	touch $@
+
+$(ENVIRONMENT): $(TORCH)
+	$(INSTALL) torch==$(WEFT_TORCH_VERSION) -r requirements-dev.txt
+	touch $@ $(TRANSFORMERS)
+
+# The core does not wait for PyTorch.
+build/dev/CMakeCache.txt: | $(BUILD_TOOLS)
+	$(CMAKE) -S . -B $(@D) -G Ninja -DWEFT_BUILD_DEVICE=OFF
+	$(CMAKE) --build $(@D) -j $(JOBS)
+
+build/dev/configured: $(TORCH) | build/dev/CMakeCache.txt
+	$(CMAKE) -S . -B $(@D) -DPython_EXECUTABLE=$(RUN) -DWEFT_BUILD_DEVICE=ON -DWEFT_BUILD_TESTS=ON
+	touch $@
+
+build/prebuilt/configured: | fresh-core
 	$(CMAKE) -S . -B $(@D) -G Ninja -DWEFT_PREBUILT_CORE=$(CURDIR)/prebuilt/libweft_core.so \
 	  -DPython_EXECUTABLE="$$($(PYTHON) -c 'import sys; print(sys.executable)')"
+	touch $@

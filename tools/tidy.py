@@ -1,34 +1,29 @@
-"""Runs clang-tidy in parallel, on the given files or on all that the build compiles.
+"""Runs clang-tidy in parallel, on the units that hold the given files or on all of the build's.
 
-    python tools/tidy.py BUILD_DIR JOBS [FILE ...]
-
-Nearly all of clang-tidy's time goes to PyTorch's and LLVM's headers, so the files of one folder are
-checked as one translation unit. Their private names must therefore differ.
+python tools/tidy.py BUILD_DIR JOBS [FILE ...]
 """
 
 import json
 import re
 import subprocess
 import sys
-import tempfile
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 #: Flags that only GCC understands; its precompiled headers are among them.
 GCC_ONLY = re.compile(r" (-Winvalid-pch|-include \S+cmake_pch\.hxx|-fopenmp|-Wno-maybe-\S+)")
 
 
-def check(entries: list[dict[str, str]]) -> bool:
-    """The entries are of one target, and so have the same flags."""
-    with tempfile.TemporaryDirectory() as folder:
-        unit = Path(folder, "unit.cpp")
-        unit.write_text("".join(f'#include "{entry["file"]}"  // NOLINT\n' for entry in entries))
-        first = entries[0]
-        command = GCC_ONLY.sub("", first["command"]).replace(first["file"], str(unit))
-        database = [{"directory": first["directory"], "command": command, "file": str(unit)}]
-        Path(folder, "compile_commands.json").write_text(json.dumps(database))
-        tidy = ["clang-tidy", "--quiet", "--config-file=.clang-tidy", "-p", folder, str(unit)]
-        result = subprocess.run(tidy, capture_output=True, text=True, check=False)
+def files_of(unit: Path) -> set[Path]:
+    """A unity file includes its sources by their full paths."""
+    included = re.findall(r'#include "(/.*\.cpp)"', unit.read_text())
+    return {Path(file).resolve() for file in included or [unit]}
+
+
+def check(database: Path, unit: Path) -> bool:
+    tidy = ["clang-tidy", "--quiet", "--config-file=.clang-tidy", "-p", str(database), str(unit)]
+    result = subprocess.run(tidy, capture_output=True, text=True, check=False)
     if result.returncode != 0:
         print(result.stdout or result.stderr, flush=True)
     return result.returncode == 0
@@ -36,21 +31,25 @@ def check(entries: list[dict[str, str]]) -> bool:
 
 def main() -> None:
     build, jobs, *names = sys.argv[1:]
+    commands = GCC_ONLY.sub("", Path(build, "compile_commands.json").read_text())
+    database = Path(build, "tidy")
+    database.mkdir(exist_ok=True)
+    (database / "compile_commands.json").write_text(commands)
+
     chosen = {Path(name).resolve() for name in names}
-    folders: dict[Path, list[dict[str, str]]] = {}
+    units: list[Path] = []
     seen: set[Path] = set()
-    for entry in json.loads(Path(build, "compile_commands.json").read_text()):
-        file = Path(entry["file"])
+    for entry in json.loads(commands):
+        unit = Path(entry["file"])
         # The emulator compiles one of the device's files a second time.
-        if file in seen:
-            continue
-        seen.add(file)
-        if "cmake_pch" not in file.name and (not chosen or file.resolve() in chosen):
-            folders.setdefault(file.parent, []).append(entry)
+        files = files_of(unit) - seen
+        seen |= files
+        if files and "cmake_pch" not in unit.name and (not chosen or files & chosen):
+            units.append(unit)
 
     with ThreadPoolExecutor(int(jobs)) as pool:
-        results = list(pool.map(check, folders.values()))
-    print(f"clang-tidy: {sum(results)} of {len(results)} folders are clean")
+        results = list(pool.map(partial(check, database), units))
+    print(f"clang-tidy: {sum(results)} of {len(results)} units are clean")
     sys.exit(not results or not all(results))
 
 

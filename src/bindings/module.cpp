@@ -13,6 +13,7 @@
 #include "torch/device/facts.h"
 #include "torch/device/generator.h"
 #include "torch/device/selection.h"
+#include "torch/ops/products.h"
 
 namespace py = pybind11;
 using weft::FlushCause;
@@ -67,6 +68,7 @@ PYBIND11_MODULE(_C, module) {
   module.def("finish", torch::wrap_pybind_function(finish));
   module.def("report_unseen_failures", [] { return runtime().reportUnseenFailures(); });
   module.def("set_memory_limit", [](int64_t bytes) { weft::HostPool::instance().setLimit(bytes); });
+  module.def("zero_size_thresholds", weft::aten::zeroSizeThresholds);
   module.def("generator_state", [] {
     const auto [seed, offset] = weft::aten::takeDraws(std::nullopt, 0);
     return std::pair(seed, offset);

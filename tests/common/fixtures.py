@@ -1,20 +1,39 @@
 """The pytest plugin that every test runs under."""
 
+import gc
 import os
 
 import pytest
-import torch_weft as weft
-from torch_weft._patches.host_tensors import admit_host_tensors
 
-import torch
-
+# Workers share the cores, so a thread that spins takes its time from another test.
+os.environ.setdefault("OMP_WAIT_POLICY", "passive")
 pytest.register_assert_rewrite("harness")
 
-import harness  # noqa: E402, F401  It turns the disk cache off, before any test uses the device.
+
+def pytest_collectstart():
+    # It turns the disk cache off before any test uses the device. A process that only hands out
+    # tests collects none, and so is spared PyTorch.
+    import harness  # noqa: F401
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """Imports make millions of objects that live on, which the collector need never visit."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 @pytest.fixture(autouse=True)
 def seeded_and_settled():
+    import torch_weft as weft
+    from torch_weft._patches.host_tensors import admit_host_tensors
+
+    import torch
+
     torch.manual_seed(0)
     yield
     admit_host_tensors(False)

@@ -8,6 +8,7 @@ import sys
 import textwrap
 import types
 
+import fork_server
 import pytest
 import torch_weft as weft
 from torch.utils._pytree import tree_leaves, tree_map_only
@@ -119,6 +120,16 @@ def in_cpu_order():
         torch.use_deterministic_algorithms(False)
 
 
+@contextlib.contextmanager
+def without_size_thresholds():
+    """Generates even the smallest product, convolution and attention."""
+    weft._C.zero_size_thresholds(True)
+    try:
+        yield
+    finally:
+        weft._C.zero_size_thresholds(False)
+
+
 def check(function, *inputs, kernels=None, calls=(), **tolerances):
     """Compares results and inputs, after one flush that makes exactly the given library calls."""
     theirs, ours = (
@@ -146,8 +157,12 @@ def resident_mib(field="VmRSS"):
 
 
 def run_python(source, **options):
+    """In a process of its own. With options, or a use of the environment, it starts afresh."""
+    source = textwrap.dedent(source)
+    if not options and "environ" not in source:
+        return fork_server.run(source, timeout=120)
     return subprocess.run(
-        [sys.executable, "-c", textwrap.dedent(source)],
+        [sys.executable, "-c", source],
         capture_output=True,
         text=True,
         timeout=120,

@@ -6,9 +6,11 @@ A group is a dtype, cuda_types, sparse, errors, modules or optimizers. With none
 import argparse
 import collections
 import contextlib
+import contextvars
 import copy
 import faulthandler
 import functools
+import io
 import itertools
 import multiprocessing
 import re
@@ -18,11 +20,22 @@ import warnings
 from concurrent.futures import ProcessPoolExecutor
 
 import torch_weft as weft
-from conformance_exceptions import COLLIDING, EXCEPTIONS, RANDOM
-from harness import assert_same, farthest_device, in_cpu_order, moved
+from conformance_exceptions import COLLIDING, EXCEPTIONS, RANDOM, TILED, UNINITIALISED
+from harness import (
+    ON_GPU,
+    PRODUCTS,
+    assert_same,
+    counting,
+    farthest_device,
+    in_cpu_order,
+    moved,
+    without_size_thresholds,
+)
+from torch.testing._comparison import default_tolerances
 from torch.testing._internal.common_methods_invocations import op_db
 from torch.testing._internal.common_modules import module_db
 from torch.testing._internal.common_optimizers import optim_db
+from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map
 
 import torch
@@ -35,6 +48,7 @@ WIDER = {
 }
 #: Counts the comparisons by kind, to show what a pass stands for.
 tally = collections.Counter()
+is_judging_tiles = contextvars.ContextVar("is_judging_tiles", default=False)
 
 
 def name_of(op):
@@ -68,10 +82,10 @@ def gradients(outputs, inputs, seed_type=None):
     return torch.autograd.grad(outputs, inputs, seeds, allow_unused=True)
 
 
-def plain_form(op, x, args, kwargs):
+def plain_form(op, x, args, kwargs, seed_type=None):
     result = op(x, *args, **kwargs)
     inputs = tensors_in((x, args, kwargs))
-    return result, gradients(result, inputs), inputs
+    return result, gradients(result, inputs, seed_type), inputs
 
 
 @torch.no_grad()
@@ -103,7 +117,16 @@ def error_of(run, device):
     return None
 
 
-def compare(run, values=True):
+def assert_as_accurate(actual, expected, exact):
+    """A sum in another order may differ from eager's by a few times eager's own error."""
+    for ours, theirs, truth in zip(*map(tensors_in, (actual, expected, exact)), strict=True):
+        rtol, atol = default_tolerances(theirs)
+        if theirs.is_floating_point() and theirs.numel() > 0:
+            atol += 4 * (theirs - truth).abs().nan_to_num(0, 0).max().item()
+        assert_same(ours, theirs, rtol=rtol, atol=atol)
+
+
+def compare(run, values=True, run_in_doubles=None):
     """Where eager refuses, the device must raise an error of the same type."""
     try:
         expected = run("cpu")
@@ -115,11 +138,19 @@ def compare(run, values=True):
     tally["compared"] += 1
     actual = run(farthest_device())
     assert {str(t.device) for t in tensors_in(actual)} <= {farthest_device(), "cpu"}
+    if is_judging_tiles.get():
+        tally["with tiles"] += "tiled kernel" in str(weft.explain(file=io.StringIO()))
     weft.sync(wait=True)
-    if values:
-        assert_same(actual, expected)
-    else:
+    if not values:
         assert metadata(actual) == metadata(expected)
+        return
+    try:
+        assert_same(actual, expected)
+    except AssertionError:
+        if run_in_doubles is None:
+            raise
+        tally["judged by float64"] += 1
+        assert_as_accurate(actual, expected, run_in_doubles())
 
 
 def arguments_on(device, op, sample):
@@ -130,6 +161,18 @@ def arguments_on(device, op, sample):
 
 def call(form, op, sample, device):
     return form(op, *arguments_on(device, op, sample))
+
+
+def call_in_doubles(form, op, sample):
+    arguments = arguments_on("cpu", op, sample)
+    if form is plain_form:
+        form = functools.partial(form, seed_type=tensors_in(arguments)[0].dtype)
+    doubles = {
+        id(t): t.detach().double().requires_grad_(t.requires_grad)
+        for t in tensors_in(arguments)
+        if t.is_floating_point()
+    }
+    return form(op, *tree_map(lambda leaf: doubles.get(id(leaf), leaf), arguments))
 
 
 def honours_strides(op, sample):
@@ -152,11 +195,42 @@ def describe(sample):
     return str(tree_map(brief, (sample.input, sample.args, sample.kwargs))).replace("torch.", "")
 
 
+class DrawWatcher(TorchDispatchMode):
+    """Looks around each operator, since op_db puts the generator back after a sample."""
+
+    def __init__(self, generator_state):
+        super().__init__()
+        self.generator_state, self.has_drawn = generator_state, False
+
+    def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
+        before = self.generator_state()
+        result = operator(*args, **kwargs or {})
+        self.has_drawn |= not torch.equal(self.generator_state(), before)
+        return result
+
+
+def draws(op, arguments, generator_state=torch.get_rng_state):
+    x, args, kwargs = arguments
+    with DrawWatcher(generator_state) as watcher, contextlib.suppress(RuntimeError):
+        op(x, *args, **kwargs)
+    return watcher.has_drawn
+
+
+def has_fixed_values(op, sample):
+    if name_of(op) in RANDOM:
+        return not draws(op, tree_map(widened, arguments_on("cpu", op, sample)))
+    return name_of(op) not in UNINITIALISED
+
+
 def compare_form(form, op, sample):
-    name = name_of(op)
+    # Attention is generated at any size.
+    has_tiles = is_judging_tiles.get() or "attention" in op.name
+    in_doubles = functools.partial(call_in_doubles, form, op, sample) if has_tiles else None
     try:
-        with in_cpu_order() if re.search(COLLIDING, name) else contextlib.nullcontext():
-            compare(functools.partial(call, form, op, sample), values=not re.search(RANDOM, name))
+        with in_cpu_order() if re.search(COLLIDING, name_of(op)) else contextlib.nullcontext():
+            compare(
+                functools.partial(call, form, op, sample), has_fixed_values(op, sample), in_doubles
+            )
     except Exception as error:
         raise AssertionError(f"{form.__name__} of {describe(sample)}: {error!r}") from error
 
@@ -260,7 +334,7 @@ def compare_with_wider_type(op, dtype, sample):
     if dtype in WIDER and not given & set(WIDER.values()):
         assert result.dtype in WIDER
     assert metadata(grads) == metadata([t for t in inputs if t.requires_grad and grads])
-    if re.search(RANDOM, op.name):
+    if not has_fixed_values(op, sample):
         assert result.shape == expected.shape
         return
     assert_rounded(result, expected)
@@ -396,22 +470,58 @@ def checks_of(group, most_samples=None):
     }
 
 
+@contextlib.contextmanager
+def judging_tiles():
+    token = is_judging_tiles.set(True)
+    try:
+        with without_size_thresholds():
+            yield
+    finally:
+        is_judging_tiles.reset(token)
+
+
+def count_products(calls):
+    return sum(runs for name, runs in calls.items() if name in PRODUCTS)
+
+
+def run_checks(title, checks):
+    """Returns the library calls of each check that passed."""
+    tally.clear()
+    calls = {}
+    for name, check in checks.items():
+        try:
+            with counting() as counts:
+                check()
+            calls[name] = counts.library_calls
+        except Exception as error:
+            print(f"{title} {name}: {' '.join(str(error).split())[:600]}", flush=True)
+    kinds = (f"; {count} {kind}" for kind, count in tally.items())
+    print(f"{title}: {len(calls)} of {len(checks)} pass", *kinds, sep="", flush=True)
+    return calls
+
+
 def run_group(group, only, most_samples):
-    """Returns the names of the checks that failed, the number of checks, and the tally."""
+    """Returns whether all passed, as they are and then with the size thresholds at zero."""
     faulthandler.enable()
     warnings.simplefilter("ignore")
     torch.set_num_threads(1)
-    tally.clear()
-    checks = {n: check for n, check in checks_of(group, most_samples).items() if re.search(only, n)}
-    failed = []
-    for name, check in checks.items():
-        try:
-            check()
-        except Exception as error:
-            failed.append(name)
-            if not is_excepted(name, group):
-                print(f"{group} {name}: {' '.join(str(error).split())[:600]}", flush=True)
-    return failed, len(checks), dict(tally)
+    checks = {
+        name: check
+        for name, check in checks_of(group, most_samples).items()
+        if re.search(only, name) and not is_excepted(name, group)
+    }
+    calls = run_checks(group, checks)
+    # The thresholds decide nothing but whether these are called, and on a GPU not even that.
+    again = {name: checks[name] for name in calls if count_products(calls[name]) and not ON_GPU}
+    with judging_tiles():
+        at_zero = run_checks(f"{group} at thresholds of zero", again)
+    free, free_at_zero = (sum(not made for made in run.values()) for run in (calls, at_zero))
+    print(f"{group}: {free} make no library call, and {free + free_at_zero} at thresholds of zero")
+    rerouted = {name for name in at_zero if at_zero[name] != calls[name]}
+    unlisted = rerouted - TILED if group == "float32" else set()
+    if unlisted:
+        print(f"{group}: TILED lacks {sorted(unlisted)}")
+    return len(calls) == len(checks) and len(at_zero) == len(again) and not unlisted
 
 
 def main():
@@ -428,15 +538,7 @@ def main():
         # Unlike multiprocessing's pool, this one raises when a worker dies.
         with ProcessPoolExecutor(mp_context=multiprocessing.get_context("spawn")) as pool:
             results = list(pool.map(run, groups))
-    unexpected = 0
-    for group, (failed, count, counts) in zip(groups, results, strict=True):
-        unexpected += sum(not is_excepted(name, group) for name in failed)
-        print(
-            f"{group}: {count - len(failed)} of {count} pass",
-            *(f"; {n} {kind}" for kind, n in counts.items()),
-            sep="",
-        )
-    sys.exit(unexpected > 0)
+    sys.exit(not all(results))
 
 
 if __name__ == "__main__":

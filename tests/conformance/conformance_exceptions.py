@@ -2,12 +2,50 @@
 
 from harness import ON_GPU
 
-#: Random draws match eager's in distribution only, and `empty` promises no values. For these
-#: operators, only shapes and types are compared.
-RANDOM = (
-    r"empty|^rand|^normal|^(bernoulli|cauchy|exponential|geometric|log_normal|multinomial|uniform)$"
-    r"|dropout|rrelu|fractional_max_pool|_lowrank|multi_head_attention|scaled_dot_product_attention"
-)
+#: Draws match eager's in distribution only. For the samples of these operators in which eager
+#: advances its generator, only shapes and types are compared.
+RANDOM = {
+    "bernoulli",
+    "cauchy",
+    "exponential",
+    "geometric",
+    "log_normal",
+    "multinomial",
+    "nn.functional.alpha_dropout",
+    "nn.functional.dropout",
+    "nn.functional.dropout2d",
+    "nn.functional.dropout3d",
+    "nn.functional.feature_alpha_dropout.with_train",
+    "nn.functional.fractional_max_pool2d",
+    "nn.functional.fractional_max_pool3d",
+    "nn.functional.multi_head_attention_forward",
+    "nn.functional.rrelu",
+    "nn.functional.scaled_dot_product_attention",
+    "normal",
+    "normal.in_place",
+    "normal.number_mean",
+    "pca_lowrank",
+    "rand_like",
+    "randint",
+    "randint_like",
+    "randn",
+    "randn_like",
+    "svd_lowrank",
+    "uniform",
+}
+
+#: These promise no values, so only shapes and types are compared.
+UNINITIALISED = {
+    "empty",
+    "empty_like",
+    "empty_permuted",
+    "empty_strided",
+    "new_empty",
+    "new_empty_strided",
+}
+
+#: The size thresholds change the route of these in float32. `make conformance` finds any others.
+TILED = set()
 
 #: With colliding writes, these give eager's results on a GPU only in deterministic mode.
 COLLIDING = r"scatter|index|put|take|gather|embedding|unpool|getitem"

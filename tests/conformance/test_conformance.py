@@ -2,7 +2,12 @@
 
 import conformance
 import pytest
-from harness import ON_GPU
+from conformance_exceptions import RANDOM, TILED, UNINITIALISED
+from harness import ON_GPU, counting, cpu_only
+
+import torch
+
+pytestmark = pytest.mark.filterwarnings("ignore")
 
 #: Each group takes every n-th check, from its own start, so that the groups cover different ones.
 SLICES = {
@@ -19,6 +24,7 @@ SLICES = {
     "modules": slice(0, None, 4),
     "optimizers": slice(0, None, 4),
 }
+OPERATORS = {conformance.name_of(op): op for op in conformance.operators_for(torch.float32)}
 CHECKS = [
     pytest.param(check, id=f"{group}-{name}")
     for group, chosen in SLICES.items()
@@ -27,7 +33,46 @@ CHECKS = [
 ]
 
 
-@pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("check", CHECKS)
 def test_matches_eager(check):
     check()
+
+
+@cpu_only
+@pytest.mark.parametrize("name", sorted(TILED))
+def test_generated_tiles_match_eager(name):
+    op = OPERATORS[name]
+    with counting() as usual:
+        conformance.check_operator(op, torch.float32, most_samples=8)
+    conformance.tally.clear()
+    with conformance.judging_tiles(), counting() as counts:
+        conformance.check_operator(op, torch.float32, most_samples=8)
+    assert conformance.tally["with tiles"] > 0
+    assert counts.library_calls.items() != usual.library_calls.items()
+
+
+def samples_of(name, device):
+    op = OPERATORS[name]
+    samples = op.sample_inputs("cpu", torch.float32)
+    return op, (conformance.arguments_on(device, op, sample) for sample in samples)
+
+
+@pytest.mark.parametrize("name", sorted(RANDOM))
+@pytest.mark.parametrize(("device", "module"), [("cpu", torch), ("weft", torch.weft)])
+def test_what_is_exempt_as_random_draws(name, device, module):
+    op, samples = samples_of(name, device)
+    assert any(conformance.draws(op, arguments, module.get_rng_state) for arguments in samples)
+
+
+@pytest.mark.parametrize("name", sorted(UNINITIALISED))
+def test_what_is_exempt_as_uninitialised_is_so(name):
+    """In deterministic mode, eager fills such memory with NaN."""
+    op, samples = samples_of(name, "cpu")
+    torch.use_deterministic_algorithms(True)
+    try:
+        results = [op(x, *args, **kwargs) for x, args, kwargs in samples]
+    finally:
+        torch.use_deterministic_algorithms(False)
+    floats = torch.cat([t.flatten() for t in results if t.is_floating_point()])
+    assert floats.numel() > 0
+    assert floats.isnan().all()

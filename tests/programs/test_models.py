@@ -4,7 +4,15 @@ import copy
 
 import pytest
 import transformers
-from harness import ATTENTION, assert_same, counting, sample
+from harness import (
+    ALWAYS_CALLED,
+    PRODUCTS,
+    assert_same,
+    counting,
+    cpu_only,
+    sample,
+    without_size_thresholds,
+)
 
 import torch
 from torch import nn
@@ -16,15 +24,16 @@ SMALL = {
     "num_attention_heads": 4,
     "intermediate_size": 80,
 }
-CONTRACTIONS = {
-    "aten::mm",
-    "aten::addmm",
-    "aten::bmm",
-    ATTENTION,
-    ATTENTION + "_backward",
-    "aten::convolution",
-    "aten::convolution_backward",
-}
+
+
+@pytest.fixture(params=["usual thresholds", pytest.param("no thresholds", marks=cpu_only)])
+def small_products(request):
+    """The library calls that a model may make for being small."""
+    if request.param == "usual thresholds":
+        yield PRODUCTS
+    else:
+        with without_size_thresholds():
+            yield set()
 
 
 def llama():
@@ -58,10 +67,10 @@ def train(model, loss_of, batch, device):
     return (losses, model.state_dict()), counts
 
 
-def check_training(model, loss_of, batch):
+def check_training(model, loss_of, batch, calls):
     ours, counts = train(model, loss_of, batch, "weft")
     assert_same(ours, train(model, loss_of, batch, "cpu")[0], rtol=1e-4, atol=1e-5)
-    assert set(counts.library_calls) <= CONTRACTIONS
+    assert set(counts.library_calls) <= calls
     # Transformers reads a value when it builds a causal mask.
     assert counts.flushes == 3 + counts.host_reads <= 6
 
@@ -72,6 +81,7 @@ def test_a_transformer_trains(build):
         build().eval(),
         lambda model, ids: model(ids, labels=ids, use_cache=False).loss,
         torch.randint(0, 99, (3, 17)),
+        calls=ALWAYS_CALLED,
     )
 
 
@@ -84,7 +94,7 @@ def test_a_transformer_trains(build):
         ("GptOss", {"num_local_experts": 4, "head_dim": 12, "sliding_window": 4}),
     ],
 )
-def test_a_mixture_of_experts_trains_and_generates(family, experts):
+def test_a_mixture_of_experts_trains_and_generates(family, experts, small_products):
     config = getattr(transformers, family + "Config")(
         num_key_value_heads=2, num_experts_per_tok=2, eos_token_id=None, **experts, **SMALL
     )
@@ -97,12 +107,15 @@ def test_a_mixture_of_experts_trains_and_generates(family, experts):
         return output.logits, output.aux_loss, [p.grad for p in model.parameters()], tokens
 
     ids = torch.randint(2, 99, (2, 9))
-    ours = run(copy.deepcopy(model).to("weft"), ids.to("weft"))
+    with counting() as counts:
+        ours = run(copy.deepcopy(model).to("weft"), ids.to("weft"))
+    routing = {"aten::histc", "aten::sort", "aten::topk"}
+    assert set(counts.library_calls) <= {*small_products, *routing, "aten::isin"}
     assert_same(ours, run(model, ids), rtol=1e-4, atol=1e-5)
 
 
 @pytest.mark.parametrize("format", [torch.contiguous_format, torch.channels_last])
-def test_a_convolutional_network_trains(format):
+def test_a_convolutional_network_trains(format, small_products):
     model = nn.Sequential(
         nn.Conv2d(3, 8, 3, padding=1),
         nn.BatchNorm2d(8),
@@ -114,25 +127,32 @@ def test_a_convolutional_network_trains(format):
         nn.Flatten(),
         nn.Linear(8, 5),
     ).to(memory_format=format)
-    check_training(model, lambda model, x: model(x).square().mean(), sample(6, 3, 13, 13))
+    check_training(
+        model, lambda model, x: model(x).square().mean(), sample(6, 3, 13, 13), small_products
+    )
 
 
 @pytest.mark.parametrize("kind", [nn.LSTM, nn.GRU, nn.RNN])
-def test_a_recurrent_network_trains(kind):
+def test_a_recurrent_network_trains(kind, small_products):
     check_training(
         kind(7, 9, 2, bidirectional=True),
         lambda model, x: model(x)[0].square().sum(),
         sample(5, 3, 7),
+        small_products,
     )
 
 
 @pytest.mark.parametrize("build", [llama, gpt2])
 @pytest.mark.parametrize("beams", [1, 3])
-def test_generate(build, beams):
+def test_generate(build, beams, small_products):
     model, prompt = build().eval(), torch.randint(3, 99, (2, 7))
     options = {"max_new_tokens": 9, "do_sample": False, "pad_token_id": 0, "num_beams": beams}
     expected = model.generate(prompt, **options)
-    assert model.to("weft").generate(prompt.to("weft"), **options).tolist() == expected.tolist()
+    with counting() as counts:
+        tokens = model.to("weft").generate(prompt.to("weft"), **options)
+    assert tokens.tolist() == expected.tolist()
+    search = {"aten::isin", "aten::topk"} if beams > 1 else {"aten::isin"}
+    assert set(counts.library_calls) <= small_products | search
 
 
 def test_a_new_sequence_length_compiles_nothing():
@@ -143,4 +163,5 @@ def test_a_new_sequence_length_compiles_nothing():
             hidden = model(torch.randint(0, 99, (4, length)).to("weft")).last_hidden_state
             nn.functional.normalize(hidden.mean(1)).cpu()
         compiled.append(counts.kernels_compiled)
+        assert set(counts.library_calls) <= ALWAYS_CALLED
     assert compiled[1:] == [0] * 6

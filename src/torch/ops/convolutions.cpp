@@ -72,8 +72,8 @@ struct ConvolutionOptions {
     Ints large = input.sizes().vec();
     Ints small = outputSizes(input, weight);
     if (transposed) std::swap(large, small);
-    require(suitsTiles(input.scalar_type(),
-                       product(small) * (weight.numel() / weight.size(0)) / kSetUpFactor));
+    require(suitsTiles(input.scalar_type(), product(small) * (weight.numel() / weight.size(0)),
+                       kSetUpFactor));
     require(!spreads || product(stride) <= kMaxPhases);
     auto padded = static_cast<double>(product(large));
     Convolution result{.groups = groups, .filter_sizes = weight.sizes().vec()};

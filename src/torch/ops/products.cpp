@@ -19,10 +19,12 @@ constexpr int64_t kMaxStreamingRows = 16;
 /// With fewer results, a matrix of a batch leaves most of a tile empty.
 constexpr int64_t kMinTiledResults = 128;
 
+std::atomic<int64_t> min_products = kMinTiledProducts;
+
 bool isThin(const Tensor& left, const Tensor& right) {
   if (left.dim() == 3) {
     return left.size(1) * right.size(2) < kMinTiledResults && left.stride(2) == 1 &&
-           right.stride(1) == 1 && left.numel() * right.size(2) >= kMinTiledProducts;
+           right.stride(1) == 1 && left.numel() * right.size(2) >= min_products;
   }
   return (left.size(0) == 1 && right.stride(0) == 1) || (right.size(1) == 1 && left.stride(1) == 1);
 }
@@ -99,12 +101,14 @@ Tensor addMatrixProduct(const Tensor& self, const Tensor& left, const Tensor& ri
 
 }  // namespace
 
-bool suitsTiles(at::ScalarType type, int64_t products) {
+bool suitsTiles(at::ScalarType type, int64_t products, int64_t set_up_factor) {
   static const bool multiplies_bfloat16 =
       cpu::Processor::host().features.find("+avx512bf16") != std::string::npos;
-  return !targetsGpu() && products >= kMinTiledProducts &&
+  return !targetsGpu() && products > 0 && products >= set_up_factor * min_products &&
          (type != at::kBFloat16 || !multiplies_bfloat16);
 }
+
+void zeroSizeThresholds(bool are_zero) { min_products = are_zero ? 0 : kMinTiledProducts; }
 
 Strided widened(Expr value) {
   if (!isNarrowFloat(value.type())) return stridedOf(value);

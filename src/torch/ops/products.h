@@ -9,7 +9,10 @@ namespace weft::aten {
 /// Whether generated code should do `products` multiplications of `type`. The library keeps what
 /// is too small to fill a few tiles, 16-bit floats on processors that multiply them directly, and
 /// everything on a GPU.
-bool suitsTiles(at::ScalarType type, int64_t products);
+bool suitsTiles(at::ScalarType type, int64_t products, int64_t set_up_factor = 1);
+
+/// For tests, whose samples are small: with thresholds of zero, nothing is too small for tiles.
+void zeroSizeThresholds(bool are_zero);
 
 /// A value in the type of its arithmetic, and in the order in which it lies.
 Strided widened(Expr value);
