@@ -1,7 +1,4 @@
-"""Writes docs/reference/operators.md, by watching how each operator in PyTorch's `op_db` runs.
-
-python tests/device/operator_routes.py
-"""
+"""Writes docs/reference/operators.md, by watching how each operator in PyTorch's `op_db` runs."""
 
 import collections
 import enum
