@@ -1,7 +1,7 @@
+#include "passes/pipeline.h"
 #include "ir/contraction.h"
 #include "ir/convolution.h"
-#include "passes/pipeline.h"
-#include "program.h"
+#include "tests/ir/formulas.h"
 
 namespace weft::testing {
 namespace {

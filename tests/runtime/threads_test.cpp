@@ -1,6 +1,6 @@
 #include <thread>
 
-#include "program.h"
+#include "tests/runtime/fixture.h"
 
 namespace weft::testing {
 namespace {

@@ -1,5 +1,4 @@
-#include "program.h"
-#include "support/lru_cache.h"
+#include "tests/runtime/fixture.h"
 
 namespace weft::testing {
 namespace {
@@ -56,16 +55,6 @@ TEST(HostPool, AFreedBlockServesASimilarRequest) {
   pool.emptyCache();
   EXPECT_EQ(pool.usage().cached, 0);
   EXPECT_THROW(pool.allocate(int64_t{1} << 60), OutOfMemory);
-}
-
-TEST(LruCache, ForgetsTheLeastRecentlyUsed) {
-  LruCache<int> cache(2);
-  cache.insert("a", std::make_shared<int>(1), 1);
-  cache.insert("b", std::make_shared<int>(2), 1);
-  cache.find("a");
-  cache.insert("c", std::make_shared<int>(3), 1);
-  EXPECT_TRUE(cache.find("a") && cache.find("c"));
-  EXPECT_FALSE(cache.find("b"));
 }
 
 }  // namespace

@@ -2,8 +2,8 @@
 
 #include "ir/attention.h"
 #include "ir/convolution.h"
-#include "program.h"
 #include "targets/cpu/tiles/packing.h"
+#include "tests/runtime/fixture.h"
 
 namespace weft::testing {
 namespace {

@@ -6,6 +6,7 @@
 #include <numeric>
 
 #include "runtime/runtime.h"
+#include "tests/ir/formulas.h"
 
 namespace weft::testing {
 
@@ -47,14 +48,5 @@ class RuntimeTest : public ::testing::Test {
   std::unique_ptr<Host> host;
   Runtime runtime{*host};
 };
-
-inline Expr input(Graph& graph, const Ints& sizes) {
-  return {graph, graph.add(Op::Input, DType::F32, sizes, {}, Ints{0})};
-}
-
-inline Expr softmax(Expr x, size_t dim) {
-  const Expr grown = exp(x - reduce(Op::Max, x, dimBit(dim)));
-  return grown / sum(grown, dimBit(dim));
-}
 
 }  // namespace weft::testing

@@ -1,27 +1,10 @@
 #include <regex>
 
-#include "codegen/loop_nest.h"
-#include "passes/pipeline.h"
-#include "program.h"
 #include "targets/cpu/llvm/compiler.h"
+#include "tests/codegen/kernels.h"
 
 namespace weft::testing {
 namespace {
-
-template <typename Formula>
-Kernel kernelOf(const Ints& sizes, Formula formula) {
-  Graph graph;
-  const Expr output = formula(input(graph, sizes));
-  const Schedule planned = schedule(graph, std::array{output.id()});
-  return buildLoopNest(planned.program.graph, planned.steps.at(0).group).kernel;
-}
-
-TEST(Kernel, TheKeyHoldsClassesAndNoSizes) {
-  const auto rows = [](Expr x) { return softmax(x, 1); };
-  EXPECT_EQ(kernelOf({8, 100}, rows).key(), kernelOf({333, 17}, rows).key());
-  EXPECT_NE(kernelOf({8, 100}, rows).key(), kernelOf({1, 100}, rows).key());
-  EXPECT_NE(kernelOf({8, 100}, rows).key(), kernelOf({100, 3}, rows).key());
-}
 
 struct Machine {
   cpu::Processor target;

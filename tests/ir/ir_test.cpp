@@ -3,7 +3,7 @@
 #include "ir/affine.h"
 #include "ir/printer.h"
 #include "ir/verifier.h"
-#include "program.h"
+#include "tests/ir/formulas.h"
 
 namespace weft::testing {
 namespace {

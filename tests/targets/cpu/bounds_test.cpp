@@ -1,7 +1,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "program.h"
+#include "tests/runtime/fixture.h"
 
 // The sanitizers cannot see into generated code, so its buffers lie against pages that fault.
 
