@@ -47,6 +47,7 @@ if(WEFT_BUILD_TESTS)
   weft_add_folders(weft_core_tests
     tests/support tests/ir tests/passes tests/codegen tests/runtime tests/targets/cpu)
   target_include_directories(weft_core_tests PRIVATE ${PROJECT_SOURCE_DIR})
+  target_compile_definitions(weft_core_tests PRIVATE WEFT_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
   target_compile_options(weft_core_tests PRIVATE -O1)
   target_link_libraries(weft_core_tests PRIVATE weft_core GTest::gtest_main)
 endif()

@@ -44,11 +44,20 @@ int Kernel::passCount() const {
 bool Kernel::canSplitRows() const {
   // The inner loops of a write that stays in one place, or goes where data says, keep their order.
   const auto may_collide = [&](const Instruction& store) {
-    if (!store.writesMemory() || store.block % 2 == 0) return false;
-    return store.operands[0] != kNoValue ||
-           accesses[store.address].strides[outer_rank] == Access::kZero;
+    return store.writesMemory() && store.isInInnerLoop() &&
+           (store.isDisplaced() || !moves(store, outer_rank));
   };
   return passCount() == 1 && count(Op::Scan) == 0 && std::ranges::none_of(code, may_collide);
+}
+
+std::vector<bool> Kernel::varyingValues() const {
+  std::vector<bool> varying;
+  for (const Instruction& own : code) {
+    bool varies = own.op == Op::Reload || own.op == Op::Scan || moves(own, laneLoop());
+    for (const ValueId operand : own.operands) varies |= operand != kNoValue && varying[operand];
+    varying.push_back(own.op == Op::Reduce ? lanes_are_outer : varies);
+  }
+  return varying;
 }
 
 std::string Kernel::key() const {
@@ -78,7 +87,7 @@ std::string toString(const Kernel& kernel) {
   int block = 0;
   for (size_t id = 0; id < kernel.code.size(); ++id) {
     const Instruction& instruction = kernel.code[id];
-    const bool loops = instruction.block % 2 == 1;
+    const bool loops = instruction.isInInnerLoop();
     if (std::exchange(block, instruction.block) != instruction.block && loops) {
       printLoops(out << "  ", kernel.outer_rank, kernel.rank(), !kernel.lanes_are_outer);
     }
@@ -88,17 +97,11 @@ std::string toString(const Kernel& kernel) {
     for (const ValueId operand : instruction.operands) {
       if (operand != kNoValue) out << " v" << operand;
     }
-    switch (instruction.op) {
-      case Op::Constant:
-        out << ' ' << numberToString(instruction.type, instruction.immediate);
-        break;
-      case Op::Scalar: out << " arg" << instruction.immediate; break;
-      case Op::Scan:
-      case Op::Reduce: out << " by " << nameOf(static_cast<Op>(instruction.immediate)); break;
-      case Op::Spill:
-      case Op::Reload: out << " row" << instruction.immediate; break;
-      default: break;
-    }
+    const Op op = instruction.op;
+    if (op == Op::Constant) out << ' ' << numberToString(instruction.type, instruction.immediate);
+    if (op == Op::Scalar) out << " arg" << instruction.immediate;
+    if (op == Op::Spill || op == Op::Reload) out << " row" << instruction.immediate;
+    if (isReduction(op)) out << " by " << nameOf(instruction.combiner());
     out << '\n';
   }
   return out.str();

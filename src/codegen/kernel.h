@@ -52,6 +52,14 @@ struct Kernel {
   /// Whether threads may share one row, by each taking a part of the first inner loop.
   bool canSplitRows() const;
 
+  /// Whether an instruction's address moves along a loop.
+  bool moves(const Instruction& instruction, int32_t loop) const {
+    return instruction.address >= 0 && loop >= 0 &&
+           accesses[instruction.address].strides[loop] != Access::kZero;
+  }
+  /// For each instruction, whether its value differs from lane to lane.
+  std::vector<bool> varyingValues() const;
+
   /// Equal for two kernels only if the same machine code serves both.
   std::string key() const;
 };

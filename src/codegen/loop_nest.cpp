@@ -4,7 +4,6 @@
 #include <map>
 #include <numeric>
 
-#include "passes/body_builder.h"
 #include "passes/placement.h"
 
 namespace weft {
@@ -12,9 +11,9 @@ namespace {
 
 /// Lays the members out block by block. A value made in the group reaches its readers in a
 /// register, or through a row of scratch memory if they are in a later loop.
-class Joiner {
+class BodyMerger {
  public:
-  explicit Joiner(const Group& group) : group_(group) {}
+  explicit BodyMerger(const Group& group) : group_(group) {}
 
   Body run() {
     for (int block = 0; block <= 2 * group_.passCount(); ++block) {
@@ -31,9 +30,9 @@ class Joiner {
     const std::vector<Instruction>& code = member.stage.body.code;
     std::vector<ValueId>& values = values_[member.stage.node];
     for (size_t i = 0; i + 1 < code.size(); ++i) {
-      const Member* maker = code[i].op == Op::Load ? group_.find(code[i].node()) : nullptr;
-      values.push_back(maker != nullptr ? forward(*maker, member.block)
-                                        : copy(member, code[i], member.block));
+      const Member* producer = group_.producerOf(code[i]);
+      values.push_back(producer != nullptr ? forward(*producer, member.block)
+                                           : copy(member, code[i], member.block));
     }
   }
 
@@ -50,12 +49,9 @@ class Joiner {
                .immediate = row});
   }
 
-  bool isReadInLaterLoop(const Member& maker) const {
-    const auto reads = [&](const Instruction& load) {
-      return load.op == Op::Load && load.node() == maker.stage.node;
-    };
+  bool isReadInLaterLoop(const Member& producer) const {
     return std::ranges::any_of(group_.members, [&](const Member& reader) {
-      return reader.block > maker.block && std::ranges::any_of(reader.stage.body.code, reads);
+      return reader.block > producer.block && reader.stage.findLoad(producer.stage.node) != nullptr;
     });
   }
 
@@ -63,12 +59,12 @@ class Joiner {
     return values_[member.stage.node][member.stage.effect().operands[1]];
   }
 
-  ValueId forward(const Member& maker, uint16_t block) {
-    if (maker.resultBlock() % 2 == 0 || maker.block == block) return resultOf(maker);
+  ValueId forward(const Member& producer, uint16_t block) {
+    if (producer.resultBlock() % 2 == 0 || producer.block == block) return resultOf(producer);
     return body_.add({.op = Op::Reload,
-                      .type = maker.stage.effect().type,
+                      .type = producer.stage.effect().type,
                       .block = block,
-                      .immediate = rows_.at(maker.stage.node)});
+                      .immediate = rows_.at(producer.stage.node)});
   }
 
   ValueId copy(const Member& member, Instruction instruction, uint16_t block) {
@@ -109,7 +105,7 @@ int laneCost(const Loops& loops, const Body& body, size_t d) {
     }
     const int64_t stride = address.strides[d];
     if (instruction.writesMemory()) {
-      cost += stride != 1 && (in_inner_loop || instruction.block % 2 == 1) ? 3 : 0;
+      cost += stride != 1 && (in_inner_loop || instruction.isInInnerLoop()) ? 3 : 0;
     } else {
       cost += stride != 0 && stride != 1 && in_inner_loop ? 2 : 0;
       follows_memory |= stride == 1;
@@ -140,8 +136,7 @@ bool arrangeLoops(Loops& loops, Body& body) {
   const bool has_inner = innerCount(loops) > 1;
   // A scan needs its inner loops in order, and so does a scatter, whose last write wins.
   const bool is_ordered = std::ranges::any_of(body.code, [](const Instruction& instruction) {
-    return instruction.op == Op::Scan ||
-           (instruction.writesMemory() && instruction.operands[0] != kNoValue);
+    return instruction.op == Op::Scan || (instruction.writesMemory() && instruction.isDisplaced());
   });
   size_t lanes = loops.size() - 1;
   int best = laneCost(loops, body, lanes);
@@ -194,8 +189,8 @@ ValueId findLeader(const Body& body, ValueId id) {
   if (load.op != Op::Load || std::ranges::count(strides, 0) == std::ssize(strides)) return kNoValue;
   for (ValueId earlier = 0; earlier < id; ++earlier) {
     const Instruction& other = body.code[earlier];
-    if (other.op == Op::Load && other.node() == load.node() && other.type == load.type &&
-        other.block == load.block && body.addressOf(other).strides == strides) {
+    if (other.loads(load.node()) && other.type == load.type && other.block == load.block &&
+        body.addressOf(other).strides == strides) {
       return earlier;
     }
   }
@@ -204,7 +199,7 @@ ValueId findLeader(const Body& body, ValueId id) {
 
 /// Whether a load has a guard, and takes whole vectors from one place.
 bool isWorthBounds(const Instruction& load, const Access& access, int32_t lane_loop) {
-  return load.op == Op::Load && load.operands[0] == kNoValue && load.operands[1] != kNoValue &&
+  return load.op == Op::Load && !load.isDisplaced() && load.operands[1] != kNoValue &&
          lane_loop >= 0 &&
          (access.strides[lane_loop] == Access::kUnit || access.strides[lane_loop] == Access::kTwo);
 }
@@ -228,6 +223,7 @@ LoopNest separateArguments(const Loops& loops, const Body& body, bool lanes_are_
   for (const Loop& loop : loops) addArgument(arguments, loop.extent);
 
   for (Instruction instruction : body.code) {
+    ensure(has(instruction.op, trait::kKernel), "a primitive is not legal in a kernel");
     if (instruction.address >= 0) {
       const Affine& address = body.addressOf(instruction);
       if (const ValueId leader = findLeader(body, static_cast<ValueId>(kernel.code.size()));
@@ -262,7 +258,7 @@ LoopNest separateArguments(const Loops& loops, const Body& body, bool lanes_are_
 }  // namespace
 
 LoopNest buildLoopNest(const Graph& graph, const Group& group) {
-  Body body = Joiner(group).run();
+  Body body = BodyMerger(group).run();
   Loops loops = group.loops;
   coalesce(loops, body.addresses);
   const bool lanes_are_outer = arrangeLoops(loops, body);
@@ -275,7 +271,7 @@ LoopNest buildLoopNest(const Graph& graph, const Group& group) {
 
 LoopNest buildBlockNest(const Group& group) {
   ensure(group.loops.size() == 2, "a block has rows and columns");
-  return separateArguments(group.loops, Joiner(group).run(), !group.loops[1].inner, nullptr);
+  return separateArguments(group.loops, BodyMerger(group).run(), !group.loops[1].inner, nullptr);
 }
 
 }  // namespace weft

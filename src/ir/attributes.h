@@ -8,9 +8,9 @@ namespace weft {
 
 inline void appendLayout(Ints& attributes, const Layout& layout) {
   attributes.push_back(std::ssize(layout.sizes));
-  attributes.push_back(layout.offset);
   attributes.insert(attributes.end(), layout.sizes.begin(), layout.sizes.end());
   attributes.insert(attributes.end(), layout.strides.begin(), layout.strides.end());
+  attributes.push_back(layout.offset);
 }
 
 class AttributeReader {
@@ -21,17 +21,16 @@ class AttributeReader {
   int64_t number() { return numbers(1)[0]; }
   Layout layout() {
     const auto rank = static_cast<size_t>(number());
-    const int64_t offset = number();
-    return {numbers(rank), numbers(rank), offset};
+    return {numbers(rank), numbers(rank), number()};
+  }
+  Ints numbers(size_t count) {
+    ensure(count <= rest_.size(), "a node lacks attributes");
+    const IntSpan taken = rest_.first(count);
+    rest_ = rest_.subspan(count);
+    return toInts(taken);
   }
 
  private:
-  Ints numbers(size_t count) {
-    const IntSpan taken = rest_.first(count);
-    rest_ = rest_.subspan(count);
-    return {taken.begin(), taken.end()};
-  }
-
   IntSpan rest_;
 };
 

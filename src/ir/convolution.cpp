@@ -13,12 +13,15 @@ constexpr int64_t kMinChannelsForMargins = 32;
 constexpr int64_t kMinChannelsToPackWindows = 128;
 
 /// `first`, the `count` numbers from `from` on, and `last`.
-Ints orderWith(std::initializer_list<int64_t> first, int64_t from, int64_t count,
-               std::initializer_list<int64_t> last) {
-  Ints order(first);
-  for (int64_t d = 0; d < count; ++d) order.push_back(from + d);
-  order.insert(order.end(), last);
-  return order;
+Ints orderWith(Ints first, int64_t from, int64_t count, std::initializer_list<int64_t> last) {
+  for (int64_t d = 0; d < count; ++d) first.push_back(from + d);
+  first.insert(first.end(), last);
+  return first;
+}
+
+/// For windows over batch, `count` positions, channels and `count` taps.
+Ints channelsAfterTaps(int64_t count) {
+  return orderWith(identityOrder(count + 1), count + 2, count, {count + 1});
 }
 
 /// Splits a dimension into groups, and puts the groups first.
@@ -31,9 +34,7 @@ Layout byGroup(Layout layout, size_t dim, int64_t groups) {
 
 /// Over groups, batch, positions, taps and a group's channels.
 Layout patchesOf(Expr image, Slides slides, int64_t groups) {
-  const int64_t count = std::ssize(slides);
-  Ints order = orderWith({0}, 1, count, {});
-  for (const int64_t d : orderWith({}, count + 2, count, {count + 1})) order.push_back(d);
+  const Ints order = channelsAfterTaps(std::ssize(slides));
   const Layout patches = windowsOver(Layout::rowMajor(image.sizes()), 1, slides).permuted(order);
   return byGroup(patches, patches.rank() - 1, groups);
 }
@@ -145,8 +146,7 @@ Expr Convolution::filterGradient(Expr grad, Expr input) const {
 
   if (isDepthwise()) {
     const Expr all = windowsInMemory(input, 1, slides, input.constant(0));
-    Ints turn = orderWith({}, 0, count + 1, {});
-    for (const int64_t d : orderWith({}, count + 2, count, {count + 1})) turn.push_back(d);
+    const Ints turn = channelsAfterTaps(count);
     Ints spread = grad.sizes();
     spread.insert(spread.end() - 1, count, 1);
     const Expr sums =
@@ -157,16 +157,15 @@ Expr Convolution::filterGradient(Expr grad, Expr input) const {
   std::vector<Slide> moved = slides;
   const Expr padded = padForWindows(input, 1, moved, input.constant(0));
   // Over groups, taps, a group's channels; and then over batch and positions.
-  Ints order = orderWith({0}, count + 2, count + 1, {});
-  for (const int64_t d : orderWith({}, 1, count + 1, {})) order.push_back(d);
+  const Ints order = orderWith(orderWith({0}, count + 2, count + 1, {}), 1, count + 1, {});
   const Layout patches = patchesOf(padded, moved, groups).permuted(order);
   const Layout channels = byGroup(
       Layout::rowMajor(grad.sizes()).permuted(orderWith({count + 1}, 0, count + 1, {})), 0, groups);
   const int64_t outputs = filter_sizes[0] / groups;
   if (outputs >= kMinChannelsToPackWindows || product(taps) == 1) {
     // Packing can put the columns in any order, so the result has the filter's.
-    Ints as_filter = orderWith({0, count + 1}, 1, count, {});
-    for (const int64_t d : orderWith({}, count + 2, count + 1, {})) as_filter.push_back(d);
+    const Ints as_filter =
+        orderWith(orderWith({0, count + 1}, 1, count, {}), count + 2, count + 1, {});
     return contract(withoutReshapes(grad), withoutReshapes(padded),
                     {channels, patches.permuted(as_filter), count + 1})
         .reshape(filter_sizes);

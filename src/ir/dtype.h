@@ -9,6 +9,7 @@ namespace weft {
 /// Element types. F16 and BF16 are only stored, moved and cast: arithmetic on them is spelled out
 /// in F32 between casts, which is how eager rounds.
 enum class DType : uint8_t { Bool, U8, U16, U32, U64, I8, I16, I32, I64, F16, BF16, F32, F64 };
+inline constexpr size_t kDTypeCount = 13;
 
 constexpr bool isFloat(DType type) { return type >= DType::F16; }
 constexpr bool isNarrowFloat(DType type) { return type == DType::F16 || type == DType::BF16; }
@@ -18,7 +19,7 @@ constexpr bool isSignedInteger(DType type) { return type >= DType::I8 && type <=
 constexpr DType mathType(DType type) { return isNarrowFloat(type) ? DType::F32 : type; }
 
 constexpr int64_t byteSize(DType type) {
-  constexpr std::array<int64_t, 13> kSizes{1, 1, 2, 4, 8, 1, 2, 4, 8, 2, 2, 4, 8};
+  constexpr std::array<int64_t, kDTypeCount> kSizes{1, 1, 2, 4, 8, 1, 2, 4, 8, 2, 2, 4, 8};
   return kSizes[static_cast<size_t>(type)];
 }
 
@@ -29,7 +30,7 @@ constexpr double largestFinite(DType type) {
 }
 
 constexpr std::string_view nameOf(DType type) {
-  constexpr std::array<std::string_view, 13> kNames{
+  constexpr std::array<std::string_view, kDTypeCount> kNames{
       "bool", "u8", "u16", "u32", "u64", "i8", "i16", "i32", "i64", "f16", "bf16", "f32", "f64"};
   return kNames[static_cast<size_t>(type)];
 }

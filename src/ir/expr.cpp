@@ -7,25 +7,23 @@
 namespace weft {
 namespace {
 
-Ints toInts(IntSpan values) { return {values.begin(), values.end()}; }
-
 /// Size-1 dimensions get stride 0, so that equal selections are equal nodes.
-Ints attributesOf(const Layout& layout, std::span<const Index> indices = {}) {
+Ints attributesOf(const Layout& layout, size_t index_count = 0) {
   Ints attributes;
-  attributes.reserve(2 + layout.rank() + (2 * indices.size()));
-  attributes.push_back(layout.offset);
+  attributes.reserve(2 + layout.rank() + (2 * index_count));
   for (size_t d = 0; d < layout.rank(); ++d) {
     attributes.push_back(layout.sizes[d] == 1 ? 0 : layout.strides[d]);
   }
-  for (const Index& index : indices) {
-    attributes.push_back(index.axis.extent);
-    attributes.push_back(index.axis.stride);
-  }
+  attributes.push_back(layout.offset);
   return attributes;
 }
 
-void appendIndices(std::vector<NodeId>& operands, std::span<const Index> indices, IntSpan sizes) {
-  for (const Index& index : indices) operands.push_back(index.value.expand(sizes).id());
+void appendIndices(std::span<const Index> indices, IntSpan sizes, std::vector<NodeId>& operands,
+                   Ints& attributes) {
+  for (const Index& index : indices) {
+    operands.push_back(index.value.expand(sizes).id());
+    attributes.insert(attributes.end(), {index.axis.extent, index.axis.stride});
+  }
 }
 
 Ints broadcastSizes(std::initializer_list<Expr> operands) {
@@ -179,9 +177,9 @@ Expr scan(Op combiner, Expr source, size_t dim) {
 Expr gather(Expr source, const Layout& layout, std::span<const Index> indices) {
   Graph& graph = source.graph();
   std::vector<NodeId> operands{source.id()};
-  appendIndices(operands, indices, layout.sizes);
-  return {graph, graph.add(Op::Gather, source.type(), layout.sizes, operands,
-                           attributesOf(layout, indices))};
+  Ints attributes = attributesOf(layout, indices.size());
+  appendIndices(indices, layout.sizes, operands, attributes);
+  return {graph, graph.add(Op::Gather, source.type(), layout.sizes, operands, attributes)};
 }
 
 Expr update(Expr base, const Layout& region, Expr value) {
@@ -195,10 +193,10 @@ Expr scatter(Expr base, const Layout& region, std::span<const Index> indices, Ex
              Op combiner) {
   Graph& graph = base.graph();
   std::vector<NodeId> operands{base.id(), value.expand(region.sizes).id()};
-  appendIndices(operands, indices, region.sizes);
-  Ints attributes = attributesOf(region, indices);
-  attributes.push_back(static_cast<int64_t>(combiner));
   const Op op = indices.empty() && combiner == kOverwrite ? Op::Update : Op::Scatter;
+  Ints attributes = attributesOf(region, indices.size());
+  if (op == Op::Scatter) attributes.push_back(static_cast<int64_t>(combiner));
+  appendIndices(indices, region.sizes, operands, attributes);
   return {graph, graph.add(op, base.type(), base.sizes(), operands, attributes)};
 }
 

@@ -95,6 +95,9 @@ Expr scatter(Expr base, const Layout& region, std::span<const Index> indices, Ex
 
 Expr pointwise(Op op, std::initializer_list<Expr> operands);
 
+template <typename T>
+concept ExprOrNumber = std::same_as<T, Expr> || std::is_arithmetic_v<T>;
+
 #define WEFT_UNARY(function, op) \
   inline Expr function(Expr x) { return pointwise(Op::op, {x}); }
 #define WEFT_BINARY(function, op)                                               \
@@ -119,16 +122,11 @@ WEFT_BINARY(operator|, Or)          WEFT_BINARY(operator^, Xor)
 WEFT_BINARY(operator<<, ShiftLeft)  WEFT_BINARY(operator>>, ShiftRight)
 WEFT_BINARY(equal, Equal)           WEFT_BINARY(notEqual, NotEqual)
 WEFT_BINARY(operator<, Less)        WEFT_BINARY(operator<=, LessEqual)
-// clang-format on
-
 #undef WEFT_UNARY
 #undef WEFT_BINARY
 
-                                            template <typename T>
-                                            concept ExprOrNumber =
-                                                std::same_as<T, Expr> || std::is_arithmetic_v<T>;
-
 inline Expr operator>(Expr a, ExprOrNumber auto b) { return b < a; }
+// clang-format on
 inline Expr operator>=(Expr a, ExprOrNumber auto b) { return b <= a; }
 inline Expr isNan(Expr x) { return notEqual(x, x); }
 inline Expr square(Expr x) { return x * x; }

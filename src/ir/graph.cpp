@@ -45,23 +45,31 @@ IntSpan Graph::attributes(NodeId id) const {
 
 Layout Graph::layout(NodeId id) const {
   const NodeId region = regionOf(id);
-  const IntSpan stored = attributes(id);
-  const IntSpan strides = stored.subspan(1, nodes_[region].rank);
-  return {sizes(region), Ints(strides.begin(), strides.end()), stored[0]};
+  const size_t rank = nodes_[region].rank;
+  return {sizes(region), toInts(attributes(id).first(rank)), attributes(id)[rank]};
+}
+
+Layout Graph::layoutWithAxes(NodeId id) const {
+  Layout result = layout(id);
+  for (size_t i = 0; i < indices(id).size(); ++i) {
+    result.sizes.push_back(indexedAxis(id, i).extent);
+    result.strides.push_back(indexedAxis(id, i).stride);
+  }
+  return result;
 }
 
 NodeSpan Graph::indices(NodeId id) const {
-  return operands(id).subspan(isPartialWrite(nodes_[id].op) ? 2 : 1);
+  return operands(id).subspan(traitsOf(nodes_[id].op).operands);
 }
 
 IndexedAxis Graph::indexedAxis(NodeId id, size_t index) const {
-  const IntSpan axis = attributes(id).subspan(1 + nodes_[regionOf(id)].rank + (2 * index));
+  const IntSpan axis = attributes(id).last(2 * (indices(id).size() - index));
   return {axis[0], axis[1]};
 }
 
-bool Graph::mayFail(NodeId id) const {
-  return nodes_[id].op == Op::Check || nodes_[id].op == Op::MultiplySparse ||
-         (nodes_[id].op == Op::Call && attributes(id)[1] != 0);
+Op Graph::writeCombiner(NodeId id) const {
+  if (nodes_[id].op == Op::Update) return kOverwrite;
+  return static_cast<Op>(attributes(id)[nodes_[regionOf(id)].rank + 1]);
 }
 
 size_t Graph::footprint() const { return footprintOf(nodes_, operands_, dims_, attributes_); }

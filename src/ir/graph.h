@@ -41,33 +41,28 @@ struct IndexedAxis {
 /// A straight-line program, in the order in which it was recorded. Values are immutable, never
 /// empty, and row-major; everything about strides is a View.
 ///
-///   Op        Operands              Attributes          Meaning
-///   Input     -                     slot                memory that exists already
-///   Empty     -                     -                   unspecified contents
-///   Constant  -                     bits                a number that is part of the kernel
-///   Scalar    -                     slot                a number that is passed at launch
-///   Iota      -                     -                   each element's own position
-///   View      source                layout              may read the bytes as another type
-///   Gather    source, indices...    layout, axes        a View, displaced by clamped indices
-///   Pad       inside, outside       starts              `inside` laid over `outside`
-///   Reduce    source                combiner, dim mask, keeps reduced dimensions, with size 1
-///                                   is unrolled
-///   Scan      source                combiner, dim mask  the running results along one dimension
-///   Update    base, value           layout, kOverwrite  `base` with a region replaced
-///   Scatter   base, value, indices  layout, axes,       an Update, displaced, in element order
-///                                   combiner
-///   Check     failed, culprit       slot                fails the program where `failed` holds
-///   Anchor    source                -                   the same value; what is computed from it
-///                                                       takes over its order in memory
-///   Keep      source                -                   the same value, read from memory
-///   Call      arguments...          slot, may fail,     a library call
-///                                   interned name
-///   Contract  left, right           a `Contraction`     matrix products or a convolution
-///   MultiplySparse                  a `SparseProduct`
-///   Attend, AttendBackward          an `Attention`
-///   Result    call                  is preallocated     follows its call, in order of results
+///   Op        Operands              Meaning
+///   Input     -                     memory that exists already
+///   Empty     -                     unspecified contents
+///   Constant  -                     a number that is part of the kernel
+///   Scalar    -                     a number that is passed at launch
+///   Iota      -                     each element's own position
+///   View      source                may read the bytes as another type
+///   Gather    source, indices       a View, displaced by clamped indices
+///   Pad       inside, outside       `inside` laid over `outside`
+///   Reduce    source                keeps reduced dimensions, with size 1
+///   Scan      source                the running results along one dimension
+///   Update    base, value           `base` with a region replaced
+///   Scatter   base, value, indices  an Update, displaced, in element order
+///   Check     failed, culprit       fails the program where `failed` holds
+///   Anchor    source                the same value, whose order in memory its readers take over
+///   Keep      source                the same value, read from memory
+///   Call      arguments             a library call
+///   Result    call                  follows its call, in order of results
 ///
-/// A layout is stored as its offset and then its strides.
+/// For the routines, see `Contraction`, `SparseProduct` and `Attention`. Div truncates and Rem
+/// takes the dividend's sign; on integers both tolerate any divisor. Max and Min propagate NaN.
+/// RandomBits hashes a 64-bit counter under a 64-bit key.
 class Graph {
  public:
   NodeId add(Op op, DType type, IntSpan sizes, NodeSpan operands, IntSpan attributes = {});
@@ -84,16 +79,20 @@ class Graph {
     return {operands_.data() + nodes_[id].operands_at, nodes_[id].operand_count};
   }
   IntSpan shape(NodeId id) const { return {dims_.data() + nodes_[id].shape_at, nodes_[id].rank}; }
-  Ints sizes(NodeId id) const { return {shape(id).begin(), shape(id).end()}; }
+  Ints sizes(NodeId id) const { return toInts(shape(id)); }
   int64_t elementCount(NodeId id) const { return product(shape(id)); }
   int64_t byteCount(NodeId id) const { return elementCount(id) * byteSize(nodes_[id].type); }
   IntSpan attributes(NodeId id) const;
 
-  /// For View, Gather, Update and Scatter: the elements of the first operand that are meant.
+  /// The node whose shape a layout has: for a partial write, its value.
+  NodeId regionOf(NodeId id) const { return isPartialWrite(nodes_[id].op) ? operands(id)[1] : id; }
+  /// For a strided primitive: the elements of the first operand that are meant.
   Layout layout(NodeId id) const;
+  /// The same, with a further dimension for each index.
+  Layout layoutWithAxes(NodeId id) const;
   NodeSpan indices(NodeId id) const;
   IndexedAxis indexedAxis(NodeId id, size_t index) const;
-  Op writeCombiner(NodeId id) const { return static_cast<Op>(attributes(id).back()); }
+  Op writeCombiner(NodeId id) const;
 
   /// For Reduce and Scan.
   Op combiner(NodeId reduce) const { return static_cast<Op>(attributes(reduce)[0]); }
@@ -102,11 +101,13 @@ class Graph {
   }
   /// Whether a Reduce, over its last dimension alone, is compiled for that dimension's size.
   bool isUnrolled(NodeId reduce) const { return attributes(reduce)[2] != 0; }
-  /// For Input, Scalar, Check and Call: the index of what the recorder keeps beside the graph. For
-  /// attention, that of its scale, and for a sparse product that of its error.
+  /// The index into the primitive's `SideTable`.
   size_t slot(NodeId id) const { return static_cast<size_t>(attributes(id)[0]); }
   std::string_view callName(NodeId call) const { return internedName(attributes(call)[2]); }
-  bool mayFail(NodeId id) const;
+  bool mayFail(NodeId id) const {
+    return has(nodes_[id].op, trait::kMayFail) ||
+           (nodes_[id].op == Op::Call && attributes(id)[1] != 0);
+  }
   /// Whether an Update or a Scatter has been added since node `id`.
   bool precedesPartialWrite(NodeId id) const { return id < last_partial_write_; }
 
@@ -119,7 +120,6 @@ class Graph {
 
  private:
   NodeId append(Op op, DType type, size_t rank, size_t shape_at, NodeSpan operands);
-  NodeId regionOf(NodeId id) const { return isPartialWrite(nodes_[id].op) ? operands(id)[1] : id; }
 
   std::vector<Node> nodes_;
   std::vector<NodeId> operands_;

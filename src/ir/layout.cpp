@@ -56,25 +56,16 @@ Layout Layout::coalesced() const {
 }
 
 Layout Layout::permuted(IntSpan order) const {
-  Layout result{Ints(order.size()), Ints(order.size()), offset};
-  for (size_t d = 0; d < order.size(); ++d) {
-    result.sizes[d] = sizes[order[d]];
-    result.strides[d] = strides[order[d]];
-  }
-  return result;
+  return {inOrder(sizes, order), inOrder(strides, order), offset};
 }
 
 Layout Layout::dimensions(size_t first, size_t end) const {
-  const auto part = [&](IntSpan list) {
-    list = list.subspan(first, end - first);
-    return Ints(list.begin(), list.end());
-  };
-  return {part(sizes), part(strides)};
+  return {toInts(IntSpan(sizes).first(end).subspan(first)),
+          toInts(IntSpan(strides).first(end).subspan(first))};
 }
 
 Ints Layout::memoryOrder() const {
-  Ints order(rank());
-  std::iota(order.begin(), order.end(), 0);
+  Ints order = identityOrder(rank());
   std::ranges::sort(order, [&](int64_t a, int64_t b) {
     return strides[a] != strides[b] ? strides[a] > strides[b] : a < b;
   });
@@ -83,7 +74,7 @@ Ints Layout::memoryOrder() const {
 
 Layout Layout::expanded(IntSpan target) const {
   ensure(target.size() >= rank(), "cannot broadcast to fewer dimensions");
-  Layout result{Ints(target.begin(), target.end()), Ints(target.size(), 0), offset};
+  Layout result{toInts(target), Ints(target.size(), 0), offset};
   const size_t added = target.size() - rank();
   for (size_t d = 0; d < rank(); ++d) {
     ensure(sizes[d] == 1 || sizes[d] == target[added + d], "shapes do not broadcast");
@@ -107,6 +98,18 @@ std::optional<Layout> compose(const Layout& outer, const Layout& inner) {
     return std::nullopt;
   }
   return Layout{outer.sizes, std::move(result.strides), result.offset};
+}
+
+Ints identityOrder(size_t rank) {
+  Ints order(rank);
+  std::iota(order.begin(), order.end(), 0);
+  return order;
+}
+
+Ints inOrder(IntSpan list, IntSpan order) {
+  Ints result(order.size());
+  for (size_t d = 0; d < order.size(); ++d) result[d] = list[order[d]];
+  return result;
 }
 
 Ints inverseOf(IntSpan order) {

@@ -6,6 +6,8 @@
 
 namespace weft {
 
+inline Ints toInts(IntSpan values) { return {values.begin(), values.end()}; }
+
 /// A strided selection of a value's elements, which are numbered in row-major order.
 /// A stride may be zero (a broadcast) or negative (a flip).
 struct Layout {
@@ -36,6 +38,9 @@ struct Layout {
 /// one.
 std::optional<Layout> compose(const Layout& outer, const Layout& inner);
 
+Ints identityOrder(size_t rank);
+/// `list[order[0]]`, `list[order[1]]`, ...
+Ints inOrder(IntSpan list, IntSpan order);
 /// The permutation that undoes `order`.
 Ints inverseOf(IntSpan order);
 Ints rowMajorStrides(IntSpan sizes);

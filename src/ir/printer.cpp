@@ -1,9 +1,47 @@
 #include "ir/printer.h"
 
 #include <bit>
+#include <charconv>
+#include <cmath>
 #include <sstream>
 
+#include "ir/attributes.h"
+
 namespace weft {
+namespace {
+
+Ints dimsIn(uint64_t mask) {
+  Ints dims;
+  for (; mask != 0; mask &= mask - 1) dims.push_back(std::countr_zero(mask));
+  return dims;
+}
+
+std::string attributesToString(std::string_view syntax, AttributeReader& in, DType type,
+                               size_t rank) {
+  std::string text;
+  std::istringstream words{std::string(syntax)};
+  for (std::string word; words >> word && word != "*";) {
+    if (word == "<layout>") {
+      text += attributesToString(kLayoutSyntax, in, type, rank);
+      continue;
+    }
+    if (word.ends_with('?')) {
+      if (in.number() == 0) continue;
+      word.pop_back();
+    }
+    if (word == "<sizes>") rank = static_cast<size_t>(in.number());
+    if (word == "<sizes>" || word == "<list>") word = toString(in.numbers(rank));
+    if (word == "<int>") word = std::to_string(in.number());
+    if (word == "<number>") word = numberToString(type, in.number());
+    if (word == "<op>") word = nameOf(static_cast<Op>(in.number()));
+    if (word == "<dims>") word = toString(dimsIn(in.number()));
+    if (word == "<name>") word = '"' + std::string(internedName(in.number())) + '"';
+    text += ' ' + word;
+  }
+  return text;
+}
+
+}  // namespace
 
 std::string toString(IntSpan values) {
   std::string text = "[";
@@ -16,29 +54,28 @@ std::string toString(IntSpan values) {
 
 std::string numberToString(DType type, int64_t bits) {
   if (!isFloat(type)) return std::to_string(bits);
-  std::ostringstream out;
-  out << std::bit_cast<double>(bits);
-  return out.str();
+  const auto value = std::bit_cast<double>(bits);
+  if (std::isnan(value) && bits != std::bit_cast<int64_t>(std::copysign(double{NAN}, value))) {
+    return "nan:" + std::to_string(bits);
+  }
+  std::array<char, 32> digits{};
+  return {digits.data(), std::to_chars(digits.data(), digits.data() + digits.size(), value).ptr};
 }
 
 std::string toString(const Graph& graph, NodeId id) {
   const Node& node = graph[id];
-  std::ostringstream out;
-  out << '%' << id << " = " << nameOf(node.op) << ' ' << nameOf(node.type)
-      << toString(graph.shape(id));
-  for (const NodeId operand : graph.operands(id)) out << " %" << operand;
+  std::string text = '%' + std::to_string(id) + " = " + std::string(nameOf(node.op)) + ' ' +
+                     std::string(nameOf(node.type)) + toString(graph.shape(id));
+  for (const NodeId operand : graph.operands(id)) text += " %" + std::to_string(operand);
 
-  if (node.op == Op::Constant) {
-    out << ' ' << numberToString(node.type, graph.attributes(id)[0]);
-  } else if (node.op == Op::Reduce || node.op == Op::Scan) {
-    out << " by " << nameOf(graph.combiner(id));
-  } else if (node.op == Op::View || node.op == Op::Gather || isPartialWrite(node.op)) {
-    const Layout layout = graph.layout(id);
-    out << " strides " << toString(layout.strides) << " offset " << layout.offset;
-  } else if (node.op == Op::Pad) {
-    out << " at " << toString(graph.attributes(id));
+  const std::string_view syntax = traitsOf(node.op).syntax;
+  const size_t rank = graph[graph.regionOf(id)].rank;
+  AttributeReader in(graph.attributes(id));
+  text += attributesToString(syntax, in, node.type, rank);
+  while (!in.isDone() && !repeatedPartOf(syntax).empty()) {
+    text += attributesToString(repeatedPartOf(syntax), in, node.type, rank);
   }
-  return out.str();
+  return text;
 }
 
 std::string toString(const Graph& graph) {

@@ -30,36 +30,46 @@ Problem checkPointwise(const Graph& graph, NodeId id) {
   for (const NodeId operand : operands) {
     if (graph[operand].type != type) return "the operands' types differ";
   }
-  if (op != Op::Select && isNarrowFloat(type)) return "arithmetic on a 16-bit float";
-  if (op >= Op::Floor && op <= Op::Erf && !isFloat(type)) return "the operand is not a float";
-  if (op >= Op::And && op <= Op::ShiftRight && isFloat(type)) return "the operands are floats";
+  if (has(op, trait::kArithmetic) && isNarrowFloat(type)) return "arithmetic on a 16-bit float";
+  if (has(op, trait::kFloatsOnly) && !isFloat(type)) return "the operands are not floats";
+  if (has(op, trait::kIntegersOnly) && isFloat(type)) return "the operands are floats";
+  if (graph[id].type != (isComparison(op) ? DType::Bool : type))
+    return "the result has another type";
   return nullptr;
 }
 
 bool liesWithin(const Layout& layout, int64_t count) {
-  int64_t low = layout.offset;
-  int64_t high = layout.offset;
+  // Exact within 64 bits, and does not overflow beyond them.
+  long double low = layout.offset;
+  long double high = low;
   for (size_t d = 0; d < layout.rank(); ++d) {
-    (layout.strides[d] < 0 ? low : high) += (layout.sizes[d] - 1) * layout.strides[d];
+    (layout.strides[d] < 0 ? low : high) += (layout.sizes[d] - 1.0L) * layout.strides[d];
   }
   return low >= 0 && high < count;
 }
 
+bool isCombiner(Op op) { return isPointwise(op) && takesOperands(op, 2) && !isComparison(op); }
+
 Problem checkIndexing(const Graph& graph, NodeId id) {
-  const NodeId region = isPartialWrite(graph[id].op) ? graph.operands(id)[1] : id;
-  Layout layout = graph.layout(id);
+  const NodeId region = graph.regionOf(id);
   const NodeSpan indices = graph.indices(id);
+  const bool combines = graph[id].op == Op::Scatter;
+  if (graph.attributes(id).size() !=
+      graph[region].rank + (combines ? 2 : 1) + (2 * indices.size())) {
+    return "each index needs one extent and stride";
+  }
+  if (combines && graph.writeCombiner(id) != kOverwrite && !isCombiner(graph.writeCombiner(id))) {
+    return "the combiner does not combine two values";
+  }
   for (size_t i = 0; i < indices.size(); ++i) {
-    const IndexedAxis axis = graph.indexedAxis(id, i);
     if (graph[indices[i]].type != DType::I64 || !fitsShapeOf(graph, indices[i], region) ||
-        axis.extent < 1) {
+        graph.indexedAxis(id, i).extent < 1) {
       return "a malformed index";
     }
-    layout.sizes.push_back(axis.extent);
-    layout.strides.push_back(axis.stride);
   }
   const int64_t available = graph.byteCount(graph.operands(id)[0]) / byteSize(graph[region].type);
-  return liesWithin(layout, available) ? nullptr : "it reaches outside its operand";
+  return liesWithin(graph.layoutWithAxes(id), available) ? nullptr
+                                                         : "it reaches outside its operand";
 }
 
 Problem checkContraction(const Graph& graph, NodeId id) {
@@ -70,7 +80,9 @@ Problem checkContraction(const Graph& graph, NodeId id) {
       mathType(graph[operands[1]].type) != type) {
     return "the factors' types do not fit";
   }
-  if (contraction.depthOf(contraction.left).sizes != contraction.depthOf(contraction.right).sizes ||
+  if (static_cast<size_t>(contraction.depth_rank) >=
+          std::min(contraction.left.rank(), contraction.right.rank()) ||
+      contraction.depthOf(contraction.left).sizes != contraction.depthOf(contraction.right).sizes ||
       contraction.right.sizes[0] != contraction.batch()) {
     return "the factors' shapes do not fit";
   }
@@ -90,25 +102,38 @@ Problem checkPad(const Graph& graph, NodeId id) {
   return nullptr;
 }
 
-Problem check(const Graph& graph, NodeId id) {
-  const Op op = graph[id].op;
-  for (const NodeId operand : graph.operands(id)) {
-    if (operand >= id) return "an operand comes after its use";
+Problem checkReduction(const Graph& graph, NodeId id) {
+  Ints sizes = graph.sizes(graph.operands(id)[0]);
+  for (size_t d = 0; d < sizes.size() && graph[id].op == Op::Reduce; ++d) {
+    if (graph.reduces(id, d)) sizes[d] = 1;
   }
-  if (isPointwise(op)) return checkPointwise(graph, id);
-  if (op == Op::View || op == Op::Gather || isPartialWrite(op)) return checkIndexing(graph, id);
-  if (op == Op::Pad) return checkPad(graph, id);
-  if (op == Op::Contract) return checkContraction(graph, id);
-  if ((op == Op::Reduce || op == Op::Scan) && isNarrowFloat(graph[id].type))
-    return "arithmetic on a 16-bit float";
-  return nullptr;
+  if (!std::ranges::equal(sizes, graph.shape(id))) return "the result has another shape";
+  if (!isCombiner(graph.combiner(id))) return "the combiner does not combine two values";
+  return isNarrowFloat(graph[id].type) ? "arithmetic on a 16-bit float" : nullptr;
 }
 
 }  // namespace
 
-void verify(const Graph& graph) {
+Problem findProblem(const Graph& graph, NodeId id, uint32_t level) {
+  const Op op = graph[id].op;
+  const NodeSpan operands = graph.operands(id);
+  if (!has(op, level)) return "the primitive is not legal here";
+  if (!takesOperands(op, operands.size())) return "it has the wrong number of operands";
+  for (const NodeId operand : operands) {
+    if (operand >= id) return "an operand comes after its use";
+    if (isCall(graph[operand].op) != (op == Op::Result))
+      return "a call is read by its Results, and nothing else is";
+  }
+  if (isPointwise(op)) return checkPointwise(graph, id);
+  if (isReduction(op)) return checkReduction(graph, id);
+  if (has(op, trait::kStrided)) return checkIndexing(graph, id);
+  if (op == Op::Pad) return checkPad(graph, id);
+  return op == Op::Contract ? checkContraction(graph, id) : nullptr;
+}
+
+void verify(const Graph& graph, uint32_t level) {
   for (NodeId id = 0; id < graph.size(); ++id) {
-    if (const Problem problem = check(graph, id)) {
+    if (const Problem problem = findProblem(graph, id, level)) {
       throw InternalError(toString(graph, id) + ": " + problem);
     }
   }

@@ -6,6 +6,9 @@ namespace weft {
 
 /// Throws InternalError, naming the node, unless the graph is well formed. In a graph that passes,
 /// no index primitive reaches outside its operand, so no kernel leaves its buffers.
-void verify(const Graph& graph);
+/// `level` is `trait::kRecorded` or `trait::kLaidOut`.
+void verify(const Graph& graph, uint32_t level = trait::kRecorded);
+/// What is wrong with a node whose predecessors are well formed, or null.
+const char* findProblem(const Graph& graph, NodeId id, uint32_t level);
 
 }  // namespace weft

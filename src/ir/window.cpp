@@ -1,7 +1,6 @@
 #include "ir/window.h"
 
 #include <algorithm>
-#include <numeric>
 
 namespace weft {
 namespace {
@@ -10,8 +9,7 @@ namespace {
 constexpr int64_t kMaxUnrolledTaps = 11;
 
 Ints channelsLastOrder(size_t rank) {
-  Ints order(rank);
-  std::iota(order.begin(), order.end(), 0);
+  Ints order = identityOrder(rank);
   std::rotate(order.begin() + 1, order.begin() + 2, order.end());
   return order;
 }
@@ -28,7 +26,7 @@ Ints withoutLast(Ints sizes, size_t count) {
 /// Splits each of the last `steps.size()` dimensions into a quotient and a remainder.
 Ints splitBy(IntSpan sizes, IntSpan steps) {
   const size_t first = sizes.size() - steps.size();
-  Ints split(sizes.begin(), sizes.begin() + static_cast<ptrdiff_t>(first));
+  Ints split = toInts(sizes.first(first));
   for (size_t d = 0; d < steps.size(); ++d) {
     split.insert(split.end(), {ceilDiv(sizes[first + d], steps[d]), steps[d]});
   }
@@ -132,7 +130,7 @@ Expr spreadOverWindows(Expr grad, size_t first, Slides slides, IntSpan sizes,
   std::vector<Slide> reverse;
   Ints steps;
   Ints tap_sizes(grad.rank(), 1);
-  Ints covered(sizes.begin(), sizes.end());
+  Ints covered = toInts(sizes);
   bool has_gaps = false;
   for (size_t d = 0; d < count; ++d) {
     const Slide& slide = slides[d];

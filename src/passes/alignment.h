@@ -27,14 +27,14 @@ class LoopMap {
 /// Loops that serve for two iteration spaces.
 struct Alignment {
   Loops loops;
-  LoopMap host;
-  LoopMap guest;
+  LoopMap parent;
+  LoopMap child;
 };
 
-/// Lays the `guest` loops over those `host` loops that are `shared`, splitting either where
+/// Lays the `child` loops over those `parent` loops that are `shared`, splitting either where
 /// needed. If both have inner loops they must agree on them; otherwise the inner loops of the one
 /// apply to both.
-std::optional<Alignment> align(const Loops& host, const std::vector<bool>& shared,
-                               const Loops& guest);
+std::optional<Alignment> align(const Loops& parent, const std::vector<bool>& shared,
+                               const Loops& child);
 
 }  // namespace weft

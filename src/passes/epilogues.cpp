@@ -20,7 +20,7 @@ std::optional<Group> overRows(Group group, int64_t rows, int64_t width) {
   for (Member& member : group.members) {
     Loops loops = alignment->loops;
     std::vector<Affine>& addresses = member.stage.body.addresses;
-    for (Affine& address : addresses) address = alignment->host(address);
+    for (Affine& address : addresses) address = alignment->parent(address);
     coalesce(loops, addresses);
     if (loops != wanted) return std::nullopt;
     for (Affine& address : addresses) {
@@ -50,9 +50,8 @@ std::optional<Group> asEpilogue(const Graph& graph, NodeId contraction, const Gr
   for (const Member& member : group->members) {
     const Body& body = member.stage.body;
     for (const Instruction& load : body.code) {
-      if (load.op == Op::Load && load.node() == result &&
-          (load.operands[0] != kNoValue || load.type != graph[result].type ||
-           body.addressOf(load) != body.addressOf(member.stage.effect()))) {
+      if (load.loads(result) && (load.isDisplaced() || load.type != graph[result].type ||
+                                 body.addressOf(load) != body.addressOf(member.stage.effect()))) {
         return std::nullopt;
       }
     }
@@ -64,22 +63,21 @@ std::optional<Group> asEpilogue(const Graph& graph, NodeId contraction, const Gr
 
 void attachEpilogues(const Graph& graph, std::vector<Step>& steps) {
   // The last barrier, if it is a contraction whose result nothing has read yet. It can move later.
-  Step* waiting = nullptr;
+  Step* pending = nullptr;
   for (Step& step : steps) {
     if (step.isCall()) {
-      const Op op = graph[step.call].op;
-      waiting = op == Op::Contract || op == Op::MultiplySparse ? &step : nullptr;
+      pending = has(graph[step.call].op, trait::kTakesEpilogue) ? &step : nullptr;
       continue;
     }
-    if (waiting == nullptr) continue;
+    if (pending == nullptr) continue;
     const bool is_barrier = std::ranges::any_of(step.group.members, [&](const Member& member) {
       return isBarrier(graph[member.stage.node].op);
     });
-    if (!is_barrier && std::ranges::count(readsOf(graph, step), waiting->call + 1) == 0) continue;
-    if (std::optional<Group> epilogue = asEpilogue(graph, waiting->call, step.group)) {
-      step = {std::move(*epilogue), std::exchange(waiting->call, kNoNode)};
+    if (!is_barrier && std::ranges::count(readsOf(graph, step), pending->call + 1) == 0) continue;
+    if (std::optional<Group> epilogue = asEpilogue(graph, pending->call, step.group)) {
+      step = {std::move(*epilogue), std::exchange(pending->call, kNoNode)};
     }
-    waiting = nullptr;
+    pending = nullptr;
   }
   std::erase_if(steps, [](const Step& step) { return step.isEmpty(); });
 }

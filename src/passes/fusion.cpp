@@ -84,7 +84,7 @@ class Fuser {
     return nodes_[id].step != kBeforeAll && !steps_[nodes_[id].step].isCall();
   }
 
-  /// The makers of what the newest stage reads, latest first, and then its other recent readers.
+  /// The producers of what the newest stage reads, latest first, and then its other recent readers.
   std::vector<NodeId> partnersOf(const std::vector<NodeId>& reads) const {
     std::vector<NodeId> partners;
     std::ranges::copy_if(reads, std::back_inserter(partners),
@@ -128,7 +128,7 @@ class Fuser {
     if (!hoist && !canSink(first, second)) return;
     const int target = hoist ? first : second;
     Group& merged = steps_[target].group;
-    if (!absorb(graph_, merged, steps_[hoist ? second : first].group)) return;
+    if (!tryFuse(graph_, merged, steps_[hoist ? second : first].group)) return;
     for (const Member& member : merged.members) nodes_[member.stage.node].step = target;
   }
 
@@ -147,7 +147,7 @@ std::vector<Step> fuse(const Graph& graph, NodeSpan outputs,
   auto next_stage = stages.begin();
   for (NodeId id = 0; id < graph.size(); ++id) {
     if (placements[id] == Placement::Stage) fuser.addStage(std::move(*next_stage++));
-    if (placements[id] != Placement::Given) continue;
+    if (placements[id] != Placement::External) continue;
     if (isCall(graph[id].op)) fuser.addCall(id);
     if (graph[id].op == Op::Result) fuser.addResult(id);
   }

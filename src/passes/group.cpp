@@ -33,13 +33,6 @@ bool onlyChecks(const Group& group) {
       group.members, [](const Member& member) { return member.stage.effect().op == Op::Check; });
 }
 
-const Instruction* findLoad(const Stage& stage, NodeId node) {
-  const auto found = std::ranges::find_if(stage.body.code, [&](const Instruction& instruction) {
-    return instruction.op == Op::Load && instruction.node() == node;
-  });
-  return found == stage.body.code.end() ? nullptr : &*found;
-}
-
 /// A partial write works in place, so it shares its kernel with checks at most. Not even with
 /// those if it writes to an input, which has to survive a failed check.
 bool writesAllow(const Graph& graph, const Group& writer, const Group& other) {
@@ -48,23 +41,23 @@ bool writesAllow(const Graph& graph, const Group& writer, const Group& other) {
     const NodeId base = graph.operands(member.stage.node)[0];
     return graph[base].op != Op::Input && onlyChecks(other) &&
            std::ranges::none_of(other.members, [&](const Member& check) {
-             return findLoad(check.stage, base) != nullptr;
+             return check.stage.findLoad(base) != nullptr;
            });
   });
 }
 
-bool readsInStep(const Group& reader, const LoopMap& reader_map, const Group& maker,
-                 const LoopMap& maker_map) {
+bool readsAtSameIteration(const Group& reader, const LoopMap& reader_map, const Group& producer,
+                          const LoopMap& producer_map) {
   for (const Member& member : reader.members) {
     for (const Instruction& load : member.stage.body.code) {
-      const Member* source = load.op == Op::Load ? maker.find(load.node()) : nullptr;
+      const Member* source = producer.producerOf(load);
       if (source == nullptr) continue;
       const Instruction& store = source->stage.effect();
       // What a scatter leaves at a place is known only once it has ended.
-      if (store.operands[0] != kNoValue || store.op == Op::Accumulate) return false;
-      if (load.operands[0] != kNoValue || load.type != store.type ||
+      if (store.isDisplaced() || store.op == Op::Accumulate) return false;
+      if (load.isDisplaced() || load.type != store.type ||
           reader_map(member.stage.body.addressOf(load)) !=
-              maker_map(source->stage.body.addressOf(store))) {
+              producer_map(source->stage.body.addressOf(store))) {
         return false;
       }
     }
@@ -78,7 +71,7 @@ void assignBlocks(Group& group) {
   for (Member& member : group.members) {
     uint16_t block = 0;
     for (const Instruction& load : member.stage.body.code) {
-      const Member* source = load.op == Op::Load ? group.find(load.node()) : nullptr;
+      const Member* source = group.producerOf(load);
       if (source != nullptr) block = std::max(block, source->resultBlock());
     }
     const bool loops = has_inner && member.spans_inner;
@@ -92,17 +85,17 @@ void remap(Group& group, const LoopMap& map) {
   }
 }
 
-bool merge(Group& host, const std::vector<bool>& shared, Group& guest, bool guest_spans_inner) {
-  const std::optional<Alignment> alignment = align(host.loops, shared, guest.loops);
-  if (!alignment || !readsInStep(host, alignment->host, guest, alignment->guest) ||
-      !readsInStep(guest, alignment->guest, host, alignment->host)) {
+bool merge(Group& parent, const std::vector<bool>& shared, Group& child, bool child_spans_inner) {
+  const std::optional<Alignment> alignment = align(parent.loops, shared, child.loops);
+  if (!alignment || !readsAtSameIteration(parent, alignment->parent, child, alignment->child) ||
+      !readsAtSameIteration(child, alignment->child, parent, alignment->parent)) {
     return false;
   }
   const auto combine = [&](Group first, Group second) {
-    remap(first, alignment->host);
-    remap(second, alignment->guest);
+    remap(first, alignment->parent);
+    remap(second, alignment->child);
     for (Member& member : second.members) {
-      member.spans_inner &= guest_spans_inner;
+      member.spans_inner &= child_spans_inner;
       const auto after = std::ranges::upper_bound(first.members, member.stage.node, {},
                                                   [](const Member& m) { return m.stage.node; });
       first.members.insert(after, std::move(member));
@@ -111,20 +104,20 @@ bool merge(Group& host, const std::vector<bool>& shared, Group& guest, bool gues
     assignBlocks(first);
     return first;
   };
-  if (!allowsSeveralPasses(alignment->loops) && combine(host, guest).passCount() > 1) {
+  if (!allowsSeveralPasses(alignment->loops) && combine(parent, child).passCount() > 1) {
     return false;
   }
-  host = combine(std::move(host), std::move(guest));
-  guest = Group();
+  parent = combine(std::move(parent), std::move(child));
+  child = Group();
   return true;
 }
 
-/// The loops of `host` along which it reads what a check reads too.
-std::optional<std::vector<bool>> loopsOfCheckedOperand(const Group& host, const Stage& check) {
+/// The loops of `parent` along which it reads what a check reads too.
+std::optional<std::vector<bool>> loopsOfCheckedOperand(const Group& parent, const Stage& check) {
   for (const Instruction& checked : check.body.code) {
     if (checked.op != Op::Load) continue;
-    for (const Member& member : host.members) {
-      const Instruction* load = findLoad(member.stage, checked.node());
+    for (const Member& member : parent.members) {
+      const Instruction* load = member.stage.findLoad(checked.node());
       if (load == nullptr) continue;
       std::vector<bool> moves;
       for (const int64_t stride : member.stage.body.addressOf(*load).strides) {
@@ -169,19 +162,19 @@ int Group::passCount() const {
   return count;
 }
 
-bool absorb(const Graph& graph, Group& host, Group& guest) {
-  if (instructionCount(host) + instructionCount(guest) > kMaxInstructions ||
-      !writesAllow(graph, host, guest) || !writesAllow(graph, guest, host)) {
+bool tryFuse(const Graph& graph, Group& parent, Group& child) {
+  if (instructionCount(parent) + instructionCount(child) > kMaxInstructions ||
+      !writesAllow(graph, parent, child) || !writesAllow(graph, child, parent)) {
     return false;
   }
-  const int64_t host_count = iterationCount(host.loops);
-  const int64_t guest_count = iterationCount(guest.loops);
-  if (host_count == guest_count) {
-    return merge(host, std::vector<bool>(host.loops.size(), true), guest, true);
+  const int64_t parent_count = iterationCount(parent.loops);
+  const int64_t child_count = iterationCount(child.loops);
+  if (parent_count == child_count) {
+    return merge(parent, std::vector<bool>(parent.loops.size(), true), child, true);
   }
-  if (host_count > guest_count) return mergeSmaller(host, guest);
-  if (!mergeSmaller(guest, host)) return false;
-  std::swap(host, guest);
+  if (parent_count > child_count) return mergeSmaller(parent, child);
+  if (!mergeSmaller(child, parent)) return false;
+  std::swap(parent, child);
   return true;
 }
 

@@ -29,11 +29,15 @@ struct Group {
   Group() = default;
 
   const Member* find(NodeId node) const;
+  /// The member whose value an instruction loads, or null.
+  const Member* producerOf(const Instruction& load) const {
+    return load.op == Op::Load ? find(load.node()) : nullptr;
+  }
   int passCount() const;
 };
 
-/// Moves `guest` into `host` and returns true, if one kernel can do the work of both. That is so
+/// Moves `child` into `parent` and returns true, if one kernel can do the work of both. That is so
 /// when a value made in one is read in the other only at the iteration that makes it.
-bool absorb(const Graph& graph, Group& host, Group& guest);
+bool tryFuse(const Graph& graph, Group& parent, Group& child);
 
 }  // namespace weft

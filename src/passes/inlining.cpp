@@ -4,8 +4,6 @@
 #include <map>
 #include <utility>
 
-#include "passes/body_builder.h"
-
 namespace weft {
 namespace {
 
@@ -25,7 +23,8 @@ class Inliner {
     positions_.push_back({0, Ints(loops.size())});
   }
 
-  /// If this fails, `split()` or else `obstacle()` says what to change before the next attempt.
+  /// If this fails, `split()` or else `toMaterialize()` says what to change before the next
+  /// attempt.
   std::optional<Body> run() {
     emitRoot();
     if (failed_) return std::nullopt;
@@ -33,15 +32,15 @@ class Inliner {
   }
 
   const std::optional<Split>& split() const { return split_; }
-  NodeId obstacle() const { return obstacle_; }
+  NodeId toMaterialize() const { return to_materialize_; }
 
  private:
-  static constexpr size_t kEveryElement = 0;
-  static constexpr size_t kOnlyElement = 1;
+  static constexpr size_t kLoopPosition = 0;
+  static constexpr size_t kZeroPosition = 1;
 
   /// Where a value is wanted.
   struct Site {
-    size_t position = kEveryElement;
+    size_t position = kLoopPosition;
     ValueId guard = kNoValue;
     /// The last value that was entered through an index primitive. Putting it in memory ends any
     /// trouble with indices further down.
@@ -62,11 +61,11 @@ class Inliner {
       const ValueId total = body_.add({.op = node.op,
                                        .type = node.type,
                                        .operands = {valueOf(operands[0], {}), kNoValue, kNoValue},
-                                       .tag = isWindowSum() ? kFewTerms : 0,
+                                       .tag = isWindowSum() ? kShortSum : 0,
                                        .immediate = static_cast<int64_t>(graph_.combiner(root_))});
-      store(kOverwrite, total, node.op == Op::Scan ? positions_[kEveryElement] : outerPosition());
+      store(kOverwrite, total, node.op == Op::Scan ? positions_[kLoopPosition] : outerPosition());
     } else {
-      store(kOverwrite, compute(root_, {}), Affine(positions_[kEveryElement]));
+      store(kOverwrite, compute(root_, {}), Affine(positions_[kLoopPosition]));
     }
   }
 
@@ -91,7 +90,7 @@ class Inliner {
   ValueId valueOf(NodeId id, Site site) {
     if (failed_) return 0;
     // One element can be read anywhere, and such a load is hoisted out of the loops.
-    if (graph_.elementCount(id) == 1) site = {kOnlyElement, kNoValue, site.entered};
+    if (graph_.elementCount(id) == 1) site = {kZeroPosition, kNoValue, site.entered};
     const auto key = std::tuple(id, site.position, site.guard);
     if (const auto known = values_.find(key); known != values_.end()) return known->second;
     const ValueId value =
@@ -177,7 +176,7 @@ class Inliner {
       const Range range = coordinate.bounds(ranges_);
       if (range.low >= 0 && range.high < piece.sizes[d]) continue;
       reachable = range.high >= 0 && range.low < piece.sizes[d];
-      if (reachable) within = both(within, isBelow(id, d, coordinate, piece.sizes[d]));
+      if (reachable) within = both(within, isInRange(id, d, coordinate, piece.sizes[d]));
       narrow(coordinate, piece.sizes[d]);
     }
     const ValueId value =
@@ -192,7 +191,7 @@ class Inliner {
   }
 
   /// `0 <= coordinate < limit`, as one unsigned comparison, in 32 bits where they are enough.
-  ValueId isBelow(NodeId id, size_t dim, const Affine& coordinate, int64_t limit) {
+  ValueId isInRange(NodeId id, size_t dim, const Affine& coordinate, int64_t limit) {
     const DType type = std::in_range<int32_t>(graph_.shape(id)[dim]) ? DType::U32 : DType::U64;
     const auto tag = static_cast<int32_t>(2 * dim);
     return binary(Op::Less, DType::Bool, index(id, tag, coordinate, type),
@@ -241,7 +240,7 @@ class Inliner {
     if (!failed_) {
       failed_ = true;
       split_ = findSplit(position, extents_, sizes);
-      obstacle_ = site.entered;
+      to_materialize_ = site.entered;
     }
     return {};
   }
@@ -330,19 +329,16 @@ class Inliner {
   BodyBuilder body_;
   bool failed_ = false;
   std::optional<Split> split_;
-  NodeId obstacle_ = kNoNode;
+  NodeId to_materialize_ = kNoNode;
 };
 
 Loops initialLoops(const Graph& graph, NodeId id) {
   const Op op = graph[id].op;
-  NodeId domain = id;
-  if (isPartialWrite(op)) domain = graph.operands(id)[1];
-  if (op == Op::Reduce) domain = graph.operands(id)[0];
+  const NodeId domain = op == Op::Reduce ? graph.operands(id)[0] : graph.regionOf(id);
   Loops loops;
   const Ints sizes = graph.sizes(domain);
   for (size_t d = 0; d < sizes.size(); ++d) {
-    if (sizes[d] > 1)
-      loops.push_back({sizes[d], (op == Op::Reduce || op == Op::Scan) && graph.reduces(id, d)});
+    if (sizes[d] > 1) loops.push_back({sizes[d], isReduction(op) && graph.reduces(id, d)});
   }
   return loops;
 }
@@ -358,10 +354,10 @@ Stage inlineInto(const Graph& graph, std::vector<Placement>& placements, NodeId 
       loops.insert(loops.begin() + static_cast<ptrdiff_t>(split->variable) + 1,
                    {split->factor, outer.inner});
     } else {
-      const NodeId obstacle = inliner.obstacle();
-      ensure(obstacle != kNoNode && placements[obstacle] == Placement::Inline,
+      const NodeId value = inliner.toMaterialize();
+      ensure(value != kNoNode && placements[value] == Placement::Inline,
              "a stage cannot index its own operands");
-      placements[obstacle] = Placement::Stage;
+      placements[value] = Placement::Stage;
       loops = initialLoops(graph, id);
     }
   }
@@ -375,9 +371,8 @@ bool readsWhatItOverwrites(const Graph& graph, const Stage& stage) {
   std::vector<Range> ranges;
   for (const Loop& loop : stage.loops) ranges.push_back({0, loop.extent - 1});
   return std::ranges::any_of(stage.body.code, [&](const Instruction& load) {
-    if (load.op != Op::Load || load.node() != base) return false;
-    if (graph[stage.node].op == Op::Scatter || load.operands[0] != kNoValue ||
-        load.type != store.type) {
+    if (!load.loads(base)) return false;
+    if (graph[stage.node].op == Op::Scatter || load.isDisplaced() || load.type != store.type) {
       return true;
     }
     const Affine& read = stage.body.addressOf(load);

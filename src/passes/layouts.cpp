@@ -2,24 +2,11 @@
 
 #include <algorithm>
 #include <bit>
-#include <numeric>
 
 #include "ir/expr.h"
 
 namespace weft {
 namespace {
-
-Ints identityOrder(size_t rank) {
-  Ints order(rank);
-  std::iota(order.begin(), order.end(), 0);
-  return order;
-}
-
-Ints inOrder(IntSpan list, IntSpan order) {
-  Ints result;
-  for (const int64_t d : order) result.push_back(list[d]);
-  return result;
-}
 
 /// From the largest stride to the smallest. A dimension that does not move stays behind the one
 /// before it, so that layouts which differ only in those get the same order.
@@ -36,13 +23,13 @@ Ints orderOf(const Layout& layout) {
 }
 
 /// What has become of a recorded node.
-struct Stored {
+struct Permuted {
   /// The node with its dimensions permuted by `order`.
   Expr value;
   Ints order;
   bool is_anchored = false;
   /// Whether its order differs from the recorded one, in dimensions that matter.
-  bool leads = false;
+  bool is_reordered = false;
   bool broadcasts = false;
   std::optional<Expr> as_recorded;
 };
@@ -50,14 +37,14 @@ struct Stored {
 class LayoutChooser {
  public:
   LayoutChooser(const Graph& graph, Rewritten& result)
-      : old_(graph), result_(result), graph_(result.graph), stored_(graph.size()) {}
+      : old_(graph), result_(result), graph_(result.graph), permuted_(graph.size()) {}
 
   void run(NodeSpan outputs) {
     std::vector<bool> is_output(old_.size());
     for (const NodeId output : outputs) is_output[output] = true;
     std::vector<NodeId> flat(old_.size(), kNoNode);
     for (NodeId id = 0; id < old_.size(); ++id) {
-      stored_[id] = rewrite(id);
+      permuted_[id] = rewrite(id);
       if (is_output[id]) flat[id] = withoutReshapes(asRecorded(id)).id();
       result_.origins.resize(graph_.size(), id);
     }
@@ -65,53 +52,53 @@ class LayoutChooser {
   }
 
  private:
-  Stored rewrite(NodeId id) {
+  Permuted rewrite(NodeId id) {
     const Op op = old_[id].op;
     const NodeSpan operands = old_.operands(id);
     if (op == Op::Anchor)
       return anchored(id, asRecorded(operands[0]), identityOrder(old_[id].rank));
-    const auto is_anchored = [&](NodeId operand) { return stored_[operand].is_anchored; };
+    const auto is_anchored = [&](NodeId operand) { return permuted_[operand].is_anchored; };
     if (std::ranges::any_of(operands, is_anchored)) {
-      std::optional<Stored> stored;
-      if (op == Op::View || op == Op::Gather) stored = rewriteRead(id);
-      if (isPartialWrite(op)) stored = rewriteWrite(id);
-      if (op == Op::Reduce || op == Op::Scan) stored = rewriteReduction(id);
+      std::optional<Permuted> stored;
+      if (has(op, trait::kStrided))
+        stored = isPartialWrite(op) ? rewriteWrite(id) : rewriteRead(id);
+      if (isReduction(op)) stored = rewriteReduction(id);
       if (isPointwise(op) || op == Op::Pad) stored = rewriteElementwise(id);
       if (stored) return std::move(*stored);
     }
     std::vector<NodeId> copies;
     for (const NodeId operand : operands) {
       const Expr value = asRecorded(operand);
-      copies.push_back((isCall(op) || op == Op::Keep ? withoutReshapes(value) : value).id());
+      copies.push_back((has(op, trait::kTakesBuffers) ? withoutReshapes(value) : value).id());
     }
     const NodeId copy = graph_.add(op, old_[id].type, old_.sizes(id), copies, old_.attributes(id));
     return {{graph_, copy}, identityOrder(old_[id].rank)};
   }
 
-  Stored anchored(NodeId id, Expr value, Ints order) const {
+  Permuted anchored(NodeId id, Expr value, Ints order) const {
     Ints moving = order;
     std::erase_if(moving, [&](int64_t d) { return old_.shape(id)[d] == 1; });
     return {value, std::move(order), true, !std::ranges::is_sorted(moving)};
   }
 
   Expr permuted(NodeId id, IntSpan order) const {
-    const Stored& stored = stored_[id];
+    const Permuted& stored = permuted_[id];
     if (stored.order.empty() || std::ranges::equal(stored.order, order)) return stored.value;
     return stored.value.permute(inOrder(inverseOf(stored.order), order));
   }
 
   Expr asRecorded(NodeId id) {
-    std::optional<Expr>& known = stored_[id].as_recorded;
+    std::optional<Expr>& known = permuted_[id].as_recorded;
     if (!known) known = permuted(id, identityOrder(old_[id].rank));
     return *known;
   }
 
-  /// The order of the first operand that leads, if possible one that is not broadcast.
-  Ints leadingOrder(NodeSpan operands, size_t rank) const {
+  /// The order of the first operand that is reordered, if possible one that is not broadcast.
+  Ints inheritedOrder(NodeSpan operands, size_t rank) const {
     for (const bool broadcasts : {false, true}) {
       for (const NodeId operand : operands) {
-        const Stored& stored = stored_[operand];
-        if (stored.leads && stored.broadcasts == broadcasts && stored.order.size() == rank) {
+        const Permuted& stored = permuted_[operand];
+        if (stored.is_reordered && stored.broadcasts == broadcasts && stored.order.size() == rank) {
           return stored.order;
         }
       }
@@ -119,8 +106,8 @@ class LayoutChooser {
     return identityOrder(rank);
   }
 
-  Stored rewriteElementwise(NodeId id) {
-    const Ints order = leadingOrder(old_.operands(id), old_[id].rank);
+  Permuted rewriteElementwise(NodeId id) {
+    const Ints order = inheritedOrder(old_.operands(id), old_[id].rank);
     std::vector<NodeId> operands;
     for (const NodeId operand : old_.operands(id))
       operands.push_back(permuted(operand, order).id());
@@ -130,9 +117,9 @@ class LayoutChooser {
     return anchored(id, {graph_, made}, order);
   }
 
-  Stored rewriteReduction(NodeId id) {
+  Permuted rewriteReduction(NodeId id) {
     const NodeId source = old_.operands(id)[0];
-    Ints order = leadingOrder({&source, 1}, old_[id].rank);
+    Ints order = inheritedOrder({&source, 1}, old_[id].rank);
     const bool unrolled = old_[id].op == Op::Reduce && old_.isUnrolled(id);
     if (unrolled) {
       std::ranges::stable_partition(order, [&](int64_t d) { return !old_.reduces(id, d); });
@@ -153,18 +140,12 @@ class LayoutChooser {
 
   /// What a View, Gather, Update or Scatter selects, from its operand laid out as `source`.
   std::optional<Selection> selection(NodeId id, const Layout& source) const {
-    Layout layout = old_.layout(id);
-    const size_t rank = layout.rank();
-    const size_t count = old_.indices(id).size();
-    for (size_t i = 0; i < count; ++i) {
-      layout.sizes.push_back(old_.indexedAxis(id, i).extent);
-      layout.strides.push_back(old_.indexedAxis(id, i).stride);
-    }
-    const std::optional<Layout> both = compose(layout, source);
+    const size_t rank = old_[old_.regionOf(id)].rank;
+    const std::optional<Layout> both = compose(old_.layoutWithAxes(id), source);
     if (!both) return std::nullopt;
     Selection result{both->dimensions(0, rank)};
     result.layout.offset = both->offset;
-    for (size_t d = rank; d < rank + count; ++d) {
+    for (size_t d = rank; d < both->rank(); ++d) {
       result.indices.push_back({{}, {both->sizes[d], both->strides[d]}});
     }
     return result;
@@ -176,18 +157,18 @@ class LayoutChooser {
     }
   }
 
-  std::optional<Stored> rewriteRead(NodeId id) {
+  std::optional<Permuted> rewriteRead(NodeId id) {
     const NodeId source = old_.operands(id)[0];
-    const Stored& from = stored_[source];
+    const Permuted& from = permuted_[source];
     if (!from.is_anchored || old_[source].type != old_[id].type) return std::nullopt;
     std::optional<Selection> selected =
         selection(id, from.value.layout().permuted(inverseOf(from.order)));
     if (!selected) return std::nullopt;
     const Ints order = old_[id].op == Op::View ? orderOf(selected->layout)
-                                               : leadingOrder({&source, 1}, old_[id].rank);
+                                               : inheritedOrder({&source, 1}, old_[id].rank);
     const Layout layout = selected->layout.permuted(order);
     setIndices(id, *selected, order);
-    Stored stored =
+    Permuted stored =
         anchored(id,
                  old_[id].op == Op::View ? view(from.value.source(), layout, old_[id].type)
                                          : gather(from.value.source(), layout, selected->indices),
@@ -202,12 +183,12 @@ class LayoutChooser {
            (old_[id].op == Op::View && old_.elementCount(old_.operands(id)[0]) == 1);
   }
 
-  std::optional<Stored> rewriteWrite(NodeId id) {
+  std::optional<Permuted> rewriteWrite(NodeId id) {
     const NodeSpan operands = old_.operands(id);
     const NodeId base = operands[0];
     const NodeId value = operands[1];
     if (old_[base].type != old_[value].type) return std::nullopt;
-    const Ints order = leadingOrder(operands.first(isUniform(base) ? 2 : 1), old_[id].rank);
+    const Ints order = inheritedOrder(operands.first(isUniform(base) ? 2 : 1), old_[id].rank);
     const Ints sizes = inOrder(old_.sizes(id), order);
     std::optional<Selection> selected =
         selection(id, Layout::rowMajor(sizes).permuted(inverseOf(order)));
@@ -226,7 +207,7 @@ class LayoutChooser {
   const Graph& old_;
   Rewritten& result_;
   Graph& graph_;
-  std::vector<Stored> stored_;
+  std::vector<Permuted> permuted_;
 };
 
 }  // namespace

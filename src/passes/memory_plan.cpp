@@ -37,8 +37,8 @@ bool canWriteOver(const Graph& graph, const Group& group, const Member& writer, 
   }
   for (const Member& member : group.members) {
     for (const Instruction& load : member.stage.body.code) {
-      if (load.op != Op::Load || load.node() != donor) continue;
-      if (member.block > writer.resultBlock() || load.operands[0] != kNoValue ||
+      if (!load.loads(donor)) continue;
+      if (member.block > writer.resultBlock() || load.isDisplaced() ||
           byteSize(load.type) != byteSize(store.type) ||
           member.stage.body.addressOf(load) != writer.stage.body.addressOf(store)) {
         return false;

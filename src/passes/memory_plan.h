@@ -26,6 +26,14 @@ struct StepMemory {
 
 /// Decides for each step where it writes and what it frees. Whether a donor really has one owner is
 /// left to the executor, so that a plan does not depend on who else holds its inputs.
+///
+///   %0 = Input f32[8] slot 0
+///   %1 = Exp f32[8] %0
+///   %2 = Call bool[] %1 slot 0 "aten::flip"
+///   %3 = Result f32[8] %2 preallocated
+/// has two steps, of which only the kernel can work in place:
+///   writes %1 over %0, frees %0
+///   writes %3, frees %1
 std::vector<StepMemory> planMemory(const Graph& graph, NodeSpan outputs,
                                    const std::vector<Step>& steps);
 

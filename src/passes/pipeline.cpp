@@ -7,24 +7,32 @@
 #include "passes/product_sums.h"
 
 namespace weft {
+namespace {
 
-Schedule schedule(const Graph& recorded, NodeSpan recorded_outputs) {
-  Rewritten program = joinProductSums(chooseLayouts(recorded, recorded_outputs));
-  const Graph& graph = program.graph;
-  const NodeSpan outputs = program.outputs;
-  verify(graph);
-  std::vector<Placement> placements = placeValues(graph, outputs);
-  std::vector<Stage> stages = buildStages(graph, placements);
-  std::vector<Step> steps = fuse(graph, outputs, placements, std::move(stages));
-  attachEpilogues(graph, steps);
-  std::vector<StepMemory> memory = planMemory(graph, outputs, steps);
-
+std::vector<NodeId> usedInputs(const Graph& graph, const std::vector<Placement>& placements) {
   std::vector<NodeId> inputs;
   for (NodeId id = 0; id < graph.size(); ++id) {
     if (graph[id].op == Op::Input && placements[id] != Placement::Dead) inputs.push_back(id);
   }
-  return {std::move(program), std::move(inputs), std::move(placements), std::move(steps),
-          std::move(memory)};
+  return inputs;
+}
+
+}  // namespace
+
+Schedule schedule(const Graph& recorded, NodeSpan recorded_outputs) {
+  Schedule result;
+  auto& [program, inputs, placements, steps, memory] = result;
+
+  program = chooseLayouts(recorded, recorded_outputs);
+  program = joinProductSums(std::move(program));
+  verify(program.graph, trait::kLaidOut);
+  placements = placeValues(program.graph, program.outputs);
+  std::vector<Stage> stages = buildStages(program.graph, placements);
+  steps = fuse(program.graph, program.outputs, placements, std::move(stages));
+  attachEpilogues(program.graph, steps);
+  memory = planMemory(program.graph, program.outputs, steps);
+  inputs = usedInputs(program.graph, placements);
+  return result;
 }
 
 }  // namespace weft

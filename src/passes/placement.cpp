@@ -6,7 +6,7 @@ namespace weft {
 namespace {
 
 /// Work that is cheaper to repeat than to store and load.
-constexpr int kRepeatableCost = 6;
+constexpr int kMaxRecomputedCost = 6;
 /// Bounds on one expression. They keep compile time and the depth of recursion small.
 constexpr int kMaxCost = 384;
 constexpr int kMaxLoads = 24;
@@ -14,7 +14,7 @@ constexpr int kMaxLoads = 24;
 constexpr NodeId kSeveral = kNoNode - 1;
 
 /// How a value is read.
-struct Demand {
+struct Usage {
   /// Pointwise readers in one region see the value at the same position, and so share one copy.
   NodeId region = kNoNode;
   NodeId last_reader = 0;
@@ -29,7 +29,7 @@ struct Demand {
 };
 
 /// What a reader pays to have a value inlined.
-struct Price {
+struct InlineCost {
   int cost = 0;
   int loads = 0;
   /// The one load, among those that are not broadcast, if there is only one.
@@ -37,7 +37,7 @@ struct Price {
   /// Temporaries that would be freed if the value were computed on the spot.
   int64_t held_bytes = 0;
   /// The first partial write to memory that the value loads from.
-  NodeId expires = kNoNode;
+  NodeId clobbered_by = kNoNode;
 };
 
 bool isTinyReduction(const Graph& graph, NodeId id) {
@@ -51,8 +51,7 @@ bool isTinyReduction(const Graph& graph, NodeId id) {
 
 bool isNeverInlined(const Graph& graph, NodeId id) {
   const Op op = graph[id].op;
-  return isPartialWrite(op) || op == Op::Check || op == Op::Scan ||
-         (op == Op::Reduce && !isTinyReduction(graph, id));
+  return has(op, trait::kNeverInlined) || (op == Op::Reduce && !isTinyReduction(graph, id));
 }
 
 /// Whether `reader` visits elements of its operand number `position` more than once.
@@ -70,120 +69,120 @@ bool readsMemory(const Graph& graph, NodeId reader, size_t position) {
   const Node& node = graph[reader];
   const Node& operand = graph[graph.operands(reader)[position]];
   if (isPartialWrite(node.op)) return position == 0 && operand.op != Op::Empty;
-  return isCall(node.op) || node.op == Op::Keep ||
-         (node.op == Op::View && node.type != operand.type);
+  return has(node.op, trait::kTakesBuffers) || (node.op == Op::View && node.type != operand.type);
 }
 
-void addReader(const Graph& graph, NodeId reader, size_t position, std::vector<Demand>& demands) {
-  const Demand& own = demands[reader];
+void addReader(const Graph& graph, NodeId reader, size_t position, std::vector<Usage>& usages) {
+  const Usage& own = usages[reader];
   const Op op = graph[reader].op;
-  Demand& demand = demands[graph.operands(reader)[position]];
+  Usage& usage = usages[graph.operands(reader)[position]];
   const bool starts_region = own.in_memory || own.shared || own.read_by_index;
   const NodeId region = isPointwise(op) && !starts_region ? own.region : reader;
 
-  demand.shared |= demand.region != kNoNode && demand.region != region;
-  demand.region = region;
-  demand.live = true;
-  demand.last_reader = std::max(demand.last_reader, reader);
-  demand.read_by_index |= !isPointwise(op);
-  demand.in_memory |= readsMemory(graph, reader, position);
-  demand.broadcast |= rereads(graph, reader, position);
-  if (isPartialWrite(op) && position == 0) demand.overwritten_by = reader;
+  usage.shared |= usage.region != kNoNode && usage.region != region;
+  usage.region = region;
+  usage.live = true;
+  usage.last_reader = std::max(usage.last_reader, reader);
+  usage.read_by_index |= !isPointwise(op);
+  usage.in_memory |= readsMemory(graph, reader, position);
+  usage.broadcast |= rereads(graph, reader, position);
+  if (isPartialWrite(op) && position == 0) usage.overwritten_by = reader;
   // A view is free, so its readers are really its source's.
   if (op == Op::View && !own.in_memory) {
-    demand.shared |= own.shared;
-    demand.broadcast |= own.broadcast;
+    usage.shared |= own.shared;
+    usage.broadcast |= own.broadcast;
   }
 }
 
-std::vector<Demand> findDemands(const Graph& graph, NodeSpan outputs) {
-  std::vector<Demand> demands(graph.size());
+std::vector<Usage> findUsages(const Graph& graph, NodeSpan outputs) {
+  std::vector<Usage> usages(graph.size());
   for (const NodeId output : outputs) {
-    demands[output].is_output = demands[output].live = demands[output].in_memory = true;
+    usages[output].is_output = usages[output].live = usages[output].in_memory = true;
   }
   for (NodeId id = 1; id < graph.size(); ++id) {
-    demands[id].barriers_before =
-        demands[id - 1].barriers_before + (isBarrier(graph[id - 1].op) ? 1 : 0);
+    usages[id].barriers_before =
+        usages[id - 1].barriers_before + (isBarrier(graph[id - 1].op) ? 1 : 0);
   }
   for (NodeId id = graph.size(); id-- > 0;) {
-    demands[id].live |= graph.mayFail(id);
-    if (!demands[id].live) continue;
-    for (size_t i = 0; i < graph[id].operand_count; ++i) addReader(graph, id, i, demands);
+    usages[id].live |= graph.mayFail(id);
+    if (!usages[id].live) continue;
+    for (size_t i = 0; i < graph[id].operand_count; ++i) addReader(graph, id, i, usages);
   }
-  return demands;
+  return usages;
 }
 
-Price priceOf(const Graph& graph, NodeId id, const std::vector<Demand>& demands,
-              const std::vector<Price>& prices) {
-  Price price{.cost = costOf(graph[id].op)};
+InlineCost inlineCostOf(const Graph& graph, NodeId id, const std::vector<Usage>& usages,
+                        const std::vector<InlineCost>& costs) {
+  InlineCost inlined{.cost = costOf(graph[id].op)};
   const NodeSpan operands = graph.operands(id);
   for (size_t i = 0; i < operands.size(); ++i) {
     if (i > 0 && operands[i] == operands[i - 1]) continue;
-    const Price& operand = prices[operands[i]];
-    price.cost += operand.cost;
-    price.loads += operand.loads;
-    if (demands[operands[i]].last_reader == id) price.held_bytes += operand.held_bytes;
+    const InlineCost& operand = costs[operands[i]];
+    inlined.cost += operand.cost;
+    inlined.loads += operand.loads;
+    if (usages[operands[i]].last_reader == id) inlined.held_bytes += operand.held_bytes;
     if (operand.full_size_load != kNoNode &&
         (graph[id].op == Op::Gather || !rereads(graph, id, i))) {
       const bool is_new =
-          price.full_size_load != kNoNode && price.full_size_load != operand.full_size_load;
-      price.full_size_load = is_new ? kSeveral : operand.full_size_load;
+          inlined.full_size_load != kNoNode && inlined.full_size_load != operand.full_size_load;
+      inlined.full_size_load = is_new ? kSeveral : operand.full_size_load;
     }
-    price.expires = std::min(price.expires, operand.expires);
+    inlined.clobbered_by = std::min(inlined.clobbered_by, operand.clobbered_by);
   }
   // Two views of one value are two loads.
-  if (graph[id].op == Op::View && price.full_size_load < kSeveral) price.full_size_load = id;
+  if (graph[id].op == Op::View && inlined.full_size_load < kSeveral) inlined.full_size_load = id;
   if (graph[id].op == Op::Reduce) {
     const int64_t terms = graph.elementCount(operands[0]) / graph.elementCount(id);
-    price.cost *= static_cast<int>(std::max(terms, kTinyExtent));
+    inlined.cost *= static_cast<int>(std::max(terms, kTinyExtent));
   }
   // A view of a view adds no instruction, but it does deepen the recursion.
-  if (graph[id].op == Op::View && graph[operands[0]].op == Op::View) ++price.cost;
-  return price;
+  if (graph[id].op == Op::View && graph[operands[0]].op == Op::View) ++inlined.cost;
+  return inlined;
 }
 
-bool isWorthAStage(const Graph& graph, NodeId id, const std::vector<Demand>& demands,
-                   const Price& price) {
-  const Demand& demand = demands[id];
-  if (price.cost > kMaxCost || price.loads > kMaxLoads) return true;
+bool isWorthAStage(const Graph& graph, NodeId id, const std::vector<Usage>& usages,
+                   const InlineCost& inlined) {
+  const Usage& usage = usages[id];
+  if (inlined.cost > kMaxCost || inlined.loads > kMaxLoads) return true;
   // Inlined past a partial write, a small value would force a copy of all that it reads from.
-  if (price.expires != kNoNode && id < price.expires && demand.last_reader > price.expires &&
-      graph.elementCount(id) < graph.elementCount(price.expires)) {
+  if (inlined.clobbered_by != kNoNode && id < inlined.clobbered_by &&
+      usage.last_reader > inlined.clobbered_by &&
+      graph.elementCount(id) < graph.elementCount(inlined.clobbered_by)) {
     return true;
   }
   // Waiting for a later reader, a running total would hold all its terms, and a slice its whole.
-  if (demands[demand.last_reader].barriers_before > demand.barriers_before &&
-      price.held_bytes >= 2 * graph.byteCount(id)) {
+  if (usages[usage.last_reader].barriers_before > usage.barriers_before &&
+      inlined.held_bytes >= 2 * graph.byteCount(id)) {
     return true;
   }
   if (graph[id].op == Op::View) return false;
-  const bool costly = price.cost > kRepeatableCost;
-  return (demand.shared && (costly || price.full_size_load == kSeveral)) ||
-         (demand.broadcast && costly);
+  const bool costly = inlined.cost > kMaxRecomputedCost;
+  return (usage.shared && (costly || inlined.full_size_load == kSeveral)) ||
+         (usage.broadcast && costly);
 }
 
 }  // namespace
 
 std::vector<Placement> placeValues(const Graph& graph, NodeSpan outputs) {
-  const std::vector<Demand> demands = findDemands(graph, outputs);
+  const std::vector<Usage> usages = findUsages(graph, outputs);
   std::vector<Placement> placements(graph.size(), Placement::Dead);
-  std::vector<Price> prices(graph.size());
+  std::vector<InlineCost> costs(graph.size());
   for (NodeId id = 0; id < graph.size(); ++id) {
-    const Demand& demand = demands[id];
-    if (!demand.live) continue;
+    const Usage& usage = usages[id];
+    if (!usage.live) continue;
     const Op op = graph[id].op;
-    prices[id] = {.loads = 1, .full_size_load = id, .expires = demand.overwritten_by};
-    if (op != Op::Input && !demand.is_output) prices[id].held_bytes = graph.byteCount(id);
-    if (op == Op::Input || isCall(op) || op == Op::Result) {
-      placements[id] = Placement::Given;
+    costs[id] = {.loads = 1, .full_size_load = id, .clobbered_by = usage.overwritten_by};
+    if (op != Op::Input && !usage.is_output) costs[id].held_bytes = graph.byteCount(id);
+    if (has(op, trait::kExternal)) {
+      placements[id] = Placement::External;
       continue;
     }
     placements[id] = Placement::Stage;
-    if (demand.in_memory || isNeverInlined(graph, id)) continue;
-    const Price price = priceOf(graph, id, demands, prices);
-    if (isWorthAStage(graph, id, demands, price)) continue;
+    if (usage.in_memory || isNeverInlined(graph, id)) continue;
+    const InlineCost inlined = inlineCostOf(graph, id, usages, costs);
+    if (isWorthAStage(graph, id, usages, inlined)) continue;
     placements[id] = Placement::Inline;
-    prices[id] = price;
+    costs[id] = inlined;
   }
   return placements;
 }

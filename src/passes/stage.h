@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <unordered_map>
 
 #include "ir/affine.h"
 #include "ir/graph.h"
@@ -12,7 +13,7 @@ using ValueId = int32_t;
 inline constexpr ValueId kNoValue = -1;
 
 /// The tag of a Reduce over the rows of a window, which is too short to need a wider sum.
-inline constexpr int32_t kFewTerms = 1;
+inline constexpr int32_t kShortSum = 1;
 
 /// The work for one element. Besides the pointwise primitives:
 ///
@@ -41,7 +42,13 @@ struct Instruction {
   int32_t tag = 0;
   int64_t immediate = 0;
 
-  bool writesMemory() const { return op == Op::Store || op == Op::Accumulate; }
+  bool isInInnerLoop() const { return block % 2 == 1; }
+  bool loads(NodeId id) const { return op == Op::Load && node() == id; }
+  bool writesMemory() const { return has(op, trait::kWritesMemory); }
+  /// For a Load or a write: whether data moves its address.
+  bool isDisplaced() const { return operands[0] != kNoValue; }
+  /// For a Reduce or a Scan.
+  Op combiner() const { return static_cast<Op>(immediate); }
   /// For a Store, kOverwrite.
   Op writeCombiner() const { return static_cast<Op>(tag); }
   NodeId node() const { return static_cast<NodeId>(immediate); }
@@ -70,6 +77,24 @@ struct Body {
   }
 };
 
+/// Appends to a Body, and returns the earlier instruction when an equal one is there already.
+class BodyBuilder {
+ public:
+  ValueId add(const Instruction& instruction);
+  ValueId add(Instruction instruction, const Affine& address);
+
+  const Instruction& operator[](ValueId id) const { return body_.code[id]; }
+  Body finish() { return std::move(body_); }
+
+ private:
+  struct Hash {
+    size_t operator()(const Instruction& instruction) const;
+  };
+
+  Body body_;
+  std::unordered_map<Instruction, ValueId, Hash> known_;
+};
+
 /// The computation of one node, with everything that is inlined into it. Its last instruction is
 /// its effect: a Store, an Accumulate or a Check.
 struct Stage {
@@ -80,6 +105,8 @@ struct Stage {
   bool needs_fresh_buffer = false;
 
   const Instruction& effect() const { return body.code.back(); }
+  /// Its first load of a node, or null.
+  const Instruction* findLoad(NodeId id) const;
   bool reduces() const {
     return body.code.size() > 1 && body.code[body.code.size() - 2].op == Op::Reduce;
   }

@@ -49,7 +49,7 @@ TEST(Expr, OperandsBroadcastThroughViews) {
   const Expr row = input(graph, {3});
   input(graph, {2, 3}) * row;
   EXPECT_EQ(toString(graph),
-            "%0 = Input f32[3]\n%1 = Input f32[2, 3]\n"
+            "%0 = Input f32[3] slot 0\n%1 = Input f32[2, 3] slot 0\n"
             "%2 = View f32[2, 3] %0 strides [0, 1] offset 0\n%3 = Mul f32[2, 3] %1 %2\n");
 }
 
@@ -67,6 +67,13 @@ TEST(Verifier, RefusesMixedTypes) {
   const Expr x = input(graph, {6});
   x + x.to(DType::F64);
   EXPECT_THROW(verify(graph), InternalError);
+}
+
+TEST(Verifier, RefusesAPrimitivePastItsLevel) {
+  Graph graph;
+  anchor(input(graph, {6}));
+  EXPECT_NO_THROW(verify(graph, trait::kRecorded));
+  EXPECT_THROW(verify(graph, trait::kLaidOut), InternalError);
 }
 
 }  // namespace

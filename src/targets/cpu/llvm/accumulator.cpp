@@ -11,12 +11,13 @@ Accumulator::Accumulator(Builder& builder, const Instruction& code, unsigned lan
     : b_(&builder), code_(&code), lanes_(lanes), totals_(builder.variable(identity())) {}
 
 Value* Accumulator::identity() const {
-  return b_->CreateVectorSplat(lanes_,
-                               emitIdentity(*b_, combinerOf(*code_), accumulatorType(*code_)));
+  const DType type = accumulatorType(*code_);
+  return b_->CreateVectorSplat(
+      lanes_, emitNumber(*b_, type, b_->index(identityOf(code_->combiner(), type))));
 }
 
 Value* Accumulator::combine(Value* total, Value* term) const {
-  return emitPointwise(*b_, combinerOf(*code_), accumulatorType(*code_), {total, term});
+  return emitPointwise(*b_, code_->combiner(), accumulatorType(*code_), {total, term});
 }
 
 void Accumulator::add(Value* terms, Value* active) const {
@@ -27,7 +28,7 @@ void Accumulator::add(Value* terms, Value* active) const {
 /// A short row's time is this chain's. So NaN is sought beside it, not at each of its links.
 Value* Accumulator::totalOfLanes() const {
   Value* vector = totals();
-  const Op op = combinerOf(*code_);
+  const Op op = code_->combiner();
   if ((op != Op::Max && op != Op::Min) || !isFloat(code_->type)) {
     return foldLanes(vector, [&](Value* x, Value* y) { return combine(x, y); });
   }

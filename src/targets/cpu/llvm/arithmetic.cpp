@@ -2,7 +2,7 @@
 
 #include <array>
 
-#include "support/error.h"
+#include "codegen/instructions.h"
 #include "targets/cpu/llvm/vector_math.h"
 
 namespace weft::cpu {
@@ -35,15 +35,6 @@ Value* narrowFromFloat(Builder& b, Value* x, DType to) {
   Value* nudge = b.CreateAdd(b.CreateAnd(b.CreateLShr(word, 16), 1), integerLike(word, 0x7FFF));
   Value* rounded = b.CreateLShr(b.CreateAdd(word, nudge), 16);
   return b.CreateTrunc(b.CreateSelect(isNan(b, x), integerLike(word, 0x7FC0), rounded), halves);
-}
-
-/// Small types wrap around, as they do in eager, by way of a wider signed one.
-Value* floatToInteger(Builder& b, Value* x, DType from, DType to) {
-  Type* target = Builder::shapedLike(b.registerType(to), x);
-  if (to == DType::U64) return b.CreateFreeze(b.CreateFPToUI(x, target));
-  const bool wide = to == DType::I64 || to == DType::U32 || (to == DType::U8 && from == DType::F64);
-  Value* whole = b.CreateFPToSI(x, Builder::shapedLike(b.getIntNTy(wide ? 64 : 32), x));
-  return b.CreateTrunc(b.CreateFreeze(whole), target);
 }
 
 /// Threefry-2x32 with 20 rounds (Salmon et al., "Parallel Random Numbers: As Easy as 1, 2, 3").
@@ -160,14 +151,19 @@ Value* onFloats(Builder& b, Op op, llvm::ArrayRef<Value*> operands) {
 
 Value* emitCast(Builder& b, Value* value, DType from, DType to) {
   if (from == to) return value;
-  if (isNarrowFloat(from)) return emitCast(b, widenToFloat(b, value, from), DType::F32, to);
-  if (isNarrowFloat(to)) return narrowFromFloat(b, emitCast(b, value, from, DType::F32), to);
+  if (const DType step = firstStepOfCast(from, to); step != to) {
+    return emitCast(b, emitCast(b, value, from, step), step, to);
+  }
+  if (isNarrowFloat(from)) return widenToFloat(b, value, from);
+  if (isNarrowFloat(to)) return narrowFromFloat(b, value, to);
 
   Type* target = Builder::shapedLike(b.registerType(to), value);
   if (isFloat(from)) {
     if (to == DType::Bool)
       return b.CreateFCmpUNE(value, llvm::ConstantFP::getZero(value->getType()));
-    return isFloat(to) ? b.CreateFPCast(value, target) : floatToInteger(b, value, from, to);
+    if (isFloat(to)) return b.CreateFPCast(value, target);
+    return b.CreateFreeze(to == DType::U64 ? b.CreateFPToUI(value, target)
+                                           : b.CreateFPToSI(value, target));
   }
   if (to == DType::Bool) return b.CreateIsNotNull(value);
   if (!isFloat(to)) return b.CreateIntCast(value, target, isSignedInteger(from));
@@ -175,27 +171,12 @@ Value* emitCast(Builder& b, Value* value, DType from, DType to) {
 }
 
 Value* emitPointwise(Builder& builder, Op op, DType type, llvm::ArrayRef<Value*> operands) {
-  if (op == Op::Select) return builder.CreateSelect(operands[0], operands[1], operands[2]);
   return isFloat(type) ? onFloats(builder, op, operands) : onIntegers(builder, op, type, operands);
 }
 
 Value* emitNumber(Builder& builder, DType type, Value* bits) {
   if (!isFloat(type)) return emitCast(builder, bits, DType::I64, type);
   return emitCast(builder, builder.CreateBitCast(bits, builder.getDoubleTy()), DType::F64, type);
-}
-
-Value* emitIdentity(Builder& builder, Op combiner, DType type) {
-  Type* scalar = builder.registerType(type);
-  if (combiner == Op::Add) return llvm::Constant::getNullValue(scalar);
-  if (isFloat(type)) {
-    return combiner == Op::Mul ? llvm::ConstantFP::get(scalar, 1.0)
-                               : llvm::ConstantFP::getInfinity(scalar, combiner == Op::Max);
-  }
-  if (combiner == Op::Mul) return llvm::ConstantInt::get(scalar, 1);
-  const unsigned bits = scalar->getIntegerBitWidth();
-  const llvm::APInt least =
-      isSignedInteger(type) ? llvm::APInt::getSignedMinValue(bits) : llvm::APInt::getZero(bits);
-  return builder.getInt(combiner == Op::Max ? least : ~least);
 }
 
 }  // namespace weft::cpu

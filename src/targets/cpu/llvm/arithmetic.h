@@ -9,11 +9,9 @@ namespace weft::cpu {
 // unused lanes of a last vector go through them too.
 
 Value* emitCast(Builder& builder, Value* value, DType from, DType to);
-/// `type` is the operands'.
+/// Any but Cast and Select. `type` is the operands'.
 Value* emitPointwise(Builder& builder, Op op, DType type, llvm::ArrayRef<Value*> operands);
 /// From the 64 bits that a Constant or Scalar holds.
 Value* emitNumber(Builder& builder, DType type, Value* bits);
-/// The value that `combiner` leaves unchanged.
-Value* emitIdentity(Builder& builder, Op combiner, DType type);
 
 }  // namespace weft::cpu

@@ -25,7 +25,7 @@ unsigned lanesFor(const Kernel& kernel, const Processor& target) {
   const bool walks_columns = kernel.lanes_are_outer && kernel.inner_rank > 0;
   // A polynomial is one long chain of latencies, which a second vector fills.
   const bool has_polynomial = std::ranges::any_of(kernel.code, [](const Instruction& code) {
-    return code.op >= Op::Exp && code.op <= Op::Erf && code.type == DType::F32;
+    return has(code.op, trait::kTranscendental) && code.type == DType::F32;
   });
   // Along short rows, most of a wider pair would be idle.
   if (has_polynomial && kernel.rank() == 1 && kernel.lanes_are_outer) return 2 * native;

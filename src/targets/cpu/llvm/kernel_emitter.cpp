@@ -48,7 +48,7 @@ class KernelEmitter {
   };
   using States = std::vector<State*>;
 
-  bool valueVaries(ValueId id) const { return states_[id].value_varies; }
+  bool valueVaries(ValueId id) const { return varying_[id]; }
 
   /// The value that a scalar will have a few steps on. No prefetcher foresees rows that indices
   /// pick, and each costs a trip to memory.
@@ -87,9 +87,6 @@ class KernelEmitter {
   }
   Value* field(size_t offset) { return invariant(b_.getInt64Ty(), slice_, offset); }
   Value* pointerField(size_t offset) { return invariant(b_.getPtrTy(), slice_, offset); }
-  Value* bytesAfter(Value* pointer, Value* count) {
-    return b_.CreateGEP(b_.getInt8Ty(), pointer, count);
-  }
 
   Value* stride(const State& state, int loop) {
     const int32_t stride = loop < 0 ? Access::kZero : state.access->strides[loop];
@@ -124,7 +121,7 @@ class KernelEmitter {
     const State& owner = state.hasOwnAddress() ? state : states_[state.access->leader];
     Value* address =
         state.varies ? addressAt(owner, lane_loop_, memory_.position()) : owner.address;
-    return state.hasOwnAddress() ? address : bytesAfter(address, argument(state.access->base));
+    return state.hasOwnAddress() ? address : b_.CreatePtrAdd(address, argument(state.access->base));
   }
 
   /// Cuts the slice's items into runs. The other outer loops count like an odometer, so the only
@@ -202,8 +199,7 @@ class KernelEmitter {
   void emitPass(int block) {
     emitLevel(kItem, block);
     for (State& state : states_) {
-      const bool combines = state.code->op == Op::Reduce || state.code->op == Op::Scan;
-      if (combines && state.code->block == block)
+      if (isReduction(state.code->op) && state.code->block == block)
         state.accumulator.emplace(b_, *state.code, lanes_);
     }
     row_position_ = b_.variable(b_.index(0));
@@ -248,7 +244,8 @@ class KernelEmitter {
                                    b_.index(static_cast<int64_t>(reduction)));
       Value* offset = b_.CreateMul(number, b_.index(lanes_ * kLaneBytes));
       return Location{accumulatorType(*reductions[reduction]->code),
-                      bytesAfter(pointerField(offsetof(Slice, partials)), offset), b_.index(1)};
+                      b_.CreatePtrAdd(pointerField(offsetof(Slice, partials)), offset),
+                      b_.index(1)};
     };
     const auto combine_part = [&](Value* part) {
       for (size_t r = 0; r < reductions.size(); ++r) {
@@ -355,7 +352,8 @@ class KernelEmitter {
   Location locateInRow(const Instruction& code) {
     Value* row = b_.CreateMul(field(offsetof(Slice, row_bytes)), b_.index(code.immediate));
     Value* offset = b_.CreateMul(b_.read(row_position_), b_.index(lanes_ * byteSize(code.type)));
-    return {code.type, bytesAfter(bytesAfter(pointerField(offsetof(Slice, rows)), row), offset),
+    return {code.type,
+            b_.CreatePtrAdd(b_.CreatePtrAdd(pointerField(offsetof(Slice, rows)), row), offset),
             b_.index(1)};
   }
 
@@ -364,8 +362,8 @@ class KernelEmitter {
   void prefetch(const State& state, const Location& location) {
     constexpr int64_t kBytesAlongRow = 2048;
     constexpr int64_t kBytesAcrossColumns = 192;
-    if (state.code->block != 1 || !state.hasOwnAddress() || state.code->operands[0] != kNoValue ||
-        state.access->strides[kernel_.outer_rank - 1] == Access::kZero) {
+    if (state.code->block != 1 || !state.hasOwnAddress() || state.code->isDisplaced() ||
+        !kernel_.moves(*state.code, kernel_.outer_rank - 1)) {
       return;
     }
     const bool walks_columns =
@@ -495,17 +493,18 @@ class KernelEmitter {
     b_.branch(b_.CreateNot(b_.any(failed)), nullptr, [&] {
       Value* culprit = operand(state, 1);
       if (state.varies) {
-        Value* lowest = b_.CreateVectorSplat(lanes_, emitIdentity(b_, Op::Max, DType::I64));
+        Value* lowest = b_.CreateVectorSplat(lanes_, b_.index(identityOf(Op::Max, DType::I64)));
         culprit = b_.CreateIntMaxReduce(b_.CreateSelect(failed, culprit, lowest), true);
       }
-      Value* fault = bytesAfter(pointerField(offsetof(Slice, faults)),
-                                b_.index(state.code->immediate * int64_t{sizeof(Fault)}));
-      b_.CreateStore(b_.index(1), bytesAfter(fault, b_.index(offsetof(Fault, failed))));
-      b_.CreateStore(culprit, bytesAfter(fault, b_.index(offsetof(Fault, culprit))));
+      Value* fault = b_.CreatePtrAdd(pointerField(offsetof(Slice, faults)),
+                                     b_.index(state.code->immediate * int64_t{sizeof(Fault)}));
+      b_.CreateStore(b_.index(1), b_.CreatePtrAdd(fault, b_.index(offsetof(Fault, failed))));
+      b_.CreateStore(culprit, b_.CreatePtrAdd(fault, b_.index(offsetof(Fault, culprit))));
     });
   }
 
   const Kernel& kernel_;
+  std::vector<bool> varying_ = kernel_.varyingValues();
   unsigned lanes_;
   int lane_loop_;
   Builder b_;

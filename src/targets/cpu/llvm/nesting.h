@@ -13,8 +13,8 @@ constexpr int kRun = 1;
 constexpr int kItem = 2;
 
 /// In place of a loop that a scalar follows.
-constexpr int kFixed = -1;
-constexpr int kUnforeseeable = std::numeric_limits<int>::max();
+constexpr int kInvariant = -1;
+constexpr int kUnpredictable = std::numeric_limits<int>::max();
 
 /// Where in the nest an instruction is computed, and whether as a vector.
 struct Nesting {
@@ -23,10 +23,8 @@ struct Nesting {
   int level = kPrologue;
   /// Whether its lanes differ.
   bool varies = false;
-  /// The same for its value, which a reduction has only after its pass.
-  bool value_varies = false;
   /// For a scalar that follows from loads alone: the deepest loop that those move along.
-  int follows = kFixed;
+  int follows = kInvariant;
   /// For a displacement of whole vectors: whether it is also computed for a later iteration.
   bool looks_ahead = false;
 

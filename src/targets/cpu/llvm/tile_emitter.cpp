@@ -32,10 +32,7 @@ class TileEmitter {
  private:
   using Sums = std::vector<llvm::AllocaInst*>;
 
-  Value* after(Value* address, Value* bytes) {
-    return b_.CreateGEP(b_.getInt8Ty(), address, bytes);
-  }
-  Value* after(Value* address, int64_t bytes) { return after(address, b_.index(bytes)); }
+  Value* after(Value* address, int64_t bytes) { return b_.CreatePtrAdd(address, b_.index(bytes)); }
   Value* field(Type* type, size_t offset) {
     return b_.CreateLoad(type, after(work_, static_cast<int64_t>(offset)));
   }
@@ -45,7 +42,7 @@ class TileEmitter {
   /// Returns a cursor's address, and moves it on.
   Value* advance(llvm::AllocaInst* cursor, Value* bytes) {
     Value* address = b_.read(cursor);
-    b_.CreateStore(after(address, bytes), cursor);
+    b_.CreateStore(b_.CreatePtrAdd(address, bytes), cursor);
     return address;
   }
 
@@ -64,7 +61,7 @@ class TileEmitter {
     // The result's lines arrive while the sums are made.
     Value* stride = number(offsetof(TileWork, result_stride));
     for (int row = 0; row < height; ++row) {
-      b_.prefetch(after(b_.read(result_), b_.CreateMul(stride, b_.index(row))), 3);
+      b_.prefetch(b_.CreatePtrAdd(b_.read(result_), b_.CreateMul(stride, b_.index(row))), 3);
     }
     llvm::AllocaInst* panel = b_.variable(pointer(offsetof(TileWork, panel)));
     b_.repeat(number(offsetof(TileWork, runs)), [&] { emitRun(height, sums, panel); });
@@ -118,8 +115,8 @@ class TileEmitter {
     }
     auto sum = sums.begin();
     for (Value* row : rows) {
-      Value* left =
-          b_.CreateVectorSplat(lanes_, b_.CreateLoad(vector_->getScalarType(), after(row, offset)));
+      Value* left = b_.CreateVectorSplat(
+          lanes_, b_.CreateLoad(vector_->getScalarType(), b_.CreatePtrAdd(row, offset)));
       for (Value* column : columns) {
         b_.CreateStore(emitPointwise(b_, Op::MulAdd, tile_.type, {left, column, b_.read(*sum)}),
                        *sum);

@@ -1,9 +1,8 @@
 #include "targets/cuda/source/arithmetic.h"
 
-#include <bit>
-#include <cmath>
+#include <locale>
 
-#include "support/error.h"
+#include "codegen/instructions.h"
 #include "targets/cuda/source/text.h"
 
 namespace weft::cuda {
@@ -34,31 +33,16 @@ const char* symbolOf(Op op) {
   }
 }
 
+/// Most primitives that take only floats are named after the C library's functions.
 std::string mathFunctionOf(Op op) {
-  switch (op) {
-    case Op::Abs: return "fabs";
-    case Op::Floor: return "floor";
-    case Op::Ceil: return "ceil";
-    case Op::Trunc: return "trunc";
-    case Op::Round: return "rint";
-    case Op::Sqrt: return "sqrt";
-    case Op::Exp: return "exp";
-    case Op::Expm1: return "expm1";
-    case Op::Log: return "log";
-    case Op::Log2: return "log2";
-    case Op::Log10: return "log10";
-    case Op::Log1p: return "log1p";
-    case Op::Sin: return "sin";
-    case Op::Cos: return "cos";
-    case Op::Atan: return "atan";
-    case Op::Tanh: return "tanh";
-    case Op::Erf: return "erf";
-    case Op::Rem: return "fmod";
-    case Op::Pow: return "pow";
-    case Op::CopySign: return "copysign";
-    case Op::MulAdd: return "fma";
-    default: throw InternalError(std::string(nameOf(op)) + " is not defined on floats");
-  }
+  if (op == Op::Abs) return "fabs";
+  if (op == Op::Round) return "rint";
+  if (op == Op::Rem) return "fmod";
+  if (op == Op::MulAdd) return "fma";
+  std::string name(nameOf(op));
+  if (!has(op, trait::kFloatsOnly)) throw InternalError(name + " is not defined on floats");
+  for (char& letter : name) letter = std::tolower(letter, std::locale::classic());
+  return name;
 }
 
 std::string onFloats(Op op, DType type, Operands operands) {
@@ -111,21 +95,14 @@ std::string_view typeName(DType type) { return type == DType::Bool ? "u8" : name
 
 std::string printCast(const std::string& value, DType from, DType to) {
   if (from == to) return value;
-  if (isNarrowFloat(from)) {
-    const char* widen = from == DType::F16 ? "__nv_half2float(" : "widenBrain(";
-    return printCast(widen + value + ')', DType::F32, to);
+  if (const DType step = firstStepOfCast(from, to); step != to) {
+    return printCast(printCast(value, from, step), step, to);
   }
-  if (isNarrowFloat(to)) {
-    const char* narrow = to == DType::F16 ? "__nv_float2half_rn(" : "narrowBrain(";
-    return narrow + printCast(value, from, DType::F32) + ')';
-  }
-  if (to == DType::Bool) return join('(', value, " != 0)");
-  // Small types wrap around, as they do in eager, by way of a wider signed one.
-  const char* between = "";
-  if (isFloat(from) && !isFloat(to) && byteSize(to) < 8) {
-    between = to == DType::U32 || (to == DType::U8 && from == DType::F64) ? "(i64)" : "(i32)";
-  }
-  return join('(', typeName(to), ')', between, value);
+  if (isNarrowFloat(from))
+    return join(from == DType::F16 ? "__nv_half2float(" : "widenBFloat16(", value, ')');
+  if (isNarrowFloat(to))
+    return join(to == DType::F16 ? "__nv_float2half_rn(" : "narrowBFloat16(", value, ')');
+  return to == DType::Bool ? join('(', value, " != 0)") : join('(', typeName(to), ')', value);
 }
 
 std::string printPointwise(Op op, DType type, Operands operands) {
@@ -147,15 +124,7 @@ std::string printConstant(DType type, int64_t bits) {
 }
 
 std::string printIdentity(Op combiner, DType type) {
-  const bool is_extreme = combiner == Op::Max || combiner == Op::Min;
-  if (isFloat(type)) {
-    const double extreme = combiner == Op::Max ? -HUGE_VAL : HUGE_VAL;
-    const double neutral = combiner == Op::Mul ? 1 : 0;
-    return printConstant(type, std::bit_cast<int64_t>(is_extreme ? extreme : neutral));
-  }
-  if (!is_extreme) return printConstant(type, combiner == Op::Mul ? 1 : 0);
-  const int64_t least = isSignedInteger(type) ? int64_t{-1} << ((8 * byteSize(type)) - 1) : 0;
-  return printConstant(type, combiner == Op::Max ? least : ~least);
+  return printConstant(type, identityOf(combiner, type));
 }
 
 std::string printCombiner(Op combiner, DType type) {

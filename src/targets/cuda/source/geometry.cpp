@@ -32,7 +32,7 @@ bool keepsOrder(const Program& program, bool is_deterministic) {
   return std::ranges::any_of(program.kernel.code, [&](const Instruction& instruction) {
     if (instruction.op == Op::Scan) return program.kernel.lanes_are_outer;
     // Where no index is involved, the last of several stores is meant to win.
-    const bool always_collides = instruction.op == Op::Store && instruction.operands[0] == kNoValue;
+    const bool always_collides = instruction.op == Op::Store && !instruction.isDisplaced();
     return program.collides(instruction) && (is_deterministic || always_collides);
   });
 }
@@ -41,17 +41,17 @@ bool keepsOrder(const Program& program, bool is_deterministic) {
 int64_t widthOf(const Program& program, int64_t items, int64_t steps) {
   const Kernel& kernel = program.kernel;
   const int64_t filling = powerAbove(ceilDiv(kFillingThreads, items));
-  const int64_t leisurely = powerAbove(ceilDiv(steps, kUsualTurns));
+  const int64_t for_usual_turns = powerAbove(ceilDiv(steps, kUsualTurns));
   if (kernel.lanes_are_outer) {
     const int64_t side_by_side =
         std::min(powerAbove(items), program.lanes > 1 ? kVectorsInLine : kWarp);
     const int64_t wanted =
-        kernel.count(Op::Reduce) > 0 ? std::min(filling, leisurely) : powerAbove(steps);
+        kernel.count(Op::Reduce) > 0 ? std::min(filling, for_usual_turns) : powerAbove(steps);
     return std::min(wanted, kUsualThreads / side_by_side);
   }
   const int64_t most = program.canSplitRows() || program.is_batched ? kUsualThreads : kMaxThreads;
   const int64_t least = program.lanes > 1 ? kVectorsInSector : kFloatsInSector;
-  const int64_t wanted = std::max({leisurely, least, std::min(filling, kUsualThreads)});
+  const int64_t wanted = std::max({for_usual_turns, least, std::min(filling, kUsualThreads)});
   return std::min({wanted, powerAbove(steps), most});
 }
 

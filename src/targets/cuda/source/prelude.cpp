@@ -74,8 +74,8 @@ INLINE Index takeDigit(Index& rest, const Divisor& by) {
   return whole - rest * (Index)by.count;
 }
 
-INLINE f32 widenBrain(bf16 x) { return asBits<f32>((u32)x << 16); }
-INLINE bf16 narrowBrain(f32 x) {
+INLINE f32 widenBFloat16(bf16 x) { return asBits<f32>((u32)x << 16); }
+INLINE bf16 narrowBFloat16(f32 x) {
   const u32 word = asBits<u32>(x);
   return x != x ? 0x7FC0 : (word + 0x7FFF + (word >> 16 & 1)) >> 16;
 }

@@ -107,11 +107,11 @@ class KernelPrinter {
   }
 
   /// Whether each instruction has to be inside the loop of its block.
-  std::vector<bool> findSteppers() const {
+  std::vector<bool> findLoopVariants() const {
     std::vector<bool> steps;
     for (const Instruction& code : kernel_.code) {
-      bool moves = !isPointwise(code.op) && code.op != Op::Constant && code.op != Op::Scalar;
-      if (code.op == Op::Load || code.op == Op::Index) {
+      bool moves = !has(code.op, trait::kPointwise | trait::kNumber);
+      if (code.address >= 0 && !code.writesMemory()) {
         const std::span inner =
             std::span(kernel_.accesses[code.address].strides).last(kernel_.inner_rank);
         moves = std::ranges::count(inner, Access::kZero) < kernel_.inner_rank;
@@ -125,7 +125,7 @@ class KernelPrinter {
   }
 
   void printPass(int block) {
-    regions_.printValues(instructionsOf(block, [&](ValueId id) { return !steppers_[id]; }));
+    regions_.printValues(instructionsOf(block, [&](ValueId id) { return !is_loop_variant_[id]; }));
     const Region reductions = instructionsOf(block, Op::Reduce);
     const Region scans = instructionsOf(block, Op::Scan);
     for (const Region* region : {&reductions, &scans}) {
@@ -146,7 +146,7 @@ class KernelPrinter {
       out_.line("Index rest = smaller(step, place.end - 1);");
     }
     printPositions(kernel_.outer_rank, kernel_.rank());
-    const Region inside = instructionsOf(block, [&](ValueId id) { return steppers_[id]; });
+    const Region inside = instructionsOf(block, [&](ValueId id) { return is_loop_variant_[id]; });
     regions_.printValues(inside);
     regions_.printEffects(inside, "acts");
     out_.close();
@@ -169,7 +169,7 @@ class KernelPrinter {
 
   void printAccumulator(ValueId id) {
     const DType type = accumulatorType(kernel_.code[id]);
-    declare('a', id, type, printIdentity(combinerOf(kernel_.code[id]), type));
+    declare('a', id, type, printIdentity(kernel_.code[id].combiner(), type));
   }
 
   std::string partialOf(const Region& reductions, size_t number, const char* part) const {
@@ -185,7 +185,7 @@ class KernelPrinter {
       const ValueId id = reductions[number];
       const Instruction& code = kernel_.code[id];
       const std::string total = nameOf('a', id);
-      out_.line("const auto c", id, " = ", printCombiner(combinerOf(code), accumulatorType(code)),
+      out_.line("const auto c", id, " = ", printCombiner(code.combiner(), accumulatorType(code)),
                 ';');
       if (program_.canSplitRows()) {
         out_.open(
@@ -217,7 +217,7 @@ class KernelPrinter {
   const Kernel& kernel_;
   Text out_;
   RegionPrinter regions_;
-  std::vector<bool> steppers_ = findSteppers();
+  std::vector<bool> is_loop_variant_ = findLoopVariants();
 };
 
 }  // namespace

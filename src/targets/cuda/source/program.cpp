@@ -38,16 +38,9 @@ bool needsWideIndices(const LoopNest& nest) {
 }  // namespace
 
 Program::Program(const LoopNest& nest)
-    : kernel(nest.kernel), has_wide_indices(needsWideIndices(nest)) {
-  const int32_t lane_loop = kernel.laneLoop();
-  for (const Instruction& instruction : kernel.code) {
-    bool varies = instruction.op == Op::Reload || instruction.op == Op::Scan ||
-                  (instruction.address >= 0 && lane_loop >= 0 &&
-                   kernel.accesses[instruction.address].strides[lane_loop] != Access::kZero);
-    for (const ValueId operand : instruction.operands)
-      varies |= operand != kNoValue && varies_[operand];
-    varies_.push_back(instruction.op == Op::Reduce ? kernel.lanes_are_outer : varies);
-  }
+    : kernel(nest.kernel),
+      has_wide_indices(needsWideIndices(nest)),
+      varies_(kernel.varyingValues()) {
   lanes = chooseLanes();
 }
 
@@ -79,7 +72,7 @@ int Program::chooseLanes() const {
 }
 
 bool Program::collides(const Instruction& write) const {
-  if (!write.writesMemory() || write.block % 2 == 0) return false;
+  if (!write.writesMemory() || !write.isInInnerLoop()) return false;
   const std::span inner = std::span(kernel.accesses[write.address].strides).last(kernel.inner_rank);
   return std::ranges::count(inner, Access::kZero) > 0;
 }

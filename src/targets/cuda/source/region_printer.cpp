@@ -12,7 +12,7 @@ namespace {
 std::string argument(int64_t number) { return join("w.arg[", number, ']'); }
 
 template <typename Predicate>
-std::vector<ValueId> those(std::span<const ValueId> region, Predicate predicate) {
+std::vector<ValueId> filtered(std::span<const ValueId> region, Predicate predicate) {
   std::vector<ValueId> chosen;
   std::ranges::copy_if(region, std::back_inserter(chosen), predicate);
   return chosen;
@@ -56,6 +56,14 @@ std::string RegionPrinter::spilledOf(const Instruction& instruction) const {
               program_.spilledLaneBytes(), ">(w.share, block, ", instruction.immediate, ", turn)");
 }
 
+std::string RegionPrinter::accumulationOf(ValueId id) const {
+  const Instruction& code = at(id);
+  const DType wide = accumulatorType(code);
+  const std::array terms{join('a', id, program_.variesAlongLanes(id) ? "[l]" : ""),
+                         printCast(valueOf(code.operands[0]), code.type, wide)};
+  return join(terms[0], " = ", printPointwise(code.combiner(), wide, terms));
+}
+
 std::string RegionPrinter::expressionOf(ValueId id) const {
   const Instruction& code = at(id);
   switch (code.op) {
@@ -73,14 +81,8 @@ std::string RegionPrinter::expressionOf(ValueId id) const {
       const std::string element = "*(" + pointerOf(id, true) + ')';
       return guard.empty() ? element : guard + " ? " + element + " : 0";
     }
-    case Op::Scan: {
-      const DType wide = accumulatorType(code);
-      const std::array terms{join('a', id, "[l]"),
-                             printCast(valueOf(code.operands[0]), code.type, wide)};
-      return printCast(
-          join('(', terms[0], " = ", printPointwise(combinerOf(code), wide, terms), ')'), wide,
-          code.type);
-    }
+    case Op::Scan:
+      return printCast('(' + accumulationOf(id) + ')', accumulatorType(code), code.type);
     default: break;
   }
   std::vector<std::string> operands;
@@ -100,12 +102,7 @@ std::string RegionPrinter::effectOf(ValueId id) const {
     return join("if (", valueOf(code.operands[0]), ") raiseFlag(w.share.faults[", code.immediate,
                 "], ", valueOf(code.operands[1]), ");");
   }
-  if (code.op == Op::Reduce) {
-    const DType wide = accumulatorType(code);
-    const std::array terms{join('a', id, program_.variesAlongLanes(id) ? "[l]" : ""),
-                           printCast(valueOf(code.operands[0]), code.type, wide)};
-    return join(terms[0], " = ", printPointwise(combinerOf(code), wide, terms), ';');
-  }
+  if (code.op == Op::Reduce) return accumulationOf(id) + ';';
   const std::string element = "*(" + pointerOf(id, true) + ')';
   const std::string value = valueOf(code.operands[1]);
   return code.op == Op::Store ? join(element, " = ", value, ';')
@@ -152,9 +149,9 @@ void RegionPrinter::printVectorAccesses(std::span<const ValueId> accesses) {
 void RegionPrinter::printScanAlongLanes(ValueId id) {
   const Instruction& code = at(id);
   const DType wide = accumulatorType(code);
-  const std::string identity = printIdentity(combinerOf(code), wide);
+  const std::string identity = printIdentity(code.combiner(), wide);
   out_.open("");
-  out_.line("const auto combine = ", printCombiner(combinerOf(code), wide), ';');
+  out_.line("const auto combine = ", printCombiner(code.combiner(), wide), ';');
   out_.line(typeName(wide), " own[V], total = ", identity, ';');
   out_.line("EACH_LANE own[l] = total = combine(total, acts && l < n ? ",
             printCast(valueOf(code.operands[0]), code.type, wide), " : ", identity, ");");
@@ -166,7 +163,7 @@ void RegionPrinter::printScanAlongLanes(ValueId id) {
 
 void RegionPrinter::printValues(std::span<const ValueId> region) {
   const std::vector<ValueId> values =
-      those(region, [&](ValueId id) { return !isEffect(at(id).op); });
+      filtered(region, [&](ValueId id) { return !isEffect(at(id).op); });
   for (const ValueId id : values) {
     const std::string_view type = typeName(at(id).type);
     if (!program_.variesAlongLanes(id)) {
@@ -176,7 +173,7 @@ void RegionPrinter::printValues(std::span<const ValueId> region) {
                 ';');
     }
   }
-  printVectorAccesses(those(values, [&](ValueId id) { return isVector(id); }));
+  printVectorAccesses(filtered(values, [&](ValueId id) { return isVector(id); }));
   for (const ValueId id : values) {
     if (!program_.variesAlongLanes(id) || isVector(id) || at(id).op == Op::Reload) continue;
     if (at(id).op == Op::Scan && !program_.kernel.lanes_are_outer) {
@@ -192,20 +189,20 @@ void RegionPrinter::printValues(std::span<const ValueId> region) {
 
 void RegionPrinter::printEffects(std::span<const ValueId> region, const std::string& condition) {
   const std::vector<ValueId> effects =
-      those(region, [&](ValueId id) { return isEffect(at(id).op); });
+      filtered(region, [&](ValueId id) { return isEffect(at(id).op); });
   if (effects.empty()) return;
   const auto is_whole = [&](ValueId id) { return isVector(id) || at(id).op == Op::Spill; };
   out_.open("if (", condition, ')');
-  for (const ValueId id : those(effects, is_whole)) {
+  for (const ValueId id : filtered(effects, is_whole)) {
     const Instruction& code = at(id);
     out_.line("Vec<", typeName(code.type), "> v", id, ';');
     out_.line("EACH_LANE v", id, "[l] = ", valueOf(code.operands[code.op == Op::Spill ? 0 : 1]),
               ';');
     if (code.op == Op::Spill) out_.line(spilledOf(code), " = v", id, ';');
   }
-  printVectorAccesses(those(effects, [&](ValueId id) { return isVector(id); }));
-  if (const auto rest = those(effects, std::not_fn(is_whole)); !rest.empty()) {
-    const bool has_lanes = program_.kernel.lanes_are_outer || at(rest[0]).block % 2 == 1;
+  printVectorAccesses(filtered(effects, [&](ValueId id) { return isVector(id); }));
+  if (const auto rest = filtered(effects, std::not_fn(is_whole)); !rest.empty()) {
+    const bool has_lanes = program_.kernel.lanes_are_outer || at(rest[0]).isInInnerLoop();
     if (has_lanes) out_.open("EACH_LANE if (l < n)");
     for (const ValueId id : rest) out_.line(effectOf(id));
     if (has_lanes) out_.close();

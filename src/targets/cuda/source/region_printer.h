@@ -28,6 +28,7 @@ class RegionPrinter {
   std::string offsetOf(const Access& access, bool with_lane) const;
   std::string pointerOf(ValueId id, bool with_lane) const;
   std::string spilledOf(const Instruction& instruction) const;
+  std::string accumulationOf(ValueId id) const;
   std::string expressionOf(ValueId id) const;
   std::string effectOf(ValueId id) const;
 
