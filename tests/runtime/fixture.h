@@ -8,6 +8,7 @@
 #include "runtime/memory/host_pool.h"
 #include "runtime/runtime.h"
 #include "targets/cpu/target.h"
+#include "tests/ir/formulas.h"
 
 namespace weft::testing {
 
@@ -57,14 +58,5 @@ class RuntimeTest : public ::testing::Test {
   std::unique_ptr<Target> target = cpu::makeTarget(*host);
   Runtime runtime{*host, *target};
 };
-
-inline Expr input(Graph& graph, const Ints& sizes) {
-  return {graph, graph.add(Op::Input, DType::F32, sizes, {}, Ints{0})};
-}
-
-inline Expr softmax(Expr x, size_t dim) {
-  const Expr grown = exp(x - reduce(Op::Max, x, dimBit(dim)));
-  return grown / sum(grown, dimBit(dim));
-}
 
 }  // namespace weft::testing
