@@ -31,7 +31,7 @@ def register() -> None:
     if not dist.is_available() or not dist.is_gloo_available():
         return
     dist.Backend.register_backend("weft", make_backend, devices=["weft", "cpu"])
-    _C.Receipt.get_future = future_of  # type: ignore[assignment, method-assign]
+    _C.CollectiveWork.get_future = future_of  # type: ignore[assignment, method-assign]
     # Among GPUs, the rank's own is the default already.
     if os.environ.get("LOCAL_RANK", "").isdecimal() and not _C.targets_gpu():
         _device_module.set_device(int(os.environ["LOCAL_RANK"]))

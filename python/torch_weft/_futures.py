@@ -12,7 +12,7 @@ class _Future(torch.futures.Future[Any]):
     """Its value is there at once, so callbacks record their work in program order, without
     blocking. What says that the collective is over asks the collective itself."""
 
-    def __init__(self, recorded: "torch._C.Future[Any]", work: "_C.Receipt") -> None:
+    def __init__(self, recorded: "torch._C.Future[Any]", work: "_C.CollectiveWork") -> None:
         super().__init__()
         self._recorded, self._work = recorded, work
         try:
@@ -38,5 +38,5 @@ class _Future(torch.futures.Future[Any]):
         self._recorded.add_done_callback(callback)
 
 
-def future_of(work: "_C.Receipt") -> torch.futures.Future[Any]:
+def future_of(work: "_C.CollectiveWork") -> torch.futures.Future[Any]:
     return _Future(torch.distributed.Work.get_future(work), work)

@@ -4,7 +4,7 @@
 #include <torch/csrc/utils/pybind.h>
 
 #include "torch/lazy/interception.h"
-#include "torch/lazy/segment.h"
+#include "torch/lazy/postpone.h"
 #include "torch/lazy/size_node.h"
 
 namespace weft::python {

@@ -3,8 +3,7 @@
 #include <torch/csrc/distributed/c10d/reducer_timer.hpp>
 
 #include "torch/dispatch/operator_table.h"
-#include "torch/distributed/exchanges.h"
-#include "torch/distributed/receipt.h"
+#include "torch/distributed/work.h"
 
 namespace weft::aten {
 namespace {
@@ -24,12 +23,12 @@ const Element& only(const std::vector<Element>& list) {
   return list[0];
 }
 
-/// Checks arguments, and turns each collective into exchanges. Host tensors go straight to Gloo.
+/// Checks arguments, and records each collective. Host tensors go straight to Gloo.
 class DeviceBackend final : public c10d::Backend {
  public:
   DeviceBackend(c10::intrusive_ptr<Backend> for_device, c10::intrusive_ptr<Backend> for_host)
       : Backend(for_host->getRank(), for_host->getSize()), host_(std::move(for_host)) {
-    channel_->transport = std::move(for_device);
+    communicator_->transport = std::move(for_device);
   }
 
   // NOLINTNEXTLINE(readability-const-return-type): PyTorch's signature.
@@ -39,9 +38,9 @@ class DeviceBackend final : public c10d::Backend {
   uint64_t getSequenceNumberForGroup() override { return host_->getSequenceNumberForGroup(); }
   void setTimeout(std::chrono::milliseconds timeout) override {
     host_->setTimeout(timeout);
-    channel_->transport->setTimeout(timeout);
+    communicator_->transport->setTimeout(timeout);
   }
-  void abort() override { channel_->is_aborted = true; }
+  void abort() override { communicator_->is_aborted = true; }
   void shutdown() override { runtime().finishTransfers(); }
 
   Work barrier(const c10d::BarrierOptions& options) override {
@@ -56,26 +55,26 @@ class DeviceBackend final : public c10d::Backend {
   Work broadcast(TensorVector& tensors, const c10d::BroadcastOptions& options) override {
     if (only(tensors).is_cpu()) return host_->broadcast(tensors, options);
     const bool is_root = isRoot(options.rootRank);
-    auto receipt = start(exchanges::broadcast(options.rootRank), is_root ? tensors : TensorVector(),
-                         is_root ? TensorVector() : tensors);
-    if (is_root) receipt->addResult(tensors[0]);
-    return receipt;
+    auto work = start(Collective::broadcast(options.rootRank), is_root ? tensors : TensorVector(),
+                      is_root ? TensorVector() : tensors);
+    if (is_root) work->addResult(tensors[0]);
+    return work;
   }
 
   Work allreduce(TensorVector& tensors, const c10d::AllreduceOptions& options) override {
     if (only(tensors).is_cpu()) return host_->allreduce(tensors, options);
-    return start(exchanges::reduce(options.reduceOp, tensors[0].scalar_type()), tensors, tensors);
+    return start(Collective::reduce(options.reduceOp, tensors[0].scalar_type()), tensors, tensors);
   }
 
   Work allreduce_coalesced(TensorVector& tensors,
                            const c10d::AllreduceCoalescedOptions& options) override {
     if (tensors.at(0).is_cpu()) return host_->allreduce_coalesced(tensors, options);
-    return start(exchanges::reduce(options.reduceOp, tensors[0].scalar_type()), tensors, tensors);
+    return start(Collective::reduce(options.reduceOp, tensors[0].scalar_type()), tensors, tensors);
   }
 
   Work reduce(TensorVector& tensors, const c10d::ReduceOptions& options) override {
     if (only(tensors).is_cpu()) return host_->reduce(tensors, options);
-    return start(exchanges::reduce(options.reduceOp, tensors[0].scalar_type(), options.rootRank),
+    return start(Collective::reduce(options.reduceOp, tensors[0].scalar_type(), options.rootRank),
                  tensors, isRoot(options.rootRank) ? tensors : TensorVector());
   }
 
@@ -83,7 +82,7 @@ class DeviceBackend final : public c10d::Backend {
                  const c10d::AllgatherOptions& options) override {
     if (only(inputs).is_cpu()) return host_->allgather(outputs, inputs, options);
     checkOneForEachRank("all_gather", only(outputs), inputs[0]);
-    return start(exchanges::allGather(), inputs, outputs[0]);
+    return start(Collective::gather(), inputs, outputs[0]);
   }
 
   Work _allgather_base(Tensor& output, Tensor& input,
@@ -98,19 +97,19 @@ class DeviceBackend final : public c10d::Backend {
                                        const c10d::AllgatherOptions& options) override {
     if (inputs.at(0).is_cpu())
       return host_->allgather_into_tensor_coalesced(outputs, inputs, options);
-    auto receipt = c10::make_intrusive<Receipt>(channel_);
+    auto work = c10::make_intrusive<CollectiveWork>(communicator_);
     for (size_t i = 0; i < inputs.size(); ++i) {
       checkCount("all_gather's output", outputs.at(i).numel(), inputs[i].numel() * size_);
-      receipt->start(exchanges::allGather(), inputs[i], outputs[i]);
+      work->start(Collective::gather(), inputs[i], outputs[i]);
     }
-    return receipt;
+    return work;
   }
 
   Work reduce_scatter(TensorVector& outputs, TensorVectors& inputs,
                       const c10d::ReduceScatterOptions& options) override {
     if (only(outputs).is_cpu()) return host_->reduce_scatter(outputs, inputs, options);
     checkOneForEachRank("reduce_scatter", only(inputs), outputs[0]);
-    return start(exchanges::reduceScatter(options.reduceOp, outputs[0].scalar_type()), inputs[0],
+    return start(Collective::reduceScatter(options.reduceOp, outputs[0].scalar_type()), inputs[0],
                  outputs);
   }
 
@@ -126,13 +125,13 @@ class DeviceBackend final : public c10d::Backend {
                                        const c10d::ReduceScatterOptions& options) override {
     if (inputs.at(0).is_cpu())
       return host_->reduce_scatter_tensor_coalesced(outputs, inputs, options);
-    auto receipt = c10::make_intrusive<Receipt>(channel_);
+    auto work = c10::make_intrusive<CollectiveWork>(communicator_);
     for (size_t i = 0; i < inputs.size(); ++i) {
       checkCount("reduce_scatter's input", inputs[i].numel(), outputs.at(i).numel() * size_);
-      receipt->start(exchanges::reduceScatter(options.reduceOp, inputs[i].scalar_type()), inputs[i],
-                     outputs[i]);
+      work->start(Collective::reduceScatter(options.reduceOp, inputs[i].scalar_type()), inputs[i],
+                  outputs[i]);
     }
-    return receipt;
+    return work;
   }
 
   Work gather(TensorVectors& outputs, TensorVector& inputs,
@@ -140,7 +139,7 @@ class DeviceBackend final : public c10d::Backend {
     if (only(inputs).is_cpu()) return host_->gather(outputs, inputs, options);
     const bool is_root = isRoot(options.rootRank);
     if (is_root) checkOneForEachRank("gather", only(outputs), inputs[0]);
-    return start(exchanges::gather(options.rootRank), inputs,
+    return start(Collective::gather(options.rootRank), inputs,
                  is_root ? outputs[0] : TensorVector());
   }
 
@@ -149,7 +148,7 @@ class DeviceBackend final : public c10d::Backend {
     if (only(outputs).is_cpu()) return host_->scatter(outputs, inputs, options);
     const bool is_root = isRoot(options.rootRank);
     if (is_root) checkOneForEachRank("scatter", only(inputs), outputs[0]);
-    return start(exchanges::scatter(options.rootRank), is_root ? inputs[0] : TensorVector(),
+    return start(Collective::scatter(options.rootRank), is_root ? inputs[0] : TensorVector(),
                  outputs);
   }
 
@@ -157,20 +156,21 @@ class DeviceBackend final : public c10d::Backend {
                      const c10d::AllToAllOptions& options) override {
     if (input.is_cpu())
       return host_->alltoall_base(output, input, received_rows, sent_rows, options);
-    return start(exchanges::allToAll(lengthsOf(output, received_rows), lengthsOf(input, sent_rows)),
-                 input, output);
+    return start(
+        Collective::allToAll(lengthsOf(output, received_rows), lengthsOf(input, sent_rows)), input,
+        output);
   }
 
   Work alltoall(TensorVector& outputs, TensorVector& inputs,
                 const c10d::AllToAllOptions& options) override {
     if (inputs.at(0).is_cpu()) return host_->alltoall(outputs, inputs, options);
-    return start(exchanges::allToAll(lengthsOf(outputs), lengthsOf(inputs)), inputs, outputs);
+    return start(Collective::allToAll(lengthsOf(outputs), lengthsOf(inputs)), inputs, outputs);
   }
 
   Work send(TensorVector& tensors, int peer, int tag) override {
     if (only(tensors).is_cpu()) return host_->send(tensors, peer, tag);
     checkPeer(peer);
-    return start(exchanges::send(peer, tag), tensors, {});
+    return start(Collective::send(peer, tag), tensors, {});
   }
 
   Work recv(TensorVector& tensors, int peer, int tag) override {
@@ -185,17 +185,17 @@ class DeviceBackend final : public c10d::Backend {
   }
 
  private:
-  c10::intrusive_ptr<Receipt> start(Exchange exchange, at::TensorList inputs,
-                                    at::TensorList outputs) {
-    auto receipt = c10::make_intrusive<Receipt>(channel_);
-    receipt->start(std::move(exchange), inputs, outputs);
-    return receipt;
+  c10::intrusive_ptr<CollectiveWork> start(Collective collective, at::TensorList inputs,
+                                           at::TensorList outputs) {
+    auto work = c10::make_intrusive<CollectiveWork>(communicator_);
+    work->start(std::move(collective), inputs, outputs);
+    return work;
   }
 
   Work receive(const Tensor& tensor, std::optional<int> peer, int tag) {
-    auto receipt = c10::make_intrusive<Receipt>(channel_);
-    receipt->start(exchanges::receive(peer, tag, receipt->source_rank), {}, tensor);
-    return receipt;
+    auto work = c10::make_intrusive<CollectiveWork>(communicator_);
+    work->start(Collective::receive(peer, tag, work->source_rank), {}, tensor);
+    return work;
   }
 
   bool isRoot(int64_t root) const {
@@ -231,7 +231,7 @@ class DeviceBackend final : public c10d::Backend {
   }
 
   c10::intrusive_ptr<Backend> host_;
-  std::shared_ptr<Channel> channel_ = std::make_shared<Channel>();
+  std::shared_ptr<Communicator> communicator_ = std::make_shared<Communicator>();
 };
 
 /// Without a timer, DistributedDataParallel warns. The host's clock would time only the recording.

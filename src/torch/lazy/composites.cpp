@@ -1,5 +1,6 @@
-#include "torch/lazy/composites.h"
+// Kernels above autograd, where PyTorch's own code would ask for a symbol's number or refuse it.
 
+#include <ATen/ops/dropout_native.h>
 #include <ATen/ops/native_dropout.h>
 
 #include <set>
@@ -10,23 +11,10 @@
 namespace weft::aten {
 namespace {
 
-using c10::DispatchKey;
-using c10::OperatorHandle;
-using torch::jit::Stack;
-
 /// Composites whose lists of sizes may have symbols.
 const std::set<std::string_view> kPassingSizesOn{
     "broadcast_to", "index_select_backward", "reshape",
     "sum_to_size",  "unflatten.int",         "value_selecting_reduction_backward"};
-
-std::span<c10::IValue> argumentsOn(Stack& stack, const OperatorHandle& op) {
-  return std::span(stack).last(op.schema().arguments().size());
-}
-
-void finishWith(Stack& stack, const OperatorHandle& op, Tensor result) {
-  torch::jit::drop(stack, op.schema().arguments().size());
-  stack.emplace_back(std::move(result));
-}
 
 bool isComposite(const OperatorHandle& op) {
   return op.hasKernelForDispatchKey(DispatchKey::CompositeImplicitAutograd) &&
@@ -40,48 +28,35 @@ bool takesListOfSizes(const c10::FunctionSchema& schema) {
 }
 
 /// Most composites raise an error for a symbol in a list.
-void composeWithoutSymbols(const OperatorHandle& op, Stack* stack) {
-  for (c10::IValue& argument : argumentsOn(*stack, op)) {
+void composeWithoutSymbols(const OperatorHandle& op, c10::DispatchKeySet /*keys*/, Stack& stack) {
+  for (c10::IValue& argument : argumentsOn(stack, op)) {
     if (argument.isList() && holdsSymbol(argument)) argument = withoutSymbols(argument);
   }
-  op.callBoxedForDispatchKey(DispatchKey::CompositeImplicitAutograd, *stack);
+  op.callBoxedForDispatchKey(DispatchKey::CompositeImplicitAutograd, stack);
 }
 
 /// PyTorch's own asks whether there are any elements.
-void lazyDropout(const OperatorHandle& op, Stack* stack) {
-  const std::span arguments = argumentsOn(*stack, op);
-  const double rate = arguments[1].toDouble();
-  if (isLazy(arguments[0].toTensor()) && rate > 0 && rate < 1 && arguments[2].toBool()) {
-    finishWith(*stack, op, std::get<0>(at::native_dropout(arguments[0].toTensor(), rate, true)));
-  } else {
-    op.callBoxedForDispatchKey(DispatchKey::CompositeImplicitAutograd, *stack);
-  }
+Tensor lazyDropout(const Tensor& self, double rate, bool training) {
+  if (isLazy(self) && rate > 0 && rate < 1 && training)
+    return std::get<0>(at::native_dropout(self, rate, true));
+  return at::native::dropout(self, rate, training);
 }
 
 /// The gradient of a factor asks whether it is column-major. If only waiting would tell, it is made
 /// so.
-class DecidedProduct final : public c10::OperatorKernel {
- public:
-  explicit DecidedProduct(const OperatorHandle& op)
-      : autograd_(op.getComputedKernelForDispatchKey(DispatchKey::AutogradPrivateUse1)) {}
-
-  void operator()(const OperatorHandle& op, c10::DispatchKeySet keys, Stack* stack) const {
-    for (c10::IValue& argument : argumentsOn(*stack, op)) {
-      if (!argument.isTensor() || !at::GradMode::is_enabled()) continue;
-      const Tensor& factor = argument.toTensor();
-      if (!factor.requires_grad() || !isLazy(factor) || factor.dim() != 2) continue;
-      const Shape shape = shapeOf(factor);
-      const std::optional<bool> is_unit = Condition::equal(shape.strides[0], 1).known();
-      if (is_unit && (!*is_unit || Condition::equal(shape.strides[1], shape.sizes[0]).known()))
-        continue;
-      argument = factor.t().clone(at::MemoryFormat::Contiguous).t();
-    }
-    autograd_.callBoxed(op, keys, stack);
+void multiplyInKnownOrder(const OperatorHandle& op, Stack& stack, NextKernel autograd) {
+  for (c10::IValue& argument : argumentsOn(stack, op)) {
+    if (!argument.isTensor() || !at::GradMode::is_enabled()) continue;
+    const Tensor& factor = argument.toTensor();
+    if (!factor.requires_grad() || !isLazy(factor) || factor.dim() != 2) continue;
+    const Shape shape = shapeOf(factor);
+    const std::optional<bool> is_unit = Condition::equal(shape.strides[0], 1).known();
+    if (is_unit && (!*is_unit || Condition::equal(shape.strides[1], shape.sizes[0]).known()))
+      continue;
+    argument = factor.t().clone(at::MemoryFormat::Contiguous).t();
   }
-
- private:
-  c10::SafeKernelFunction autograd_;
-};
+  autograd();
+}
 
 }  // namespace
 
@@ -91,21 +66,16 @@ bool canBeIntercepted(const OperatorHandle& op) {
 }
 
 void registerLazyComposites() {
-  torch::Library& on_host = makeLibrary("aten", DispatchKey::AutogradCPU);
-  torch::Library& on_device = makeLibrary("aten", DispatchKey::AutogradPrivateUse1);
-  on_device.impl("dropout", torch::CppFunction::makeFromBoxedFunction<lazyDropout>());
+  makeLibrary("aten", DispatchKey::AutogradPrivateUse1).impl("dropout", TORCH_FN(lazyDropout));
   for (const OperatorHandle& op : operatorsIn("aten")) {
     const std::string name = shortName(op);
     if (name == "mm" || name == "addmm") {
-      on_device.impl(name.c_str(), torch::CppFunction::makeFromBoxedFunctor(
-                                       std::make_unique<DecidedProduct>(op)));
+      wrapKernel(DispatchKey::AutogradPrivateUse1, op, multiplyInKnownOrder);
     } else if (isComposite(op) && takesListOfSizes(op.schema()) &&
                !kPassingSizesOn.contains(name) &&
                !op.hasKernelForDispatchKey(DispatchKey::PrivateUse1)) {
-      for (torch::Library* library : {&on_host, &on_device}) {
-        library->impl(name.c_str(),
-                      torch::CppFunction::makeFromBoxedFunction<composeWithoutSymbols>());
-      }
+      installKernel(DispatchKey::AutogradCPU, op, composeWithoutSymbols);
+      installKernel(DispatchKey::AutogradPrivateUse1, op, composeWithoutSymbols);
     }
   }
 }

@@ -11,12 +11,15 @@ class Count final : public Symbol {
   explicit Count(Bounds bounds) : Symbol(bounds), cell_(makeStorage(sizeof(int64_t))) {}
 
   /// Every symbol of the device is one.
-  static Storage& cellOf(const Symbol& symbol) {
-    return storageOf(static_cast<const Count&>(symbol).cell_);
-  }
+  static Count& of(Symbol& symbol) { return static_cast<Count&>(symbol); }
+  static Storage& cellOf(Symbol& symbol) { return storageOf(of(symbol).cell_); }
+
+  /// True the first time: the operator that asks is the one that gives it its value.
+  bool claim() { return !is_claimed_.exchange(true); }
 
  private:
   c10::Storage cell_;
+  std::atomic<bool> is_claimed_ = false;
 };
 
 /// These wait, unless what is known is enough.

@@ -2,117 +2,67 @@
 
 #include <ATen/ops/index.h>
 
-#include <deque>
+#include <set>
 
+#include "support/lru_cache.h"
 #include "torch/lazy/count.h"
 #include "torch/lazy/rules.h"
-#include "torch/lazy/segment.h"
 #include "torch/lazy/size_node.h"
 #include "torch/ops/masks.h"
 
 namespace weft::aten {
 namespace {
 
-using c10::OperatorHandle;
-
-/// The counts of the latest masks. With these, `x[mask]` and `y[mask]` are known to be alike.
-class RecentMasks {
- public:
-  static RecentMasks& ofThisThread() {
-    thread_local RecentMasks masks;
-    return masks;
-  }
-
-  std::shared_ptr<Symbol> find(const Tensor& mask) const {
-    const auto found = std::ranges::find(entries_, keyOf(mask), &Entry::key);
-    return found == entries_.end() ? nullptr : found->count.lock();
-  }
-
-  void add(const Tensor& mask, const std::shared_ptr<Symbol>& count) {
-    if (entries_.size() == kCapacity) entries_.pop_back();
-    entries_.push_front({keyOf(mask), count});
-  }
-
-  /// A write to a lazy tensor changes its version only once its segment is recorded.
-  static void closeSegmentFor(const Tensor& mask) {
-    if (isLazy(mask)) const Runtime::Recording recording(runtime());
-  }
-
- private:
-  static constexpr size_t kCapacity = 16;
-
-  struct Entry {
-    std::string key;
-    std::weak_ptr<Symbol> count;
-  };
-
-  /// After a failure, a count may never have been taken.
-  static std::string keyOf(const Tensor& mask) {
-    const Storage& storage = storageOf(mask.unsafeGetTensorImpl()->unsafe_storage());
-    return c10::str(Symbol::failureCount(), ' ', storage.id(), ' ', storage.version(), mask.dtype(),
-                    mask.sym_sizes(), mask.sym_strides(), mask.sym_storage_offset());
-  }
-
-  std::deque<Entry> entries_;
-};
-
 /// With only one possible value, it would be simplified away before it is taken.
 std::shared_ptr<Symbol> countUpTo(const Size& most) {
   return std::make_shared<Count>(Bounds{0, std::max(most.bounds().high, 1.0L)});
 }
 
-void recordCounted(const OperatorHandle& op, Arguments arguments, Results& results,
-                   const std::shared_ptr<Symbol>& count,
-                   c10::function_ref<Results(const Size&)> make_results, bool is_new = true) {
-  std::vector<Tensor> tensors;
-  SymbolicCall call(op, arguments, tensors);
-  results = make_results(Size(count));
-  postpone(std::move(call), tensors, results, is_new ? Symbols{count} : Symbols());
-}
-
 Tensor lazyList(const Size& length, at::ScalarType type) {
-  return makeLazyTensor(Shape::dense({length}), type);
+  return makeTensorOrLazy(Shape::dense({length}), type);
 }
 
-const Tensor& plainOperand(const c10::IValue& argument) {
-  require(isPlainOnDevice(argument.toTensor()) && !isWideUnsigned(typeOf(argument.toTensor())));
-  return argument.toTensor();
+bool isCountable(const Tensor& tensor) {
+  return isPlainOnDevice(tensor) && !isWideUnsigned(typeOf(tensor));
 }
 
-void lazyNonzero(const OperatorHandle& op, Arguments arguments, Results& results) {
-  const Tensor& mask = plainOperand(arguments[0]);
-  require(mask.dim() > 0 && toSize(mask.sym_numel()) != 0);
-  RecentMasks::closeSegmentFor(mask);
-  RecentMasks& recent = RecentMasks::ofThisThread();
-  const std::shared_ptr<Symbol> known = recent.find(mask);
+Size elementCount(const Tensor& tensor) { return toSize(tensor.sym_numel()); }
 
-  const std::shared_ptr<Symbol> count = known ? known : countUpTo(toSize(mask.sym_numel()));
-  recordCounted(
-      op, arguments, results, count,
-      [&](const Size& rows) -> Results {
-        return {
-            makeTensorOrLazy(Shape::dense({rows.simplified(), mask.dim()}, Ints{1, 0}), at::kLong)};
-      },
-      !known);
-  if (!known) recent.add(mask, count);
+/// One unchanged mask has one count, and so `x[mask]` and `y[mask]` are known to be alike.
+std::shared_ptr<Symbol> countOfMask(const Tensor& mask) {
+  constexpr size_t kRemembered = 16;
+  // For each thread, because a count is lost if the thread that takes it has failed.
+  thread_local LruCache<std::weak_ptr<Symbol>> recent(kRemembered);
+  // A write to a lazy tensor changes its version only once its sequence is recorded.
+  if (isLazy(mask)) const Runtime::Recording recording(runtime());
+  const Storage& storage = storageOf(mask.unsafeGetTensorImpl()->unsafe_storage());
+  // After a failure, a count may never have been taken.
+  const std::string key =
+      c10::str(Symbol::failureCount(), ' ', storage.id(), ' ', storage.version(), mask.dtype(),
+               mask.sym_sizes(), mask.sym_strides(), mask.sym_storage_offset());
+  if (!recent.find(key)) recent.insert(key, std::make_shared<std::weak_ptr<Symbol>>(), 1);
+  std::weak_ptr<Symbol>& remembered = *recent.find(key);
+  std::shared_ptr<Symbol> count = remembered.lock();
+  if (!count) remembered = count = countUpTo(elementCount(mask));
+  return count;
 }
 
-bool isDeviceMask(const c10::IValue& index) {
-  return isMask(index) && isOnDevice(index.toTensor());
+Tensor nonzeroShape(const Tensor& mask) {
+  require(isCountable(mask) && mask.dim() > 0 && elementCount(mask) != 0);
+  const Size rows = Size(countOfMask(mask)).simplified();
+  return makeTensorOrLazy(Shape::dense({rows, mask.dim()}, Ints{1, 0}), at::kLong);
 }
 
 bool hasDeviceMask(Arguments arguments) {
-  return std::ranges::any_of(arguments[1].toListRef(), isDeviceMask);
+  return std::ranges::any_of(arguments[1].toListRef(), [](const c10::IValue& index) {
+    return isMask(index) && isOnDevice(index.toTensor());
+  });
 }
 
-void lazyIndex(const OperatorHandle& op, Arguments arguments, Results& results) {
-  if (!hasDeviceMask(arguments)) {
-    recordByProbing(op, arguments, results);
-    return;
-  }
-  const Tensor& self = plainOperand(arguments[0]);
+Tensor lazyIndex(const Tensor& self, const c10::IValue& given) {
+  require(isCountable(self));
   c10::List<std::optional<Tensor>> indices;
-  for (const c10::IValue& index : arguments[1].toListRef()) {
+  for (const c10::IValue& index : given.toListRef()) {
     if (!isMask(index)) {
       indices.push_back(index.toOptional<Tensor>());
       continue;
@@ -124,101 +74,91 @@ void lazyIndex(const OperatorHandle& op, Arguments arguments, Results& results) 
     const Tensor places = mask.nonzero();
     for (int64_t d = 0; d < mask.dim(); ++d) indices.push_back(places.select(1, d));
   }
-  results = {at::index(self, indices)};
+  return at::index(self, indices);
 }
 
-void lazyMaskedSelect(const OperatorHandle& /*op*/, Arguments arguments, Results& results) {
-  Tensor self = plainOperand(arguments[0]);
-  Tensor mask = plainOperand(arguments[1]);
-  require(mask.scalar_type() == at::kBool && self.dim() + mask.dim() > 0);
+Tensor lazyMaskedSelect(Tensor self, Tensor mask) {
+  require(isCountable(self) && isCountable(mask) && mask.scalar_type() == at::kBool &&
+          self.dim() + mask.dim() > 0);
   if (toSizes(self.sym_sizes()) != toSizes(mask.sym_sizes())) {
     mask = mask.logical_or(self.new_zeros_symint(self.sym_sizes(), at::kBool));
     self = self.expand_symint(mask.sym_sizes());
   }
-  results = {self.index(c10::List<std::optional<Tensor>>({mask}))};
+  return self.index(c10::List<std::optional<Tensor>>({mask}));
 }
 
-/// It needs no sizes, and what is wrong with them comes to light when it runs.
-void lazyWrite(const OperatorHandle& op, Arguments arguments, Results& results) {
-  std::vector<Tensor> tensors;
-  SymbolicCall call(op, arguments, tensors);
-  postpone(std::move(call), tensors, {});
-  results = {tensors[0]};
+Results uniqueShapes(const Tensor& self, bool /*sorted*/, bool gives_inverse, bool gives_counts) {
+  require(isCountable(self) && self.dim() > 0 && self.scalar_type() != at::kBool &&
+          elementCount(self) != 0);
+  const Size count(countUpTo(elementCount(self)));
+  const auto inverse =
+      gives_inverse || gives_counts ? toSizes(self.sym_sizes()) : std::vector{Size()};
+  return {lazyList(count, self.scalar_type()), makeTensorOrLazy(Shape::dense(inverse), at::kLong),
+          lazyList(gives_counts ? count : 0, at::kLong)};
 }
 
-void lazyUnique(const OperatorHandle& op, Arguments arguments, Results& results) {
-  const Tensor& self = plainOperand(arguments[0]);
-  const bool has_counts = arguments.size() == 4;
-  const bool gives_counts = has_counts && arguments[3].toBool();
-  require(self.dim() > 0 && self.scalar_type() != at::kBool && toSize(self.sym_numel()) != 0);
-  recordCounted(
-      op, arguments, results, countUpTo(toSize(self.sym_numel())), [&](const Size& count) {
-        const auto none = [] { return makeTensor({0}, {1}, at::kLong); };
-        Results made{lazyList(count, self.scalar_type()),
-                     arguments[2].toBool() || gives_counts
-                         ? makeTensorOrLazy(Shape::dense(toSizes(self.sym_sizes())), at::kLong)
-                         : none()};
-        if (has_counts) made.push_back(gives_counts ? lazyList(count, at::kLong) : none());
-        return made;
-      });
+Results uniqueShapesWithoutCounts(const Tensor& self, bool sorted, bool gives_inverse) {
+  Results results = uniqueShapes(self, sorted, gives_inverse, false);
+  results.pop_back();
+  return results;
 }
 
-void lazyBincount(const OperatorHandle& op, Arguments arguments, Results& results) {
-  const Tensor& self = plainOperand(arguments[0]);
-  const std::optional<Tensor> weights = arguments[1].toOptional<Tensor>();
-  require(self.dim() == 1 && at::isIntegralType(self.scalar_type(), false) &&
-          arguments[2].isInt() && arguments[2].toInt() >= 0 && toSize(self.sym_numel()) != 0);
-  const at::ScalarType type = !weights || !weights->defined()        ? at::kLong
-                              : weights->scalar_type() == at::kFloat ? at::kFloat
-                                                                     : at::kDouble;
-  const auto count = std::make_shared<Count>(
-      Bounds{static_cast<long double>(arguments[2].toInt()), Size::kMaxCount});
-  recordCounted(op, arguments, results, count,
-                [&](const Size& bins) -> Results { return {lazyList(bins, type)}; });
+Tensor bincountShape(const Tensor& self, const Tensor& weights, const c10::IValue& least) {
+  require(isCountable(self) && self.dim() == 1 && at::isIntegralType(self.scalar_type(), false) &&
+          least.isInt() && least.toInt() >= 0 && elementCount(self) != 0);
+  const at::ScalarType type = !weights.defined()                    ? at::kLong
+                              : weights.scalar_type() == at::kFloat ? at::kFloat
+                                                                    : at::kDouble;
+  const Bounds bounds{static_cast<long double>(least.toInt()), Size::kMaxCount};
+  return lazyList(Size(std::make_shared<Count>(bounds)), type);
 }
 
-void lazyRepeat(const OperatorHandle& op, Arguments arguments, Results& results) {
-  const Tensor& repeats = plainOperand(arguments[0]);
-  require(repeats.dim() == 1 &&
-          (repeats.scalar_type() == at::kLong || repeats.scalar_type() == at::kInt));
-  if (!arguments[1].isNone()) {
-    recordByProbing(op, arguments, results);
-    return;
-  }
-  recordCounted(
-      op, arguments, results, countUpTo(Size::kMaxCount),
-      [&](const Size& total) -> Results { return {lazyList(total, repeats.scalar_type())}; });
+Tensor repeatShape(const Tensor& repeats, const c10::IValue& output_size) {
+  const at::ScalarType type = repeats.scalar_type();
+  require(isCountable(repeats) && repeats.dim() == 1 && (type == at::kLong || type == at::kInt));
+  if (output_size.isNone()) return lazyList(Size(countUpTo(Size::kMaxCount)), type);
+  const Size length = toSize(output_size.toSymInt());
+  require(length.known().value_or(1) > 0 && elementCount(repeats) != 0);
+  return lazyList(length, type);
 }
 
-void lazyCoalesce(const OperatorHandle& op, Arguments arguments, Results& results) {
-  const Tensor& indices = plainOperand(arguments[0]);
-  const Tensor& values = plainOperand(arguments[1]);
+Results coalescedShapes(const Tensor& indices, const Tensor& values) {
+  require(isCountable(indices) && isCountable(values));
   std::vector<Size> sizes = toSizes(values.sym_sizes());
-  recordCounted(op, arguments, results, countUpTo(sizes[0]), [&](const Size& count) -> Results {
-    sizes[0] = count;
-    return {makeLazyTensor(Shape::dense({toSize(indices.sym_size(0)), count}), at::kLong),
-            makeLazyTensor(Shape::dense(sizes), values.scalar_type())};
-  });
+  sizes[0] = Size(countUpTo(sizes[0]));
+  return {makeTensorOrLazy(Shape::dense({toSize(indices.sym_size(0)), sizes[0]}), at::kLong),
+          makeTensorOrLazy(Shape::dense(sizes), values.scalar_type())};
 }
 
 bool startsOnDevice(Arguments arguments) { return isOnDevice(arguments[0].toTensor()); }
 
 }  // namespace
 
-void addCountingRules(Rules& rules) {
-  rules["nonzero"] = {lazyNonzero, startsOnDevice};
-  rules["masked_select"] = {lazyMaskedSelect, startsOnDevice};
-  rules["index.Tensor"] = {lazyIndex, hasDeviceMask};
-  rules["_index_put_impl_"] = {lazyWrite, [](Arguments arguments) {
-                                 return hasDeviceMask(arguments) && putsThroughMask(arguments);
-                               }};
-  rules["masked_scatter_"] = {lazyWrite, startsOnDevice};
-  rules["_unique"] = rules["_unique2"] = {lazyUnique, startsOnDevice};
-  rules["bincount"] = {lazyBincount, startsOnDevice};
-  rules["repeat_interleave.Tensor"] = {lazyRepeat, [](Arguments arguments) {
-                                         return startsOnDevice(arguments) && arguments[1].isNone();
-                                       }};
-  rules["coalesced"] = {lazyCoalesce, startsOnDevice};
+void addCountingOperators(OperatorTable& table) {
+  table.shapeRule("nonzero", nonzeroShape);
+  table.compose("masked_select", lazyMaskedSelect);
+  table.compose("index.Tensor", lazyIndex, hasDeviceMask);
+  table.shapeRule("_unique", uniqueShapesWithoutCounts);
+  table.shapeRule("_unique2", uniqueShapes);
+  table.shapeRule("bincount", bincountShape);
+  table.shapeRule("repeat_interleave.Tensor", repeatShape);
+  table.shapeRule("coalesced", coalescedShapes);
+  // A write needs no sizes, and what is wrong with them comes to light when it runs.
+  for (const char* name : {"_index_put_impl_", "masked_scatter_"})
+    table.shapeRule(name, [] { return Results(); });
+}
+
+CountingTest countingTestOf(const OperatorHandle& op) {
+  static const std::set<std::string_view> kAlwaysCounting{
+      "_unique",         "_unique2",      "bincount", "coalesced",
+      "masked_scatter_", "masked_select", "nonzero"};
+  const std::string name = shortName(op);
+  if (name == "index.Tensor") return hasDeviceMask;
+  if (name == "_index_put_impl_")
+    return [](Arguments all) { return hasDeviceMask(all) && putsThroughMask(all); };
+  if (name == "repeat_interleave.Tensor")
+    return [](Arguments all) { return startsOnDevice(all) && all[1].isNone(); };
+  return kAlwaysCounting.contains(name) ? startsOnDevice : nullptr;
 }
 
 }  // namespace weft::aten

@@ -5,8 +5,8 @@
 #include <set>
 
 #include "torch/dispatch/call_device.h"
-#include "torch/lazy/composites.h"
 #include "torch/lazy/possible_aliases.h"
+#include "torch/lazy/postpone.h"
 #include "torch/lazy/rules.h"
 #include "torch/lazy/size_node.h"
 #include "torch/library/mirror.h"
@@ -15,9 +15,7 @@
 namespace weft::aten {
 namespace {
 
-using c10::DispatchKey;
-using c10::OperatorHandle;
-
+/// A region covers one thread.
 thread_local int open_regions = 0;
 
 /// PyTorch composes these of other operators, and passes lazy tensors on.
@@ -27,6 +25,11 @@ const std::set<std::string_view> kPassingTensorsOn{"_sparse_coo_tensor_with_dims
                                                    "index_put_",
                                                    "masked_scatter",
                                                    "split.Tensor",
+                                                   "squeeze",
+                                                   "squeeze.dim",
+                                                   "squeeze.dims",
+                                                   "t",
+                                                   "transpose.int",
                                                    "unbind.int"};
 
 template <typename Predicate>
@@ -43,99 +46,70 @@ bool hasSymbols(const c10::IValue& value) {
          });
 }
 
-/// Stands before the kernels of every device, since any operator may be given a symbol.
-class Interceptor final : public c10::OperatorKernel {
- public:
-  Interceptor(const OperatorHandle& op, Rule rule)
-      : rule_(std::move(rule)),
-        count_(op.schema().arguments().size()),
-        passes_tensors_on_(kPassingTensorsOn.contains(shortName(op))) {
-    if (op.hasKernelForDispatchKey(DispatchKey::BackendSelect))
-      replaced_ = op.getComputedKernelForDispatchKey(DispatchKey::BackendSelect);
-  }
+void makeConcrete(c10::IValue& argument, bool settles) {
+  if (holdsSymbol(argument)) argument = withoutSymbols(argument);
+  argument = mapTensors(argument, [&](const Tensor& tensor) {
+    if (settles) settle(tensor);
+    const c10::IValue symbol = symbolBehind(tensor);
+    return symbol.isNone() ? tensor
+                           : at::native::wrapped_scalar_tensor(withoutSymbols(symbol).toScalar());
+  });
+}
 
-  void operator()(const OperatorHandle& op, c10::DispatchKeySet keys,
-                  torch::jit::Stack* stack) const {
-    const std::vector<Tensor> targets = targetsToPassOn(op, *stack);
-    call(op, keys, stack);
+/// Null if the operator has no way to take symbols.
+OperatorTable::Handler symbolicHandler(const OperatorHandle& op,
+                                       const OperatorTable::Entry& entry) {
+  if (!entry.composition && !entry.shape_rule && !copiesSizes(op)) return nullptr;
+  return [op, entry](Arguments arguments, Results& results) {
+    const OnDeviceOfCall on_device(arguments);
+    require(!runtime().isCapturing() && !on_device.spansDevices());
+    if (entry.composition && (entry.is_composed == nullptr || entry.is_composed(arguments)))
+      return entry.composition(arguments, results);
+    results = postpone(op, arguments, [&](const SymbolicCall& call) {
+      if (!entry.shape_rule) return probedResults(call);
+      Results promised;
+      entry.shape_rule(arguments, promised);
+      return promised;
+    });
+  };
+}
+
+/// Stands before the kernels of every device, since any operator may be given a symbol.
+class Interceptor {
+ public:
+  Interceptor(const OperatorHandle& op, const OperatorTable::Entry& entry)
+      : handler_(symbolicHandler(op, entry)),
+        counts_(countingTestOf(op)),
+        passes_tensors_on_(kPassingTensorsOn.contains(shortName(op))) {}
+
+  void operator()(const OperatorHandle& op, Stack& stack, NextKernel next) const {
+    const std::vector<Tensor> targets = targetsToPassOn(op, stack);
+    if (!handles(op, stack)) next();
     for (const Tensor& target : targets) passOnWrite(target);
   }
 
  private:
-  void call(const OperatorHandle& op, c10::DispatchKeySet keys, torch::jit::Stack* stack) const {
-    const std::span arguments(stack->end() - static_cast<int64_t>(count_), count_);
-    if (nestedDevice() == nullptr && isConcerned(arguments)) {
-      // The kernels of sparse tensors take them apart, and call operators on the parts.
-      const bool is_sparse = std::ranges::any_of(
-          arguments, [](const c10::IValue& value) { return anyTensor(value, isSparse); });
-      if (Results results;
-          !is_sparse && applies(op, Arguments(arguments.data(), count_), results)) {
-        torch::jit::drop(*stack, count_);
-        if (op.schema().returns()[0].type()->kind() == c10::TypeKind::ListType) {
-          stack->emplace_back(at::TensorList(results));
-        } else {
-          stack->insert(stack->end(), results.begin(), results.end());
-        }
-        return;
-      }
-      for (c10::IValue& argument : arguments)
-        makeConcrete(argument, !is_sparse && !passes_tensors_on_);
-    }
-    if (replaced_) {
-      replaced_->callBoxed(op, keys, stack);
-    } else {
-      op.redispatchBoxed(
-          keys & c10::DispatchKeySet(c10::DispatchKeySet::FULL_AFTER, DispatchKey::BackendSelect),
-          stack);
-    }
-  }
-
-  bool isConcerned(std::span<const c10::IValue> arguments) const {
-    // All of them, since looking settles those that need no wait.
-    return std::ranges::count_if(arguments, hasSymbols) > 0 ||
-           (open_regions > 0 && rule_.makes_symbol != nullptr &&
-            rule_.makes_symbol(Arguments(arguments.data(), count_)));
-  }
-
-  bool applies(const OperatorHandle& op, Arguments arguments, Results& results) const {
-    const OnDeviceOfCall on_device(arguments);
-    if (!rule_.record || runtime().isCapturing() || on_device.spansDevices()) return false;
-    try {
-      rule_.record(op, arguments, results);
-      return true;
-    } catch (const Declined&) {
+  /// If not, the arguments are left as the next kernel can take them.
+  bool handles(const OperatorHandle& op, Stack& stack) const {
+    if (nestedDevice() != nullptr) return false;
+    const std::span arguments = argumentsOn(stack, op);
+    // All are looked at, since looking settles those that need no wait.
+    const bool has_symbols = std::ranges::count_if(arguments, hasSymbols) > 0;
+    if (!has_symbols && !(counts_ != nullptr && open_regions > 0 && counts_(arguments)))
       return false;
-    }
+    // The kernels of sparse tensors take them apart, and call operators on the parts.
+    const bool is_sparse = std::ranges::any_of(
+        arguments, [](const c10::IValue& value) { return anyTensor(value, isSparse); });
+    if (!is_sparse && tryHandler(handler_, op, stack)) return true;
+    for (c10::IValue& argument : arguments)
+      makeConcrete(argument, !is_sparse && !passes_tensors_on_);
+    return false;
   }
 
-  static void makeConcrete(c10::IValue& argument, bool settles) {
-    if (holdsSymbol(argument)) argument = withoutSymbols(argument);
-    argument = mapTensors(argument, [&](const Tensor& tensor) {
-      if (settles) settle(tensor);
-      const c10::IValue symbol = symbolBehind(tensor);
-      return symbol.isNone() ? tensor
-                             : at::native::wrapped_scalar_tensor(withoutSymbols(symbol).toScalar());
-    });
-  }
-
-  Rule rule_;
-  size_t count_;
+  OperatorTable::Handler handler_;
+  CountingTest counts_;
   bool passes_tensors_on_;
-  std::optional<c10::SafeKernelFunction> replaced_;
 };
-
-Rules allRules(torch::Library& library) {
-  Rules rules;
-  OperatorTable views(library);
-  addLazyViews(views);
-  for (const auto& [name, entry] : views.entries()) {
-    rules[name].record = [view = entry.composition](const OperatorHandle& /*op*/,
-                                                    Arguments arguments,
-                                                    Results& results) { view(arguments, results); };
-  }
-  addCountingRules(rules);
-  return rules;
-}
 
 void intercept() {
   // PyTorch warns when a kernel is replaced, as those of the factories are.
@@ -148,17 +122,14 @@ void intercept() {
 
   registerLazyComposites();
   registerPossibleAliases();
+  OperatorTable table(makeLibrary("aten", DispatchKey::BackendSelect));
+  addLazyViews(table);
+  addCountingOperators(table);
+  auto entries = table.entries();
   for (const char* space : {"aten", "_weft"}) {
-    torch::Library& library = makeLibrary(space, DispatchKey::BackendSelect);
-    Rules rules = allRules(library);
     for (const OperatorHandle& op : operatorsIn(space)) {
-      const std::string name = shortName(op);
-      if (!canBeIntercepted(op)) continue;
-      Rule rule = rules.contains(name) ? rules[name]
-                  : copiesSizes(op)    ? Rule{recordByProbing}
-                                       : Rule();
-      library.impl(name.c_str(), torch::CppFunction::makeFromBoxedFunctor(
-                                     std::make_unique<Interceptor>(op, std::move(rule))));
+      if (canBeIntercepted(op))
+        wrapKernel(DispatchKey::BackendSelect, op, Interceptor(op, entries[shortName(op)]));
     }
   }
 }

@@ -11,7 +11,7 @@ namespace weft::aten {
 namespace {
 
 /// The length of a size's text. Slices of slices would otherwise double it each time.
-constexpr size_t kMaxIntricacy = 2000;
+constexpr size_t kMaxFormulaLength = 2000;
 
 /// The deleter of a box.
 struct BoxContents {
@@ -52,9 +52,16 @@ void recordUnboxing(BoxedStorage& storage, int64_t bytes, DType type, Recorder& 
   giveSize(storage, std::move(sized), bytes);
 }
 
-void requireSimple(const Shape& shape) {
-  for (const Size& size : shape.sizes) require(size.text().size() <= kMaxIntricacy);
-  require(shape.offset.text().size() <= kMaxIntricacy);
+void requireShortFormulas(const Shape& shape) {
+  for (const Size& size : shape.sizes) require(size.text().size() <= kMaxFormulaLength);
+  require(shape.offset.text().size() <= kMaxFormulaLength);
+}
+
+Layout inNumbers(const Shape& shape, c10::function_ref<int64_t(const Size&)> number_of) {
+  Layout layout{{}, {}, number_of(shape.offset)};
+  for (const Size& size : shape.sizes) layout.sizes.push_back(number_of(size));
+  for (const Size& stride : shape.strides) layout.strides.push_back(number_of(stride));
+  return layout;
 }
 
 class LazyTensorImpl final : public c10::TensorImpl {
@@ -148,11 +155,11 @@ class LazyTensorImpl final : public c10::TensorImpl {
   bool mayHaveChannels() const { return shape_.rank() == 4 || shape_.rank() == 5; }
 
   void settleNow() {
-    Layout layout{{}, {}, resolve(shape_.offset)};
-    for (const Size& size : shape_.sizes) layout.sizes.push_back(resolve(size));
+    Layout layout = shape_.resolved();
     // As in eager, an empty dimension does not make the strides around it zero.
-    for (const Size& stride : shape_.strides)
-      layout.strides.push_back(stride == 0 ? 0 : std::max<int64_t>(resolve(stride), 1));
+    for (size_t d = 0; d < layout.rank(); ++d) {
+      if (shape_.strides[d] != 0) layout.strides[d] = std::max<int64_t>(layout.strides[d], 1);
+    }
     BoxedStorage* boxed = boxedStorage();
     const int64_t bytes = boxed == nullptr ? 0 : resolve(boxed->bytes);
 
@@ -213,10 +220,11 @@ Ints Shape::memoryOrder() const {
 }
 
 Layout Shape::evaluate(const Valuation& valuation) const {
-  Layout layout{{}, {}, offset.evaluate(valuation)};
-  for (const Size& size : sizes) layout.sizes.push_back(size.evaluate(valuation));
-  for (const Size& stride : strides) layout.strides.push_back(stride.evaluate(valuation));
-  return layout;
+  return inNumbers(*this, [&](const Size& size) { return size.evaluate(valuation); });
+}
+
+Layout Shape::resolved() const {
+  return inNumbers(*this, [](const Size& size) { return resolve(size); });
 }
 
 void Shape::collectSymbols(Symbols& symbols) const {
@@ -253,8 +261,14 @@ Shape shapeOf(const at::Tensor& tensor) {
           toSize(tensor.sym_storage_offset())};
 }
 
-at::Tensor makeLazyTensor(Shape shape, at::ScalarType type) {
-  requireSimple(shape);
+at::Tensor makeTensorOrLazy(Shape shape, at::ScalarType type) {
+  Symbols symbols;
+  shape.collectSymbols(symbols);
+  if (symbols.empty()) {
+    const Layout layout = shape.resolved();
+    return makeTensor(layout.sizes, layout.strides, type);
+  }
+  requireShortFormulas(shape);
   c10::Storage storage(c10::make_intrusive<BoxedStorage>(
       shape.elementCount() * static_cast<int64_t>(c10::elementSize(type))));
   return at::detail::make_tensor<LazyTensorImpl>(std::move(shape), std::move(storage),
@@ -262,16 +276,8 @@ at::Tensor makeLazyTensor(Shape shape, at::ScalarType type) {
                                                  c10::scalarTypeToTypeMeta(type));
 }
 
-at::Tensor makeTensorOrLazy(Shape shape, at::ScalarType type) {
-  Symbols symbols;
-  shape.collectSymbols(symbols);
-  if (!symbols.empty()) return makeLazyTensor(std::move(shape), type);
-  const Layout layout = shape.evaluate({});
-  return makeTensor(layout.sizes, layout.strides, type);
-}
-
 at::Tensor lazyView(const at::Tensor& base, Shape shape) {
-  requireSimple(shape);
+  requireShortFormulas(shape);
   return at::detail::make_tensor<LazyTensorImpl>(
       std::move(shape), c10::TensorImpl::VIEW,
       c10::Storage(base.unsafeGetTensorImpl()->unsafe_storage()), base.key_set(), base.dtype());

@@ -20,6 +20,8 @@ struct Shape {
   /// Its dimensions from the outermost in memory, if its symbols are large.
   Ints memoryOrder() const;
   Layout evaluate(const Valuation& valuation) const;
+  /// It waits, unless what is known is enough.
+  Layout resolved() const;
   void collectSymbols(Symbols& symbols) const;
 
   std::vector<Size> sizes;
@@ -46,11 +48,10 @@ struct BoxedStorage final : c10::StorageImpl {
 
 /// Of any strided tensor. It does not wait.
 Shape shapeOf(const at::Tensor& tensor);
-/// A lazy tensor on a new storage, which has no value yet. `shape` is dense.
-at::Tensor makeLazyTensor(Shape shape, at::ScalarType type);
-/// The same, but an ordinary tensor if its sizes are known.
+/// A tensor on a new storage, which has no value yet. It is lazy if `shape`, which is dense, has
+/// symbols.
 at::Tensor makeTensorOrLazy(Shape shape, at::ScalarType type);
-/// Like those, it declines a shape that has grown too intricate.
+/// Like that, it declines a size whose formula has grown too long.
 at::Tensor lazyView(const at::Tensor& base, Shape shape);
 
 /// One whose symbols have all become known is settled here, which needs no wait.

@@ -1,14 +1,12 @@
 #include "torch/lazy/possible_aliases.h"
 
-#include <ATen/core/LegacyTypeDispatch.h>
-#include <c10/util/ScopeExit.h>
-
 #include <ranges>
+#include <set>
 
 #include "torch/dispatch/call_device.h"
-#include "torch/lazy/composites.h"
 #include "torch/lazy/count.h"
-#include "torch/lazy/segment.h"
+#include "torch/lazy/postpone.h"
+#include "torch/lazy/rules.h"
 #include "torch/lazy/size_node.h"
 #include "torch/library/mirror.h"
 #include "torch/ops/copies.h"
@@ -17,9 +15,6 @@
 namespace weft::aten {
 namespace {
 
-using c10::DispatchKey;
-using c10::OperatorHandle;
-using torch::jit::Stack;
 using WeakTensor = c10::weak_intrusive_ptr<c10::TensorImpl, c10::UndefinedTensorImpl>;
 
 bool isSame(const WeakTensor& weak, const Tensor& tensor) {
@@ -108,11 +103,11 @@ struct Link {
   Side copy;
   caffe2::TypeMeta type;
   /// The base's storage, if writes have to pass through it to other links.
-  c10::Storage junction;
+  c10::Storage held_base;
 };
 
 /// A COO tensor and its coalesced copy, which are one object in eager if a condition holds.
-struct Twins {
+struct CoalescedPair {
   bool hasExpired() const { return original.expired() || copy.expired(); }
 
   Condition holds;
@@ -121,22 +116,15 @@ struct Twins {
 };
 
 /// See `coalescedBelow`.
-struct Threshold {
+struct CoalescedLimit {
   bool hasExpired() const { return tensor.expired(); }
 
   WeakTensor tensor;
   int64_t count;
 };
 
-/// The links and twins that this thread is passing a write over, which must not bring it back.
-thread_local std::vector<const void*> being_crossed;
-
-void cross(const void* link, c10::function_ref<void()> pass_on) {
-  if (std::ranges::count(being_crossed, link) > 0) return;
-  being_crossed.push_back(link);
-  const auto leave = c10::make_scope_exit([] { being_crossed.pop_back(); });
-  pass_on();
-}
+/// The links and pairs that a write has been passed over, which must not bring it back.
+using Visited = std::set<const void*>;
 
 Registry<Link>::Entries linksOf(const Tensor& tensor) {
   return Registry<Link>::instance().find(
@@ -162,66 +150,64 @@ Tensor elementsOf(const Link::Side& side, caffe2::TypeMeta type) {
                   side.shape);
 }
 
+const OperatorHandle& copyOperator() {
+  static const auto copy = c10::Dispatcher::singleton().findSchemaOrThrow("aten::copy_", "");
+  return copy;
+}
+
 void copyIf(const Condition& holds, const Tensor& target, const Tensor& source) {
-  static const OperatorHandle copy =
-      c10::Dispatcher::singleton().findSchemaOrThrow("aten::copy_", "");
   const OnDevice on_device = onDeviceOf(target);
   try {
-    std::vector<Tensor> tensors;
-    SymbolicCall call(copy, {target, source, false}, tensors);
-    postponeIf(holds, std::move(call), tensors);
+    const auto no_results = [](const SymbolicCall& /*call*/) { return Results(); };
+    postpone(copyOperator(), {target, source, false}, no_results, holds);
   } catch (const Declined&) {
     if (resolve(holds)) copyOnDevice(target, source, "aten::copy_");
   }
 }
 
-void passOnValues(const Tensor& written) {
+void passOnValues(const Tensor& written, Visited& visited) {
   for (const std::shared_ptr<const Link>& link : linksOf(written)) {
-    if ((!link->holds).isKnownToHold()) continue;
-    cross(link.get(), [&] {
-      const auto [near, far] = link->from(written);
-      const Tensor target = elementsOf(far, link->type);
-      if (!target.defined()) return;
-      copyIf(link->holds, target, elementsOf(near, link->type));
-      passOnValues(target);
-    });
+    if ((!link->holds).isKnownToHold() || !visited.insert(link.get()).second) continue;
+    const auto [near, far] = link->from(written);
+    const Tensor target = elementsOf(far, link->type);
+    if (!target.defined()) continue;
+    copyIf(link->holds, target, elementsOf(near, link->type));
+    passOnValues(target, visited);
   }
 }
 
 /// An operator may have given the tensor other parts.
-void passOnParts(const Tensor& written) {
-  const auto has_it = [&](const Twins& twins) {
-    return isSame(twins.original, written) || isSame(twins.copy, written);
+void passOnParts(const Tensor& written, Visited& visited) {
+  const auto has_it = [&](const CoalescedPair& pair) {
+    return isSame(pair.original, written) || isSame(pair.copy, written);
   };
-  for (const std::shared_ptr<const Twins>& twins : Registry<Twins>::instance().find(has_it)) {
-    cross(twins.get(), [&] {
-      const Tensor other((isSame(twins->copy, written) ? twins->original : twins->copy).lock());
-      if (!other.defined() || !resolve(twins->holds)) return;
-      setParts(other, written, partsOf(written));
-      passOnParts(other);
-    });
+  for (const std::shared_ptr<const CoalescedPair>& pair :
+       Registry<CoalescedPair>::instance().find(has_it)) {
+    if (!visited.insert(pair.get()).second) continue;
+    const Tensor other((isSame(pair->copy, written) ? pair->original : pair->copy).lock());
+    if (!other.defined() || !resolve(pair->holds)) continue;
+    setParts(other, written, partsOf(written));
+    passOnParts(other, visited);
   }
 }
 
 Tensor differentiableView(const Tensor& root, const Shape& shape) {
-  const auto numbers = [](const std::vector<Size>& sizes) {
-    Ints resolved;
-    for (const Size& size : sizes) resolved.push_back(resolve(size));
-    return resolved;
-  };
-  return root.as_strided(numbers(shape.sizes), numbers(shape.strides), resolve(shape.offset));
+  const auto [sizes, strides, offset] = shape.resolved();
+  return root.as_strided(sizes, strides, offset);
 }
 
 /// Autograd's graph cannot depend on a condition, so this waits for it.
-void passOnHistory(const Tensor& written) {
+void passOnHistory(const Tensor& written, Visited& visited) {
   const Tensor root = rootOf(written);
   for (const std::shared_ptr<const Link>& link : linksOf(written)) {
-    cross(link.get(), [&] {
-      const auto [near, far] = link->from(written);
-      const Tensor other(far.root.lock());
-      if (other.defined() && isSame(near.root, root) && resolve(link->holds))
-        differentiableView(other, far.shape).copy_(differentiableView(root, near.shape));
-    });
+    if (!visited.insert(link.get()).second) continue;
+    const auto [near, far] = link->from(written);
+    const Tensor other(far.root.lock());
+    if (!other.defined() || !isSame(near.root, root) || !resolve(link->holds)) continue;
+    // Straight to autograd's kernel, or `writeWithHistory` would start afresh from there.
+    Stack stack{differentiableView(other, far.shape), differentiableView(root, near.shape), false};
+    copyOperator().callBoxedForDispatchKey(DispatchKey::Autograd, stack);
+    if (other.requires_grad()) passOnHistory(other, visited);
   }
 }
 
@@ -250,16 +236,13 @@ Condition canBeViewed(const Shape& shape, const std::vector<Size>& sizes) {
   return viewable;
 }
 
-/// Takes the operator's first argument, and a result that is another tensor.
-using Linker = void (*)(const Tensor& self, const Tensor& result);
-
 bool isLazyCopy(const Tensor& self, const Tensor& result) {
   return (hadSymbols(self) || hadSymbols(result)) && isPlainOnDevice(self) &&
          !storageUnder(self).is_alias_of(storageUnder(result));
 }
 
 /// Counts at which a shape has dimensions of one element, and some at which it has not.
-Ints tellingCounts(const Shape& shape) {
+Ints sampleCounts(const Shape& shape) {
   constexpr int64_t kLargestTried = int64_t{1} << 20;
   Ints counts{1, 2, 3};
   for (const Size& size : shape.sizes) {
@@ -282,7 +265,7 @@ bool mayBeStridedAlias(const Shape& base, const Condition& is_alias) {
   Symbols symbols;
   is_strided.collectSymbols(symbols);
   if (symbols.size() > kMaxSymbols) return true;
-  const Ints counts = tellingCounts(base);
+  const Ints counts = sampleCounts(base);
   const Ints places = rowMajorStrides(Ints(symbols.size(), std::ssize(counts)));
   for (int64_t trial = 0; trial < places[0] * std::ssize(counts); ++trial) {
     const auto valuation = [&](Symbol& symbol) {
@@ -327,7 +310,7 @@ void linkCoalesced(const Tensor& self, const Tensor& result) {
   const Size count = toSize(parts[1].sym_size(0));
   const Condition is_coalesced = !Condition::atLeast(count, coalescedBelow(self));
   if ((!is_coalesced).isKnownToHold()) return;
-  Registry<Twins>::instance().add(
+  Registry<CoalescedPair>::instance().add(
       {is_coalesced, WeakTensor(self.getIntrusivePtr()), WeakTensor(result.getIntrusivePtr())});
 
   const std::vector<Tensor> copies = partsOf(result);
@@ -341,87 +324,56 @@ void linkCoalesced(const Tensor& self, const Tensor& result) {
 }
 
 /// Stands before a composite: at autograd's key, and for inference mode also at a later one.
-class LinkingKernel final : public c10::OperatorKernel {
- public:
-  LinkingKernel(const OperatorHandle& op, DispatchKey key, Linker link) : link_(link) {
-    if (key != DispatchKey::BackendSelect) composite_ = op.getComputedKernelForDispatchKey(key);
+template <void (*AddLink)(const Tensor& self, const Tensor& result)>
+void copyAndLink(const OperatorHandle& op, Stack& stack, NextKernel composite) {
+  const Arguments given = argumentsOn(stack, op);
+  const c10::SmallVector<c10::IValue, 3> arguments(given.begin(), given.end());
+  const Tensor& self = arguments[0].toTensor();
+  composite();
+  if (AddLink == linkReshaped && isStridedAliasInEager(self, stack.back().toTensor())) {
+    settle(self);
+    stack.pop_back();
+    stack.insert(stack.end(), arguments.begin(), arguments.end());
+    composite();
   }
-
-  void operator()(const OperatorHandle& op, c10::DispatchKeySet keys, Stack* stack) const {
-    const Arguments given = torch::jit::last(*stack, op.schema().arguments().size());
-    const c10::SmallVector<c10::IValue, 3> arguments(given.begin(), given.end());
-    const Tensor& self = arguments[0].toTensor();
-    call(op, keys, stack);
-    if (link_ == linkReshaped && isStridedAliasInEager(self, stack->back().toTensor())) {
-      settle(self);
-      stack->pop_back();
-      stack->insert(stack->end(), arguments.begin(), arguments.end());
-      call(op, keys, stack);
-    }
-    const Tensor& result = stack->back().toTensor();
-    if (!result.is_same(self)) link_(self, result);
-  }
-
- private:
-  void call(const OperatorHandle& op, c10::DispatchKeySet keys, Stack* stack) const {
-    if (composite_) {
-      composite_->callBoxed(op, keys, stack);
-    } else {
-      op.redispatchBoxed(
-          keys & c10::DispatchKeySet(c10::DispatchKeySet::FULL_AFTER, DispatchKey::BackendSelect),
-          stack);
-    }
-  }
-
-  Linker link_;
-  std::optional<c10::SafeKernelFunction> composite_;
-};
+  const Tensor& result = stack.back().toTensor();
+  if (!result.is_same(self)) AddLink(self, result);
+}
 
 /// Stands before autograd's kernel for a write, which gives the target its history last of all.
-class HistoryKernel final : public c10::OperatorKernel {
- public:
-  explicit HistoryKernel(const OperatorHandle& op)
-      : autograd_(op.getComputedKernelForDispatchKey(DispatchKey::AutogradPrivateUse1)) {}
-
-  void operator()(const OperatorHandle& op, c10::DispatchKeySet keys, Stack* stack) const {
-    const std::vector<Tensor> targets = targetsToPassOn(op, *stack);
-    autograd_.callBoxed(op, keys, stack);
-    for (const Tensor& target : targets) {
-      if (at::GradMode::is_enabled() && target.requires_grad() && !target.is_sparse())
-        passOnHistory(target);
-    }
+void writeWithHistory(const OperatorHandle& op, Stack& stack, NextKernel autograd) {
+  const std::vector<Tensor> targets = targetsToPassOn(op, stack);
+  autograd();
+  for (const Tensor& target : targets) {
+    Visited visited;
+    if (at::GradMode::is_enabled() && target.requires_grad() && !target.is_sparse())
+      passOnHistory(target, visited);
   }
-
- private:
-  c10::SafeKernelFunction autograd_;
-};
+}
 
 }  // namespace
 
 void registerPossibleAliases() {
-  const std::map<std::string, Linker> linkers{{"reshape", linkReshaped},
-                                              {"flatten.using_ints", linkReshaped},
-                                              {"contiguous", linkContiguous},
-                                              {"coalesce", linkCoalesced}};
-  for (const DispatchKey key : {DispatchKey::AutogradPrivateUse1, DispatchKey::BackendSelect}) {
-    torch::Library& library = makeLibrary("aten", key);
-    for (const OperatorHandle& op : operatorsIn("aten")) {
-      const std::string name = shortName(op);
-      if (const auto linker = linkers.find(name); linker != linkers.end()) {
-        library.impl(name.c_str(), torch::CppFunction::makeFromBoxedFunctor(
-                                       std::make_unique<LinkingKernel>(op, key, linker->second)));
-      } else if (key == DispatchKey::AutogradPrivateUse1 && op.schema().is_mutable() &&
-                 op.hasKernelForDispatchKey(DispatchKey::Autograd) && canBeIntercepted(op)) {
-        library.impl(name.c_str(),
-                     torch::CppFunction::makeFromBoxedFunctor(std::make_unique<HistoryKernel>(op)));
-      }
+  const std::map<std::string, decltype(&writeWithHistory)> copiers{
+      {"reshape", copyAndLink<linkReshaped>},
+      {"flatten.using_ints", copyAndLink<linkReshaped>},
+      {"contiguous", copyAndLink<linkContiguous>},
+      {"coalesce", copyAndLink<linkCoalesced>}};
+  for (const OperatorHandle& op : operatorsIn("aten")) {
+    if (const auto copier = copiers.find(shortName(op)); copier != copiers.end()) {
+      wrapKernel(DispatchKey::AutogradPrivateUse1, op, copier->second);
+      wrapKernel(DispatchKey::BackendSelect, op, copier->second);
+    } else if (op.schema().is_mutable() && op.hasKernelForDispatchKey(DispatchKey::Autograd) &&
+               canBeIntercepted(op)) {
+      wrapKernel(DispatchKey::AutogradPrivateUse1, op, writeWithHistory);
     }
   }
 }
 
 std::vector<Tensor> targetsToPassOn(const OperatorHandle& op, const Stack& stack) {
   std::vector<Tensor> targets;
-  if (Registry<Link>::instance().isEmpty() && Registry<Twins>::instance().isEmpty()) return targets;
+  if (Registry<Link>::instance().isEmpty() && Registry<CoalescedPair>::instance().isEmpty())
+    return targets;
   if (nestedDevice() != nullptr || op.hasTag(at::Tag::inplace_view)) return targets;
   const std::vector<c10::Argument>& arguments = op.schema().arguments();
   for (size_t i = 0; i < arguments.size(); ++i) {
@@ -437,24 +389,25 @@ std::vector<Tensor> targetsToPassOn(const OperatorHandle& op, const Stack& stack
 bool hasPossibleAlias(const Tensor& tensor) { return !linksOf(tensor).empty(); }
 
 void passOnWrite(const Tensor& written) {
+  Visited visited;
   if (!written.is_sparse()) {
-    passOnValues(written);
+    passOnValues(written, visited);
   } else if (!written.unsafeGetTensorImpl()->is_python_dispatch()) {
-    for (const Tensor& part : partsOf(written)) passOnValues(part);
-    passOnParts(written);
+    for (const Tensor& part : partsOf(written)) passOnValues(part, visited);
+    passOnParts(written, visited);
   }
 }
 
 int64_t coalescedBelow(const Tensor& sparse) {
-  const auto declared = Registry<Threshold>::instance().find(
-      [&](const Threshold& entry) { return isSame(entry.tensor, sparse); });
+  const auto declared = Registry<CoalescedLimit>::instance().find(
+      [&](const CoalescedLimit& entry) { return isSame(entry.tensor, sparse); });
   return declared.empty() ? 2 : declared.back()->count;
 }
 
 void declareCoalescedBelow(const Tensor& sparse, int64_t count) {
   sparse._coalesced_(false);
   if (hadSymbols(partsOf(sparse)[1]))
-    Registry<Threshold>::instance().add({WeakTensor(sparse.getIntrusivePtr()), count});
+    Registry<CoalescedLimit>::instance().add({WeakTensor(sparse.getIntrusivePtr()), count});
 }
 
 }  // namespace weft::aten

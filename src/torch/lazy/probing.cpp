@@ -1,9 +1,9 @@
+// Shape rules by trial: an operator's own lowering is run on tensors that have no values.
 
 #include <ranges>
 #include <set>
 
 #include "torch/lazy/rules.h"
-#include "torch/lazy/segment.h"
 
 namespace weft::aten {
 namespace {
@@ -88,40 +88,9 @@ class Samples {
   int64_t next_ = kFirst;
 };
 
-/// A result's sizes, the order of its dimensions and its type.
-struct Finding {
-  std::vector<Size> sizes;
-  Ints order;
-  at::ScalarType type;
-};
-
-/// Declines if the operator fails, as it does where two sizes might broadcast.
-std::vector<std::optional<Finding>> probe(const SymbolicCall& call) {
-  Samples samples(call);
-  const NestedDevice device;
-  const Runtime::Capture capture(runtime());
-  std::vector<std::optional<Finding>> findings;
-  try {
-    std::vector<Tensor> operands;
-    for (const TensorShape& operand : call.operands()) operands.push_back(samples.standIn(operand));
-    Ints numbers;
-    for (const Size& number : call.numbers()) numbers.push_back(samples.numberFor(number));
-    for (const Tensor& result : call(operands, numbers)) {
-      std::optional<Finding>& finding = findings.emplace_back();
-      if (!result.defined()) continue;
-      require(isPlainOnDevice(result));
-      finding = {{}, shapeOf(result).memoryOrder(), result.scalar_type()};
-      for (const int64_t size : result.sizes()) finding->sizes.push_back(samples.sizeFor(size));
-    }
-  } catch (const std::exception&) {
-    throw Declined();
-  }
-  return findings;
-}
-
 /// Eager passes over an operand of the one size 0, whatever the rank of the others.
-void addUpJoinedSizes(const SymbolicCall& call, int64_t dim, std::vector<Size>& sizes) {
-  const size_t along = wrapDim(dim, std::ssize(sizes));
+void addUpJoinedSizes(const SymbolicCall& call, std::vector<Size>& sizes) {
+  const size_t along = wrapDim(call.constants().back(), std::ssize(sizes));
   sizes[along] = 0;
   for (const TensorShape& operand : call.operands()) {
     if (operand.shape.sizes.size() == sizes.size())
@@ -129,14 +98,38 @@ void addUpJoinedSizes(const SymbolicCall& call, int64_t dim, std::vector<Size>& 
   }
 }
 
+/// Declines if the operator fails, as it does where two sizes might broadcast.
+std::vector<std::optional<TensorShape>> probe(const SymbolicCall& call) {
+  Samples samples(call);
+  const NestedDevice device;
+  const Runtime::Capture capture(runtime());
+  std::vector<std::optional<TensorShape>> found;
+  try {
+    std::vector<Tensor> operands;
+    for (const TensorShape& operand : call.operands()) operands.push_back(samples.standIn(operand));
+    Ints numbers;
+    for (const Size& number : call.numbers()) numbers.push_back(samples.numberFor(number));
+    for (const Tensor& result : call(operands, numbers)) {
+      found.emplace_back();
+      if (!result.defined()) continue;
+      require(isPlainOnDevice(result));
+      std::vector<Size> sizes;
+      for (const int64_t size : result.sizes()) sizes.push_back(samples.sizeFor(size));
+      if (baseName(call.op()) == "cat") addUpJoinedSizes(call, sizes);
+      found.back() = {Shape::dense(sizes, shapeOf(result).memoryOrder()), result.scalar_type()};
+    }
+  } catch (const std::exception&) {
+    throw Declined();
+  }
+  return found;
+}
+
 }  // namespace
 
-bool copiesSizes(const c10::OperatorHandle& op) {
+bool copiesSizes(const OperatorHandle& op) {
   const c10::FunctionSchema& schema = op.schema();
-  std::string_view name = schema.name();
-  name.remove_prefix(name.rfind(':') + 1);
-  const bool is_in_place = name.ends_with('_') && !name.ends_with("__");
-  if (is_in_place) name.remove_suffix(1);
+  const std::string_view name = baseName(op);
+  const bool is_in_place = !schema.name().ends_with(name);
   const auto is_tensor = [](const c10::Argument& result) {
     return result.type() == c10::TensorType::get();
   };
@@ -147,23 +140,13 @@ bool copiesSizes(const c10::OperatorHandle& op) {
          std::ranges::any_of(schema.returns(), aliases) == is_in_place;
 }
 
-void recordByProbing(const c10::OperatorHandle& op, Arguments arguments, Results& results) {
-  std::vector<Tensor> tensors;
-  SymbolicCall call(op, arguments, tensors);
-  std::vector<std::optional<Finding>> findings = probe(call);
-  if (call.isInPlace()) {
-    postpone(std::move(call), tensors, {});
-    results = {tensors[0]};
-    return;
-  }
-  for (std::optional<Finding>& finding : findings) {
-    if (finding && op.operator_name().name == "aten::cat")
-      addUpJoinedSizes(call, arguments[1].toInt(), finding->sizes);
-    results.push_back(
-        finding ? makeTensorOrLazy(Shape::dense(finding->sizes, finding->order), finding->type)
-                : Tensor());
-  }
-  postpone(std::move(call), tensors, results);
+Results probedResults(const SymbolicCall& call) {
+  const std::vector<std::optional<TensorShape>> found = probe(call);
+  Results results;
+  if (call.isInPlace()) return results;
+  for (const std::optional<TensorShape>& each : found)
+    results.push_back(each ? makeTensorOrLazy(each->shape, each->type) : Tensor());
+  return results;
 }
 
 }  // namespace weft::aten

@@ -23,7 +23,7 @@ class SymbolicCall {
   bool isInPlace() const { return op_.schema().is_mutable(); }
   const std::vector<TensorShape>& operands() const { return operands_; }
   const std::vector<Size>& numbers() const { return numbers_; }
-  /// Every whole number that is known: the arguments, and the lengths of lists.
+  /// Every whole number that is known: the arguments in order, and the lengths of lists.
   const Ints& constants() const { return constants_; }
 
   /// Runs the operator, with values for `operands` and `numbers`.

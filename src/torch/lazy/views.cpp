@@ -1,12 +1,10 @@
-// Views whose layouts have symbols. They record only what has to be checked.
+// Views whose layouts have symbols. They record only what has to be checked. PyTorch's own kernels
+// for transposing and squeezing take symbols, and come here as `as_strided`; the others would wait.
 
 #include <ATen/TensorUtils.h>
-#include <ATen/WrapDimUtilsMulti.h>
 
-#include <numeric>
-
+#include "torch/lazy/postpone.h"
 #include "torch/lazy/rules.h"
-#include "torch/lazy/segment.h"
 #include "torch/lazy/size_node.h"
 
 namespace weft::aten {
@@ -26,17 +24,15 @@ bool decide(const Condition& condition) {
   return *known;
 }
 
-void dropDim(Shape& shape, size_t dim) {
-  shape.sizes.erase(shape.sizes.begin() + static_cast<int64_t>(dim));
-  shape.strides.erase(shape.strides.begin() + static_cast<int64_t>(dim));
-}
-
 Tensor aliasOf(const Tensor& self) { return lazyView(self, baseShape(self)); }
 
-Shape shapeFrom(const IValue& sizes, const IValue& strides, Size offset) {
+Shape shapeFrom(const Shape& base, const IValue& sizes, const IValue& strides, Size offset) {
   Shape shape{toSizes(sizes.toSymIntVector()), toSizes(strides.toSymIntVector()),
               std::move(offset)};
-  const auto is_natural = [](const Size& number) { return decide(Condition::atLeast(number, 0)); };
+  const auto is_natural = [&](const Size& number) {
+    return number == base.offset || std::ranges::count(base.sizes, number) > 0 ||
+           std::ranges::count(base.strides, number) > 0 || decide(Condition::atLeast(number, 0));
+  };
   require(shape.sizes.size() == shape.strides.size() &&
           std::ranges::all_of(shape.sizes, is_natural) &&
           std::ranges::all_of(shape.strides, is_natural) && is_natural(shape.offset));
@@ -47,8 +43,8 @@ Shape shapeFrom(const IValue& sizes, const IValue& strides, Size offset) {
 Tensor placed(const Tensor& self, const IValue& sizes, const IValue& strides,
               const IValue& offset) {
   const Shape base = baseShape(self);
-  return lazyView(
-      self, shapeFrom(sizes, strides, offset.isNone() ? base.offset : toSize(offset.toSymInt())));
+  return lazyView(self, shapeFrom(base, sizes, strides,
+                                  offset.isNone() ? base.offset : toSize(offset.toSymInt())));
 }
 
 Tensor restrided(const Tensor& self, const IValue& sizes, const IValue& strides) {
@@ -59,8 +55,8 @@ Tensor restrided(const Tensor& self, const IValue& sizes, const IValue& strides)
 Tensor newWithStrides(const Tensor& self, const IValue& sizes, const IValue& strides,
                       std::optional<at::ScalarType> type, const IValue& /*layout*/,
                       std::optional<c10::Device> device) {
-  Shape shape = shapeFrom(sizes, strides, 0);
-  require(isPlainOnDevice(self) && device.value_or(self.device()) == self.device() &&
+  Shape shape = shapeFrom(baseShape(self), sizes, strides, 0);
+  require(device.value_or(self.device()) == self.device() &&
           type.value_or(self.scalar_type()) == self.scalar_type() &&
           shape.strides == Shape::dense(shape.sizes, shape.memoryOrder()).strides);
   return makeTensorOrLazy(std::move(shape), self.scalar_type());
@@ -129,19 +125,6 @@ Tensor permuted(const Tensor& self, const Ints& order) {
   return lazyView(self, std::move(shape));
 }
 
-Tensor transposed(const Tensor& self, int64_t first, int64_t second) {
-  require(self.dim() > 0);
-  Ints order(self.dim());
-  std::iota(order.begin(), order.end(), 0);
-  std::swap(order[wrapDim(first, self.dim())], order[wrapDim(second, self.dim())]);
-  return permuted(self, order);
-}
-
-Tensor transposedMatrix(const Tensor& self) {
-  require(self.dim() <= 2);
-  return transposed(self, 0, -1);
-}
-
 Tensor unsqueezed(const Tensor& self, int64_t wanted_dim) {
   Shape shape = baseShape(self);
   const auto dim = static_cast<int64_t>(wrapDim(wanted_dim, shape.rank() + 1));
@@ -151,31 +134,17 @@ Tensor unsqueezed(const Tensor& self, int64_t wanted_dim) {
   return lazyView(self, std::move(shape));
 }
 
-Tensor squeezed(const Tensor& self, const Ints& dims) {
-  Shape shape = baseShape(self);
-  const auto is_chosen = at::dim_list_to_bitset(dims, shape.sizes.size());
-  for (size_t d = shape.sizes.size(); d-- > 0;) {
-    if (is_chosen[d] && decide(Condition::equal(shape.sizes[d], 1))) dropDim(shape, d);
-  }
-  return lazyView(self, std::move(shape));
-}
-
-Tensor squeezedEverywhere(const Tensor& self) {
-  Ints dims(self.dim());
-  std::iota(dims.begin(), dims.end(), 0);
-  return squeezed(self, dims);
-}
-
 Tensor selected(const Tensor& self, int64_t wanted_dim, const IValue& wanted) {
   Shape shape = baseShape(self);
   require(shape.rank() > 0);
-  const size_t dim = wrapDim(wanted_dim, shape.rank());
+  const auto dim = static_cast<int64_t>(wrapDim(wanted_dim, shape.rank()));
   Size index = toSize(wanted.toSymInt());
   if (!decide(Condition::atLeast(index, 0))) index = index + shape.sizes[dim];
   checkLater(Condition::atLeast(index, 0) & !Condition::atLeast(index, shape.sizes[dim]),
              ErrorKind::Index, "an index is out of bounds");
   shape.offset = shape.offset + (index * shape.strides[dim]);
-  dropDim(shape, dim);
+  shape.sizes.erase(shape.sizes.begin() + dim);
+  shape.strides.erase(shape.strides.begin() + dim);
   return lazyView(self, std::move(shape));
 }
 
@@ -241,12 +210,7 @@ void addLazyViews(OperatorTable& table) {
   table.compose("_unsafe_view", reshaped);
   table.compose("expand", expanded);
   table.compose("permute", permuted);
-  table.compose("transpose.int", transposed);
-  table.compose("t", transposedMatrix);
   table.compose("unsqueeze", unsqueezed);
-  table.compose("squeeze", squeezedEverywhere);
-  table.compose("squeeze.dim", squeezed);
-  table.compose("squeeze.dims", squeezed);
   table.compose("select.int", selected);
   table.compose("slice.Tensor", sliced);
   table.compose("select_backward", selectBackward);

@@ -1,12 +1,11 @@
-#include "torch/nested/operators.h"
-
 #include <ATen/ops/native_layer_norm.h>
 #include <ATen/ops/native_layer_norm_backward.h>
 
 #include "torch/nested/parts.h"
+#include "torch/nested/registration.h"
 #include "torch/nested/sequences.h"
 #include "torch/ops/copies.h"
-#include "torch/ops/transformer.h"
+#include "torch/ops/families.h"
 
 namespace weft::aten {
 namespace {

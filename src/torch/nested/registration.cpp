@@ -4,13 +4,11 @@
 
 #include "torch/dispatch/call_device.h"
 #include "torch/library/mirror.h"
-#include "torch/nested/operators.h"
 #include "torch/nested/parts.h"
+#include "torch/ops/boxed_kernels.h"
 
 namespace weft::aten {
 namespace {
-
-using c10::DispatchKey;
 
 // PyTorch's kernels for these touch no element themselves, but only call operators on the buffer.
 // So they serve the device as they stand. Each name covers its in-place and `out=` forms.
@@ -29,14 +27,7 @@ const std::set<std::string_view> kPortable{
     "value_selecting_reduction_backward", "values", "view", "where", "zero"};
 // clang-format on
 
-bool isPortable(const c10::OperatorHandle& op) {
-  std::string_view name = op.operator_name().name;
-  name.remove_prefix(name.rfind(':') + 1);
-  if (name.ends_with('_')) name.remove_suffix(1);
-  return kPortable.contains(name);
-}
-
-void callOnHostCopies(const c10::OperatorHandle& op, torch::jit::Stack& stack) {
+void callOnHostCopies(const OperatorHandle& op, Stack& stack) {
   const c10::FunctionSchema& schema = op.schema();
   TORCH_CHECK_NOT_IMPLEMENTED(!schema.hasAnyAliasInfo() && schema.name() != "aten::_pin_memory",
                               schema.name(), " does not take a nested tensor on weft");
@@ -51,44 +42,18 @@ void callOnHostCopies(const c10::OperatorHandle& op, torch::jit::Stack& stack) {
 }
 
 /// Tries a composition, and then the CPU's kernel: on the device if it is portable.
-class NestedKernel final : public c10::OperatorKernel {
- public:
-  NestedKernel(const c10::OperatorHandle& op, const OperatorTable& table, DispatchKey cpu_key)
-      : cpu_key_(cpu_key), is_portable_(isPortable(op)) {
-    const auto entry = table.entries().find(shortName(op));
-    if (entry != table.entries().end()) composition_ = entry->second.composition;
-  }
-
-  void operator()(const c10::OperatorHandle& op, c10::DispatchKeySet /*keys*/,
-                  torch::jit::Stack* stack) const {
-    const size_t count = op.schema().arguments().size();
-    const Arguments arguments = torch::jit::last(*stack, count);
-    const OnDeviceOfCall on_device(arguments);
-    Results results;
-    try {
-      if (composition_) composition_(arguments, results);
-    } catch (const Declined&) {  // NOLINT(bugprone-empty-catch): there are no results then.
-    }
-    if (!results.empty()) {
-      torch::jit::drop(*stack, count);
-      stack->insert(stack->end(), results.begin(), results.end());
-    } else if (is_portable_) {
-      op.callBoxedForDispatchKey(cpu_key_, *stack);
-    } else {
-      callOnHostCopies(op, *stack);
-    }
-  }
-
- private:
-  OperatorTable::Handler composition_;
-  DispatchKey cpu_key_;
-  bool is_portable_;
-};
-
-void install(OperatorTable& table, const c10::OperatorHandle& op, DispatchKey cpu_key) {
-  table.library().impl(
-      shortName(op).c_str(),
-      torch::CppFunction::makeFromBoxedFunctor(std::make_unique<NestedKernel>(op, table, cpu_key)));
+void installNested(DispatchKey key, const OperatorHandle& op, const OperatorTable& table,
+                   DispatchKey cpu_key) {
+  const auto entry = table.entries().find(shortName(op));
+  const OperatorTable::Handler composition =
+      entry == table.entries().end() ? nullptr : entry->second.composition;
+  const bool is_portable = kPortable.contains(baseName(op));
+  installKernel(key, op, [=](const OperatorHandle& called, auto /*keys*/, Stack& stack) {
+    const OnDeviceOfCall on_device(argumentsOn(stack, called));
+    if (tryHandler(composition, called, stack)) return;
+    if (is_portable) return called.callBoxedForDispatchKey(cpu_key, stack);
+    callOnHostCopies(called, stack);
+  });
 }
 
 }  // namespace
@@ -98,12 +63,12 @@ void registerNestedTensors() {
   OperatorTable dense(makeLibrary("aten", DispatchKey::PrivateUse1));
   addNestedCompositions(nested);
   addNestedFactories(dense);
-  for (const c10::OperatorHandle& op : operatorsIn("aten")) {
+  for (const OperatorHandle& op : operatorsIn("aten")) {
     if (op.hasKernelForDispatchKey(DispatchKey::NestedTensorCPU)) {
-      install(nested, op, DispatchKey::NestedTensorCPU);
-    } else if (op.hasKernelForDispatchKey(DispatchKey::CPU) && isPortable(op) &&
+      installNested(DispatchKey::NestedTensorPrivateUse1, op, nested, DispatchKey::NestedTensorCPU);
+    } else if (op.hasKernelForDispatchKey(DispatchKey::CPU) && kPortable.contains(baseName(op)) &&
                op.operator_name().name.starts_with("aten::_nested_")) {
-      install(dense, op, DispatchKey::CPU);
+      installNested(DispatchKey::PrivateUse1, op, dense, DispatchKey::CPU);
     }
   }
 }

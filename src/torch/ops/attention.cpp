@@ -4,41 +4,15 @@
 #include "torch/ops/attention.h"
 
 #include <ATen/ExpandUtils.h>
-#include <ATen/native/transformers/attention.h>
-#include <ATen/ops/_fused_sdp_choice_native.h>
 
 #include "ir/attention.h"
-#include "torch/ops/attention_choice.h"
+#include "torch/ops/families.h"
 #include "torch/ops/products.h"
-#include "torch/ops/transformer.h"
 
 namespace weft::aten {
 namespace {
 
 constexpr int64_t kUsualKeys = 128;
-
-/// Only its sizes mean anything. They may be symbols, which making it does not look at.
-Tensor withUnitStrides(const Tensor& mask) {
-  Tensor like = at::detail::make_tensor<c10::TensorImpl>(
-      c10::DispatchKeySet(c10::DispatchKey::PrivateUse1), mask.dtype(), mask.device());
-  like.unsafeGetTensorImpl()->set_sizes_and_strides(mask.sym_sizes(),
-                                                    std::vector<c10::SymInt>(mask.dim(), 1));
-  return like;
-}
-
-/// Without this, PyTorch gives an outside device the unfused path.
-int64_t chooseKernel(const Tensor& query, const Tensor& key, const Tensor& value,
-                     const std::optional<Tensor>& mask, double dropout, bool is_causal,
-                     std::optional<double> scale, bool grouped) {
-  if (const auto choice = choiceAsOnCuda(query, key, value, mask, dropout, grouped))
-    return static_cast<int64_t>(*choice);
-  // The rule takes a mask with any strides only on the host.
-  const bool hides_strides =
-      mask && mask->defined() && !mask->is_nested() && !mask->requires_grad();
-  return at::native::_fused_sdp_choice_cpp(query, key, value,
-                                           hides_strides ? withUnitStrides(*mask) : mask, dropout,
-                                           is_causal, scale, grouped);
-}
 
 void requirePlainAttention(const Tensor& query, const Tensor& key, const Tensor& value,
                            double dropout, const Tensor& mask) {
@@ -199,8 +173,7 @@ bool haveMatchingHeads(const Tensor& query, const Tensor& key, const Tensor& val
 }
 
 void addAttention(OperatorTable& table) {
-  at::native::_fused_sdp_choice_stub.set_privateuse1_dispatch_ptr(chooseKernel);
-  table.library().impl("_fused_sdp_choice", TORCH_FN(chooseKernel));
+  addAttentionChoice(table);
   table.lowerIf("_scaled_dot_product_flash_attention_for_cpu", isTiled<0>, tiledAttention);
   table.lowerIf("_scaled_dot_product_flash_attention_for_cpu_backward", isTiled<1>,
                 tiledAttentionBackward);

@@ -1,12 +1,15 @@
-#include "torch/ops/attention_choice.h"
+// Whether `scaled_dot_product_attention` calls the fused operator.
 
 #include <ATen/Context.h>
+#include <ATen/native/transformers/attention.h>
 #include <ATen/native/transformers/sdp_utils_cpp.h>
+#include <ATen/ops/_fused_sdp_choice_native.h>
 
 #include <algorithm>
 #include <array>
 
 #include "torch/device/selection.h"
+#include "torch/ops/families.h"
 
 namespace weft::aten {
 namespace {
@@ -26,21 +29,47 @@ bool isFusable(const sdp::sdp_params& call) {
          std::ranges::all_of(std::array{call.query, call.key, call.value}, has_rows_like_query);
 }
 
-}  // namespace
-
-std::optional<at::SDPBackend> choiceAsOnCuda(const at::Tensor& query, const at::Tensor& key,
-                                             const at::Tensor& value,
-                                             const std::optional<at::Tensor>& mask, double dropout,
-                                             bool grouped) {
+/// The path of attention under an `sdpa_kernel` that was written for CUDA, and that the CPU's rule
+/// would refuse or take to forbid fusing. Any of CUDA's fused back ends stands for the device's
+/// fused operator, and what that cannot do takes the unfused path. Empty if the CPU's rule serves.
+std::optional<at::SDPBackend> choiceAsOnCuda(const sdp::sdp_params& call) {
   const at::Context& context = at::globalContext();
   const bool has_flash = context.userEnabledFlashSDP();
   const bool fuses =
       has_flash || context.userEnabledMemEfficientSDP() || context.userEnabledCuDNNSDP();
   // On the CPU, turning flash off is the way to get a second derivative.
   if (!fuses || (context.userEnabledMathSDP() && (has_flash || !targetsGpu()))) return std::nullopt;
-  return isFusable({query, key, value, mask, dropout, /*is_causal=*/false, grouped})
-             ? at::SDPBackend::flash_attention
-             : at::SDPBackend::math;
+  return isFusable(call) ? at::SDPBackend::flash_attention : at::SDPBackend::math;
+}
+
+/// Only its sizes mean anything. They may be symbols, which making it does not look at.
+Tensor withUnitStrides(const Tensor& mask) {
+  Tensor like = at::detail::make_tensor<c10::TensorImpl>(
+      c10::DispatchKeySet(c10::DispatchKey::PrivateUse1), mask.dtype(), mask.device());
+  like.unsafeGetTensorImpl()->set_sizes_and_strides(mask.sym_sizes(),
+                                                    std::vector<c10::SymInt>(mask.dim(), 1));
+  return like;
+}
+
+/// Without this, PyTorch gives an outside device the unfused path.
+int64_t chooseKernel(const Tensor& query, const Tensor& key, const Tensor& value,
+                     const std::optional<Tensor>& mask, double dropout, bool is_causal,
+                     std::optional<double> scale, bool grouped) {
+  if (const auto choice = choiceAsOnCuda({query, key, value, mask, dropout, false, grouped}))
+    return static_cast<int64_t>(*choice);
+  // The rule takes a mask with any strides only on the host.
+  const bool hides_strides =
+      mask && mask->defined() && !mask->is_nested() && !mask->requires_grad();
+  return at::native::_fused_sdp_choice_cpp(query, key, value,
+                                           hides_strides ? withUnitStrides(*mask) : mask, dropout,
+                                           is_causal, scale, grouped);
+}
+
+}  // namespace
+
+void addAttentionChoice(OperatorTable& table) {
+  at::native::_fused_sdp_choice_stub.set_privateuse1_dispatch_ptr(chooseKernel);
+  table.library().impl("_fused_sdp_choice", TORCH_FN(chooseKernel));
 }
 
 }  // namespace weft::aten

@@ -14,23 +14,19 @@ Norm batchNormOf(const Tensor& input, std::initializer_list<Tensor> parameters) 
   require(input.dim() >= 2 && input.dim() < 64);
   require(!leavesRoundingToLibrary(typeOf(input)) ||
           (suitsBatchNorm(input) && std::ranges::all_of(parameters, suitsBatchNorm)));
-  return {input, input.sizes().vec(), ~dimBit(1), dimBit(1), parameters};
-}
-
-at::MemoryFormat batchNormFormat(const Tensor& input) {
-  return input.is_contiguous() ? at::MemoryFormat::Contiguous : input.suggest_memory_format();
+  const at::MemoryFormat format =
+      input.is_contiguous() ? at::MemoryFormat::Contiguous : input.suggest_memory_format();
+  return {input, format, input.sizes().vec(), ~dimBit(1), dimBit(1), parameters};
 }
 
 Results batchNorm(const Tensor& input, const Tensor& weight, const Tensor& bias,
                   const Tensor& running_mean, const Tensor& running_variance, bool training,
                   double momentum, double epsilon) {
   const Norm norm = batchNormOf(input, {weight, bias, running_mean, running_variance});
-  const auto output = [&](Expr centre, Expr scale) {
-    return norm.output(norm.apply(centre, scale, weight, bias), input, batchNormFormat(input));
-  };
   if (!training) {
     const Expr scale = norm.inverseDeviation(norm.statistic(running_variance), epsilon);
-    return {output(norm.statistic(running_mean), scale), norm.nothing(), norm.nothing()};
+    return {norm.normalized(norm.statistic(running_mean), scale, weight, bias), norm.nothing(),
+            norm.nothing()};
   }
 
   // Eager normalises with the statistics as it saves them. In bfloat16 it also rounds each step.
@@ -42,7 +38,7 @@ Results batchNorm(const Tensor& input, const Tensor& weight, const Tensor& bias,
   const Expr squares =
       step(sum(square(norm.x() - (channels_are_inner ? step(centre) : centre)), ~dimBit(1)));
   const Expr scale = norm.inverseDeviation(step(squares / step(count)), epsilon);
-  const Tensor result = output(saved(centre), saved(scale));
+  const Tensor result = norm.normalized(saved(centre), saved(scale), weight, bias);
 
   require(running_mean.defined() == running_variance.defined());
   if (running_mean.defined()) {
@@ -67,8 +63,8 @@ Results batchNormBackward(const Tensor& grad, const Tensor& input, const Tensor&
   const Expr centre = norm.statistic(training ? saved_mean : running_mean);
   const Expr scale = training ? norm.statistic(saved_scale)
                               : norm.inverseDeviation(norm.statistic(running_variance), epsilon);
-  return norm.results(norm.gradients(grad, centre, scale, weight, training), wanted, input,
-                      batchNormFormat(input), {input.size(1)});
+  return norm.results(norm.gradients(grad, centre, scale, weight, training), wanted,
+                      {input.size(1)});
 }
 
 }  // namespace

@@ -8,6 +8,7 @@ namespace weft::aten {
 
 void addActivations(OperatorTable& table);
 void addAttention(OperatorTable& table);
+void addAttentionChoice(OperatorTable& table);
 void addBatchNorm(OperatorTable& table);
 void addProducts(OperatorTable& table);
 void addConvolutions(OperatorTable& table);
@@ -27,6 +28,7 @@ void addRandom(OperatorTable& table);
 void addRecurrent(OperatorTable& table);
 void addReductions(OperatorTable& table);
 void addSoftmax(OperatorTable& table);
+void addTransformerLayers(OperatorTable& table);
 void addViews(OperatorTable& table);
 
 }  // namespace weft::aten

@@ -7,11 +7,10 @@ namespace {
 Norm groupNormOf(const Tensor& input, int64_t batch, int64_t channels, int64_t area, int64_t groups,
                  std::initializer_list<Tensor> parameters) {
   require(groups > 0 && channels % groups == 0);
-  return {input,
-          {batch, groups, channels / groups, area},
-          dimBit(2) | dimBit(3),
-          dimBit(1) | dimBit(2),
-          parameters};
+  const Ints sizes{batch, groups, channels / groups, area};
+  return {
+      input,     input.suggest_memory_format(), sizes, dimBit(2) | dimBit(3), dimBit(1) | dimBit(2),
+      parameters};
 }
 
 /// A group norm that sums each channel first. With the channels last, a group's few would not fill
@@ -19,8 +18,9 @@ Norm groupNormOf(const Tensor& input, int64_t batch, int64_t channels, int64_t a
 class GroupedChannels {
  public:
   GroupedChannels(const Tensor& input, int64_t groups, std::initializer_list<Tensor> parameters)
-      : norm(input, {input.size(0), input.size(1), input.numel() / input.size(0) / input.size(1)},
-             kArea, dimBit(1), parameters),
+      : norm(input, input.suggest_memory_format(),
+             {input.size(0), input.size(1), input.numel() / input.size(0) / input.size(1)}, kArea,
+             dimBit(1), parameters),
         sizes_{input.size(0), groups, input.size(1) / groups} {}
 
   static bool suits(const Tensor& input, int64_t batch, int64_t channels, int64_t groups) {
@@ -55,8 +55,7 @@ Results groupNormByChannel(const Tensor& input, const Tensor& weight, const Tens
   const Expr centres = grouped.forChannels(centre);
   const Expr variance = grouped.groupMean(sum(square(norm.x() - centres), GroupedChannels::kArea));
   const Expr scale = norm.inverseDeviation(variance, epsilon);
-  return {norm.output(norm.apply(centres, grouped.forChannels(scale), weight, bias), input,
-                      input.suggest_memory_format()),
+  return {norm.normalized(centres, grouped.forChannels(scale), weight, bias),
           norm.small(centre, {input.size(0), groups}), norm.small(scale, {input.size(0), groups})};
 }
 
@@ -74,8 +73,8 @@ Results groupNormBackwardByChannel(const Tensor& grad, const Tensor& input, cons
     return grouped.forChannels(grouped.groupMean(norm.weighted(each, weight)));
   };
   const Expr result = (norm.weighted(g, weight) - shared(sums) - (normal * shared(dots))) * scales;
-  return norm.results({result, sum(dots, dimBit(0)), sum(sums, dimBit(0))}, wanted, input,
-                      input.suggest_memory_format(), {input.size(1)});
+  return norm.results({result, sum(dots, dimBit(0)), sum(sums, dimBit(0))}, wanted,
+                      {input.size(1)});
 }
 
 Results groupNorm(const Tensor& input, const Tensor& weight, const Tensor& bias, int64_t batch,
@@ -85,11 +84,7 @@ Results groupNorm(const Tensor& input, const Tensor& weight, const Tensor& bias,
     return groupNormByChannel(input, weight, bias, groups, epsilon);
   }
   const Norm norm = groupNormOf(input, batch, channels, area, groups, {weight, bias});
-  const auto [centre, variance] = norm.meanAndVariance();
-  const Expr scale = norm.inverseDeviation(variance, epsilon);
-  return {
-      norm.output(norm.apply(centre, scale, weight, bias), input, input.suggest_memory_format()),
-      norm.small(centre, {batch, groups}), norm.small(scale, {batch, groups})};
+  return norm.forward(weight, bias, epsilon, Ints{batch, groups});
 }
 
 Results groupNormBackward(const Tensor& grad, const Tensor& input, const Tensor& centre,
@@ -101,7 +96,7 @@ Results groupNormBackward(const Tensor& grad, const Tensor& input, const Tensor&
   const Norm norm = groupNormOf(input, batch, channels, area, groups, {weight, centre});
   return norm.results(
       norm.gradients(grad, norm.statistic(centre), norm.statistic(scale), weight, true), wanted,
-      input, input.suggest_memory_format(), {channels});
+      {channels});
 }
 
 }  // namespace

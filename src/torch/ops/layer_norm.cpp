@@ -13,16 +13,12 @@ Norm layerNormOf(const Tensor& input, const Ints& shape, const Tensor& weight, c
   // With rows of one element, what should be zero is eager's own rounding error.
   require(product(shape) > 1);
   const DimMask row = dimBit(input.dim()) - dimBit(leading);
-  return {input, input.sizes().vec(), row, row, {weight, bias}};
+  return {input, at::MemoryFormat::Contiguous, input.sizes().vec(), row, row, {weight, bias}};
 }
 
 Results layerNorm(const Tensor& input, const Ints& shape, const Tensor& weight, const Tensor& bias,
                   double epsilon) {
-  const Norm norm = layerNormOf(input, shape, weight, bias);
-  const auto [centre, variance] = norm.meanAndVariance();
-  const Expr scale = norm.inverseDeviation(variance, epsilon);
-  return {norm.output(norm.apply(centre, scale, weight, bias), input, at::MemoryFormat::Contiguous),
-          norm.small(centre, centre.sizes()), norm.small(scale, centre.sizes())};
+  return layerNormOf(input, shape, weight, bias).forward(weight, bias, epsilon);
 }
 
 Results layerNormBackward(const Tensor& grad, const Tensor& input, const Ints& shape,
@@ -33,7 +29,7 @@ Results layerNormBackward(const Tensor& grad, const Tensor& input, const Ints& s
   const Norm norm = layerNormOf(input, shape, weight, bias);
   return norm.results(
       norm.gradients(grad, norm.statistic(centre), norm.statistic(scale), weight, true), wanted,
-      input, at::MemoryFormat::Contiguous, shape);
+      shape);
 }
 
 Results layerNormBackwardShapes(const Tensor& grad, const Tensor& input, const Ints& shape,

@@ -11,10 +11,13 @@ using Wanted = std::array<bool, 3>;
 /// parameters have.
 class Norm {
  public:
-  /// The input is seen as `sizes`. `parameters` are all that are given, to decide their type.
-  Norm(const Tensor& input, Ints sizes, DimMask reduced, DimMask parameter_dims,
-       std::initializer_list<Tensor> parameters)
-      : type_(floatTypeOf(input)),
+  /// The input is seen as `sizes`, and results like it get `format`. `parameters` are all that are
+  /// given, to decide their type.
+  Norm(const Tensor& input, at::MemoryFormat format, Ints sizes, DimMask reduced,
+       DimMask parameter_dims, std::initializer_list<Tensor> parameters)
+      : input_sizes_(input.sizes()),
+        format_(format),
+        type_(floatTypeOf(input)),
         sizes_(std::move(sizes)),
         reduced_(reduced),
         parameter_dims_(parameter_dims) {
@@ -34,10 +37,6 @@ class Norm {
   Expr statistic(const Tensor& tensor) const { return along(tensor, ~reduced_); }
   Expr parameter(const Tensor& tensor) const { return along(tensor, parameter_dims_); }
 
-  std::pair<Expr, Expr> meanAndVariance() const {
-    const Expr centre = mean(x_, reduced_);
-    return {centre, mean(square(x_ - centre), reduced_)};
-  }
   Expr inverseDeviation(Expr variance, double epsilon) const {
     return rsqrt(variance + number(epsilon, x_.type()));
   }
@@ -45,13 +44,22 @@ class Norm {
   Expr weighted(Expr value, const Tensor& weight) const {
     return weight.defined() ? value * parameter(weight) : value;
   }
-  Expr apply(Expr centre, Expr scale, const Tensor& weight, const Tensor& bias) const {
+  Tensor normalized(Expr centre, Expr scale, const Tensor& weight, const Tensor& bias) const {
     const Expr y = weighted((x_ - centre) * scale, weight);
-    return bias.defined() ? y + parameter(bias) : y;
+    return large(bias.defined() ? y + parameter(bias) : y);
+  }
+  /// With the input's own statistics, which follow the output and have `statistic_sizes`.
+  Results forward(const Tensor& weight, const Tensor& bias, double epsilon,
+                  std::optional<Ints> statistic_sizes = {}) const {
+    const Expr centre = mean(x_, reduced_);
+    const Expr scale = inverseDeviation(mean(square(x_ - centre), reduced_), epsilon);
+    if (!statistic_sizes) statistic_sizes = centre.sizes();
+    return {normalized(centre, scale, weight, bias), small(centre, *statistic_sizes),
+            small(scale, *statistic_sizes)};
   }
 
-  Tensor output(Expr value, const Tensor& like, at::MemoryFormat format) const {
-    return tensorOf(value.to(type_).reshape(like.sizes()), format);
+  Tensor large(Expr value) const {
+    return tensorOf(value.to(type_).reshape(input_sizes_), format_);
   }
   Tensor small(Expr value, at::IntArrayRef sizes) const {
     return tensorOf(value.to(parameter_type_).reshape(sizes));
@@ -85,9 +93,9 @@ class Norm {
     return {input, dweight, dbias};
   }
 
-  Results results(const Gradients& gradients, Wanted wanted, const Tensor& input,
-                  at::MemoryFormat format, at::IntArrayRef parameter_sizes) const {
-    return {wanted[0] ? output(gradients.input, input, format) : Tensor(),
+  Results results(const Gradients& gradients, Wanted wanted,
+                  at::IntArrayRef parameter_sizes) const {
+    return {wanted[0] ? large(gradients.input) : Tensor(),
             wanted[1] ? small(gradients.weight, parameter_sizes) : Tensor(),
             wanted[2] ? small(gradients.bias, parameter_sizes) : Tensor()};
   }
@@ -101,6 +109,8 @@ class Norm {
     return read(tensor).to(x_.type()).reshape(sizes);
   }
 
+  at::IntArrayRef input_sizes_;
+  at::MemoryFormat format_;
   DType type_;
   DType parameter_type_;
   Ints sizes_;

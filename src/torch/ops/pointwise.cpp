@@ -376,14 +376,10 @@ void addElementary(OperatorTable& table) {
 void addComparisons(OperatorTable& table) {
   lowerBinary(table, {"eq.Tensor", "eq.Scalar"}, Anything, equal);
   lowerBinary(table, {"ne.Tensor", "ne.Scalar"}, Anything, notEqual);
-  lowerBinary(table, {"lt.Tensor", "lt.Scalar"}, NumbersAndBool,
-              [](Expr a, Expr b) { return a < b; });
-  lowerBinary(table, {"le.Tensor", "le.Scalar"}, NumbersAndBool,
-              [](Expr a, Expr b) { return a <= b; });
-  lowerBinary(table, {"gt.Tensor", "gt.Scalar"}, NumbersAndBool,
-              [](Expr a, Expr b) { return a > b; });
-  lowerBinary(table, {"ge.Tensor", "ge.Scalar"}, NumbersAndBool,
-              [](Expr a, Expr b) { return a >= b; });
+  lowerBinary(table, {"lt.Tensor", "lt.Scalar"}, NumbersAndBool, operator<);
+  lowerBinary(table, {"le.Tensor", "le.Scalar"}, NumbersAndBool, operator<=);
+  lowerBinary(table, {"gt.Tensor", "gt.Scalar"}, NumbersAndBool, operator>);
+  lowerBinary(table, {"ge.Tensor", "ge.Scalar"}, NumbersAndBool, operator>=);
   lowerBinary(table, {"maximum"}, NumbersAndBool, max);
   lowerBinary(table, {"minimum"}, NumbersAndBool, min);
   lowerBinary(table, {"fmax"}, NumbersAndBool,
@@ -407,13 +403,13 @@ void addComparisons(OperatorTable& table) {
 
 void addLogic(OperatorTable& table) {
   lowerUnary(table, {"bitwise_not"}, IntegersAndBool, [](Expr x) { return ~x; });
-  lowerBinary(table, {"bitwise_and.Tensor"}, IntegersAndBool, [](Expr a, Expr b) { return a & b; });
-  lowerBinary(table, {"bitwise_or.Tensor"}, IntegersAndBool, [](Expr a, Expr b) { return a | b; });
-  lowerBinary(table, {"bitwise_xor.Tensor"}, IntegersAndBool, [](Expr a, Expr b) { return a ^ b; });
+  lowerBinary(table, {"bitwise_and.Tensor"}, IntegersAndBool, operator&);
+  lowerBinary(table, {"bitwise_or.Tensor"}, IntegersAndBool, operator|);
+  lowerBinary(table, {"bitwise_xor.Tensor"}, IntegersAndBool, operator^);
   lowerBinary(table, {"bitwise_left_shift.Tensor", "__lshift__.Tensor", "__lshift__.Scalar"},
-              Integers, [](Expr a, Expr b) { return a << b; });
+              Integers, operator<<);
   lowerBinary(table, {"bitwise_right_shift.Tensor", "__rshift__.Tensor", "__rshift__.Scalar"},
-              Integers, [](Expr a, Expr b) { return a >> b; });
+              Integers, operator>>);
   lowerUnary(table, {"logical_not"}, NumbersAndBool, [](Expr x) { return ~truth(x); });
   lowerBinary(table, {"logical_and"}, NumbersAndBool,
               [](Expr a, Expr b) { return truth(a) & truth(b); });

@@ -38,7 +38,7 @@ bool isGenerated(Arguments arguments) {
 /// Decoding multiplies a few rows by each weight. With gradients, a cut would store all that is
 /// saved.
 template <size_t Left>
-void offerHeadStart(Arguments arguments) {
+void noteStreamedWeight(Arguments arguments) {
   const Tensor& left = arguments[Left].toTensor();
   const Tensor& right = arguments[Left + 1].toTensor();
   if (left.dim() == 2 && left.size(0) <= kMaxStreamingRows && right.layout() == at::kStrided &&
@@ -118,8 +118,8 @@ void addProducts(OperatorTable& table) {
   table.lowerIf("addmm", isGenerated<1, 2>, addMatrixProduct);
   table.lowerIf("bmm", isGenerated<0, 3>, multiplyMatrices);
   table.lowerIf("baddbmm", isGenerated<1, 3>, addMatrixProduct);
-  table.prelude("mm", offerHeadStart<0>);
-  table.prelude("addmm", offerHeadStart<1>);
+  table.prelude("mm", noteStreamedWeight<0>);
+  table.prelude("addmm", noteStreamedWeight<1>);
   table.cannotFailOnFloats({"mm", "addmm", "bmm", "baddbmm", "addmv"});
 }
 

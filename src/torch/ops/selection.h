@@ -58,7 +58,7 @@ class Selection {
 
   /// As `gather` does: `index` has an entry for each element that is picked.
   void indexEach(size_t dim, const Tensor& index) {
-    const Ints sizes = atLeastOneDim(index);
+    const Ints sizes = index.dim() == 0 ? Ints{1} : index.sizes().vec();
     require(sizes.size() == layout_.rank() && isOnDevice(index));
     for (size_t d = 0; d < sizes.size(); ++d) require(d == dim || sizes[d] <= layout_.sizes[d]);
     layout_.sizes = sizes;
@@ -79,10 +79,6 @@ class Selection {
     recorder().assign(storage, scatter(recorder().contents(storage, value.type()), layout_,
                                        indices_, value, combiner));
     return self_;
-  }
-
-  static Ints atLeastOneDim(const Tensor& tensor) {
-    return tensor.dim() == 0 ? Ints{1} : tensor.sizes().vec();
   }
 
   static Expr readIndex(const Tensor& index) {

@@ -1,8 +1,6 @@
 // In inference, `nn.MultiheadAttention` and `nn.TransformerEncoderLayer` are one operator each.
 // They are composed of others, and fuse like those.
 
-#include "torch/ops/transformer.h"
-
 #include <ATen/ops/_native_multi_head_attention.h>
 #include <ATen/ops/_scaled_dot_product_flash_attention_for_cpu.h>
 #include <ATen/ops/cat.h>
@@ -11,6 +9,7 @@
 #include <ATen/ops/linear.h>
 
 #include "torch/nested/sequences.h"
+#include "torch/ops/families.h"
 
 namespace weft::aten {
 namespace {

@@ -12,8 +12,8 @@
 #include <ATen/ops/view_native.h>
 
 #include "torch/dispatch/call_device.h"
-#include "torch/dispatch/operator_table.h"
 #include "torch/lazy/lazy_tensor.h"
+#include "torch/ops/composites.h"
 
 namespace weft::aten {
 namespace {
@@ -81,10 +81,8 @@ void addViews(OperatorTable& table) {
                static_cast<Tensor& (*)(Tensor&, at::Storage)>(at::native::set_));
   library.impl("set_.source_Storage_storage_offset", TORCH_FN(setStorage));
   library.impl("record_stream", TORCH_FN(recordStream));
-  for (const auto key : {c10::DispatchKey::PrivateUse1, c10::DispatchKey::AutogradPrivateUse1}) {
-    makeLibrary("aten", key)
-        .impl("_has_compatible_shallow_copy_type", TORCH_FN(hasCompatibleShallowCopyType));
-  }
+  replaceComposite(table, "_has_compatible_shallow_copy_type",
+                   TORCH_FN(hasCompatibleShallowCopyType));
 }
 
 }  // namespace weft::aten

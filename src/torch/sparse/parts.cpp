@@ -1,18 +1,13 @@
 #include "torch/sparse/parts.h"
 
-#include <ATen/SparseCsrTensorImpl.h>
-#include <ATen/SparseTensorImpl.h>
+#include <ATen/SparseCsrTensorUtils.h>
+#include <ATen/native/SparseTensorUtils.h>
 
 namespace weft::aten {
 namespace {
 
-at::SparseTensorImpl& asCoo(const at::Tensor& tensor) {
-  return *static_cast<at::SparseTensorImpl*>(tensor.unsafeGetTensorImpl());
-}
-
-at::SparseCsrTensorImpl& asCompressed(const at::Tensor& tensor) {
-  return *static_cast<at::SparseCsrTensorImpl*>(tensor.unsafeGetTensorImpl());
-}
+using at::sparse::get_sparse_impl;
+using at::sparse_csr::get_sparse_csr_impl;
 
 at::Tensor blankTensor(at::Layout layout, const at::Tensor& values) {
   const c10::DispatchKeySet keys(
@@ -25,27 +20,28 @@ at::Tensor blankTensor(at::Layout layout, const at::Tensor& values) {
 
 void setCoo(const at::Tensor& target, const at::Tensor& indices, const at::Tensor& values,
             at::IntArrayRef sizes) {
-  asCoo(target).raw_resize_(indices.sym_size(0).guard_int(__FILE__, __LINE__), values.dim() - 1,
-                            sizes);
-  asCoo(target).set_indices_and_values_unsafe(indices, values);
+  get_sparse_impl(target)->raw_resize_(indices.sym_size(0).guard_int(__FILE__, __LINE__),
+                                       values.dim() - 1, sizes);
+  get_sparse_impl(target)->set_indices_and_values_unsafe(indices, values);
 }
 
 }  // namespace
 
 std::vector<at::Tensor> partsOf(const at::Tensor& sparse) {
-  if (sparse.is_sparse()) return {asCoo(sparse).indices(), asCoo(sparse).values()};
-  const at::SparseCsrTensorImpl& impl = asCompressed(sparse);
+  if (sparse.is_sparse())
+    return {get_sparse_impl(sparse)->indices(), get_sparse_impl(sparse)->values()};
+  const at::SparseCsrTensorImpl& impl = *get_sparse_csr_impl(sparse);
   return {impl.compressed_indices(), impl.plain_indices(), impl.values()};
 }
 
 void setParts(const at::Tensor& target, const at::Tensor& model, c10::ArrayRef<at::Tensor> parts) {
   if (!target.is_sparse()) {
-    asCompressed(target).set_member_tensors(parts[0], parts[1], parts[2], model.sizes());
+    get_sparse_csr_impl(target)->set_member_tensors(parts[0], parts[1], parts[2], model.sizes());
     return;
   }
-  const bool is_coalesced = asCoo(model).coalesced();
+  const bool is_coalesced = get_sparse_impl(model)->coalesced();
   setCoo(target, parts[0], parts[1], model.sizes());
-  asCoo(target).set_coalesced(is_coalesced);
+  get_sparse_impl(target)->set_coalesced(is_coalesced);
 }
 
 at::Tensor sparseLike(const at::Tensor& model, c10::ArrayRef<at::Tensor> parts) {
@@ -82,7 +78,8 @@ at::Tensor cooTensor(const at::Tensor& indices, const at::Tensor& values, at::In
                      bool is_coalesced) {
   at::Tensor tensor = blankTensor(at::kSparse, values);
   setCoo(tensor, indices, values, sizes);
-  asCoo(tensor).set_coalesced(is_coalesced || TORCH_GUARD_OR_FALSE(values.sym_size(0).sym_lt(2)));
+  get_sparse_impl(tensor)->set_coalesced(is_coalesced ||
+                                         TORCH_GUARD_OR_FALSE(values.sym_size(0).sym_lt(2)));
   return tensor;
 }
 

@@ -7,6 +7,7 @@
 #include <ATen/ops/_sparse_mm.h>
 #include <torch/csrc/autograd/custom_function.h>
 
+#include "torch/ops/boxed_kernels.h"
 #include "torch/sparse/coo.h"
 
 namespace weft::aten {
@@ -66,15 +67,15 @@ struct ProductOfTrainedMatrix : torch::autograd::Function<ProductOfTrainedMatrix
   }
 };
 
-void differentiableProduct(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
-  const Arguments arguments = torch::jit::last(*stack, 5);
+void differentiableProduct(const OperatorHandle& op, Stack* stack) {
+  const Arguments arguments = argumentsOn(*stack, op);
   const Tensor& self = arguments[0].toTensor();
   const Tensor& sparse = arguments[1].toTensor();
   const Tensor& dense = arguments[2].toTensor();
   if (!at::GradMode::is_enabled() || !sparse.requires_grad() || !isMultipliable(sparse, dense) ||
       !at::is_expandable_to(self.sizes(), {sparse.size(0), dense.size(1)}) ||
       self.dtype() != dense.dtype()) {
-    op.callBoxedForDispatchKey(c10::DispatchKey::Autograd, *stack);
+    op.callBoxedForDispatchKey(DispatchKey::Autograd, *stack);
     return;
   }
   const Scalar beta = arguments[3].toScalar();
@@ -82,7 +83,7 @@ void differentiableProduct(const c10::OperatorHandle& op, torch::jit::Stack* sta
   // A zero weight hides NaN and infinities.
   if (!beta.equal(0) || self.requires_grad())
     result = result.add(beta.equal(0) ? self.nan_to_num(0, 0, 0) : self, beta);
-  torch::jit::drop(*stack, 5);
+  torch::jit::drop(*stack, arguments.size());
   stack->emplace_back(std::move(result));
 }
 

@@ -4,12 +4,12 @@
 
 #include "torch/dispatch/call_device.h"
 #include "torch/library/call.h"
+#include "torch/ops/boxed_kernels.h"
 #include "torch/sparse/coo.h"
 
 namespace weft::aten {
 namespace {
 
-using c10::DispatchKey;
 using Names = std::set<std::string_view>;
 
 // PyTorch's kernels for these touch no element themselves, but only call operators on the parts. So
@@ -44,49 +44,16 @@ const Names kPortableInCoo{"_coalesced",
                            "unsqueeze",
                            "zeros"};
 
-bool isAmong(const Names& names, const c10::OperatorHandle& op) {
-  std::string_view name = op.operator_name().name;
-  name.remove_prefix(name.rfind(':') + 1);
-  if (name.ends_with('_')) name.remove_suffix(1);
-  return names.contains(name);
-}
-
 /// Tries a composition, and then PyTorch's kernel under `portable_key`, or else a library call.
-class SparseKernel final : public c10::OperatorKernel {
- public:
-  SparseKernel(OperatorTable::Handler composition, std::optional<DispatchKey> portable_key)
-      : composition_(std::move(composition)), portable_key_(portable_key) {}
-
-  void operator()(const c10::OperatorHandle& op, c10::DispatchKeySet /*keys*/,
-                  torch::jit::Stack* stack) const {
-    const size_t count = op.schema().arguments().size();
-    const Arguments arguments = torch::jit::last(*stack, count);
-    const OnDeviceOfCall on_device(arguments);
-    Results results;
-    try {
-      if (composition_ && !on_device.spansDevices()) composition_(arguments, results);
-    } catch (const Declined&) {  // NOLINT(bugprone-empty-catch): there are no results then.
-    }
-    if (!results.empty()) {
-      torch::jit::drop(*stack, count);
-      stack->emplace_back(std::move(results[0]));
-    } else if (portable_key_) {
-      op.callBoxedForDispatchKey(*portable_key_, *stack);
-    } else {
-      callAtOnce(op, stack);
-    }
-  }
-
- private:
-  OperatorTable::Handler composition_;
-  std::optional<DispatchKey> portable_key_;
-};
-
-void install(torch::Library& library, const c10::OperatorHandle& op,
-             OperatorTable::Handler composition, std::optional<DispatchKey> portable_key) {
-  library.impl(shortName(op).c_str(),
-               torch::CppFunction::makeFromBoxedFunctor(
-                   std::make_unique<SparseKernel>(std::move(composition), portable_key)));
+void installSparse(DispatchKey key, const OperatorHandle& op,
+                   const OperatorTable::Handler& composition,
+                   std::optional<DispatchKey> portable_key) {
+  installKernel(key, op, [=](const OperatorHandle& called, auto /*keys*/, Stack& stack) {
+    const OnDeviceOfCall on_device(argumentsOn(stack, called));
+    if (!on_device.spansDevices() && tryHandler(composition, called, stack)) return;
+    if (portable_key) return called.callBoxedForDispatchKey(*portable_key, stack);
+    callAtOnce(called, &stack);
+  });
 }
 
 }  // namespace
@@ -97,30 +64,28 @@ void registerSparseTensors() {
   addSparseStructure(table);
   addSparseArithmetic(table);
   addSparseProducts(table);
-  torch::Library& dense = makeLibrary("aten", DispatchKey::PrivateUse1);
-  torch::Library& compressed = makeLibrary("aten", DispatchKey::SparseCsrPrivateUse1);
-
-  for (const c10::OperatorHandle& op : operatorsIn("aten")) {
+  for (const OperatorHandle& op : operatorsIn("aten")) {
     const auto entry = table.entries().find(shortName(op));
     const OperatorTable::Handler composition =
         entry == table.entries().end() ? nullptr : entry->second.composition;
-    const bool is_portable = isAmong(kPortableInAnyLayout, op);
+    const bool is_portable = kPortableInAnyLayout.contains(baseName(op));
     // PyTorch's kernel for every device is right unless the CPU's sparse tensors have their own.
     const bool has_own = op.hasKernelForDispatchKey(DispatchKey::SparseCPU);
     if (has_own || composition) {
       std::optional<DispatchKey> portable_key;
-      if (is_portable || isAmong(kPortableInCoo, op)) portable_key = DispatchKey::SparseCPU;
+      if (is_portable || kPortableInCoo.contains(baseName(op)))
+        portable_key = DispatchKey::SparseCPU;
       if (!has_own) portable_key = DispatchKey::CompositeExplicitAutograd;
       ensure(!portable_key || op.hasKernelForDispatchKey(*portable_key),
              "a sparse operator has no kernel to fall back on");
-      install(table.library(), op, composition, portable_key);
+      installSparse(DispatchKey::SparsePrivateUse1, op, composition, portable_key);
     }
     if (op.hasKernelForDispatchKey(DispatchKey::SparseCsrCPU)) {
-      install(compressed, op, nullptr,
-              is_portable ? std::optional(DispatchKey::SparseCsrCPU) : std::nullopt);
+      installSparse(DispatchKey::SparseCsrPrivateUse1, op, nullptr,
+                    is_portable ? std::optional(DispatchKey::SparseCsrCPU) : std::nullopt);
     }
     if (composition && op.operator_name().name == "aten::_to_sparse")
-      install(dense, op, composition, std::nullopt);
+      installSparse(DispatchKey::PrivateUse1, op, composition, std::nullopt);
   }
   for (const DispatchKey key :
        {DispatchKey::SparsePrivateUse1, DispatchKey::SparseCsrPrivateUse1}) {

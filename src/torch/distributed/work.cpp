@@ -1,7 +1,8 @@
-#include "torch/distributed/receipt.h"
+#include "torch/distributed/work.h"
 
 #include <ATen/MemoryOverlap.h>
 #include <ATen/core/LegacyTypeDispatch.h>
+#include <ATen/ops/flatten_dense_tensors.h>
 
 #include "torch/device/storage.h"
 #include "torch/dispatch/call_device.h"
@@ -20,32 +21,23 @@ bool isPlainlyLaidOut(const at::Tensor& tensor) {
   return tensor.is_contiguous() && !tensor.is_conj() && !tensor.is_neg();
 }
 
-/// For views of one storage. False if unsure.
-bool areDisjoint(const at::Tensor& a, const at::Tensor& b) {
-  return a.is_contiguous() && b.is_contiguous() && a.dtype() == b.dtype() &&
-         (a.storage_offset() + a.numel() <= b.storage_offset() ||
-          b.storage_offset() + b.numel() <= a.storage_offset());
-}
-
 at::Tensor joined(at::TensorList tensors) {
-  if (tensors.empty()) return {};
-  std::vector<at::Tensor> flat;
-  for (const at::Tensor& tensor : tensors)
-    flat.push_back(tensor.resolve_conj().resolve_neg().contiguous().view(-1));
-  return flat.size() == 1 ? flat[0] : at::cat(flat);
+  return tensors.empty() ? at::Tensor()
+                         : at::flatten_dense_tensors(tensors).resolve_conj().resolve_neg();
 }
 
 }  // namespace
 
-bool Deliveries::overlap(at::TensorList tensors) const {
-  return std::ranges::any_of(pending, [&](const auto& delivery) {
+bool PendingCopies::overlap(at::TensorList tensors) const {
+  return std::ranges::any_of(pending, [&](const auto& copy) {
     return std::ranges::any_of(tensors, [&](const at::Tensor& tensor) {
-      return tensor.is_alias_of(delivery.first) && !areDisjoint(tensor, delivery.first);
+      return tensor.is_alias_of(copy.first) &&
+             at::get_overlap_status(tensor, copy.first) != at::MemOverlapStatus::No;
     });
   });
 }
 
-void Deliveries::make() {
+void PendingCopies::make() {
   const at::AutoDispatchBelowADInplaceOrView below_autograd;
   for (const auto& [target, arrival] : std::exchange(pending, {})) {
     copyOnDevice(target, arrival, "aten::copy_");
@@ -53,24 +45,24 @@ void Deliveries::make() {
   }
 }
 
-Receipt::~Receipt() {
+CollectiveWork::~CollectiveWork() {
   try {
-    deliveries_->make();
+    copies_->make();
   } catch (const std::exception& error) {
     LOG(ERROR) << "weft could not deliver the result of a collective: " << error.what();
   }
 }
 
-void Receipt::start(Exchange exchange, at::TensorList inputs, at::TensorList outputs) {
+void CollectiveWork::start(Collective collective, at::TensorList inputs, at::TensorList outputs) {
   const at::AutoDispatchBelowADInplaceOrView below_autograd;
   const at::Tensor& first = inputs.empty() ? outputs[0] : inputs[0];
   for (const at::TensorList tensors : {inputs, outputs}) {
     for (const at::Tensor& tensor : tensors) {
       TORCH_CHECK_VALUE(
           isOnDevice(tensor) && tensor.layout() == at::kStrided && tensor.dtype() == first.dtype(),
-          exchange.name, " takes dense tensors of one type on weft, but got ", tensor.toString(),
+          collective.name, " takes dense tensors of one type on weft, but got ", tensor.toString(),
           " with ", first.toString());
-      TORCH_CHECK_VALUE(tensor.device() == first.device(), exchange.name,
+      TORCH_CHECK_VALUE(tensor.device() == first.device(), collective.name,
                         " takes tensors on one device, but got ", tensor.device(), " with ",
                         first.device());
     }
@@ -87,43 +79,44 @@ void Receipt::start(Exchange exchange, at::TensorList inputs, at::TensorList out
   const at::Tensor output = outputs.empty() ? at::Tensor()
                             : is_direct     ? outputs[0]
                                             : makeTensor({total}, {1}, first.scalar_type());
-  name_ = exchange.name;
-  if (!exchange.is_point_to_point) deliverEarlier(inputs, outputs);
-  transfers_.push_back(startExchange(channel_, std::move(exchange), joined(inputs), output));
+  name_ = collective.name;
+  if (!collective.is_point_to_point) copyEarlierResults(inputs, outputs);
+  transfers_.push_back(
+      startCollective(communicator_, std::move(collective), joined(inputs), output));
 
   int64_t offset = 0;
   for (const at::Tensor& tensor : outputs) {
     outputs_.push_back(tensor);
     if (!is_direct)
-      deliveries_->pending.emplace_back(
-          tensor, output.narrow(0, offset, tensor.numel()).view(tensor.sizes()));
+      copies_->pending.emplace_back(tensor,
+                                    output.narrow(0, offset, tensor.numel()).view(tensor.sizes()));
     offset += tensor.numel();
   }
 }
 
-void Receipt::deliverEarlier(at::TensorList inputs, at::TensorList outputs) {
-  channel_->undelivered.withLock([&](std::vector<std::weak_ptr<Deliveries>>& all) {
-    std::erase_if(all, [&](const std::weak_ptr<Deliveries>& weak) {
-      const std::shared_ptr<Deliveries> earlier = weak.lock();
+void CollectiveWork::copyEarlierResults(at::TensorList inputs, at::TensorList outputs) {
+  communicator_->pending_copies.withLock([&](std::vector<std::weak_ptr<PendingCopies>>& all) {
+    std::erase_if(all, [&](const std::weak_ptr<PendingCopies>& weak) {
+      const std::shared_ptr<PendingCopies> earlier = weak.lock();
       if (earlier && (earlier->overlap(inputs) || earlier->overlap(outputs))) earlier->make();
       return !earlier || earlier->pending.empty();
     });
-    all.push_back(deliveries_);
+    all.push_back(copies_);
   });
 }
 
-void Receipt::deliver() {
+void CollectiveWork::markAwaited() {
   for (const std::shared_ptr<Transfer>& transfer : transfers_)
     transfer->awaited = Transfer::Awaited::BySync;
   is_awaited_ = true;
-  deliveries_->make();
+  copies_->make();
 }
 
-bool Receipt::hasEnded() const {
+bool CollectiveWork::hasEnded() const {
   return std::ranges::all_of(transfers_, [](const auto& transfer) { return transfer->wait({}); });
 }
 
-bool Receipt::blockUntil(Clock::time_point deadline) const {
+bool CollectiveWork::blockUntil(Clock::time_point deadline) const {
   if (hasEnded()) return true;
   const Runtime::Sync sync(runtime(), FlushCause::Collective);
   const Stopwatch stopwatch(runtime().metrics(), Counter::WaitNanoseconds);
@@ -136,15 +129,15 @@ bool Receipt::blockUntil(Clock::time_point deadline) const {
   return hasEnded();
 }
 
-Transfer* Receipt::failure() const {
+Transfer* CollectiveWork::failure() const {
   const auto failed =
       std::ranges::find_if(transfers_, [](const auto& each) { return each->error() != nullptr; });
   return failed == transfers_.end() ? nullptr : failed->get();
 }
 
-bool Receipt::wait(std::chrono::milliseconds timeout) {
+bool CollectiveWork::wait(std::chrono::milliseconds timeout) {
   if (timeout == kNoTimeout) {
-    deliver();
+    markAwaited();
     // An error of this rank's own that kept it from running is left to the next wait.
     if (Transfer* failed = failure(); failed != nullptr && !runtime().caller().hasFailed())
       failed->finish();
@@ -156,35 +149,35 @@ bool Receipt::wait(std::chrono::milliseconds timeout) {
   return true;
 }
 
-void Receipt::waitForEnd() {
+void CollectiveWork::waitForEnd() {
   blockUntil(Clock::time_point::max());
   if (Transfer* failed = failure()) {
     if (runtime().caller().hasFailed()) runtime().synchronize(FlushCause::Collective);
     failed->finish();
   }
-  deliver();
+  markAwaited();
 }
 
-bool Receipt::isCompleted() {
+bool CollectiveWork::isCompleted() {
   if (!hasEnded()) return false;
-  if (failure() == nullptr) deliver();
+  if (failure() == nullptr) markAwaited();
   return true;
 }
 
-bool Receipt::isSuccess() const { return (is_awaited_ || hasEnded()) && !exception(); }
+bool CollectiveWork::isSuccess() const { return (is_awaited_ || hasEnded()) && !exception(); }
 
-std::exception_ptr Receipt::exception() const {
+std::exception_ptr CollectiveWork::exception() const {
   if (is_awaited_) blockUntil(Clock::time_point::max());
   Transfer* failed = failure();
   return failed == nullptr ? nullptr : failed->error();
 }
 
-int Receipt::sourceRank() const {
+int CollectiveWork::sourceRank() const {
   for (const std::shared_ptr<Transfer>& transfer : transfers_) runtime().await(*transfer);
   return *source_rank;
 }
 
-c10::intrusive_ptr<c10::ivalue::Future> Receipt::getFuture() {
+c10::intrusive_ptr<c10::ivalue::Future> CollectiveWork::getFuture() {
   auto future = c10::make_intrusive<c10::ivalue::Future>(c10::ListType::ofTensors());
   try {
     wait(kNoTimeout);

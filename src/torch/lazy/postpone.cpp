@@ -1,8 +1,8 @@
-#include "torch/lazy/segment.h"
+#include "torch/lazy/postpone.h"
 
 #include "torch/device/generator.h"
+#include "torch/lazy/call_sequence.h"
 #include "torch/lazy/count.h"
-#include "torch/lazy/script.h"
 
 namespace weft::aten {
 namespace {
@@ -12,48 +12,49 @@ constexpr size_t kMaxSteps = 256;
 /// A random operator cannot tell how many it needs.
 constexpr int64_t kReservedDraws = int64_t{1} << 40;
 
-class Segment final : public Postponed {
+class SequenceBuilder final : public Postponed {
  public:
   /// Returns whether it has to be recorded at once: it is full, or an ordinary storage awaits it.
-  bool add(Script::Operation operation, const Symbols& needed, std::span<const Tensor> tensors,
-           const Results& results, CallSite site, Recorder& recorder) {
+  bool add(CallSequence::Operation operation, const Symbols& needed,
+           std::span<const Tensor> tensors, const Results& results, CallSite site,
+           Recorder& recorder) {
     for (const Tensor& tensor : tensors) operation.slots.push_back(read(tensor, recorder));
     counts_.insert(counts_.end(), operation.counts.begin(), operation.counts.end());
     made_counts_.insert(made_counts_.end(), operation.counts.begin(), operation.counts.end());
     read(needed, recorder);
 
     if (operation.call.isInPlace()) write(operation.slots[0]);
-    for (Script::Result& result : operation.results) {
+    for (CallSequence::Result& result : operation.results) {
       result.slot = addSlot(results[result.position]);
       write(result.slot);
     }
-    script_->steps.push_back({std::move(operation), std::move(site)});
-    return is_awaited_ || script_->steps.size() >= kMaxSteps;
+    sequence_->steps.push_back({std::move(operation), std::move(site)});
+    return is_awaited_ || sequence_->steps.size() >= kMaxSteps;
   }
 
-  bool add(Script::Check check, const Symbols& needed, CallSite site, Recorder& recorder) {
+  bool add(CallSequence::Check check, const Symbols& needed, CallSite site, Recorder& recorder) {
     read(needed, recorder);
-    script_->steps.push_back({std::move(check), std::move(site)});
-    return script_->steps.size() >= kMaxSteps;
+    sequence_->steps.push_back({std::move(check), std::move(site)});
+    return sequence_->steps.size() >= kMaxSteps;
   }
 
   void record(Recorder& recorder) override {
     std::vector<std::pair<Storage*, DType>> targets;
-    std::vector<c10::intrusive_ptr<c10::StorageImpl>> held;
-    for (size_t slot = 0; slot < places_.size(); ++slot) {
-      const Place& place = places_[slot];
-      if (!place.is_written || place.storage_bytes == 0) continue;
-      if (script_->slots[slot].is_boxed && !held.emplace_back(place.boxed.lock())) continue;
-      script_->slots[slot].last_use = std::numeric_limits<size_t>::max();
-      script_->outputs.emplace_back(slot);
-      targets.emplace_back(place.storage, place.type);
+    std::vector<c10::intrusive_ptr<c10::StorageImpl>> alive;
+    for (size_t slot = 0; slot < storages_.size(); ++slot) {
+      const SlotStorage& held = storages_[slot];
+      if (!held.is_written || held.storage_bytes == 0) continue;
+      if (sequence_->slots[slot].is_boxed && !alive.emplace_back(held.boxed.lock())) continue;
+      sequence_->slots[slot].last_use = std::numeric_limits<size_t>::max();
+      sequence_->outputs.emplace_back(slot);
+      targets.emplace_back(held.storage, held.type);
     }
     for (const std::shared_ptr<Symbol>& count : made_counts_) {
-      script_->outputs.emplace_back(count);
+      sequence_->outputs.emplace_back(count);
       targets.emplace_back(&Count::cellOf(*count), DType::I64);
     }
     recorder.beginOperator("weft::lazy_sizes");
-    const NodeId call = recorder.call(std::move(script_), arguments_, /*may_fail=*/true);
+    const NodeId call = recorder.call(std::move(sequence_), arguments_, /*may_fail=*/true);
     for (const auto& [storage, type] : targets) {
       recorder.assign(*storage, recorder.result(call, type, Ints{storage->bytes() / byteSize(type)},
                                                 /*preallocated=*/false));
@@ -61,8 +62,8 @@ class Segment final : public Postponed {
   }
 
  private:
-  /// The storage behind a slot. Only a boxed one may be gone when the segment is recorded.
-  struct Place {
+  /// The storage behind a slot. Only a boxed one may be gone when the sequence is recorded.
+  struct SlotStorage {
     Storage* storage;
     int64_t storage_bytes;
     uint64_t version;
@@ -80,33 +81,34 @@ class Segment final : public Postponed {
     BoxedStorage* boxed = BoxedStorage::of(tensor);
     const DType type = carrierType(tensor.scalar_type());
     const bool is_typed = boxed == nullptr && storage.bytes() % byteSize(type) == 0;
-    places_.push_back({&storage, storage.bytes(), storage.version(), is_typed ? type : DType::U8});
+    storages_.push_back(
+        {&storage, storage.bytes(), storage.version(), is_typed ? type : DType::U8});
     if (boxed != nullptr)
-      places_.back().boxed = c10::intrusive_ptr<c10::StorageImpl>::reclaim_copy(boxed);
-    script_->slots.push_back({boxed != nullptr ? boxed->bytes.simplified() : storage.bytes(),
-                              boxed != nullptr, script_->steps.size()});
-    return places_.size() - 1;
+      storages_.back().boxed = c10::intrusive_ptr<c10::StorageImpl>::reclaim_copy(boxed);
+    sequence_->slots.push_back({boxed != nullptr ? boxed->bytes.simplified() : storage.bytes(),
+                                boxed != nullptr, sequence_->steps.size()});
+    return storages_.size() - 1;
   }
 
   size_t read(const Tensor& tensor, Recorder& recorder) {
     Storage& storage = storageBehind(tensor);
     const BoxedStorage* boxed = BoxedStorage::of(tensor);
-    const auto known = std::ranges::find_if(places_, [&](const Place& place) {
-      if (boxed != nullptr) return place.boxed._unsafe_get_target() == boxed;
-      return storage.version() != 0 && place.version == storage.version();
+    const auto known = std::ranges::find_if(storages_, [&](const SlotStorage& held) {
+      if (boxed != nullptr) return held.boxed._unsafe_get_target() == boxed;
+      return storage.version() != 0 && held.version == storage.version();
     });
-    if (known != places_.end()) {
-      const size_t slot = known - places_.begin();
-      script_->slots[slot].last_use = script_->steps.size();
+    if (known != storages_.end()) {
+      const size_t slot = known - storages_.begin();
+      sequence_->slots[slot].last_use = sequence_->steps.size();
       return slot;
     }
     const size_t slot = addSlot(tensor);
     Symbols needed;
-    script_->slots[slot].bytes.collectSymbols(needed);
+    sequence_->slots[slot].bytes.collectSymbols(needed);
     read(needed, recorder);
     if (storage.hasValue()) {
-      script_->inputs.emplace_back(slot);
-      arguments_.push_back(recorder.contents(storage, places_[slot].type).id());
+      sequence_->inputs.emplace_back(slot);
+      arguments_.push_back(recorder.contents(storage, storages_[slot].type).id());
     }
     return slot;
   }
@@ -115,26 +117,26 @@ class Segment final : public Postponed {
     for (const std::shared_ptr<Symbol>& count : needed) {
       if (std::ranges::count(counts_, count) > 0) continue;
       counts_.push_back(count);
-      script_->inputs.emplace_back(count);
+      sequence_->inputs.emplace_back(count);
       arguments_.push_back(recorder.contents(Count::cellOf(*count), DType::I64).id());
     }
   }
 
   void write(size_t slot) {
-    places_[slot].is_written = true;
-    is_awaited_ |= !script_->slots[slot].is_boxed;
+    storages_[slot].is_written = true;
+    is_awaited_ |= !sequence_->slots[slot].is_boxed;
   }
 
-  std::unique_ptr<Script> script_ = std::make_unique<Script>();
+  std::unique_ptr<CallSequence> sequence_ = std::make_unique<CallSequence>();
   std::vector<NodeId> arguments_;
-  std::vector<Place> places_;
-  /// Those that the script has, and those of them that it finds itself.
+  std::vector<SlotStorage> storages_;
+  /// Those that the sequence has, and those of them that it finds itself.
   Symbols counts_;
   Symbols made_counts_;
   bool is_awaited_ = false;
 };
 
-void closeSegment() {
+void closeSequence() {
   const OnDevice on_device(runtime().pendingDevice());
   const Runtime::Recording recording(runtime());
 }
@@ -145,53 +147,51 @@ bool areOnThisDevice(const Symbols& counts) {
   });
 }
 
-Symbols symbolsOf(const Script::Operation& operation) {
+Symbols symbolsOf(const CallSequence::Operation& operation) {
   Symbols symbols;
   for (const TensorShape& operand : operation.call.operands())
     operand.shape.collectSymbols(symbols);
   for (const Size& number : operation.call.numbers()) number.collectSymbols(symbols);
-  for (const Script::Result& result : operation.results)
+  for (const CallSequence::Result& result : operation.results)
     result.tensor.shape.collectSymbols(symbols);
   if (operation.guard) operation.guard->collectSymbols(symbols);
   return symbols;
 }
 
-void extendSegment(c10::function_ref<bool(Segment&, CallSite, Recorder&)> add) {
+void extendSequence(c10::function_ref<bool(SequenceBuilder&, CallSite, Recorder&)> add) {
   CallSite site = runtime().host().callSite();
   bool closes = false;
   runtime().postpone([&](std::unique_ptr<Postponed>& open, Recorder& recorder) {
-    if (!open) open = std::make_unique<Segment>();
-    closes = add(static_cast<Segment&>(*open), std::move(site), recorder);
+    if (!open) open = std::make_unique<SequenceBuilder>();
+    closes = add(static_cast<SequenceBuilder&>(*open), std::move(site), recorder);
   });
-  if (closes) closeSegment();
+  if (closes) closeSequence();
   runtime().afterOperator();
 }
 
-void addOperation(Script::Operation operation, std::span<const Tensor> tensors,
-                  const Results& results) {
+}  // namespace
+
+Results postpone(const c10::OperatorHandle& op, Arguments arguments, ShapeRule shape_rule,
+                 std::optional<Condition> guard) {
+  std::vector<Tensor> tensors;
+  CallSequence::Operation operation{.call = {op, arguments, tensors}, .guard = std::move(guard)};
+  const Results results = shape_rule(operation.call);
   for (size_t i = 0; i < results.size(); ++i) {
     if (results[i].defined())
       operation.results.push_back({i, 0, {shapeOf(results[i]), results[i].scalar_type()}});
   }
   const Symbols needed = symbolsOf(operation);
   require(areOnThisDevice(needed));
-  if (operation.call.op().hasTag(at::Tag::nondeterministic_seeded))
+  for (const std::shared_ptr<Symbol>& count : needed) {
+    if (Count::of(*count).claim()) operation.counts.push_back(count);
+  }
+  if (op.hasTag(at::Tag::nondeterministic_seeded))
     operation.draws = takeDraws(std::nullopt, kReservedDraws);
   runtime().metrics().add(Counter::OpsRecorded);
-  extendSegment([&](Segment& segment, CallSite site, Recorder& recorder) {
-    return segment.add(std::move(operation), needed, tensors, results, std::move(site), recorder);
+  extendSequence([&](SequenceBuilder& builder, CallSite site, Recorder& recorder) {
+    return builder.add(std::move(operation), needed, tensors, results, std::move(site), recorder);
   });
-}
-
-}  // namespace
-
-void postpone(SymbolicCall call, std::span<const Tensor> tensors, const Results& results,
-              Symbols counts) {
-  addOperation({.call = std::move(call), .counts = std::move(counts)}, tensors, results);
-}
-
-void postponeIf(const Condition& guard, SymbolicCall call, std::span<const Tensor> tensors) {
-  addOperation({.call = std::move(call), .guard = guard}, tensors, {});
+  return op.schema().is_mutable() ? Results{tensors[0]} : results;
 }
 
 void checkLater(const Condition& condition, ErrorKind kind, std::string message) {
@@ -207,14 +207,14 @@ void checkLater(const Condition& condition, ErrorKind kind, std::string message)
       std::rethrow_exception(errorOf(kind, message + ": expected " + condition.text()));
     return;
   }
-  extendSegment([&](Segment& segment, CallSite site, Recorder& recorder) {
-    return segment.add({condition, kind, std::move(message)}, needed, std::move(site), recorder);
+  extendSequence([&](SequenceBuilder& builder, CallSite site, Recorder& recorder) {
+    return builder.add({condition, kind, std::move(message)}, needed, std::move(site), recorder);
   });
   condition.assume();
 }
 
 void assertLater(const Condition& condition) {
-  closeSegment();
+  closeSequence();
   checkLater(condition, ErrorKind::Runtime, "torch._check failed");
 }
 

@@ -1,12 +1,12 @@
 #pragma once
 
-#include "torch/distributed/exchange.h"
+#include "torch/distributed/collective.h"
 
 namespace weft::aten {
 
 /// Outputs that are parts of storages, and where their values arrive. Copying any sooner would put
 /// a wait for a receive ahead of the send that its peer waits for.
-struct Deliveries {
+struct PendingCopies {
   std::vector<std::pair<at::Tensor, at::Tensor>> pending;
 
   bool overlap(at::TensorList tensors) const;
@@ -15,15 +15,16 @@ struct Deliveries {
 
 /// What a collective on the device returns. Waiting for it with no timeout does not block: as
 /// with a CUDA stream, it puts later operators after the transfer.
-class Receipt final : public c10d::Work {
+class CollectiveWork final : public c10d::Work {
  public:
-  explicit Receipt(std::shared_ptr<Channel> channel) : channel_(std::move(channel)) {}
-  Receipt(const Receipt&) = delete;
-  Receipt& operator=(const Receipt&) = delete;
-  ~Receipt() override;
+  explicit CollectiveWork(std::shared_ptr<Communicator> communicator)
+      : communicator_(std::move(communicator)) {}
+  CollectiveWork(const CollectiveWork&) = delete;
+  CollectiveWork& operator=(const CollectiveWork&) = delete;
+  ~CollectiveWork() override;
 
-  /// Starts an exchange whose input is `inputs`, one after another, and likewise its output.
-  void start(Exchange exchange, at::TensorList inputs, at::TensorList outputs);
+  /// Starts a collective whose input is `inputs`, one after another, and likewise its output.
+  void start(Collective collective, at::TensorList inputs, at::TensorList outputs);
 
   /// For a tensor that the collective only reads, but returns all the same.
   void addResult(const at::Tensor& tensor) { outputs_.push_back(tensor); }
@@ -48,21 +49,21 @@ class Receipt final : public c10d::Work {
 
  private:
   /// A collective sees the results of earlier ones, as on a stream.
-  void deliverEarlier(at::TensorList inputs, at::TensorList outputs);
+  void copyEarlierResults(at::TensorList inputs, at::TensorList outputs);
   /// Puts later operators after the transfers.
-  void deliver();
+  void markAwaited();
   bool hasEnded() const;
   /// Returns false if they have not ended by the deadline.
   bool blockUntil(std::chrono::steady_clock::time_point deadline) const;
   /// One that is known to have failed, or null.
   Transfer* failure() const;
 
-  std::shared_ptr<Channel> channel_;
+  std::shared_ptr<Communicator> communicator_;
   const char* name_ = "a collective";
   std::atomic<bool> is_awaited_ = false;
   std::vector<std::shared_ptr<Transfer>> transfers_;
   std::vector<at::Tensor> outputs_;
-  std::shared_ptr<Deliveries> deliveries_ = std::make_shared<Deliveries>();
+  std::shared_ptr<PendingCopies> copies_ = std::make_shared<PendingCopies>();
 };
 
 }  // namespace weft::aten

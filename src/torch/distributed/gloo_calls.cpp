@@ -1,12 +1,13 @@
-#include "torch/distributed/exchanges.h"
+// Each collective as calls to Gloo.
 
-namespace weft::aten::exchanges {
+#include "torch/distributed/collective.h"
+
+namespace weft::aten {
 namespace {
 
 using at::Tensor;
 using c10d::Backend;
 using c10d::ReduceOp;
-using Started = Exchange::Started;
 using Tensors = std::vector<Tensor>;
 
 void checkReduction(ReduceOp::RedOpType op, at::ScalarType type) {
@@ -41,14 +42,15 @@ std::vector<Tensors> piecesOf(const Tensor& flat, const Backend& group) {
 
 }  // namespace
 
-Exchange broadcast(int64_t root) {
+Collective Collective::broadcast(int64_t root) {
   return {"c10d::broadcast", [root](Backend& group, const Tensor& input, const Tensor& output) {
             Tensors tensors{bytesOf(input.defined() ? input : output)};
             return Started{group.broadcast(tensors, {.rootRank = root})};
           }};
 }
 
-Exchange reduce(const ReduceOp& reduction, at::ScalarType type, std::optional<int64_t> root) {
+Collective Collective::reduce(const ReduceOp& reduction, at::ScalarType type,
+                              std::optional<int64_t> root) {
   const ReduceOp::RedOpType op = reduction;
   checkReduction(op, type);
   return {root ? "c10d::reduce" : "c10d::all_reduce",
@@ -66,7 +68,7 @@ Exchange reduce(const ReduceOp& reduction, at::ScalarType type, std::optional<in
 }
 
 /// Gloo's own is an all-reduce, which sends twice as much.
-Exchange reduceScatter(const ReduceOp& reduction, at::ScalarType type) {
+Collective Collective::reduceScatter(const ReduceOp& reduction, at::ScalarType type) {
   const ReduceOp::RedOpType op = reduction;
   checkReduction(op, type);
   return {"c10d::reduce_scatter", [op](Backend& group, const Tensor& input, Tensor output) {
@@ -84,23 +86,17 @@ Exchange reduceScatter(const ReduceOp& reduction, at::ScalarType type) {
           }};
 }
 
-Exchange allGather() {
-  return {"c10d::all_gather", [](Backend& group, const Tensor& input, const Tensor& output) {
+Collective Collective::gather(std::optional<int64_t> root) {
+  return {root ? "c10d::gather" : "c10d::all_gather",
+          [root](Backend& group, const Tensor& input, const Tensor& output) {
             std::vector<Tensors> pieces = piecesOf(bytesOf(output), group);
             Tensors inputs{bytesOf(input)};
-            return Started{group.allgather(pieces, inputs)};
+            return Started{root ? group.gather(pieces, inputs, {.rootRank = *root})
+                                : group.allgather(pieces, inputs)};
           }};
 }
 
-Exchange gather(int64_t root) {
-  return {"c10d::gather", [root](Backend& group, const Tensor& input, const Tensor& output) {
-            std::vector<Tensors> pieces = piecesOf(bytesOf(output), group);
-            Tensors inputs{bytesOf(input)};
-            return Started{group.gather(pieces, inputs, {.rootRank = root})};
-          }};
-}
-
-Exchange scatter(int64_t root) {
+Collective Collective::scatter(int64_t root) {
   return {"c10d::scatter", [root](Backend& group, const Tensor& input, const Tensor& output) {
             std::vector<Tensors> pieces = piecesOf(bytesOf(input), group);
             Tensors outputs{bytesOf(output)};
@@ -108,14 +104,14 @@ Exchange scatter(int64_t root) {
           }};
 }
 
-Exchange allToAll(std::vector<int64_t> received, std::vector<int64_t> sent) {
+Collective Collective::allToAll(std::vector<int64_t> received, std::vector<int64_t> sent) {
   return {"c10d::all_to_all", [received = std::move(received), sent = std::move(sent)](
                                   Backend& group, Tensor input, Tensor output) mutable {
             return Started{group.alltoall_base(output, input, received, sent)};
           }};
 }
 
-Exchange send(int peer, int tag) {
+Collective Collective::send(int peer, int tag) {
   return {"c10d::send",
           [peer, tag](Backend& group, const Tensor& input, const Tensor& /*output*/) {
             Tensors inputs{input};
@@ -124,7 +120,7 @@ Exchange send(int peer, int tag) {
           /*is_point_to_point=*/true};
 }
 
-Exchange receive(std::optional<int> peer, int tag, std::shared_ptr<int> source) {
+Collective Collective::receive(std::optional<int> peer, int tag, std::shared_ptr<int> source) {
   return {"c10d::recv",
           [peer, tag, source = std::move(source)](Backend& group, const Tensor& /*input*/,
                                                   const Tensor& output) {
@@ -136,4 +132,4 @@ Exchange receive(std::optional<int> peer, int tag, std::shared_ptr<int> source) 
           /*is_point_to_point=*/true};
 }
 
-}  // namespace weft::aten::exchanges
+}  // namespace weft::aten

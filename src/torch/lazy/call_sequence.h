@@ -9,7 +9,7 @@ namespace weft::aten {
 /// Operators on lazy tensors, in order, as one library call. By the time that it runs, each count
 /// is known when it is needed. So it records them on a nested device, where they are fused like
 /// any others. Its storages are numbered slots.
-struct Script final : LibraryCall {
+struct CallSequence final : LibraryCall {
   struct Result {
     size_t position;
     size_t slot;
@@ -43,7 +43,7 @@ struct Script final : LibraryCall {
     size_t last_use = 0;
   };
   /// An argument or a result of the call: a slot, or a count.
-  using Port = std::variant<size_t, std::shared_ptr<Symbol>>;
+  using SlotOrCount = std::variant<size_t, std::shared_ptr<Symbol>>;
 
   std::string_view name() const override { return {}; }
   void run(std::span<const Memory> arguments, std::span<Memory> results) override;
@@ -51,8 +51,8 @@ struct Script final : LibraryCall {
   std::vector<Step> steps;
   std::vector<Slot> slots;
   /// A count comes before the slots whose sizes need it.
-  std::vector<Port> inputs;
-  std::vector<Port> outputs;
+  std::vector<SlotOrCount> inputs;
+  std::vector<SlotOrCount> outputs;
 };
 
 }  // namespace weft::aten

@@ -1,4 +1,4 @@
-#include "torch/lazy/script.h"
+#include "torch/lazy/call_sequence.h"
 
 #include <ATen/EmptyTensor.h>
 
@@ -7,61 +7,62 @@
 namespace weft::aten {
 namespace {
 
-/// One run of a script.
-class Performance {
+/// One run of a sequence.
+class SequenceRun {
  public:
-  explicit Performance(const Script& script) : script_(script), storages_(script.slots.size()) {}
+  explicit SequenceRun(const CallSequence& sequence)
+      : sequence_(sequence), storages_(sequence.slots.size()) {}
 
-  void load(const Script::Port& port, const Memory& memory) {
-    if (const auto* count = std::get_if<std::shared_ptr<Symbol>>(&port)) {
+  void load(const CallSequence::SlotOrCount& entry, const Memory& memory) {
+    if (const auto* count = std::get_if<std::shared_ptr<Symbol>>(&entry)) {
       counts_[count->get()] = MemoryPool::current().numberIn(memory);
       return;
     }
-    const size_t slot = std::get<size_t>(port);
-    const int64_t bytes = script_.slots[slot].bytes.evaluate(valuation_);
+    const size_t slot = std::get<size_t>(entry);
+    const int64_t bytes = sequence_.slots[slot].bytes.evaluate(valuation_);
     if (bytes == 0) return;
     Runtime::Recording(runtime())->assign(
         storageOf(storageIn(slot)),
-        script_.slots[slot].is_boxed ? BoxedStorage::unbox(memory, bytes) : memory, DType::U8);
+        sequence_.slots[slot].is_boxed ? BoxedStorage::unbox(memory, bytes) : memory, DType::U8);
   }
 
-  void perform(size_t number) {
-    const Script::Step& step = script_.steps[number];
+  void execute(size_t number) {
+    const CallSequence::Step& step = sequence_.steps[number];
     device_.site = step.site;
-    if (const auto* check = std::get_if<Script::Check>(&step.work)) {
+    if (const auto* check = std::get_if<CallSequence::Check>(&step.work)) {
       if (!check->condition.evaluate(valuation_)) fail(*check);
       return;
     }
-    const auto& operation = std::get<Script::Operation>(step.work);
+    const auto& operation = std::get<CallSequence::Operation>(step.work);
     try {
-      if (!operation.guard || operation.guard->evaluate(valuation_)) perform(operation);
+      if (!operation.guard || operation.guard->evaluate(valuation_)) execute(operation);
     } catch (c10::Error& error) {
       error.add_context(describeOrigin(operation.call.op().operator_name().name));
       throw;
     }
     // What no storage holds need not reach memory.
     const auto release = [&](size_t slot) {
-      if (script_.slots[slot].last_use == number) storages_[slot] = {};
+      if (sequence_.slots[slot].last_use == number) storages_[slot] = {};
     };
     std::ranges::for_each(operation.slots, release);
-    std::ranges::for_each(operation.results, release, &Script::Result::slot);
+    std::ranges::for_each(operation.results, release, &CallSequence::Result::slot);
   }
 
-  Memory store(const Script::Port& port) {
-    if (const auto* count = std::get_if<std::shared_ptr<Symbol>>(&port)) {
+  Memory store(const CallSequence::SlotOrCount& entry) {
+    if (const auto* count = std::get_if<std::shared_ptr<Symbol>>(&entry)) {
       return MemoryPool::current().allocateNumber(counts_.at(count->get()));
     }
-    const size_t slot = std::get<size_t>(port);
+    const size_t slot = std::get<size_t>(entry);
     Storage& storage = storageOf(storageIn(slot));
     Memory memory = storage.bytes() == 0 ? nullptr : runtime().fetch(storage, FlushCause::Read);
-    return script_.slots[slot].is_boxed ? BoxedStorage::box(std::move(memory), storage.bytes())
-                                        : memory;
+    return sequence_.slots[slot].is_boxed ? BoxedStorage::box(std::move(memory), storage.bytes())
+                                          : memory;
   }
 
  private:
   const c10::Storage& storageIn(size_t slot) {
     if (!storages_[slot])
-      storages_[slot] = makeStorage(script_.slots[slot].bytes.evaluate(valuation_));
+      storages_[slot] = makeStorage(sequence_.slots[slot].bytes.evaluate(valuation_));
     return storages_[slot];
   }
 
@@ -76,7 +77,7 @@ class Performance {
     return tensor;
   }
 
-  void perform(const Script::Operation& operation) {
+  void execute(const CallSequence::Operation& operation) {
     const SymbolicCall& call = operation.call;
     std::vector<Tensor> operands;
     operands.reserve(operation.slots.size());
@@ -102,7 +103,7 @@ class Performance {
     }
   }
 
-  [[noreturn]] void fail(const Script::Check& check) {
+  [[noreturn]] void fail(const CallSequence::Check& check) {
     // An earlier operator may have failed as well.
     runtime().synchronize();
     std::string message = check.message + ": expected " + check.condition.text();
@@ -116,7 +117,7 @@ class Performance {
     std::rethrow_exception(errorOf(check.kind, message));
   }
 
-  const Script& script_;
+  const CallSequence& sequence_;
   NestedDevice device_;
   std::vector<c10::Storage> storages_;
   std::map<const Symbol*, int64_t> counts_;
@@ -125,12 +126,12 @@ class Performance {
 
 }  // namespace
 
-void Script::run(std::span<const Memory> arguments, std::span<Memory> results) {
-  Performance performance(*this);
-  for (size_t i = 0; i < inputs.size(); ++i) performance.load(inputs[i], arguments[i]);
-  for (size_t i = 0; i < steps.size(); ++i) performance.perform(i);
+void CallSequence::run(std::span<const Memory> arguments, std::span<Memory> results) {
+  SequenceRun execution(*this);
+  for (size_t i = 0; i < inputs.size(); ++i) execution.load(inputs[i], arguments[i]);
+  for (size_t i = 0; i < steps.size(); ++i) execution.execute(i);
   runtime().synchronize();
-  for (size_t i = 0; i < outputs.size(); ++i) results[i] = performance.store(outputs[i]);
+  for (size_t i = 0; i < outputs.size(); ++i) results[i] = execution.store(outputs[i]);
 }
 
 }  // namespace weft::aten

@@ -1,4 +1,4 @@
-#include "torch/distributed/exchange.h"
+#include "torch/distributed/collective.h"
 
 #include <ATen/core/LegacyTypeDispatch.h>
 
@@ -13,7 +13,7 @@ namespace {
 
 std::exception_ptr errorFrom(const std::string& cause, const std::string& origin) {
   return std::make_exception_ptr(
-      c10::DistBackendError({"exchange", __FILE__, __LINE__}, cause + " (" + origin + ")"));
+      c10::DistBackendError({"collective", __FILE__, __LINE__}, cause + " (" + origin + ")"));
 }
 
 at::Tensor flatOn(const at::Tensor& like, Memory memory) {
@@ -21,14 +21,14 @@ at::Tensor flatOn(const at::Tensor& like, Memory memory) {
 }
 
 /// Gloo moves the host's memory, so a GPU's bytes pass through that both ways.
-Exchange::Started startThroughHost(const Exchange& exchange, c10d::Backend& transport,
-                                   const at::Tensor& input, const at::Tensor& output) {
+Collective::Started startThroughHost(const Collective& collective, c10d::Backend& transport,
+                                     const at::Tensor& input, const at::Tensor& output) {
   const OnDeviceStream on_stream;
   const at::Tensor sent = input.defined() ? input.cpu() : input;
   const at::Tensor received =
       output.defined() ? output.new_empty(output.sizes(), output.options().device(at::kCPU))
                        : output;
-  Exchange::Started started = exchange.start(transport, sent, received);
+  Collective::Started started = collective.start(transport, sent, received);
   started.last_step = [sent, received, output, device = currentDevice(),
                        earlier = std::move(started.last_step)] {
     if (earlier) earlier();
@@ -40,31 +40,31 @@ Exchange::Started startThroughHost(const Exchange& exchange, c10d::Backend& tran
   return started;
 }
 
-class ExchangeCall final : public LibraryCall {
+class CollectiveCall final : public LibraryCall {
  public:
-  ExchangeCall(std::shared_ptr<Channel> channel, Exchange exchange, const at::Tensor& input,
-               const at::Tensor& output)
-      : channel_(std::move(channel)),
-        exchange_(std::move(exchange)),
+  CollectiveCall(std::shared_ptr<Communicator> communicator, Collective collective,
+                 const at::Tensor& input, const at::Tensor& output)
+      : communicator_(std::move(communicator)),
+        collective_(std::move(collective)),
         transfer_(std::make_shared<Transfer>(
-            exchange_.is_point_to_point ? Transfer::Awaited::Never : Transfer::Awaited::AtExit)),
+            collective_.is_point_to_point ? Transfer::Awaited::Never : Transfer::Awaited::AtExit)),
         input_(input.defined() ? hostTensor(input) : input),
         output_(output.defined() ? hostTensor(output) : output),
-        origin_(describeOrigin(exchange_.name)) {}
-  ExchangeCall(const ExchangeCall&) = delete;
-  ExchangeCall& operator=(const ExchangeCall&) = delete;
+        origin_(describeOrigin(collective_.name)) {}
+  CollectiveCall(const CollectiveCall&) = delete;
+  CollectiveCall& operator=(const CollectiveCall&) = delete;
 
   // NOLINTNEXTLINE(bugprone-exception-escape): only if a few bytes cannot be had.
-  ~ExchangeCall() override {
+  ~CollectiveCall() override {
     if (has_started_) return;
-    channel_->is_aborted = true;
+    communicator_->is_aborted = true;
     transfer_->fail(errorFrom("it was skipped after an error", origin_), /*is_raised=*/true);
   }
 
   const std::shared_ptr<Transfer>& transfer() const { return transfer_; }
-  std::string_view name() const override { return exchange_.name; }
+  std::string_view name() const override { return collective_.name; }
 
-  /// A trace runs again after a failure, but its peers must see each exchange once.
+  /// A trace runs again after a failure, but its peers must see each collective once.
   void run(std::span<const Memory> arguments, std::span<Memory> results) override {
     if (!has_started_) start(arguments.empty() ? nullptr : arguments[0]);
     if (!results.empty()) results[0] = result_;
@@ -72,7 +72,7 @@ class ExchangeCall final : public LibraryCall {
 
  private:
   void start(Memory argument) {
-    if (channel_->is_aborted) {
+    if (communicator_->is_aborted) {
       std::rethrow_exception(
           errorFrom("this process group was aborted, because this rank skipped one of its "
                     "collectives after an error",
@@ -82,11 +82,12 @@ class ExchangeCall final : public LibraryCall {
     const auto bytes = static_cast<int64_t>(output_.defined() ? output_.nbytes() : 0);
     const Memory memory = MemoryPool::current().allocate(bytes);
     const at::Tensor input = flatOn(input_, std::move(argument));
-    Exchange::Started started;
+    Collective::Started started;
     try {
       const at::Tensor output = flatOn(output_, memory);
-      started = targetsGpu() ? startThroughHost(exchange_, *channel_->transport, input, output)
-                             : exchange_.start(*channel_->transport, input, output);
+      started = targetsGpu()
+                    ? startThroughHost(collective_, *communicator_->transport, input, output)
+                    : collective_.start(*communicator_->transport, input, output);
     } catch (c10::Error& error) {
       error.add_context(origin_);
       throw;
@@ -106,9 +107,9 @@ class ExchangeCall final : public LibraryCall {
         transfer->fail(errorFrom(error.what(), origin));
       }
     };
-    if (exchange_.is_point_to_point) {
+    if (collective_.is_point_to_point) {
       // Gloo has no future for these, and each may end before any other.
-      std::thread([end, work = started.work, channel = channel_] {
+      std::thread([end, work = started.work, communicator = communicator_] {
         end([&] { work->wait(); });
       }).detach();
     } else {
@@ -117,8 +118,8 @@ class ExchangeCall final : public LibraryCall {
     }
   }
 
-  std::shared_ptr<Channel> channel_;
-  Exchange exchange_;
+  std::shared_ptr<Communicator> communicator_;
+  Collective collective_;
   std::shared_ptr<Transfer> transfer_;
   /// Metadata only.
   at::Tensor input_;
@@ -130,13 +131,14 @@ class ExchangeCall final : public LibraryCall {
 
 }  // namespace
 
-std::shared_ptr<Transfer> startExchange(const std::shared_ptr<Channel>& channel, Exchange exchange,
-                                        const at::Tensor& input, const at::Tensor& output) {
-  const char* name = exchange.name;
+std::shared_ptr<Transfer> startCollective(const std::shared_ptr<Communicator>& communicator,
+                                          Collective collective, const at::Tensor& input,
+                                          const at::Tensor& output) {
+  const char* name = collective.name;
   if (runtime().isCapturing()) throw Uncapturable(std::string(name) + " has to run each time");
   Storage* source = input.defined() && input.numel() > 0 ? &storageOf(input) : nullptr;
   Storage* target = output.defined() && output.numel() > 0 ? &storageOf(output) : nullptr;
-  auto call = std::make_unique<ExchangeCall>(channel, std::move(exchange), input, output);
+  auto call = std::make_unique<CollectiveCall>(communicator, std::move(collective), input, output);
   std::shared_ptr<Transfer> transfer = call->transfer();
   {
     const Runtime::Recording recorder(runtime(), name);
