@@ -116,7 +116,8 @@ std::vector<std::optional<TensorShape>> probe(const SymbolicCall& call) {
       std::vector<Size> sizes;
       for (const int64_t size : result.sizes()) sizes.push_back(samples.sizeFor(size));
       if (baseName(call.op()) == "cat") addUpJoinedSizes(call, sizes);
-      found.back() = {Shape::dense(sizes, shapeOf(result).memoryOrder()), result.scalar_type()};
+      found.back() = {Shape::dense(std::move(sizes), shapeOf(result).memoryOrder()),
+                      result.scalar_type()};
     }
   } catch (const std::exception&) {
     throw Declined();
@@ -141,11 +142,11 @@ bool copiesSizes(const OperatorHandle& op) {
 }
 
 Results probedResults(const SymbolicCall& call) {
-  const std::vector<std::optional<TensorShape>> found = probe(call);
+  std::vector<std::optional<TensorShape>> found = probe(call);
   Results results;
   if (call.isInPlace()) return results;
-  for (const std::optional<TensorShape>& each : found)
-    results.push_back(each ? makeTensorOrLazy(each->shape, each->type) : Tensor());
+  for (std::optional<TensorShape>& each : found)
+    results.push_back(each ? makeTensorOrLazy(std::move(each->shape), each->type) : Tensor());
   return results;
 }
 
