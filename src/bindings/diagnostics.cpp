@@ -1,12 +1,10 @@
-#include "bindings/diagnostics.h"
-
 #include <pybind11/stl.h>
 #include <torch/csrc/utils/pybind.h>
 
+#include "bindings/parts.h"
 #include "runtime/cache/disk_cache.h"
 #include "runtime/inspect/drawing.h"
 #include "support/debug.h"
-#include "torch/device/device.h"
 #include "torch/device/profiler.h"
 #include "torch/device/selection.h"
 #include "torch/device/storage.h"

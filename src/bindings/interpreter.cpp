@@ -1,10 +1,8 @@
-#include "bindings/interpreter.h"
-
 #include <frameobject.h>
 #include <pybind11/pybind11.h>
 #include <torch/csrc/utils/pybind.h>
 
-#include "torch/device/device.h"
+#include "bindings/parts.h"
 #include "torch/device/storage.h"
 #include "torch/sparse/parts.h"
 

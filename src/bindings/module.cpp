@@ -2,15 +2,8 @@
 #include <pybind11/stl.h>
 #include <torch/csrc/Exceptions.h>
 
-#include "bindings/autocast.h"
-#include "bindings/compiled_graph.h"
-#include "bindings/diagnostics.h"
-#include "bindings/distributed.h"
-#include "bindings/dlpack.h"
-#include "bindings/interpreter.h"
-#include "bindings/lazy_sizes.h"
+#include "bindings/parts.h"
 #include "runtime/memory/host_pool.h"
-#include "torch/device/device.h"
 #include "torch/device/generator.h"
 #include "torch/device/selection.h"
 #include "torch/ops/products.h"

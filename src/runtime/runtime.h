@@ -10,7 +10,7 @@ namespace weft {
 ///   operators -> tracer -> executor -> target
 ///                  ^          ^
 ///   reads ------> waiter -----+
-class Runtime {
+class Runtime : Immovable {
  public:
   /// Kernels persist in `cache_folder`, if there is one.
   Runtime(Host& host, Target& target, std::filesystem::path cache_folder = {})
@@ -21,8 +21,6 @@ class Runtime {
     Runtime& outer;
   };
   explicit Runtime(Nested nested);
-  Runtime(const Runtime&) = delete;
-  Runtime& operator=(const Runtime&) = delete;
   ~Runtime();
 
   /// For the kernels that are needed from now on. Nothing is added to a folder that is read-only.

@@ -2,15 +2,15 @@
 
 #include <utility>
 
+#include "support/immovable.h"
+
 namespace weft {
 
 /// Calls a function at the end of a scope, however that comes.
 template <typename Function>
-class ScopeExit {
+class ScopeExit : Immovable {
  public:
   explicit ScopeExit(Function function) : function_(std::move(function)) {}
-  ScopeExit(const ScopeExit&) = delete;
-  ScopeExit& operator=(const ScopeExit&) = delete;
   ~ScopeExit() { function_(); }
 
  private:

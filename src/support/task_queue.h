@@ -9,15 +9,15 @@
 #include <mutex>
 #include <thread>
 
+#include "support/immovable.h"
+
 namespace weft {
 
 /// A thread that does tasks in order, one at a time. They are numbered from 1.
-class TaskQueue {
+class TaskQueue : Immovable {
  public:
   /// One that is inline has no thread, and runs each task as it is submitted.
   explicit TaskQueue(bool is_inline = false) : is_inline_(is_inline) {}
-  TaskQueue(const TaskQueue&) = delete;
-  TaskQueue& operator=(const TaskQueue&) = delete;
   /// Finishes what has been submitted.
   ~TaskQueue();
 

@@ -26,11 +26,9 @@ constexpr std::string_view kEntrySuffix = ".weft-kernel";
 constexpr int64_t kDiskBlock = 4096;
 
 /// Files are reached through their open folder, so what was checked is what is used.
-class Descriptor {
+class Descriptor : Immovable {
  public:
   explicit Descriptor(int number) : number_(number) {}
-  Descriptor(const Descriptor&) = delete;
-  Descriptor& operator=(const Descriptor&) = delete;
   ~Descriptor() {
     if (number_ >= 0) close(number_);
   }

@@ -9,13 +9,11 @@ class Tracer;
 
 /// One occasion on which the program starts work or waits for it, which is put down to a cause and
 /// a line. Making one refuses it, if the caller has forbidden that. No lock may be held.
-class Sync {
+class Sync : Immovable {
  public:
   enum class Kind : bool { Starts, Waits };
 
   Sync(Tracer& tracer, const Reason& reason, Kind kind = Kind::Waits);
-  Sync(const Sync&) = delete;
-  Sync& operator=(const Sync&) = delete;
   ~Sync();  // NOLINT(bugprone-exception-escape)
 
   const FlushCause cause;

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "runtime/memory/pool.h"
+#include "support/immovable.h"
 
 namespace weft {
 
@@ -74,11 +75,9 @@ class HostPool final : public MemoryPool {
 
 /// Memory whose contents can be made again. The pool takes it back once three quarters of its
 /// limit are in use.
-class Evictable {
+class Evictable : Immovable {
  public:
   explicit Evictable(const Memory& memory);
-  Evictable(const Evictable&) = delete;
-  Evictable& operator=(const Evictable&) = delete;
   ~Evictable();
 
   /// Null if it has been taken back.

@@ -6,6 +6,8 @@
 #include <memory>
 #include <mutex>
 
+#include "support/immovable.h"
+
 namespace weft {
 
 /// Bytes that hold a value. They are written only by their sole owner, so sharing is copying.
@@ -15,11 +17,9 @@ bool isSoleOwner(const Memory& memory);
 
 /// While one that allows it exists, the calling thread may allocate past a pool's limit. It is for
 /// work that has begun to overwrite its inputs, and would lose them if it stopped.
-class Overcommit {
+class Overcommit : Immovable {
  public:
   explicit Overcommit(bool allows);
-  Overcommit(const Overcommit&) = delete;
-  Overcommit& operator=(const Overcommit&) = delete;
   ~Overcommit();
 
   static bool isAllowed();

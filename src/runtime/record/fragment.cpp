@@ -40,8 +40,9 @@ std::vector<Expr> Fragment::replay(Recorder& recorder, const Arguments& argument
     return first;
   };
   const int64_t first_scalar = append(target.scalars, trace_.scalars);
-  const int64_t first_call = append(target.calls, trace_.calls);
-  const int64_t first_check = append(target.checks, trace_.checks);
+  // Indexed by SideTable.
+  const std::array<int64_t, 5> shifts{0, 0, first_scalar, append(target.checks, trace_.checks),
+                                      append(target.calls, trace_.calls)};
   for (const Trace::Draw& draw : trace_.draws) {
     target.scalars[first_scalar + draw.slot] = static_cast<int64_t>(draws.offset);
     target.scalars[first_scalar + draw.slot + 1] = static_cast<int64_t>(draws.seed);
@@ -63,13 +64,8 @@ std::vector<Expr> Fragment::replay(Recorder& recorder, const Arguments& argument
       if (recorder.checkOnHost(operand(0), operand(1), trace_.checks[graph.slot(id)])) continue;
     }
     if (op != Op::Input) {
-      const bool has_scalar = op == Op::Scalar || op == Op::Attend || op == Op::AttendBackward;
-      const bool has_check = op == Op::Check || op == Op::MultiplySparse;
-      const int64_t shift = has_scalar       ? first_scalar
-                            : op == Op::Call ? first_call
-                            : has_check      ? first_check
-                                             : 0;
-      copies[id] = target.graph.addCopy(graph, id, copies, shift);
+      copies[id] = target.graph.addCopy(graph, id, copies,
+                                        shifts[static_cast<size_t>(traitsOf(op).side_table)]);
       continue;
     }
     const size_t slot = graph.slot(id);

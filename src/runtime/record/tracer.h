@@ -26,11 +26,9 @@ class Postponed {
 /// Lets any thread use the one recorder, and decides when its trace is flushed to the executor. It
 /// serves all devices: the pending work is one device's, and is flushed when some comes for
 /// another.
-class Tracer {
+class Tracer : Immovable {
  public:
   explicit Tracer(Executor& executor);
-  Tracer(const Tracer&) = delete;
-  Tracer& operator=(const Tracer&) = delete;
   ~Tracer();
 
   Executor& executor() const { return executor_; }
@@ -107,12 +105,10 @@ class Tracer {
 /// Holds the recorder for the length of one operator, so that no flush falls inside it, and makes
 /// it the thread's current one. It may be nested. Nothing may wait while one exists. The operator
 /// is for the current device.
-class Recording {
+class Recording : Immovable {
  public:
   /// `name` is an Operator's. Without one, the nodes count as the last operator's.
   explicit Recording(Tracer& tracer, const char* name = nullptr);
-  Recording(const Recording&) = delete;
-  Recording& operator=(const Recording&) = delete;
   ~Recording();  // NOLINT(bugprone-exception-escape)
 
   Recorder& operator*() const { return *recorder_; }
@@ -128,11 +124,9 @@ class Recording {
 /// While it exists, this thread's work goes to a recorder of its own, and never runs. It may use
 /// only storages that are made meanwhile, and these lose their values at the end. Whatever would
 /// need a value throws Uncapturable.
-class Capture {
+class Capture : Immovable {
  public:
   explicit Capture(Tracer& tracer);
-  Capture(const Capture&) = delete;
-  Capture& operator=(const Capture&) = delete;
   ~Capture();
 
  private:

@@ -3,6 +3,8 @@
 // A target's devices go by their numbers. Each thread has a current one: its new storages are
 // there, and its work runs there.
 
+#include "support/immovable.h"
+
 namespace weft {
 
 /// All that an 8-bit index can name.
@@ -16,11 +18,9 @@ int chooseDevice(int device);
 void setDefaultDevice(int device);
 
 /// The calling thread's choice, for as long as it exists.
-class OnDevice {
+class OnDevice : Immovable {
  public:
   explicit OnDevice(int device) : previous_(chooseDevice(device)) {}
-  OnDevice(const OnDevice&) = delete;
-  OnDevice& operator=(const OnDevice&) = delete;
   ~OnDevice() { chooseDevice(previous_); }
 
  private:

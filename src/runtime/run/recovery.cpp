@@ -70,8 +70,7 @@ class Pruner {
     const Op op = graph_[id].op;
     if (moment >= first_failed_ && moment <= last_failed_) return false;
     if (op == Op::Call) return !graph_.mayFail(id);
-    const bool trusts_data = graph_.mayFail(id) || op == Op::Gather || op == Op::Scatter;
-    return !trusts_data || moment < failure.unchecked_from;
+    return !has(op, trait::kTrustsData) || moment < failure.unchecked_from;
   }
 
   /// An operator is kept or dropped whole, since its results do not depend on its checks.

@@ -65,11 +65,9 @@ class Gpu final : public MemoryPool {
   void releaseBlocks();
 
   /// Makes the GPU's context the calling thread's, for as long as it exists.
-  class Current {
+  class Current : Immovable {
    public:
     explicit Current(const Gpu& gpu);
-    Current(const Current&) = delete;
-    Current& operator=(const Current&) = delete;
     ~Current();
 
    private:

@@ -6,11 +6,9 @@ namespace weft::cuda {
 
 /// One stretch of a plan's launches. From the second time that it has the same kernels, it is a
 /// CUDA graph, in which only the launches whose addresses or scalars have changed are set again.
-class LaunchGraph {
+class LaunchGraph : Immovable {
  public:
   explicit LaunchGraph(const Gpu& gpu) : gpu_(gpu) {}
-  LaunchGraph(const LaunchGraph&) = delete;
-  LaunchGraph& operator=(const LaunchGraph&) = delete;
   ~LaunchGraph() { forget(); }
 
   void run(std::vector<Command> commands);

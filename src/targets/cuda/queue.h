@@ -27,11 +27,9 @@ struct Graphs {
 
 /// The launches of one run of a plan. They are gathered until something else has to use the GPU, so
 /// that each stretch of them can be replayed as a graph.
-class Queue final : public Run::Stream {
+class Queue final : public Run::Stream, Immovable {
  public:
   Queue(Gpu& gpu, const Fixtures& fixtures, Graphs& graphs, bool is_deterministic);
-  Queue(const Queue&) = delete;
-  Queue& operator=(const Queue&) = delete;
   /// What has not been submitted never runs.
   ~Queue() override { gpu_.releaseBlocks(); }
 

@@ -20,11 +20,9 @@ Host& host();
 
 /// While it exists, the calling thread's operators go to a nested Runtime. The tensors that they
 /// make must not outlive it.
-class NestedDevice {
+class NestedDevice : Immovable {
  public:
   NestedDevice();
-  NestedDevice(const NestedDevice&) = delete;
-  NestedDevice& operator=(const NestedDevice&) = delete;
   ~NestedDevice();
 
   /// The user's line that the next operators work for. No interpreter is asked meanwhile.

@@ -25,11 +25,9 @@ std::atomic<bool> is_profiling = false;
 std::optional<ProfilerState> lent_state;
 thread_local bool borrows_profiler = false;
 
-class ProfilerLoan final : public Span {
+class ProfilerLoan final : public Span, Immovable {
  public:
   ProfilerLoan() { lent_state->install(); }
-  ProfilerLoan(const ProfilerLoan&) = delete;
-  ProfilerLoan& operator=(const ProfilerLoan&) = delete;
   ~ProfilerLoan() override { own_state_.install(); }
 
  private:

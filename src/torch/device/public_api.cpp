@@ -7,11 +7,9 @@ namespace weft {
 namespace {
 
 /// The main thread's is destroyed as the program ends, while every static object is still there.
-struct Finisher {
+struct Finisher : Immovable {
   // What a thread has made earlier outlives this.
   Finisher() { aten::tracer().caller(); }
-  Finisher(const Finisher&) = delete;
-  Finisher& operator=(const Finisher&) = delete;
   ~Finisher() {  // NOLINT(bugprone-exception-escape): nothing interrupts these.
     aten::waiter().finish();
     aten::executor().drain();

@@ -4,6 +4,8 @@
 
 #include <optional>
 
+#include "support/immovable.h"
+
 namespace weft::aten {
 
 /// The type that products have on this thread, if autocast is on for the device.
@@ -11,11 +13,9 @@ std::optional<c10::ScalarType> autocastType();
 
 /// Goes around a read or a write of this thread's autocast state. PyTorch starts each thread with
 /// CUDA's type. That becomes the library's, unless the program has asked for it.
-class UsingAutocastState {
+class UsingAutocastState : Immovable {
  public:
   UsingAutocastState();
-  UsingAutocastState(const UsingAutocastState&) = delete;
-  UsingAutocastState& operator=(const UsingAutocastState&) = delete;
   ~UsingAutocastState();
 };
 

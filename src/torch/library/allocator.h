@@ -17,11 +17,9 @@ Memory pooledMemory(const void* data);
 
 /// While it exists, this thread's large host tensors reuse the memory of earlier ones that were
 /// made so. Faulting in fresh pages costs several times what copying a result to the host does.
-class ReusingHostCopies {
+class ReusingHostCopies : Immovable {
  public:
   ReusingHostCopies();
-  ReusingHostCopies(const ReusingHostCopies&) = delete;
-  ReusingHostCopies& operator=(const ReusingHostCopies&) = delete;
   ~ReusingHostCopies();
 
   static void emptyCache();
