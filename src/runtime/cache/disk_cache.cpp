@@ -14,6 +14,7 @@
 #include "support/bytes.h"
 #include "support/debug.h"
 #include "support/digest.h"
+#include "support/immovable.h"
 #include "support/ints.h"
 
 // An entry is named by the digest of its label, which is the version and the key. It holds a

@@ -195,7 +195,9 @@ def case_a_failed_kernel_makes_the_others_raise(rank, _):
     with pytest.raises(IndexError if rank else RuntimeError, match="collective_cases"):
         (x + 1).cpu()
     if rank == 1:
-        dist.all_reduce(x, group=group)
+        with pytest.raises(IndexError, match="has no value"):
+            dist.all_reduce(x, group=group)
+        dist.all_reduce(torch.ones(1, device="weft"), group=group)
         with pytest.raises(RuntimeError, match="aborted"):
             weft.sync(wait=True)
     dist.all_reduce(y := torch.ones(1, device="weft"))
