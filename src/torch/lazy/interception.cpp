@@ -125,11 +125,10 @@ void intercept() {
   OperatorTable table(makeLibrary("aten", DispatchKey::BackendSelect));
   addLazyViews(table);
   addCountingOperators(table);
-  auto entries = table.entries();
   for (const char* space : {"aten", "_weft"}) {
     for (const OperatorHandle& op : operatorsIn(space)) {
       if (canBeIntercepted(op))
-        wrapKernel(DispatchKey::BackendSelect, op, Interceptor(op, entries[shortName(op)]));
+        wrapKernel(DispatchKey::BackendSelect, op, Interceptor(op, entryOf(table, op)));
     }
   }
 }

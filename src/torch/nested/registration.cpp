@@ -44,9 +44,7 @@ void callOnHostCopies(const OperatorHandle& op, Stack& stack) {
 /// Tries a composition, and then the CPU's kernel: on the device if it is portable.
 void installNested(DispatchKey key, const OperatorHandle& op, const OperatorTable& table,
                    DispatchKey cpu_key) {
-  const auto entry = table.entries().find(shortName(op));
-  const OperatorTable::Handler composition =
-      entry == table.entries().end() ? nullptr : entry->second.composition;
+  const OperatorTable::Handler composition = entryOf(table, op).composition;
   const bool is_portable = kPortable.contains(baseName(op));
   installKernel(key, op, [=](const OperatorHandle& called, auto /*keys*/, Stack& stack) {
     const OnDeviceOfCall on_device(argumentsOn(stack, called));

@@ -18,6 +18,12 @@ inline std::string_view baseName(const OperatorHandle& op) {
   return name;
 }
 
+/// An empty one if the operator is not listed.
+inline OperatorTable::Entry entryOf(const OperatorTable& table, const OperatorHandle& op) {
+  const auto found = table.entries().find(shortName(op));
+  return found == table.entries().end() ? OperatorTable::Entry() : found->second;
+}
+
 inline std::span<c10::IValue> argumentsOn(Stack& stack, const OperatorHandle& op) {
   return std::span(stack).last(op.schema().arguments().size());
 }

@@ -65,9 +65,7 @@ void registerSparseTensors() {
   addSparseArithmetic(table);
   addSparseProducts(table);
   for (const OperatorHandle& op : operatorsIn("aten")) {
-    const auto entry = table.entries().find(shortName(op));
-    const OperatorTable::Handler composition =
-        entry == table.entries().end() ? nullptr : entry->second.composition;
+    const OperatorTable::Handler composition = entryOf(table, op).composition;
     const bool is_portable = kPortableInAnyLayout.contains(baseName(op));
     // PyTorch's kernel for every device is right unless the CPU's sparse tensors have their own.
     const bool has_own = op.hasKernelForDispatchKey(DispatchKey::SparseCPU);
