@@ -95,7 +95,7 @@ class Interceptor {
     const std::span arguments = argumentsOn(stack, op);
     // All are looked at, since looking settles those that need no wait.
     const bool has_symbols = std::ranges::count_if(arguments, hasSymbols) > 0;
-    if (!has_symbols && !(counts_ != nullptr && open_regions > 0 && counts_(arguments)))
+    if (!has_symbols && (counts_ == nullptr || open_regions == 0 || !counts_(arguments)))
       return false;
     // The kernels of sparse tensors take them apart, and call operators on the parts.
     const bool is_sparse = std::ranges::any_of(

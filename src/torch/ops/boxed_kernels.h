@@ -74,12 +74,14 @@ void wrapKernel(DispatchKey key, const OperatorHandle& op, Wrapper wrapper) {
   if (key != DispatchKey::BackendSelect || op.hasKernelForDispatchKey(key))
     wrapped = op.getComputedKernelForDispatchKey(key);
   const c10::DispatchKeySet later(c10::DispatchKeySet::FULL_AFTER, key);
-  installKernel(key, op, [=](const OperatorHandle& called, c10::DispatchKeySet keys, Stack& stack) {
+  auto kernel = [=, wrapper = std::move(wrapper)](const OperatorHandle& called,
+                                                  c10::DispatchKeySet keys, Stack& stack) {
     wrapper(called, stack, [&] {
       if (wrapped) return wrapped->callBoxed(called, keys, &stack);
       called.redispatchBoxed(keys & later, &stack);
     });
-  });
+  };
+  installKernel(key, op, std::move(kernel));
 }
 
 }  // namespace weft::aten
