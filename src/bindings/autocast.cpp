@@ -2,9 +2,8 @@
 // outside device. It has no hook for another default, so one is put before the functions that reach
 // it.
 
-#include "bindings/autocast.h"
-
 #include "torch/dispatch/autocast.h"
+#include "bindings/parts.h"
 
 namespace py = pybind11;
 

@@ -1,8 +1,7 @@
-#include "bindings/distributed.h"
-
 #include <torch/csrc/Exceptions.h>
 #include <torch/csrc/utils/pybind.h>
 
+#include "bindings/parts.h"
 #include "torch/device/selection.h"
 #include "torch/distributed/backend.h"
 #include "torch/distributed/work.h"

@@ -2,11 +2,11 @@
 // it out. So its exporters are guarded in their C tables, which also reaches a function that was
 // imported, or a table that was looked up, before weft was.
 
-#include "bindings/dlpack.h"
-
 #include <ATen/dlpack.h>
 #include <torch/csrc/Exceptions.h>
 #include <torch/csrc/autograd/python_variable.h>
+
+#include "bindings/parts.h"
 
 namespace weft::python {
 namespace {

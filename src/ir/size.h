@@ -5,6 +5,7 @@
 #include <optional>
 #include <string>
 
+#include "support/immovable.h"
 #include "support/ints.h"
 
 // Sizes that depend on data, and what can be told about them before they are known.
@@ -89,7 +90,7 @@ struct Size::Linear {
 };
 
 /// A count that is not known yet. Any thread may use it.
-class Symbol {
+class Symbol : Immovable {
  public:
   /// What checks have promised, which has yet to be seen.
   struct Assumptions {
@@ -101,8 +102,6 @@ class Symbol {
   };
 
   explicit Symbol(Bounds bounds);
-  Symbol(const Symbol&) = delete;
-  Symbol& operator=(const Symbol&) = delete;
   virtual ~Symbol() = default;
 
   /// Later symbols have higher ones.

@@ -10,6 +10,8 @@
 #include <string>
 #include <vector>
 
+#include "support/immovable.h"
+
 namespace weft {
 
 enum class Counter : uint8_t {
@@ -102,11 +104,9 @@ class Metrics {
 };
 
 /// Adds the time that it exists to a counter.
-class Stopwatch {
+class Stopwatch : Immovable {
  public:
   Stopwatch(Metrics& metrics, Counter counter) : metrics_(metrics), counter_(counter) {}
-  Stopwatch(const Stopwatch&) = delete;
-  Stopwatch& operator=(const Stopwatch&) = delete;
   ~Stopwatch() { metrics_.add(counter_, nanoseconds()); }
 
   int64_t nanoseconds() const { return std::chrono::nanoseconds(Clock::now() - start_).count(); }

@@ -4,18 +4,18 @@
 
 #include <optional>
 
+#include "support/immovable.h"
+
 namespace weft::aten {
 
 /// The type that products have on this thread, if autocast is on for the device.
 std::optional<c10::ScalarType> autocastType();
 
 /// Goes around a read or a write of this thread's autocast state. PyTorch starts each thread with
-/// CUDA's type. On the CPU target that becomes the CPU's, unless the program has asked for it.
-class UsingAutocastState {
+/// CUDA's type. That becomes the library's, unless the program has asked for it.
+class UsingAutocastState : Immovable {
  public:
   UsingAutocastState();
-  UsingAutocastState(const UsingAutocastState&) = delete;
-  UsingAutocastState& operator=(const UsingAutocastState&) = delete;
   ~UsingAutocastState();
 };
 

@@ -4,9 +4,10 @@
 
 #include <thread>
 
-#include "targets/cuda/torch/backend.h"
+#include "torch/device/device.h"
 #include "torch/device/selection.h"
 #include "torch/library/mirror.h"
+#include "torch/library/streams.h"
 
 namespace weft::aten {
 namespace {
@@ -40,7 +41,7 @@ Collective::Started startThroughHost(const Collective& collective, c10d::Backend
   return started;
 }
 
-class CollectiveCall final : public LibraryCall {
+class CollectiveCall final : public LibraryCall, Immovable {
  public:
   CollectiveCall(std::shared_ptr<Communicator> communicator, Collective collective,
                  const at::Tensor& input, const at::Tensor& output)
@@ -51,8 +52,6 @@ class CollectiveCall final : public LibraryCall {
         input_(input.defined() ? hostTensor(input) : input),
         output_(output.defined() ? hostTensor(output) : output),
         origin_(describeOrigin(collective_.name)) {}
-  CollectiveCall(const CollectiveCall&) = delete;
-  CollectiveCall& operator=(const CollectiveCall&) = delete;
 
   // NOLINTNEXTLINE(bugprone-exception-escape): only if a few bytes cannot be had.
   ~CollectiveCall() override {
@@ -62,7 +61,6 @@ class CollectiveCall final : public LibraryCall {
   }
 
   const std::shared_ptr<Transfer>& transfer() const { return transfer_; }
-  std::string_view name() const override { return collective_.name; }
 
   /// A trace runs again after a failure, but its peers must see each collective once.
   void run(std::span<const Memory> arguments, std::span<Memory> results) override {
@@ -80,12 +78,12 @@ class CollectiveCall final : public LibraryCall {
     }
     const at::AutoDispatchBelowADInplaceOrView below_autograd;
     const auto bytes = static_cast<int64_t>(output_.defined() ? output_.nbytes() : 0);
-    const Memory memory = MemoryPool::current().allocate(bytes);
+    const Memory memory = deviceMemory().allocate(bytes);
     const at::Tensor input = flatOn(input_, std::move(argument));
     Collective::Started started;
     try {
       const at::Tensor output = flatOn(output_, memory);
-      started = targetsGpu()
+      started = !capabilities().shares_host_memory
                     ? startThroughHost(collective_, *communicator_->transport, input, output)
                     : collective_.start(*communicator_->transport, input, output);
     } catch (c10::Error& error) {
@@ -135,27 +133,27 @@ std::shared_ptr<Transfer> startCollective(const std::shared_ptr<Communicator>& c
                                           Collective collective, const at::Tensor& input,
                                           const at::Tensor& output) {
   const char* name = collective.name;
-  if (runtime().isCapturing()) throw Uncapturable(std::string(name) + " has to run each time");
+  if (Tracer::isCapturing()) throw Uncapturable(std::string(name) + " has to run each time");
   Storage* source = input.defined() && input.numel() > 0 ? &storageOf(input) : nullptr;
   Storage* target = output.defined() && output.numel() > 0 ? &storageOf(output) : nullptr;
   auto call = std::make_unique<CollectiveCall>(communicator, std::move(collective), input, output);
   std::shared_ptr<Transfer> transfer = call->transfer();
   {
-    const Runtime::Recording recorder(runtime(), name);
+    const Recording recorder(tracer(), name);
     std::vector<NodeId> operands;
     if (source != nullptr)
       operands.push_back(
           recorder->contents(*source, carrierType(input.scalar_type()), input.sizes()).id());
-    const NodeId node = recorder->call(std::move(call), operands, /*may_fail=*/true);
+    const NodeId node = recorder->call(name, std::move(call), operands, /*may_fail=*/true);
     if (target != nullptr) {
       const DType type = carrierType(output.scalar_type());
       recorder->assign(*target, recorder->result(node, type, Ints{target->bytes() / byteSize(type)},
                                                  /*preallocated=*/false));
     }
-    runtime().track(transfer);
+    waiter().track(transfer);
   }
-  runtime().metrics().add(Counter::OpsRecorded);
-  runtime().flush(FlushCause::Collective);
+  metrics().add(Counter::OpsRecorded);
+  tracer().flush(FlushCause::Collective);
   return transfer;
 }
 

@@ -4,6 +4,7 @@
 #include <ATen/core/LegacyTypeDispatch.h>
 #include <ATen/ops/flatten_dense_tensors.h>
 
+#include "torch/device/device.h"
 #include "torch/device/storage.h"
 #include "torch/dispatch/call_device.h"
 #include "torch/lazy/possible_aliases.h"
@@ -118,9 +119,9 @@ bool CollectiveWork::hasEnded() const {
 
 bool CollectiveWork::blockUntil(Clock::time_point deadline) const {
   if (hasEnded()) return true;
-  const Runtime::Sync sync(runtime(), FlushCause::Collective);
-  const Stopwatch stopwatch(runtime().metrics(), Counter::WaitNanoseconds);
-  Host& host = runtime().host();
+  const Sync sync(tracer(), FlushCause::Collective);
+  const Stopwatch stopwatch(metrics(), Counter::WaitNanoseconds);
+  Host& host = aten::host();
   host.block([&] {
     for (const std::shared_ptr<Transfer>& transfer : transfers_) {
       while (Clock::now() < deadline && !transfer->wait(kPollInterval)) host.checkInterrupt();
@@ -139,7 +140,7 @@ bool CollectiveWork::wait(std::chrono::milliseconds timeout) {
   if (timeout == kNoTimeout) {
     markAwaited();
     // An error of this rank's own that kept it from running is left to the next wait.
-    if (Transfer* failed = failure(); failed != nullptr && !runtime().caller().hasFailed())
+    if (Transfer* failed = failure(); failed != nullptr && !tracer().caller().hasFailed())
       failed->finish();
     return true;
   }
@@ -152,7 +153,7 @@ bool CollectiveWork::wait(std::chrono::milliseconds timeout) {
 void CollectiveWork::waitForEnd() {
   blockUntil(Clock::time_point::max());
   if (Transfer* failed = failure()) {
-    if (runtime().caller().hasFailed()) runtime().synchronize(FlushCause::Collective);
+    if (tracer().caller().hasFailed()) waiter().synchronize(FlushCause::Collective);
     failed->finish();
   }
   markAwaited();
@@ -173,7 +174,7 @@ std::exception_ptr CollectiveWork::exception() const {
 }
 
 int CollectiveWork::sourceRank() const {
-  for (const std::shared_ptr<Transfer>& transfer : transfers_) runtime().await(*transfer);
+  for (const std::shared_ptr<Transfer>& transfer : transfers_) waiter().await(*transfer);
   return *source_rank;
 }
 

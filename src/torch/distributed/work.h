@@ -15,12 +15,10 @@ struct PendingCopies {
 
 /// What a collective on the device returns. Waiting for it with no timeout does not block: as
 /// with a CUDA stream, it puts later operators after the transfer.
-class CollectiveWork final : public c10d::Work {
+class CollectiveWork final : public c10d::Work, Immovable {
  public:
   explicit CollectiveWork(std::shared_ptr<Communicator> communicator)
       : communicator_(std::move(communicator)) {}
-  CollectiveWork(const CollectiveWork&) = delete;
-  CollectiveWork& operator=(const CollectiveWork&) = delete;
   ~CollectiveWork() override;
 
   /// Starts a collective whose input is `inputs`, one after another, and likewise its output.

@@ -2,6 +2,9 @@
 
 #include <ATen/EmptyTensor.h>
 
+#include "torch/device/device.h"
+#include "torch/device/selection.h"
+#include "torch/library/errors.h"
 #include "torch/ops/copies.h"
 
 namespace weft::aten {
@@ -15,13 +18,13 @@ class SequenceRun {
 
   void load(const CallSequence::SlotOrCount& entry, const Memory& memory) {
     if (const auto* count = std::get_if<std::shared_ptr<Symbol>>(&entry)) {
-      counts_[count->get()] = MemoryPool::current().numberIn(memory);
+      counts_[count->get()] = deviceMemory().numberIn(memory);
       return;
     }
     const size_t slot = std::get<size_t>(entry);
     const int64_t bytes = sequence_.slots[slot].bytes.evaluate(valuation_);
     if (bytes == 0) return;
-    Runtime::Recording(runtime())->assign(
+    Recording(tracer())->assign(
         storageOf(storageIn(slot)),
         sequence_.slots[slot].is_boxed ? BoxedStorage::unbox(memory, bytes) : memory, DType::U8);
   }
@@ -50,11 +53,11 @@ class SequenceRun {
 
   Memory store(const CallSequence::SlotOrCount& entry) {
     if (const auto* count = std::get_if<std::shared_ptr<Symbol>>(&entry)) {
-      return MemoryPool::current().allocateNumber(counts_.at(count->get()));
+      return deviceMemory().allocateNumber(counts_.at(count->get()));
     }
     const size_t slot = std::get<size_t>(entry);
     Storage& storage = storageOf(storageIn(slot));
-    Memory memory = storage.bytes() == 0 ? nullptr : runtime().fetch(storage, FlushCause::Read);
+    Memory memory = storage.bytes() == 0 ? nullptr : waiter().fetch(storage, FlushCause::Read);
     return sequence_.slots[slot].is_boxed ? BoxedStorage::box(std::move(memory), storage.bytes())
                                           : memory;
   }
@@ -105,7 +108,7 @@ class SequenceRun {
 
   [[noreturn]] void fail(const CallSequence::Check& check) {
     // An earlier operator may have failed as well.
-    runtime().synchronize();
+    waiter().synchronize();
     std::string message = check.message + ": expected " + check.condition.text();
     Symbols symbols;
     check.condition.collectSymbols(symbols);
@@ -130,7 +133,7 @@ void CallSequence::run(std::span<const Memory> arguments, std::span<Memory> resu
   SequenceRun execution(*this);
   for (size_t i = 0; i < inputs.size(); ++i) execution.load(inputs[i], arguments[i]);
   for (size_t i = 0; i < steps.size(); ++i) execution.execute(i);
-  runtime().synchronize();
+  waiter().synchronize();
   for (size_t i = 0; i < outputs.size(); ++i) results[i] = execution.store(outputs[i]);
 }
 

@@ -5,6 +5,7 @@
 #include <set>
 
 #include "support/lru_cache.h"
+#include "torch/device/device.h"
 #include "torch/lazy/count.h"
 #include "torch/lazy/rules.h"
 #include "torch/lazy/size_node.h"
@@ -34,7 +35,7 @@ std::shared_ptr<Symbol> countOfMask(const Tensor& mask) {
   // For each thread, because a count is lost if the thread that takes it has failed.
   thread_local LruCache<std::weak_ptr<Symbol>> recent(kRemembered);
   // A write to a lazy tensor changes its version only once its sequence is recorded.
-  if (isLazy(mask)) const Runtime::Recording recording(runtime());
+  if (isLazy(mask)) const Recording recording(tracer());
   const Storage& storage = storageOf(mask.unsafeGetTensorImpl()->unsafe_storage());
   // After a failure, a count may never have been taken.
   const std::string key =

@@ -4,6 +4,7 @@
 
 #include <set>
 
+#include "torch/device/device.h"
 #include "torch/dispatch/call_device.h"
 #include "torch/lazy/possible_aliases.h"
 #include "torch/lazy/postpone.h"
@@ -62,7 +63,7 @@ OperatorTable::Handler symbolicHandler(const OperatorHandle& op,
   if (!entry.composition && !entry.shape_rule && !copiesSizes(op)) return nullptr;
   return [op, entry](Arguments arguments, Results& results) {
     const OnDeviceOfCall on_device(arguments);
-    require(!runtime().isCapturing() && !on_device.spansDevices());
+    require(!Tracer::isCapturing() && !on_device.spansDevices());
     if (entry.composition && (entry.is_composed == nullptr || entry.is_composed(arguments)))
       return entry.composition(arguments, results);
     results = postpone(op, arguments, [&](const SymbolicCall& call) {
@@ -118,7 +119,7 @@ void intercept() {
   } silence;
   const c10::WarningUtils::WarningHandlerGuard quiet(&silence);
   // The executor must not be in the dispatcher while that changes.
-  runtime().drain();
+  executor().drain();
 
   registerLazyComposites();
   registerPossibleAliases();

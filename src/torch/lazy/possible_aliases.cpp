@@ -3,6 +3,7 @@
 #include <ranges>
 #include <set>
 
+#include "torch/device/device.h"
 #include "torch/dispatch/call_device.h"
 #include "torch/lazy/count.h"
 #include "torch/lazy/postpone.h"

@@ -1,8 +1,10 @@
 #include "torch/lazy/postpone.h"
 
+#include "torch/device/device.h"
 #include "torch/device/generator.h"
 #include "torch/lazy/call_sequence.h"
 #include "torch/lazy/count.h"
+#include "torch/library/errors.h"
 
 namespace weft::aten {
 namespace {
@@ -54,7 +56,7 @@ class SequenceBuilder final : public Postponed {
       targets.emplace_back(&Count::cellOf(*count), DType::I64);
     }
     recorder.beginOperator("weft::lazy_sizes");
-    const NodeId call = recorder.call(std::move(sequence_), arguments_, /*may_fail=*/true);
+    const NodeId call = recorder.call({}, std::move(sequence_), arguments_, /*may_fail=*/true);
     for (const auto& [storage, type] : targets) {
       recorder.assign(*storage, recorder.result(call, type, Ints{storage->bytes() / byteSize(type)},
                                                 /*preallocated=*/false));
@@ -137,8 +139,8 @@ class SequenceBuilder final : public Postponed {
 };
 
 void closeSequence() {
-  const OnDevice on_device(runtime().pendingDevice());
-  const Runtime::Recording recording(runtime());
+  const OnDevice on_device(tracer().pendingDevice());
+  const Recording recording(tracer());
 }
 
 bool areOnThisDevice(const Symbols& counts) {
@@ -159,14 +161,14 @@ Symbols symbolsOf(const CallSequence::Operation& operation) {
 }
 
 void extendSequence(c10::function_ref<bool(SequenceBuilder&, CallSite, Recorder&)> add) {
-  CallSite site = runtime().host().callSite();
+  CallSite site = host().callSite();
   bool closes = false;
-  runtime().postpone([&](std::unique_ptr<Postponed>& open, Recorder& recorder) {
+  tracer().postpone([&](std::unique_ptr<Postponed>& open, Recorder& recorder) {
     if (!open) open = std::make_unique<SequenceBuilder>();
     closes = add(static_cast<SequenceBuilder&>(*open), std::move(site), recorder);
   });
   if (closes) closeSequence();
-  runtime().afterOperator();
+  waiter().afterOperator();
 }
 
 }  // namespace
@@ -187,7 +189,7 @@ Results postpone(const c10::OperatorHandle& op, Arguments arguments, ShapeRule s
   }
   if (op.hasTag(at::Tag::nondeterministic_seeded))
     operation.draws = takeDraws(std::nullopt, kReservedDraws);
-  runtime().metrics().add(Counter::OpsRecorded);
+  metrics().add(Counter::OpsRecorded);
   extendSequence([&](SequenceBuilder& builder, CallSite site, Recorder& recorder) {
     return builder.add(std::move(operation), needed, tensors, results, std::move(site), recorder);
   });

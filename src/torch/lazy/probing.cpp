@@ -3,6 +3,7 @@
 #include <ranges>
 #include <set>
 
+#include "torch/device/device.h"
 #include "torch/lazy/rules.h"
 
 namespace weft::aten {
@@ -102,7 +103,7 @@ void addUpJoinedSizes(const SymbolicCall& call, std::vector<Size>& sizes) {
 std::vector<std::optional<TensorShape>> probe(const SymbolicCall& call) {
   Samples samples(call);
   const NestedDevice device;
-  const Runtime::Capture capture(runtime());
+  const Capture capture(tracer());
   std::vector<std::optional<TensorShape>> found;
   try {
     std::vector<Tensor> operands;

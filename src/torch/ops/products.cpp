@@ -1,6 +1,6 @@
 // Matrix products. A vector times a matrix whose rows it runs along reads each weight once, so it
 // is only a reduction, and fuses as one. So is a batch of tiny products. The others are
-// contractions. On a GPU all are library calls.
+// contractions. On a target that generates none, all are library calls.
 
 #include "torch/ops/products.h"
 
@@ -8,7 +8,7 @@
 #include <torch/csrc/autograd/graph_task.h>
 
 #include "ir/contraction.h"
-#include "targets/cpu/llvm/compiler.h"
+#include "torch/device/device.h"
 #include "torch/device/selection.h"
 
 namespace weft::aten {
@@ -19,10 +19,12 @@ constexpr int64_t kMaxStreamingRows = 16;
 /// With fewer results, a matrix of a batch leaves most of a tile empty.
 constexpr int64_t kMinTiledResults = 128;
 
+std::atomic<int64_t> min_products = kMinTiledProducts;
+
 bool isThin(const Tensor& left, const Tensor& right) {
   if (left.dim() == 3) {
     return left.size(1) * right.size(2) < kMinTiledResults && left.stride(2) == 1 &&
-           right.stride(1) == 1 && left.numel() * right.size(2) >= kMinTiledProducts;
+           right.stride(1) == 1 && left.numel() * right.size(2) >= min_products;
   }
   return (left.size(0) == 1 && right.stride(0) == 1) || (right.size(1) == 1 && left.stride(1) == 1);
 }
@@ -31,7 +33,8 @@ template <size_t Left, int64_t Rank>
 bool isGenerated(Arguments arguments) {
   const Tensor& left = arguments[Left].toTensor();
   const Tensor& right = arguments[Left + 1].toTensor();
-  return !targetsGpu() && left.dim() == Rank && right.dim() == Rank && left.is_floating_point() &&
+  return capabilities().generates_products && left.dim() == Rank && right.dim() == Rank &&
+         left.is_floating_point() &&
          (isThin(left, right) || suitsTiles(left.scalar_type(), left.numel() * right.size(-1)));
 }
 
@@ -43,7 +46,7 @@ void noteStreamedWeight(Arguments arguments) {
   const Tensor& right = arguments[Left + 1].toTensor();
   if (left.dim() == 2 && left.size(0) <= kMaxStreamingRows && right.layout() == at::kStrided &&
       !at::GradMode::is_enabled() && torch::autograd::get_current_graph_task_id() < 0) {
-    runtime().beforeStreaming(static_cast<int64_t>(right.nbytes()));
+    tracer().beforeStreaming(static_cast<int64_t>(right.nbytes()));
   }
 }
 
@@ -99,12 +102,13 @@ Tensor addMatrixProduct(const Tensor& self, const Tensor& left, const Tensor& ri
 
 }  // namespace
 
-bool suitsTiles(at::ScalarType type, int64_t products) {
-  static const bool multiplies_bfloat16 =
-      cpu::Processor::host().features.find("+avx512bf16") != std::string::npos;
-  return !targetsGpu() && products >= kMinTiledProducts &&
-         (type != at::kBFloat16 || !multiplies_bfloat16);
+bool suitsTiles(at::ScalarType type, int64_t products, int64_t set_up_factor) {
+  return capabilities().generates_products && products > 0 &&
+         products >= set_up_factor * min_products &&
+         (type != at::kBFloat16 || capabilities().generates_bfloat16_products);
 }
+
+void zeroSizeThresholds(bool are_zero) { min_products = are_zero ? 0 : kMinTiledProducts; }
 
 Strided widened(Expr value) {
   if (!isNarrowFloat(value.type())) return stridedOf(value);
