@@ -96,7 +96,7 @@ class Interceptor {
     const std::span arguments = argumentsOn(stack, op);
     // All are looked at, since looking settles those that need no wait.
     const bool has_symbols = std::ranges::count_if(arguments, hasSymbols) > 0;
-    if (!has_symbols && !(counts_ != nullptr && open_regions > 0 && counts_(arguments)))
+    if (!has_symbols && (counts_ == nullptr || open_regions == 0 || !counts_(arguments)))
       return false;
     // The kernels of sparse tensors take them apart, and call operators on the parts.
     const bool is_sparse = std::ranges::any_of(
@@ -126,11 +126,10 @@ void intercept() {
   OperatorTable table(makeLibrary("aten", DispatchKey::BackendSelect));
   addLazyViews(table);
   addCountingOperators(table);
-  auto entries = table.entries();
   for (const char* space : {"aten", "_weft"}) {
     for (const OperatorHandle& op : operatorsIn(space)) {
       if (canBeIntercepted(op))
-        wrapKernel(DispatchKey::BackendSelect, op, Interceptor(op, entries[shortName(op)]));
+        wrapKernel(DispatchKey::BackendSelect, op, Interceptor(op, entryOf(table, op)));
     }
   }
 }

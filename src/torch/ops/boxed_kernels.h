@@ -18,6 +18,12 @@ inline std::string_view baseName(const OperatorHandle& op) {
   return name;
 }
 
+/// An empty one if the operator is not listed.
+inline OperatorTable::Entry entryOf(const OperatorTable& table, const OperatorHandle& op) {
+  const auto found = table.entries().find(shortName(op));
+  return found == table.entries().end() ? OperatorTable::Entry() : found->second;
+}
+
 inline std::span<c10::IValue> argumentsOn(Stack& stack, const OperatorHandle& op) {
   return std::span(stack).last(op.schema().arguments().size());
 }
@@ -68,12 +74,14 @@ void wrapKernel(DispatchKey key, const OperatorHandle& op, Wrapper wrapper) {
   if (key != DispatchKey::BackendSelect || op.hasKernelForDispatchKey(key))
     wrapped = op.getComputedKernelForDispatchKey(key);
   const c10::DispatchKeySet later(c10::DispatchKeySet::FULL_AFTER, key);
-  installKernel(key, op, [=](const OperatorHandle& called, c10::DispatchKeySet keys, Stack& stack) {
+  auto kernel = [=, wrapper = std::move(wrapper)](const OperatorHandle& called,
+                                                  c10::DispatchKeySet keys, Stack& stack) {
     wrapper(called, stack, [&] {
       if (wrapped) return wrapped->callBoxed(called, keys, &stack);
       called.redispatchBoxed(keys & later, &stack);
     });
-  });
+  };
+  installKernel(key, op, std::move(kernel));
 }
 
 }  // namespace weft::aten
