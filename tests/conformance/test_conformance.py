@@ -2,6 +2,7 @@
 
 import conformance
 import pytest
+import torch_weft as weft
 from conformance_exceptions import RANDOM, TILED, UNINITIALISED
 from harness import ON_GPU, counting, cpu_only
 
@@ -41,14 +42,20 @@ def test_matches_eager(check):
 @cpu_only
 @pytest.mark.parametrize("name", sorted(TILED))
 def test_generated_tiles_match_eager(name):
-    op = OPERATORS[name]
+    # Few of these samples ask for a norm whose gradient has a product.
+    op, most_samples = OPERATORS[name], None if name.startswith("linalg.norm") else 8
     with counting() as usual:
-        conformance.check_operator(op, torch.float32, most_samples=8)
+        conformance.check_operator(op, torch.float32, most_samples)
     conformance.tally.clear()
     with conformance.judging_tiles(), counting() as counts:
-        conformance.check_operator(op, torch.float32, most_samples=8)
-    assert conformance.tally["with tiles"] > 0
-    assert counts.library_calls.items() != usual.library_calls.items()
+        conformance.check_operator(op, torch.float32, most_samples)
+    before, after = (conformance.count_products(c.library_calls) for c in (usual, counts))
+    assert after < before
+    if name.endswith(("cholesky", "cholesky_ex", "lu_solve")):
+        # A solver waits for the product, so the plan that had it is gone by the end.
+        assert any("mm" in cost.name for cost in weft.metrics().kernel_costs)
+    else:
+        assert conformance.tally["with tiles"] > 0
 
 
 def samples_of(name, device):
