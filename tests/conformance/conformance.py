@@ -117,12 +117,16 @@ def error_of(run, device):
     return None
 
 
+def is_inexact(tensor):
+    return tensor.is_floating_point() or tensor.is_complex()
+
+
 def assert_as_accurate(actual, expected, exact):
     """A sum in another order may differ from eager's by a few times eager's own error."""
     for ours, theirs, truth in zip(*map(tensors_in, (actual, expected, exact)), strict=True):
         rtol, atol = default_tolerances(theirs)
-        if theirs.is_floating_point() and theirs.numel() > 0:
-            atol += 4 * (theirs - truth).abs().nan_to_num(0, 0).max().item()
+        if is_inexact(theirs) and theirs.numel() > 0:
+            atol += 4 * (theirs.to(truth.dtype) - truth).abs().nan_to_num(0, 0).max().item()
         assert_same(ours, theirs, rtol=rtol, atol=atol)
 
 
@@ -168,9 +172,11 @@ def call_in_doubles(form, op, sample):
     if form is plain_form:
         form = functools.partial(form, seed_type=tensors_in(arguments)[0].dtype)
     doubles = {
-        id(t): t.detach().double().requires_grad_(t.requires_grad)
+        id(t): t.detach()
+        .to(torch.promote_types(t.dtype, torch.float64))
+        .requires_grad_(t.requires_grad)
         for t in tensors_in(arguments)
-        if t.is_floating_point()
+        if is_inexact(t)
     }
     return form(op, *tree_map(lambda leaf: doubles.get(id(leaf), leaf), arguments))
 
