@@ -60,7 +60,8 @@ PYBIND11_MODULE(_C, module) {
   });
   module.def("has_several_devices", [] { return weft::aten::capabilities().has_several_devices; });
   module.def("shares_host_memory", [] { return weft::aten::capabilities().shares_host_memory; });
-  module.def("has_several_attentions", [] { return weft::aten::library().has_several_attentions; });
+  module.def("has_several_attentions",
+             [] { return weft::aten::libraryTraits().has_several_attentions; });
   module.def("library_device", weft::aten::libraryDevice);
   module.def("flush", [] { tracer().flush(FlushCause::Sync); });
   module.def("end_step", [] { tracer().flush(FlushCause::OptimizerStep); });

@@ -17,7 +17,7 @@ Runtime::Runtime(Nested nested) : executor(nested.outer.executor, metrics), oute
 Runtime::~Runtime() {
   if (outer_ != nullptr) outer_->metrics.addWorkOf(metrics);
   // A task may still destroy a storage.
-  while (!executor.isOrphan() && !executor.poll(executor.lastSubmitted())) {
+  while (!executor.isInBadFork() && !executor.poll(executor.lastSubmitted())) {
   }
 }
 
@@ -28,7 +28,7 @@ void Runtime::useCacheFolder(const std::filesystem::path& folder, bool is_read_o
 }
 
 bool Runtime::close() {
-  if (executor.isOrphan()) return false;
+  if (executor.isInBadFork()) return false;
   const uint64_t last = executor.lastSubmitted();
   executor.poll(last, kClosingTime);
   executor.host().is_closing = true;
@@ -37,20 +37,20 @@ bool Runtime::close() {
 }
 
 bool Runtime::reportUnseenFailures() const {
-  return Failure::reportUnseen() || waiter.has_unseen_transfer_error_;
+  return Failure::reportUnseen() || waiter.hasUnseenTransferError();
 }
 
 void Runtime::beforeFork() {
-  tracer.mutex_.lock();
+  tracer.mutex().lock();
   while (executor.survivesFork() && !executor.isDone(executor.lastSubmitted())) {
     // A task may need the lock, to destroy a storage.
-    tracer.mutex_.unlock();
+    tracer.mutex().unlock();
     executor.poll(executor.lastSubmitted());
-    tracer.mutex_.lock();
+    tracer.mutex().lock();
   }
   pools_held_for_fork_ = {&HostPool::instance()};
   for (const int device : executor.target().openDevices()) {
-    MemoryPool* pool = executor.target().memoryOf(device);
+    MemoryPool* pool = &executor.target().memory(device);
     if (pool != &HostPool::instance()) pools_held_for_fork_.push_back(pool);
   }
   for (MemoryPool* pool : pools_held_for_fork_) pool->mutex().lock();
@@ -61,20 +61,14 @@ void Runtime::afterFork(bool in_child) {
   metrics.mutex().unlock();
   for (MemoryPool* pool : pools_held_for_fork_) pool->mutex().unlock();
   if (!in_child) {
-    tracer.mutex_.unlock();
+    tracer.mutex().unlock();
     return;
   }
   // A recursive mutex knows its owner by a thread id, which the child does not inherit.
-  new (&tracer.mutex_) std::recursive_mutex();
+  new (&tracer.mutex()) std::recursive_mutex();
   Failure::forgetAll();
-  waiter.inherited_until_ = tracer.recorder_.now();
+  waiter.afterForkInChild();
   executor.afterForkInChild();
-  for (const std::shared_ptr<Transfer>& transfer : waiter.transfers_) {
-    transfer->fail(std::make_exception_ptr(std::runtime_error(
-                       "this process was forked while a collective was filling this tensor. Call "
-                       "weft.sync(wait=True) before the fork.")),
-                   /*is_raised=*/true);
-  }
 }
 
 }  // namespace weft

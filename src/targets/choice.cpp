@@ -45,7 +45,7 @@ std::optional<std::string> TargetChoice::obstacle(int device) const {
       names.append(names.empty() ? "" : " or ").append(option.name);
     return "WEFT_TARGET must be " + names + ", but it is '" + name + "'";
   }
-  if (backend->target->memoryOf(device) != nullptr) return std::nullopt;
+  if (backend->target->isOpen(device)) return std::nullopt;
   const std::optional<std::string> cause = backend->obstacle(device);
   if (!cause) return std::nullopt;
   return "WEFT_TARGET is " + name + ", but " + *cause + ". Unset it to run weft on the CPU.";

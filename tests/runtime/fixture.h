@@ -15,7 +15,8 @@ namespace weft::testing {
 /// A runtime with storages that hold floats.
 class RuntimeTest : public ::testing::Test {
  protected:
-  explicit RuntimeTest(std::unique_ptr<Host> own = std::make_unique<Host>(), std::unique_ptr<Target> other = nullptr)
+  explicit RuntimeTest(std::unique_ptr<Host> own = std::make_unique<Host>(),
+                       std::unique_ptr<Target> other = nullptr)
       : host(std::move(own)), target(other ? std::move(other) : cpu::makeTarget(*host)) {}
 
   Storage& storage(int64_t count) { return *runtime.tracer.create(count * byteSize(DType::F32)); }

@@ -12,7 +12,9 @@ struct Interpreting final : Plan::Step {
     const Graph& graph = run.graph();
     std::vector<float> values(graph.size());
     for (int64_t i = 0; i < graph.elementCount(memory.destinations[0].node); ++i) {
-      const auto element = [&](NodeId id) { return reinterpret_cast<float*>(run.addresses()[id]) + i; };
+      const auto element = [&](NodeId id) {
+        return reinterpret_cast<float*>(run.addresses()[id]) + i;
+      };
       for (NodeId id = 0; id < graph.size(); ++id) {
         const auto operand = [&](size_t k) { return values[graph.operands(id)[k]]; };
         switch (graph[id].op) {
@@ -24,18 +26,20 @@ struct Interpreting final : Plan::Step {
           case Op::Check:
             if (operand(0) != 0) throw FailedCheck{id, static_cast<int64_t>(operand(1))};
             break;
-          default: throw std::runtime_error("it cannot interpret " + std::string(nameOf(graph[id].op)));
+          default:
+            throw std::runtime_error("it cannot interpret " + std::string(nameOf(graph[id].op)));
         }
       }
-      for (const Destination& output : memory.destinations) *element(output.node) = values[output.node];
+      for (const Destination& output : memory.destinations)
+        *element(output.node) = values[output.node];
     }
   }
 };
 
 struct WholePlan final : Plan {
   void run(Run& run) const override {
-    Run::Stream stream;
-    for (size_t number = 0; number < steps.size(); ++number) run.perform(number, stream);
+    Run::Context context;
+    for (size_t number = 0; number < steps.size(); ++number) run.perform(number, context);
   }
 };
 
@@ -57,7 +61,8 @@ class WholeGraphTarget final : public Target {
     Plan::Step& step = *plan->steps.emplace_back(std::make_unique<Interpreting>());
     step.first_node = 0;
     step.cost = &request.metrics.kernelCost("the whole graph");
-    for (const NodeId id : request.outputs) step.memory.destinations.push_back({id, graph.byteCount(id)});
+    for (const NodeId id : request.outputs)
+      step.memory.destinations.push_back({id, graph.byteCount(id)});
     plan->first_safe_step = 1;
     return plan;
   }
@@ -74,7 +79,8 @@ class WholeGraphTest : public RuntimeTest {
 TEST_F(WholeGraphTest, ItsPlansAreKeptAndNeedNoPass) {
   for (int round = 0; round < 3; ++round) {
     Storage& doubled = apply(counting(3), {3}, [](Expr x) { return x + x; });
-    EXPECT_EQ(values(apply(doubled, {3}, [](Expr x) { return x * x; })), (std::vector<float>{0, 4, 16}));
+    EXPECT_EQ(values(apply(doubled, {3}, [](Expr x) { return x * x; })),
+              (std::vector<float>{0, 4, 16}));
   }
   EXPECT_EQ(runtime.metrics[Counter::PlansBuilt], 1);
   EXPECT_EQ(runtime.metrics[Counter::KernelsLaunched], 3);
@@ -84,10 +90,13 @@ TEST_F(WholeGraphTest, ItsPlansAreKeptAndNeedNoPass) {
 TEST_F(WholeGraphTest, AFailedCheckUndoesOnlyWhatFollowsIt) {
   Storage& x = counting(4);
   apply(x, {4}, [](Expr value) { return value + value; }, &x);
-  apply(x, {4}, [](Expr value) {
+  apply(
+      x, {4},
+      [](Expr value) {
         check(value + value < value * value, value);
         return value * value;
-      }, &x);
+      },
+      &x);
   try {
     runtime.waiter.synchronize();
     FAIL();

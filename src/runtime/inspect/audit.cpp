@@ -20,8 +20,8 @@ struct Finding {
 
 class Auditor {
  public:
-  Auditor(const Trace& trace, Runner& runner)
-      : trace_(trace), runner_(runner), makers_(trace.graph.size()) {
+  Auditor(const Trace& trace, Executor& executor)
+      : trace_(trace), executor_(executor), makers_(trace.graph.size()) {
     for (const Trace::Output& output : trace.outputs) outputs_.push_back(output.node);
     schedule_ = schedule(trace.graph, outputs_);
     for (const Trace::Comparison& comparison : trace.comparisons) {
@@ -62,7 +62,7 @@ class Auditor {
 
  private:
   void compute(NodeSpan nodes, Values& values) {
-    std::optional<Values> made = runner_.evaluate(trace_, nodes);
+    std::optional<Values> made = executor_.evaluate(trace_, nodes);
     if (!made) throw Unauditable();
     for (size_t i = 0; i < nodes.size(); ++i) values[nodes[i]] = std::move((*made)[i]);
   }
@@ -157,7 +157,7 @@ class Auditor {
   }
 
   const Trace& trace_;
-  Runner& runner_;
+  Executor& executor_;
   std::vector<NodeId> outputs_;
   Schedule schedule_;
   /// For each node, the comparison whose operator made it.
@@ -170,13 +170,13 @@ class Auditor {
 
 }  // namespace
 
-void audit(Trace& trace, Runner& runner, Host& host) {
+void audit(Trace& trace, Executor& executor) {
   dropFailedWork(trace);
   if (trace.comparisons.empty()) return;
   NodeId blamed = 0;
   std::exception_ptr error;
   try {
-    Auditor auditor(trace, runner);
+    Auditor auditor(trace, executor);
     const std::optional<Finding> finding = auditor.run();
     if (!finding) return;
     blamed = finding->comparison->first;
@@ -187,7 +187,7 @@ void audit(Trace& trace, Runner& runner, Host& host) {
   } catch (...) {
     error = std::current_exception();
   }
-  rewind(trace, blamed, error, host);
+  rewind(trace, blamed, error, executor.host());
 }
 
 }  // namespace weft

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "runtime/run/runner.h"
+#include "runtime/run/executor.h"
 
 namespace weft {
 
@@ -10,6 +10,6 @@ namespace weft {
 /// A reference starts from the values that kernels stored, so errors do not add up from one kernel
 /// to the next. Within a kernel they do, and a comparison can turn a last bit into anything. So a
 /// difference counts only if it is still there when every operator's result is stored.
-void audit(Trace& trace, Runner& runner, Host& host);
+void audit(Trace& trace, Executor& executor);
 
 }  // namespace weft

@@ -28,7 +28,7 @@ Sync::Sync(Tracer& tracer, const Reason& reason, Kind kind)
 // NOLINTNEXTLINE(bugprone-exception-escape): only if a few bytes cannot be had.
 Sync::~Sync() {
   if (cause < FlushCause::Read && tally.flushes == 0 && tally.wait_nanoseconds == 0) return;
-  tally.file = site.file;
+  tally.file = std::move(site.file);
   tally.line = site.line;
   metrics_.addSyncs(std::move(tally));
 }

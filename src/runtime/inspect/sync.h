@@ -17,7 +17,7 @@ class Sync : Immovable {
   ~Sync();  // NOLINT(bugprone-exception-escape)
 
   const FlushCause cause;
-  const CallSite site;
+  CallSite site;
   /// What it adds to the metrics at its end.
   SyncTally tally;
 

@@ -8,7 +8,6 @@
 #include <string>
 #include <utility>
 
-#include "runtime/memory/observer.h"
 #include "support/ints.h"
 #include "support/system_memory.h"
 
@@ -168,7 +167,7 @@ std::byte* HostPool::take(int64_t size) {
     ++usage_.fresh_blocks;
   }
   addInUse(size);
-  tellMemoryObserver({*this, block, size, usage_});
+  observer({*this, block, size, usage_});
   return block;
 }
 
@@ -179,7 +178,7 @@ Memory HostPool::allocate(int64_t bytes) {
             free_[size].push_back(block);
             usage_.in_use -= size;
             usage_.cached += size;
-            tellMemoryObserver({*this, block, -size, usage_});
+            observer({*this, block, -size, usage_});
           }};
 }
 

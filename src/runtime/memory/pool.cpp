@@ -2,9 +2,6 @@
 
 #include <utility>
 
-#include "runtime/memory/observer.h"
-#include "support/ownership.h"
-
 namespace weft {
 namespace {
 
@@ -16,7 +13,7 @@ Overcommit::Overcommit(bool allows) : was_allowed_(std::exchange(may_overcommit,
 Overcommit::~Overcommit() { may_overcommit = was_allowed_; }
 bool Overcommit::isAllowed() { return may_overcommit; }
 
-bool isSoleOwner(const Memory& memory) { return hasOwners(memory, 1); }
+void (*MemoryPool::observer)(const Event&) = [](const Event& /*event*/) {};
 
 bool MemoryPool::hasRoomFor(int64_t bytes) {
   if (const Usage now = usage(); now.in_use + bytes <= now.peak) return true;
@@ -60,7 +57,7 @@ Memory MemoryPool::lend(Memory block, int64_t bytes) {
   {
     const std::scoped_lock lock(mutex_);
     addInUse(bytes);
-    tellMemoryObserver({*this, block.get(), bytes, usage_});
+    observer({*this, block.get(), bytes, usage_});
   }
   std::byte* data = block.get();
   return {data, [this, bytes, block = std::move(block)](std::byte* freed) mutable {
@@ -68,7 +65,7 @@ Memory MemoryPool::lend(Memory block, int64_t bytes) {
             const std::scoped_lock lock(mutex_);
             retire(retired, bytes);
             addInUse(-bytes);
-            tellMemoryObserver({*this, freed, -bytes, usage_});
+            observer({*this, freed, -bytes, usage_});
           }};
 }
 

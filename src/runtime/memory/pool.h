@@ -13,8 +13,6 @@ namespace weft {
 /// Bytes that hold a value. They are written only by their sole owner, so sharing is copying.
 using Memory = std::shared_ptr<std::byte>;
 
-bool isSoleOwner(const Memory& memory);
-
 /// While one that allows it exists, the calling thread may allocate past a pool's limit. It is for
 /// work that has begun to overwrite its inputs, and would lose them if it stopped.
 class Overcommit : Immovable {
@@ -40,6 +38,18 @@ class MemoryPool {
     /// Blocks that had to come from the system.
     int64_t fresh_blocks = 0;
   };
+
+  /// A block has come into use or, if `bytes` is negative, gone out of it.
+  struct Event {
+    const MemoryPool& pool;
+    std::byte* block;
+    int64_t bytes;
+    /// The pool's, afterwards.
+    const Usage& usage;
+  };
+
+  /// It is called with the pool's lock held, on any thread, and set before any pool is used.
+  static void (*observer)(const Event&);
 
   virtual ~MemoryPool() = default;
 

@@ -227,13 +227,13 @@ KnownIntegers HostValues::foresee(NodeId id) {
 bool HostValues::affordsLink() { return ++links_ * kElementsPerLink <= scan_limit_; }
 
 bool HostValues::isForeseen(const Buffer& buffer) const {
-  return buffer.known && (buffer.ticket == 0 || buffer.ticket > horizon_.doubted);
+  return buffer.known && (buffer.ticket == 0 || buffer.ticket > visibility_.doubted);
 }
 
 const std::byte* HostValues::bytesOf(const Buffer& buffer) {
   if (isForeseen(buffer) && !buffer.known->bytes.empty()) return buffer.known->bytes.data();
-  if (!horizon_.reads_memory) return nullptr;
-  if (buffer.ticket > horizon_.finished) {
+  if (!visibility_.reads_memory) return nullptr;
+  if (buffer.ticket > visibility_.finished) {
     missed_task_ = missed_task_ == 0 ? buffer.ticket : std::min(missed_task_, buffer.ticket);
     return nullptr;
   }

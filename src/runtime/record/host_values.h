@@ -17,7 +17,7 @@
 namespace weft {
 
 /// Which buffers' contents count as known.
-struct Horizon {
+struct Visibility {
   /// Up to this task, a failure may have dropped writes whose values were foreseen.
   uint64_t doubted = 0;
   /// What tasks up to this one have computed may be read.
@@ -35,8 +35,8 @@ class HostValues {
   };
 
   /// No more than `scan_limit` elements of a buffer are read to find their range.
-  HostValues(const Trace& trace, Horizon horizon, int64_t scan_limit)
-      : trace_(trace), graph_(trace.graph), horizon_(horizon), scan_limit_(scan_limit) {}
+  HostValues(const Trace& trace, Visibility visibility, int64_t scan_limit)
+      : trace_(trace), graph_(trace.graph), visibility_(visibility), scan_limit_(scan_limit) {}
 
   /// Of a Check with these operands.
   Verdict judge(NodeId failed, NodeId culprit);
@@ -77,7 +77,7 @@ class HostValues {
 
   const Trace& trace_;
   const Graph& graph_;
-  Horizon horizon_;
+  Visibility visibility_;
   int64_t scan_limit_;
   std::vector<std::pair<NodeId, Range>> ranges_;
   int visits_ = 0;

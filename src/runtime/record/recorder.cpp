@@ -32,7 +32,7 @@ Recorder*& Recorder::current() {
   return recorder;
 }
 
-Horizon Recorder::horizon(uint64_t finished) const {
+Visibility Recorder::visibility(uint64_t finished) const {
   return {doubted_, finished, capabilities_.shares_host_memory};
 }
 
@@ -220,13 +220,13 @@ bool Recorder::checkOnHost(Expr failed, Expr culprit, const CheckError& error) {
     }
     return verdict.kind == Kind::Passes;
   };
-  HostValues foreseen(trace_, horizon(), scanned);
+  HostValues foreseen(trace_, visibility(), scanned);
   if (judge(foreseen)) return true;
   // What the device has computed can raise the error, but it does not spare the check: the graph
   // would then change with each wait.
   const uint64_t finished = finished_;
   if (foreseen.missedTask() != 0 && foreseen.missedTask() <= finished) {
-    HostValues computed(trace_, horizon(finished), scanned);
+    HostValues computed(trace_, visibility(finished), scanned);
     judge(computed);
   }
   return false;
@@ -281,7 +281,7 @@ Trace Recorder::cut(uint64_t ticket) {
     const DType type = graph()[storage->pending_].type;
     if (type == DType::I64 || type == DType::I32) {
       buffer->known = std::make_unique<KnownIntegers>(
-          HostValues(trace_, horizon(), kScannedForOutput).foresee(storage->pending_));
+          HostValues(trace_, visibility(), kScannedForOutput).foresee(storage->pending_));
     }
     trace_.outputs.push_back({storage->number_, storage->birth_,
                               std::exchange(storage->pending_, kNoNode), buffer,

@@ -7,7 +7,7 @@
 
 namespace weft {
 
-struct Horizon;
+struct Visibility;
 
 /// Work cannot be captured, because it needs values or reaches beyond its arguments.
 class Uncapturable : public std::runtime_error {
@@ -104,7 +104,7 @@ class Recorder {
   static uint64_t newTraceNumber();
   void requireOwn(const Storage& storage) const;
   void beginUnit();
-  Horizon horizon(uint64_t finished = 0) const;
+  Visibility visibility(uint64_t finished = 0) const;
   void noteNewValue(Storage& storage);
   Expr input(const std::shared_ptr<Buffer>& buffer, int64_t bytes, DType type, IntSpan sizes);
 

@@ -29,7 +29,7 @@ Tracer::~Tracer() {
 }
 
 Storage* Tracer::create(int64_t bytes) {
-  executor_.checkNotOrphan();
+  executor_.checkNotInBadFork();
   const std::scoped_lock lock(mutex_);
   Recorder& home = isCapturing() ? *Recorder::current() : recorder_;
   const int device = currentDevice();
@@ -108,7 +108,7 @@ bool Tracer::isCapturing() {
 Recording::Recording(Tracer& tracer, const char* name) : tracer_(tracer) {
   Caller& caller = tracer.caller();
   std::unique_lock lock = tracer.lockForRecording(caller);
-  if (outer_ == nullptr) recorder_ = &tracer.recorder_;
+  if (outer_ == nullptr || !outer_->is_capture) recorder_ = &tracer.recorder_;
   if (tracer.recording_depth_ == 0) {
     stopwatch_.emplace(tracer.metrics_, Counter::TraceNanoseconds);
     if (tracer.postponer_) tracer.recordPostponed();
@@ -126,7 +126,7 @@ Recording::Recording(Tracer& tracer, const char* name) : tracer_(tracer) {
 Recording::~Recording() {
   Recorder::current() = outer_;
   const bool cuts = --tracer_.recording_depth_ == 0 && !recorder_->is_capture &&
-                    tracer_.isOverBudget() && !tracer_.executor_.isOrphan();
+                    tracer_.isOverBudget() && !tracer_.executor_.isInBadFork();
   stopwatch_.reset();
   tracer_.mutex_.unlock();
   if (cuts) tracer_.flushForBudget();
@@ -176,7 +176,7 @@ void Tracer::flush(Sync& sync) {
   ensure(recording_depth_ == 0, "a flush in the middle of an operator");
   recordPostponed();
   if (recorder_.length() == 0) return;
-  executor_.checkNotOrphan();
+  executor_.checkNotInBadFork();
   streamed_bytes_ = 0;
   const uint64_t ticket = executor_.lastSubmitted() + 1;
   if (recorder_.mayFail()) last_fallible_ = ticket;
@@ -219,7 +219,7 @@ void Tracer::limitRunAhead(Sync& sync, uint64_t traces, bool interruptible) {
 void Tracer::beforeStreaming(int64_t bytes) {
   if (isCapturing()) return;
   std::unique_lock lock(mutex_);
-  if (recording_depth_ == 0 && !executor_.isOrphan() && recorder_.length() >= kHeadStartLength &&
+  if (recording_depth_ == 0 && !executor_.isInBadFork() && recorder_.length() >= kHeadStartLength &&
       streamed_bytes_ >= kHeadStartBytes) {
     lock.unlock();
     flush(FlushCause::HeadStart);
@@ -235,6 +235,53 @@ void Tracer::catchUp() {
   is_far_ahead_ = false;
   // It has been counted with its flush.
   sync.tally.count = 0;
+}
+
+uint64_t Tracer::submit(std::function<void()> work) {
+  const std::scoped_lock lock(mutex_);
+  executor_.checkNotInBadFork();
+  return executor_.submit(currentSettings(), std::move(work));
+}
+
+std::shared_ptr<Buffer> Tracer::bufferOnceFlushed(const Storage& storage) {
+  std::unique_lock lock(mutex_);
+  while (storage.isPending() || (postponed_ && !storage.hasValue())) {
+    const uint32_t seen = cuts_;
+    lock.unlock();
+    cuts_.wait(seen);
+    lock.lock();
+  }
+  return storage.buffer();
+}
+
+bool Tracer::hasLibraryCalls() {
+  const std::scoped_lock lock(mutex_);
+  return hasPendingCalls() || !executor_.isDone(last_with_calls_);
+}
+
+uint64_t Tracer::flushLibraryCalls(Sync& sync) {
+  const std::scoped_lock lock(mutex_);
+  if (hasPendingCalls()) flush(sync);
+  return last_with_calls_;
+}
+
+uint64_t Tracer::flushFallibleWork(Sync& sync) {
+  const std::scoped_lock lock(mutex_);
+  recordPostponed();
+  if (recorder_.mayFail()) flush(sync);
+  return last_fallible_;
+}
+
+std::shared_ptr<Buffer> Tracer::flushValueOf(Storage& storage, Sync& sync) {
+  const std::scoped_lock lock(mutex_);
+  ensure(recording_depth_ == 0, "a wait in the middle of an operator");
+  recordPostponed();
+  if (storage.isPending()) flush(sync);
+  if (!storage.hasValue()) {
+    recorder_.relocate(storage,
+                       executor_.target().memory(storage.device()).allocateZeros(storage.bytes()));
+  }
+  return storage.buffer();
 }
 
 }  // namespace weft

@@ -43,8 +43,9 @@ class Tracer : Immovable {
   Storage* find(uint32_t id);
   void destroy(Storage* storage);
 
-  /// Whether the calling thread is in a Recording, or under a Capture.
+  /// Whether the calling thread is in a Recording.
   bool isRecording();
+  /// Whether it is under a Capture.
   static bool isCapturing();
   /// Lets `extend` add to this caller's postponed work, or start some. The recorder is held
   /// meanwhile, and what is read from it stays valid until that work is recorded.
@@ -63,13 +64,27 @@ class Tracer : Immovable {
   bool isFarAhead() const { return is_far_ahead_.load(std::memory_order_relaxed); }
   void catchUp();
 
+  // For waits. The last three may start the pending work, and give what has to be waited for.
+  /// It guards the recorder and the storages' values. Nothing may wait while it is held.
+  std::recursive_mutex& mutex() { return mutex_; }
+  Recorder& recorder() { return recorder_; }
+  /// Work that is not a trace, behind what has been flushed. Returns its ticket.
+  uint64_t submit(std::function<void()> work);
+  /// Sleeps until another thread has flushed the storage's value. Null if it has none.
+  std::shared_ptr<Buffer> bufferOnceFlushed(const Storage& storage);
+  /// Whether any that has been recorded has yet to run.
+  bool hasLibraryCalls();
+  uint64_t flushLibraryCalls(Sync& sync);
+  uint64_t flushFallibleWork(Sync& sync);
+  /// A storage that has no value gets zeros.
+  std::shared_ptr<Buffer> flushValueOf(Storage& storage, Sync& sync);
+
  private:
   friend class Capture;
   friend class Recording;
-  friend class Runtime;
-  friend class Waiter;
 
   ThreadSettings currentSettings() const;
+  bool hasPendingCalls() const { return postponed_ || !recorder_.trace().calls.empty(); }
   std::unique_lock<std::recursive_mutex> lockForRecording(Caller& caller);
   bool isOverBudget() const;
   void recordPostponed();

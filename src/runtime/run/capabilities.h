@@ -1,5 +1,7 @@
 #pragma once
 
+#include <cstdint>
+
 namespace weft {
 
 /// What code outside a target may ask about it.
@@ -13,6 +15,8 @@ struct Capabilities {
   /// It plans contractions, attention and sparse products. If not, they are recorded as library
   /// calls, or composed of other operators.
   bool generates_products = false;
+  /// With fewer multiplications than this, a library call is quicker.
+  int64_t min_generated_products = 0;
   /// Those of bfloat16 are worth planning too.
   bool generates_bfloat16_products = false;
   /// A scatter's colliding writes always land in order, so asking for determinism changes nothing.

@@ -2,11 +2,20 @@
 
 #include <algorithm>
 
+#include "runtime/cache/plan_cache.h"
 #include "runtime/inspect/audit.h"
-#include "runtime/run/runner.h"
+#include "runtime/run/recovery.h"
+#include "runtime/run/run.h"
+#include "runtime/run/splitting.h"
 #include "support/scope_exit.h"
 
 namespace weft {
+namespace {
+
+/// After each of them, the rest of a trace is planned again.
+constexpr int kMaxSparingFailures = 8;
+
+}  // namespace
 
 Executor::Executor(Host& host, Target& target, Metrics& metrics, std::filesystem::path cache_folder)
     : host_(host),
@@ -40,10 +49,73 @@ uint64_t Executor::submit(const ThreadSettings& settings, Trace trace, bool is_a
   if (!isNested()) trace.is_awaited = [this, ticket] { return awaited_ >= ticket; };
   return submit(settings, [this, trace = std::move(trace)]() mutable {
     const OnDevice on_device(trace.device);
-    Runner runner(host_, target_, *plans_, metrics_);
-    if (!trace.comparisons.empty()) audit(trace, runner, host_);
-    runner.run(trace);
+    if (!trace.comparisons.empty()) audit(trace, *this);
+    run(trace);
   });
+}
+
+std::optional<Executor::Error> Executor::attempt(Trace& trace, Metrics* metrics) {
+  std::shared_ptr<const Plan> plan;
+  std::optional<Run> run;
+  try {
+    std::vector<NodeId> outputs;
+    outputs.reserve(trace.outputs.size());
+    for (const Trace::Output& output : trace.outputs) outputs.push_back(output.node);
+    plan = plans_->planFor(trace, outputs);
+    std::optional<Stopwatch> stopwatch;
+    if (metrics != nullptr) stopwatch.emplace(*metrics, Counter::ExecuteNanoseconds);
+    run.emplace(*plan, trace, host_, target_.memory(trace.device), metrics)();
+    return std::nullopt;
+  } catch (...) {
+    if (!run) return Error{std::current_exception(), trace.graph.size() - 1};
+    return Error{std::current_exception(), run->blamed(), /*has_plan=*/true, run->isCommitted()};
+  }
+}
+
+void Executor::run(Trace& trace) {
+  dropFailedWork(trace);
+  // Steps are not in program order, so what is left may fail in its turn. The earliest error wins.
+  for (int failures = 0; trace.graph.size() > 0 && !host_.is_closing;) {
+    const std::optional<Error> outcome = attempt(trace, &metrics_);
+    if (!outcome || host_.is_closing) return;
+    const auto& [error, node, has_plan, is_committed] = *outcome;
+    if (is_committed) {
+      abandonUnfinished(trace, node, error, host_);
+      return;
+    }
+    const std::shared_ptr<Failure> earlier = trace.callerOf(node).failure();
+    const bool follows_failure = earlier && earlier->moment <= trace.momentOf(node);
+    if (!has_plan || (host_.isOutOfMemory(error) && !follows_failure)) {
+      if (std::optional<Trace> head = splitOffFirstHalf(trace)) {
+        run(*head);
+        head.reset();
+        dropFailedWork(trace);
+        continue;
+      }
+    }
+    const NodeId size = trace.graph.size();
+    rewind(trace, node, error, host_, /*drops_all=*/++failures > kMaxSparingFailures);
+    if (trace.graph.size() == size) {
+      abandonUnfinished(trace, node, error, host_);
+      return;
+    }
+  }
+}
+
+std::optional<std::vector<Memory>> Executor::evaluate(const Trace& trace, NodeSpan nodes) {
+  // The original still holds the inputs, so none is overwritten.
+  Trace probe{trace.graph, trace.scalars, trace.inputs, trace.calls, trace.checks};
+  probe.operators = trace.operators;
+  probe.device = trace.device;
+  probe.site = trace.site;
+  for (const NodeId id : nodes) {
+    probe.outputs.push_back({.node = id, .buffer = std::make_shared<Buffer>()});
+  }
+  if (attempt(probe, nullptr)) return std::nullopt;
+  std::vector<Memory> values;
+  values.reserve(nodes.size());
+  for (const Trace::Output& output : probe.outputs) values.push_back(output.buffer->memory);
+  return values;
 }
 
 bool Executor::isIdle() const {
@@ -53,7 +125,7 @@ bool Executor::isIdle() const {
 }
 
 int64_t Executor::wait(uint64_t ticket, bool interruptible) {
-  if (is_orphan_) return 0;
+  if (is_in_bad_fork_) return 0;
   int64_t nanoseconds = 0;
   if (!isDone(ticket)) {
     const Stopwatch stopwatch(metrics_, Counter::WaitNanoseconds);
@@ -72,8 +144,7 @@ int64_t Executor::wait(uint64_t ticket, bool interruptible) {
 }
 
 int64_t Executor::waitForDevice(int device) {
-  if (is_orphan_ || isNested() || target_.memoryOf(device) == nullptr || target_.isIdle(device))
-    return 0;
+  if (is_in_bad_fork_ || isNested() || !target_.isOpen(device) || target_.isIdle(device)) return 0;
   const Stopwatch stopwatch(metrics_, Counter::WaitNanoseconds);
   host_.block([&] { target_.wait(device, [&] { host_.checkInterrupt(); }); });
   return stopwatch.nanoseconds();
@@ -88,13 +159,13 @@ bool Executor::survivesFork() const {
 }
 
 void Executor::afterForkInChild() {
-  is_orphan_ = !survivesFork();
+  is_in_bad_fork_ = !survivesFork();
   tasks_.forgetThread();
   applied_settings_ = {};
 }
 
-void Executor::checkNotOrphan() const {
-  if (is_orphan_) {
+void Executor::checkNotInBadFork() const {
+  if (is_in_bad_fork_) {
     throw std::runtime_error(
         "weft cannot use a GPU in a process that was forked after its parent had used one. "
         "Use the 'spawn' start method (for a DataLoader, multiprocessing_context='spawn'), or keep "

@@ -47,6 +47,10 @@ class Executor {
     return tasks_.wait(ticket, patience);
   }
 
+  /// For a task: the values of any of a trace's nodes, unless it fails. The trace and its inputs
+  /// stay as they are.
+  std::optional<std::vector<Memory>> evaluate(const Trace& trace, NodeSpan nodes);
+
   /// For the kernels that are needed from now on. It has to be called by a task, or before any.
   void useCacheFolder(const std::filesystem::path& folder, bool is_read_only);
 
@@ -54,17 +58,32 @@ class Executor {
   bool survivesFork() const;
   void afterForkInChild();
   /// Whether this is a child that cannot.
-  bool isOrphan() const { return is_orphan_; }
-  void checkNotOrphan() const;
+  bool isInBadFork() const { return is_in_bad_fork_; }
+  void checkNotInBadFork() const;
 
  private:
+  struct Error {
+    std::exception_ptr exception;
+    NodeId node;
+    /// If there was none, any operator may be the cause.
+    bool has_plan = false;
+    bool is_committed = false;
+  };
+
+  /// Fills the buffers of a trace's outputs. A failure goes to the caller that recorded it.
+  ///
+  /// As in eager, the writes before a failing operator take effect and the later ones do not: the
+  /// trace is cut back and run again. One that cannot be planned, or does not fit, runs in halves.
+  void run(Trace& trace);
+  std::optional<Error> attempt(Trace& trace, Metrics* metrics);
+
   Host& host_;
   Target& target_;
   Metrics& metrics_;
   /// The task of the latest wait.
   std::atomic<uint64_t> awaited_ = 0;
   std::atomic<uint64_t> finished_ = 0;
-  bool is_orphan_ = false;
+  bool is_in_bad_fork_ = false;
   // Its thread's own.
   std::shared_ptr<PlanCache> plans_;
   ThreadSettings applied_settings_;

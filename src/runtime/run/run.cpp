@@ -37,10 +37,10 @@ void Run::set(NodeId id, Memory memory) {
   values_[id] = std::move(memory);
 }
 
-void Run::perform(size_t number, Stream& stream) {
+void Run::perform(size_t number, Context& context) {
   if (host_.is_closing) throw std::runtime_error("the process is ending");
   const Plan::Step& step = *plan_.steps[number];
-  stream_ = &stream;
+  context_ = &context;
   if (Transfer::areInUse()) awaitTransfers(step);
   if (number >= plan_.first_safe_step) letGoOfInputs(number);
   const Overcommit overcommit(is_committed_ || Overcommit::isAllowed());
@@ -63,7 +63,7 @@ void Run::runStep(const Plan::Step& step) {
   blamed_ = step.first_node;
   for (const auto& [node, bytes, donor, base, overwritten] : step.memory.destinations) {
     if (step.call == kNoNode) blamed_ = node;
-    const bool reuses = donor != kNoNode && isSoleOwner(values_[donor]);
+    const bool reuses = donor != kNoNode && hasOwners(values_[donor], 1);
     set(node, reuses ? values_[donor] : memory_.allocate(bytes));
   }
   // A step is charged with the time since the last one ended, which takes one reading of the clock.

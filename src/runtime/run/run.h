@@ -14,9 +14,9 @@ namespace weft {
 class Run {
  public:
   /// What a target's steps share during one run, such as its threads or a queue of launches.
-  class Stream {
+  class Context {
    public:
-    virtual ~Stream() = default;
+    virtual ~Context() = default;
   };
 
   /// With no `metrics`, it is not the program's work, and is charged to nothing.
@@ -33,7 +33,7 @@ class Run {
 
   // For a plan.
   /// Gives a step its memory, runs it, and frees what dies with it.
-  void perform(size_t number, Stream& stream);
+  void perform(size_t number, Context& context);
   /// The time since the last step is not the next one's.
   void restartClock() { last_finish_ = Clock::now(); }
   /// There is no telling which of the values have been computed.
@@ -42,9 +42,9 @@ class Run {
 
   // For its steps.
   /// The one that the plan has passed to `perform`.
-  template <std::derived_from<Stream> Own>
-  Own& stream() const {
-    return static_cast<Own&>(*stream_);
+  template <std::derived_from<Context> Own>
+  Own& context() const {
+    return static_cast<Own&>(*context_);
   }
   const Trace& trace() const { return trace_; }
   const Graph& graph() const { return plan_.program.graph; }
@@ -73,7 +73,7 @@ class Run {
   Host& host_;
   MemoryPool& memory_;
   Metrics* metrics_;
-  Stream* stream_ = nullptr;
+  Context* context_ = nullptr;
   std::vector<Memory> values_;
   std::vector<std::byte*> addresses_;
   /// How many outputs have a buffer as their previous value.

@@ -13,7 +13,7 @@ namespace weft {
 
 struct DeviceFacts {
   std::string name;
-  /// How many things it does at once: threads, or a GPU's multiprocessors.
+  /// How many things it does at once: such as threads, or multiprocessors.
   int processors = 0;
   /// In its maker's numbering, or 0.
   int architecture = 0;
@@ -24,8 +24,9 @@ struct DeviceFacts {
 /// A kind of place where work runs, with all its devices.
 ///
 /// It is given each flushed graph whole. It may take that through the passes, one step for each
-/// kernel (plan_builder.h), or hand all of it to another compiler as a single step. A graph says
-/// what each of its nodes does, checks and library calls too, so a plan needs nothing else.
+/// kernel (plan_builder.h), or hand it to another compiler, with a step of its own only for each
+/// library call. The graph says what each node does; the values of scalars, the words of errors and
+/// the other arguments of calls come with each run.
 class Target {
  public:
   explicit Target(const Capabilities& capabilities) : capabilities(capabilities) {}
@@ -38,8 +39,11 @@ class Target {
   /// Comes before the first storage on a device, which stays open until the process ends.
   void open(int device) { pools_.at(device) = &openMemory(device); }
   std::vector<int> openDevices() const;
-  /// Null unless the device is open.
-  MemoryPool* memoryOf(int device) const { return pools_.at(device); }
+  bool isOpen(int device) const { return pools_.at(device) != nullptr; }
+  MemoryPool& memory(int device) const {
+    ensure(isOpen(device), "a device is used before it is open");
+    return *pools_[device];
+  }
 
   /// On the executor thread. The plan serves each later trace that has the same graph and device.
   virtual std::unique_ptr<Plan> plan(const PlanRequest& request) = 0;
@@ -62,7 +66,7 @@ class Target {
 inline std::vector<int> Target::openDevices() const {
   std::vector<int> open;
   for (int device = 0; device < kMaxDevices; ++device) {
-    if (pools_[device] != nullptr) open.push_back(device);
+    if (isOpen(device)) open.push_back(device);
   }
   return open;
 }

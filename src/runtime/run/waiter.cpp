@@ -11,7 +11,7 @@ void Waiter::waitForDevice(int device, Sync& sync) {
 }
 
 void Waiter::wait(uint64_t ticket, Sync& sync) {
-  executor_.checkNotOrphan();
+  executor_.checkNotInBadFork();
   sync.tally.wait_nanoseconds += executor_.wait(ticket, /*interruptible=*/true);
   waitForDevice(currentDevice(), sync);
   if (!executor_.isNested()) host_.afterWait();
@@ -27,9 +27,9 @@ void Waiter::raiseFailure() {
     tracer_.flush(recovery);
     executor_.drain(/*interruptible=*/true);
     // The executor clears the failure itself, after it has been through all that was recorded.
-    const std::scoped_lock lock(tracer_.mutex_);
+    const std::scoped_lock lock(tracer_.mutex());
     tracer_.flush(recovery);
-    ticket = executor_.submit(tracer_.currentSettings(), [&] { failure = caller.recover(); });
+    ticket = tracer_.submit([&] { failure = caller.recover(); });
     recorder_.noteFailure(ticket);
   }
   executor_.wait(ticket);
@@ -40,7 +40,7 @@ void Waiter::raiseFailure() {
 
 void Waiter::noteRaised(Failure& failure) {
   {
-    const std::scoped_lock lock(tracer_.mutex_);
+    const std::scoped_lock lock(tracer_.mutex());
     failure.raised_at = recorder_.now();
     recorder_.noteFailure(executor_.lastSubmitted());
   }
@@ -51,7 +51,7 @@ void Waiter::wait(Transfer& transfer, Sync& sync) {
   const Stopwatch stopwatch(metrics_, Counter::WaitNanoseconds);
   host_.block([&] {
     while (!transfer.wait(kInterruptInterval)) {
-      executor_.checkNotOrphan();
+      executor_.checkNotInBadFork();
       host_.checkInterrupt();
     }
   });
@@ -60,13 +60,13 @@ void Waiter::wait(Transfer& transfer, Sync& sync) {
 }
 
 std::vector<std::shared_ptr<Transfer>> Waiter::unsettledTransfers() {
-  const std::scoped_lock lock(tracer_.mutex_);
+  const std::scoped_lock lock(tracer_.mutex());
   std::erase_if(transfers_, [](const auto& transfer) { return transfer->isSettled(); });
   return transfers_;
 }
 
 void Waiter::track(std::shared_ptr<Transfer> transfer) {
-  const std::scoped_lock lock(tracer_.mutex_);
+  const std::scoped_lock lock(tracer_.mutex());
   unsettledTransfers();
   transfers_.push_back(std::move(transfer));
 }
@@ -77,7 +77,7 @@ void Waiter::await(Transfer& transfer) {
 }
 
 void Waiter::finishTransfers() {
-  if (executor_.isOrphan()) return;
+  if (executor_.isInBadFork()) return;
   std::string first_error;
   for (const std::shared_ptr<Transfer>& transfer : unsettledTransfers()) {
     if (transfer->awaited == Transfer::Awaited::Never) continue;
@@ -113,29 +113,20 @@ void Waiter::pause() {
 }
 
 void Waiter::finishLibraryCalls() {
-  std::unique_lock lock(tracer_.mutex_);
-  const auto has_calls = [&] { return tracer_.postponed_ || !recorder_.trace().calls.empty(); };
-  const bool is_done = !has_calls() && executor_.isDone(tracer_.last_with_calls_);
-  if (executor_.isOrphan() || (is_done && !Tracer::isCapturing())) return;
-  lock.unlock();
+  if (executor_.isInBadFork() || (!tracer_.hasLibraryCalls() && !Tracer::isCapturing())) return;
   Sync sync(tracer_, FlushCause::Settings);
-  lock.lock();
-  if (has_calls()) tracer_.flush(sync);
-  const uint64_t ticket = tracer_.last_with_calls_;
-  lock.unlock();
-  sync.tally.wait_nanoseconds += executor_.wait(ticket, /*interruptible=*/true);
+  sync.tally.wait_nanoseconds +=
+      executor_.wait(tracer_.flushLibraryCalls(sync), /*interruptible=*/true);
 }
 
 void Waiter::finish() {
-  if (executor_.isOrphan()) return;
+  if (executor_.isInBadFork()) return;
   uint64_t ticket = 0;
   {
     Sync sync(tracer_, FlushCause::Sync, Sync::Kind::Starts);
-    const std::scoped_lock lock(tracer_.mutex_);
+    const std::scoped_lock lock(tracer_.mutex());
     if (recorder_.now() == inherited_until_) return;
-    tracer_.recordPostponed();
-    if (recorder_.mayFail()) tracer_.flush(sync);
-    ticket = tracer_.last_fallible_;
+    ticket = tracer_.flushFallibleWork(sync);
   }
   executor_.wait(ticket, /*interruptible=*/true);
   host_.afterWait();
@@ -143,7 +134,7 @@ void Waiter::finish() {
 }
 
 bool Waiter::isUndone(const Storage& storage, const Failure& failure) {
-  const std::scoped_lock lock(tracer_.mutex_);
+  const std::scoped_lock lock(tracer_.mutex());
   return storage.followsFailure(failure) || recorder_.causeOfLoss(storage) != nullptr;
 }
 
@@ -158,17 +149,7 @@ Memory Waiter::fetch(Storage& storage, Sync& sync) {
     const Recording recorder(tracer_);
     recorder->assign(storage, recorder->contents(storage, DType::U8));
   }
-  std::shared_ptr<Buffer> buffer;
-  {
-    const std::scoped_lock lock(tracer_.mutex_);
-    ensure(tracer_.recording_depth_ == 0, "a wait in the middle of an operator");
-    tracer_.recordPostponed();
-    if (storage.isPending()) tracer_.flush(sync);
-    if (!storage.hasValue()) {
-      recorder_.relocate(storage, memory().allocateZeros(storage.bytes()));
-    }
-    buffer = storage.buffer();
-  }
+  const std::shared_ptr<Buffer> buffer = tracer_.flushValueOf(storage, sync);
   wait(buffer->ticket, sync);
   if (buffer->skipped_write.cause) raiseSkippedWrite(storage, buffer->skipped_write);
   if (Transfer* transfer = Transfer::filling(buffer->memory)) wait(*transfer, sync);
@@ -185,7 +166,7 @@ void Waiter::raiseSkippedWrite(const Storage& storage, const SkippedWrite& skipp
     std::rethrow_exception(error);
   }
   if (!skipped_write.isUsable()) std::rethrow_exception(skipped_write.takeError());
-  const std::scoped_lock lock(tracer_.mutex_);
+  const std::scoped_lock lock(tracer_.mutex());
   if (recorder_.causeOfLoss(storage) != nullptr) std::rethrow_exception(cause.error_of_loss);
 }
 
@@ -193,15 +174,7 @@ Memory Waiter::fetchOnceFlushed(Storage& storage) {
   const OnDevice on_device(storage.device());
   std::shared_ptr<Buffer> buffer;
   host_.block([&] {
-    std::unique_lock lock(tracer_.mutex_);
-    while (storage.isPending() || (tracer_.postponed_ && !storage.hasValue())) {
-      const uint32_t seen = tracer_.cuts_;
-      lock.unlock();
-      tracer_.cuts_.wait(seen);
-      lock.lock();
-    }
-    buffer = storage.buffer();
-    lock.unlock();
+    buffer = tracer_.bufferOnceFlushed(storage);
     while (buffer && !executor_.poll(buffer->ticket)) {
     }
   });
@@ -220,33 +193,27 @@ Memory Waiter::fetchForWriting(Storage& storage, Sync& sync) {
   tracer_.flush(sync);
   wait(executor_.lastSubmitted(), sync);
   const Memory shared = fetch(storage, sync);
-  const std::scoped_lock lock(tracer_.mutex_);
+  const std::scoped_lock lock(tracer_.mutex());
   // The two owners are the storage's buffer and `shared`.
   const bool is_unshared = hasOwners(storage.buffer(), 1) && hasOwners(shared, 2);
   Memory own = is_unshared ? shared : memory().allocateCopy(shared.get(), storage.bytes());
-  // Even in place it takes a new buffer, which leaves behind any skipped_write and packed forms.
+  // Even in place it takes a new buffer, which leaves behind any skipped write and packed forms.
   recorder_.relocate(storage, own);
   return own;
 }
 
 void Waiter::runOnExecutor(const std::function<void()>& work) {
   std::exception_ptr error;
-  uint64_t ticket = 0;
   // The wait for the work itself cannot be interrupted.
   executor_.drain(/*interruptible=*/true);
-  {
-    const std::scoped_lock lock(tracer_.mutex_);
-    executor_.checkNotOrphan();
-    ticket = executor_.submit(tracer_.currentSettings(), [&] {
-      const Stopwatch stopwatch(metrics_, Counter::ExecuteNanoseconds);
-      try {
-        work();
-      } catch (...) {
-        error = std::current_exception();
-      }
-    });
-  }
-  executor_.wait(ticket);
+  executor_.wait(tracer_.submit([&] {
+    const Stopwatch stopwatch(metrics_, Counter::ExecuteNanoseconds);
+    try {
+      work();
+    } catch (...) {
+      error = std::current_exception();
+    }
+  }));
   if (!executor_.isNested()) host_.afterWait();
   if (error) std::rethrow_exception(error);
 }
@@ -255,11 +222,22 @@ Memory Waiter::allocate(int64_t bytes) {
   try {
     return memory().allocate(bytes);
   } catch (...) {
-    const bool can_wait = !tracer_.isRecording() && !Tracer::isCapturing() && !executor_.isOrphan();
+    const bool can_wait =
+        !tracer_.isRecording() && !Tracer::isCapturing() && !executor_.isInBadFork();
     if (!can_wait || !host_.isOutOfMemory(std::current_exception())) throw;
   }
   synchronize(FlushCause::OutOfMemory);
   return memory().allocate(bytes);
+}
+
+void Waiter::afterForkInChild() {
+  inherited_until_ = recorder_.now();
+  for (const std::shared_ptr<Transfer>& transfer : transfers_) {
+    transfer->fail(std::make_exception_ptr(std::runtime_error(
+                       "this process was forked while a collective was filling this tensor. Call "
+                       "weft.sync(wait=True) before the fork.")),
+                   /*is_raised=*/true);
+  }
 }
 
 }  // namespace weft

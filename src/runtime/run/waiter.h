@@ -50,10 +50,11 @@ class Waiter {
   /// From the current device's pool. If that is full, the pending work first frees what it holds.
   Memory allocate(int64_t bytes);
 
- private:
-  friend class Runtime;
+  bool hasUnseenTransferError() const { return has_unseen_transfer_error_; }
+  void afterForkInChild();
 
-  MemoryPool& memory() const { return *executor_.target().memoryOf(currentDevice()); }
+ private:
+  MemoryPool& memory() const { return executor_.target().memory(currentDevice()); }
   void pause();
   void wait(uint64_t ticket, Sync& sync);
   void wait(Transfer& transfer, Sync& sync);
@@ -70,7 +71,7 @@ class Waiter {
   Host& host_ = executor_.host();
   Metrics& metrics_ = executor_.metrics();
   // The tracer's lock guards these.
-  Recorder& recorder_ = tracer_.recorder_;
+  Recorder& recorder_ = tracer_.recorder();
   std::vector<std::shared_ptr<Transfer>> transfers_;
   bool has_unseen_transfer_error_ = false;
   /// In a forked child: up to here, the pending work is its parent's.

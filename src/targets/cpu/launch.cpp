@@ -125,7 +125,7 @@ void Launch::run(Run& run) const {
               .partials = partials.get(),
               .row_bytes = row_bytes_,
               .faults = faults.data()};
-  parallelFor(run.stream<Team>(), tasks_,
+  parallelFor(run.context<Team>(), tasks_,
               [&](int64_t task) { runTask(task, arguments.data(), slice); });
   if (partials) {
     slice.row_part = RowPart::Combine;

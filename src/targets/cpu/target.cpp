@@ -41,6 +41,7 @@ class CpuTarget final : public Target {
       : Target({.shares_host_memory = true,
                 .survives_fork = true,
                 .generates_products = true,
+                .min_generated_products = 16384,
                 // Tiles widen them, and so lose to a library where the processor need not.
                 .generates_bfloat16_products =
                     Processor::host().features.find("+avx512bf16") == std::string::npos,

@@ -12,7 +12,7 @@ namespace weft::cpu {
 /// own thread brings about, the team falls asleep between any two kernels. Waking it takes as long
 /// as a small kernel, and each kernel waits for every member, even one that has lost its core. A
 /// team stays awake for a while instead, and a member that comes too late is not waited for.
-class Team final : public Threads, public Run::Stream {
+class Team final : public Threads, public Run::Context {
  public:
   /// Work that has a head start shares the cores with the program. Of two threads, one is then the
   /// program's until it waits: a team would spend its time waiting for the member on that core.

@@ -94,12 +94,12 @@ bool CallGraphs::follow(Entry& entry, std::string signature, std::span<const Ope
   return entry.runs >= kRunsBeforeCapture;
 }
 
-const CallGraphs::Bench& CallGraphs::benchOf(const Gpu& gpu) {
-  Bench& bench = benches_[&gpu];
-  if (!bench.stage) bench.stage = gpu.allocateFixture(kMaxOperands * kMaxStagedBytes);
-  if (bench.stream == nullptr)
-    expect(driver().createStream(&bench.stream, Driver::kIndependentStream), "make a stream");
-  return bench;
+const CallGraphs::Workspace& CallGraphs::workspaceOf(const Gpu& gpu) {
+  Workspace& workspace = workspaces_[&gpu];
+  if (!workspace.stage) workspace.stage = gpu.allocateUncounted(kMaxOperands * kMaxStagedBytes);
+  if (workspace.stream == nullptr)
+    expect(driver().createStream(&workspace.stream, Driver::kIndependentStream), "make a stream");
+  return workspace;
 }
 
 std::optional<Command> CallGraphs::commandFor(Gpu& gpu, std::string key, LibraryCall& call,
@@ -116,12 +116,12 @@ std::optional<Command> CallGraphs::commandFor(Gpu& gpu, std::string key, Library
     return std::nullopt;
   }
   try {
-    const Bench& bench = benchOf(gpu);
+    const Workspace& workspace = workspaceOf(gpu);
     for (size_t i = 0; i < operands.size(); ++i) {
       if (entry->addresses[i] == nullptr)
-        operands[i].place = bench.stage.get() + (i * kMaxStagedBytes);
+        operands[i].place = workspace.stage.get() + (i * kMaxStagedBytes);
     }
-    if (!entry->command) entry->command = capture(gpu, bench.stream, call, operands);
+    if (!entry->command) entry->command = capture(gpu, workspace.stream, call, operands);
   } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): there is no room for a stage.
   }
   if (entry->command) {

@@ -42,17 +42,17 @@ class CallGraphs {
     int failures = 0;
   };
   /// What all captures on one GPU share.
-  struct Bench {
+  struct Workspace {
     void* stream = nullptr;
     Memory stage;
   };
 
   /// Returns whether earlier runs give reason to think that a capture would last.
   static bool follow(Entry& entry, std::string signature, std::span<const Operand> operands);
-  const Bench& benchOf(const Gpu& gpu);
+  const Workspace& workspaceOf(const Gpu& gpu);
 
   LruCache<Entry> entries_;
-  std::map<const Gpu*, Bench> benches_;
+  std::map<const Gpu*, Workspace> workspaces_;
 };
 
 }  // namespace weft::cuda

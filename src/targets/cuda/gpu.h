@@ -47,7 +47,7 @@ class Gpu final : public MemoryPool {
 
   int architecture() const { return architecture_; }
   /// Memory that holds no value, and so is not counted.
-  Memory allocateFixture(int64_t bytes) const { return allocate_(bytes); }
+  Memory allocateUncounted(int64_t bytes) const { return allocate_(bytes); }
   /// The kernel in some machine code, for a Command. It is unloaded with its last owner.
   std::shared_ptr<void> load(const std::string& code) const;
   void launch(const Command& command) const;

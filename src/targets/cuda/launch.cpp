@@ -53,7 +53,7 @@ Command Launch::commandOf(std::span<const Work> works) const {
 }
 
 void Launch::run(Run& run) const {
-  auto& queue = run.stream<Queue>();
+  auto& queue = run.context<Queue>();
   const std::span addresses = run.addresses();
   for (const Destination& destination : memory.destinations) {
     if (run.needsCopy(destination))

@@ -17,10 +17,10 @@ constexpr uint32_t kCopyingThreads = 256;
 
 }  // namespace
 
-Queue::Queue(Gpu& gpu, const Fixtures& fixtures, Graphs& graphs, bool is_deterministic)
-    : gpu_(gpu), fixtures_(fixtures), graphs_(graphs), is_deterministic_(is_deterministic) {
-  if (fixtures.check_count > 0) {
-    flags_ = gpu.allocateZeros(fixtures.check_count * int64_t{sizeof(Flag)});
+Queue::Queue(Gpu& gpu, const PlanState& state, GraphCache& graphs, bool is_deterministic)
+    : gpu_(gpu), state_(state), graphs_(graphs), is_deterministic_(is_deterministic) {
+  if (state.check_count > 0) {
+    flags_ = gpu.allocateZeros(state.check_count * int64_t{sizeof(Flag)});
   }
 }
 
@@ -43,7 +43,7 @@ void Queue::addCopy(std::byte* to, const std::byte* from, const Destination& des
   }
   const int64_t blocks =
       ceilDiv(destination.bytes, int64_t{kCopyingThreads} * kCopiedBytesPerThread);
-  add({.function = fixtures_.copier->function,
+  add({.function = state_.copier->function,
        .blocks = static_cast<uint32_t>(blocks),
        .threads = kCopyingThreads,
        .words = {reinterpret_cast<int64_t>(to), reinterpret_cast<int64_t>(from), destination.bytes,
@@ -52,15 +52,15 @@ void Queue::addCopy(std::byte* to, const std::byte* from, const Destination& des
 
 std::string Queue::keyOf(size_t part) const {
   std::string key;
-  appendToKey(key, std::array{fixtures_.serial, part});
+  appendToKey(key, std::array{state_.serial, part});
   return key;
 }
 
 bool Queue::addCall(NodeId node, LibraryCall& call, std::span<CallGraphs::Operand> operands,
                     bool may_capture) {
   std::optional<Command> command =
-      fixtures_.copier ? graphs_.calls.commandFor(gpu_, keyOf(node), call, operands, may_capture)
-                       : std::nullopt;
+      state_.copier ? graphs_.calls.commandFor(gpu_, keyOf(node), call, operands, may_capture)
+                    : std::nullopt;
   if (!command) return false;
   for (const auto& [address, bytes, is_result, place] : operands) {
     if (place != address && !is_result) addCopy(place, address, {.bytes = bytes});

@@ -7,7 +7,7 @@
 namespace weft::cuda {
 
 /// What the runs of one plan on a GPU share.
-struct Fixtures {
+struct PlanState {
   /// Unique to the plan.
   size_t serial = 0;
   int64_t check_count = 0;
@@ -16,7 +16,7 @@ struct Fixtures {
 };
 
 /// What is kept from earlier runs of plans.
-struct Graphs {
+struct GraphCache {
   /// Weighed by their launches, since each holds memory on the GPU.
   static constexpr size_t kMaxLaunches = 8192;
 
@@ -27,9 +27,9 @@ struct Graphs {
 
 /// The launches of one run of a plan. They are gathered until something else has to use the GPU, so
 /// that each stretch of them can be replayed as a graph.
-class Queue final : public Run::Stream, Immovable {
+class Queue final : public Run::Context, Immovable {
  public:
-  Queue(Gpu& gpu, const Fixtures& fixtures, Graphs& graphs, bool is_deterministic);
+  Queue(Gpu& gpu, const PlanState& state, GraphCache& graphs, bool is_deterministic);
   /// What has not been submitted never runs.
   ~Queue() override { gpu_.releaseBlocks(); }
 
@@ -57,8 +57,8 @@ class Queue final : public Run::Stream, Immovable {
   Gpu& gpu_;
   /// For the library calls too: cuBLAS warns on a thread that has no context.
   Gpu::Current current_{gpu_};
-  const Fixtures& fixtures_;
-  Graphs& graphs_;
+  const PlanState& state_;
+  GraphCache& graphs_;
   bool is_deterministic_;
   std::vector<Command> commands_;
   size_t stretches_ = 0;

@@ -1,10 +1,105 @@
 #include "targets/cuda/target.h"
 
-#include "targets/cuda/plan.h"
+#include "runtime/run/plan_builder.h"
+#include "targets/cuda/batches.h"
+#include "targets/cuda/code.h"
+#include "targets/cuda/launch.h"
 #include "targets/cuda/source/nvrtc.h"
 
 namespace weft::cuda {
 namespace {
+
+void submit(Run& run, Queue& queue) {
+  try {
+    queue.submit();
+  } catch (...) {
+    run.discardValues();
+    throw;
+  }
+  run.restartClock();
+}
+
+/// A library call that joins the queue if it has been captured, and else comes after it.
+class QueuedCall final : public CallStep {
+ public:
+  void run(Run& run) const override {
+    auto& queue = run.context<Queue>();
+    if (enqueue(run, queue)) return;
+    submit(run, queue);
+    CallStep::run(run);
+  }
+
+ private:
+  /// Only a call that is given the memory for all its results can be captured.
+  bool enqueue(const Run& run, Queue& queue) const {
+    const Graph& graph = run.graph();
+    const std::vector<NodeId> results = resultsOf(graph, call);
+    if (results.empty() || memory.destinations.size() != results.size()) return false;
+    std::vector<CallGraphs::Operand> operands;
+    for (const NodeId id : graph.operands(call))
+      operands.push_back({run.addresses()[id], graph.byteCount(id), /*is_result=*/false});
+    for (const NodeId id : results)
+      operands.push_back({run.addresses()[id], graph.byteCount(id), /*is_result=*/true});
+    return queue.addCall(call, run.libraryCall(call), operands, run.trace().is_awaited());
+  }
+};
+
+class GpuPlan final : public Plan {
+ public:
+  GpuPlan(const PlanRequest& request, Gpu& gpu, GraphCache& graphs) : gpu_(gpu), graphs_(graphs) {
+    state_.serial = graphs.plan_count++;
+    PlanBuilder builder(request, *this);
+    for (Batch& batch : batchesOf(builder.schedule())) {
+      const Step& step = builder.add(batch.steps, [&] { return stepFor(batch, request.kernels); });
+      ensure(batch.program || step.is_library_call, "a GPU has no routines");
+      const auto may_copy = [&](const Destination& to) {
+        return step.is_library_call || to.base != kNoNode;
+      };
+      if (std::ranges::any_of(step.memory.destinations, may_copy)) {
+        state_.copier = requestCopier(request.kernels, gpu);
+      }
+    }
+    builder.finish();
+  }
+
+  void run(Run& run) const override {
+    Queue queue(gpu_, state_, graphs_, run.trace().is_deterministic);
+    try {
+      follow(run, queue);
+    } catch (...) {
+      // The steps before the one that failed count as done.
+      submit(run, queue);
+      throw;
+    }
+  }
+
+ private:
+  std::unique_ptr<Step> stepFor(Batch& batch, KernelCache& cache) {
+    if (!batch.program) return std::make_unique<QueuedCall>();
+    state_.check_count += std::ssize(batch.nests[0].checks);
+    return std::make_unique<Launch>(cache, gpu_, std::move(*batch.program), std::move(batch.nests));
+  }
+
+  /// Kernels report through flags, and reading those waits for the GPU. That is put off until work
+  /// comes that cannot be undone, or that bad data could harm.
+  void follow(Run& run, Queue& queue) const {
+    for (size_t number = 0;; ++number) {
+      const bool is_end = number == steps.size();
+      const bool is_fallible_call =
+          !is_end && steps[number]->is_library_call && program.graph.mayFail(steps[number]->call);
+      const bool needs_verdict =
+          queue.hasOpenChecks() && (number == first_safe_step || is_fallible_call);
+      if (is_end || needs_verdict || queue.isFull()) submit(run, queue);
+      if (needs_verdict) queue.verifyChecks();
+      if (is_end) return;
+      run.perform(number, queue);
+    }
+  }
+
+  Gpu& gpu_;
+  GraphCache& graphs_;
+  PlanState state_;
+};
 
 class CudaTarget final : public Target {
  public:
@@ -24,7 +119,7 @@ class CudaTarget final : public Target {
   }
 
   std::unique_ptr<Plan> plan(const PlanRequest& request) override {
-    return planFor(request, gpuOf(request.trace.device), graphs_);
+    return std::make_unique<GpuPlan>(request, gpuOf(request.trace.device), graphs_);
   }
   /// Keys name the compiler and the architecture, which are not known until a GPU is open.
   std::string fingerprint() const override { return "cuda"; }
@@ -37,10 +132,10 @@ class CudaTarget final : public Target {
  private:
   /// Never destroyed, because tensors may outlive static destructors.
   MemoryPool& openMemory(int device) override { return *new Gpu(device, allocate_); }
-  Gpu& gpuOf(int device) const { return static_cast<Gpu&>(*memoryOf(device)); }
+  Gpu& gpuOf(int device) const { return static_cast<Gpu&>(memory(device)); }
 
   Gpu::Allocator allocate_;
-  Graphs graphs_;
+  GraphCache graphs_;
 };
 
 }  // namespace

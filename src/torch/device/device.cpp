@@ -6,7 +6,6 @@
 #include <c10/core/impl/DeviceGuardImplInterface.h>
 
 #include "runtime/cache/disk_cache.h"
-#include "torch/device/fork.h"
 #include "torch/device/generator.h"
 #include "torch/device/memory_accounts.h"
 #include "torch/device/openmp.h"
@@ -14,7 +13,6 @@
 #include "torch/device/profiler.h"
 #include "torch/device/selection.h"
 #include "torch/device/storage.h"
-#include "torch/device/thread_identity.h"
 #include "torch/dispatch/operator_table.h"
 #include "torch/library/allocator.h"
 #include "torch/library/errors.h"
@@ -192,6 +190,18 @@ class Hooks final : public at::PrivateUse1HooksInterface {
     resizeStorage(storage, static_cast<int64_t>(bytes));
   }
 };
+
+/// Lets a forked child go on using the device. It comes after every other `pthread_atfork` of
+/// weft's, so that work is finished before those take their locks.
+void prepareForForks() {
+  const auto before = [] {
+    // Copies to and from the device use this thread's team. A child would inherit it without its
+    // members, and wait for them for ever.
+    dismissTeam();
+    runtime().beforeFork();
+  };
+  pthread_atfork(before, [] { runtime().afterFork(false); }, [] { runtime().afterFork(true); });
+}
 
 void registerOnce() {
   TORCH_CHECK(!at::isPrivateUse1HooksRegistered(),

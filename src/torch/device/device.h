@@ -70,4 +70,7 @@ const Interpreter& interpreter();
 /// to be called with the recorder held.
 std::string describeOrigin(const std::string& operator_name);
 
+/// The program's thread that this one works for: itself, or the one that called `backward`.
+Caller& currentCaller();
+
 }  // namespace weft::aten

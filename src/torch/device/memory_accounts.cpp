@@ -1,7 +1,7 @@
 #include "torch/device/memory_accounts.h"
 
 #include "runtime/memory/host_pool.h"
-#include "runtime/memory/observer.h"
+#include "runtime/memory/pool.h"
 #include "support/system_memory.h"
 #include "torch/device/profiler.h"
 #include "torch/device/selection.h"
@@ -20,7 +20,10 @@ struct Account {
 std::array<Account, kMaxDevices> accounts;
 
 /// Null for a device that has had no storage.
-MemoryPool* poolOf(int index) { return backend().target->memoryOf(index); }
+MemoryPool* poolOf(int index) {
+  const Target& target = *backend().target;
+  return target.isOpen(index) ? &target.memory(index) : nullptr;
+}
 
 /// Any other pool than a device's holds host tensors.
 c10::Device ownerOf(const MemoryPool& pool) {
@@ -30,7 +33,7 @@ c10::Device ownerOf(const MemoryPool& pool) {
   return c10::kCPU;
 }
 
-void enterInAccounts(const MemoryEvent& event) {
+void enterInAccounts(const MemoryPool::Event& event) {
   if (event.bytes == 0) return;
   const c10::Device owner = ownerOf(event.pool);
   if (!owner.is_cpu()) {
@@ -46,7 +49,7 @@ void enterInAccounts(const MemoryEvent& event) {
 
 }  // namespace
 
-void startMemoryAccounts() { setMemoryObserver(enterInAccounts); }
+void startMemoryAccounts() { MemoryPool::observer = enterInAccounts; }
 
 c10::CachingDeviceAllocator::DeviceStats memoryStats(c10::DeviceIndex index) {
   index = checkedIndex(index);

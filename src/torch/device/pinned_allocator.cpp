@@ -1,7 +1,6 @@
 #include "torch/device/pinned_allocator.h"
 
 #include <ATen/core/CachingHostAllocator.h>
-#include <ATen/detail/CUDAHooksInterface.h>
 #include <c10/core/impl/alloc_cpu.h>
 #include <pthread.h>
 
@@ -89,7 +88,7 @@ class PinnedAllocator final : public at::HostAllocator {
 
 void installPinnedAllocator() {
   at::HostAllocator* own =
-      isLibraryOnHost() ? nullptr : at::getHostAllocator(library().device_type);
+      isLibraryOnHost() ? nullptr : at::getHostAllocator(libraryTraits().device_type);
   at::setHostAllocator(c10::kPrivateUse1, own != nullptr ? own : &PinnedAllocator::instance());
 }
 

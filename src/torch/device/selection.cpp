@@ -31,7 +31,7 @@ c10::DeviceIndex indexOfRank() {
 }  // namespace
 
 const at::AcceleratorHooksInterface& libraryHooks() {
-  return at::globalContext().getAcceleratorHooksInterface(library().device_type);
+  return at::globalContext().getAcceleratorHooksInterface(libraryTraits().device_type);
 }
 
 void requireTarget() {
@@ -95,7 +95,7 @@ void addDeviceName(int index) { other_index = index; }
 
 void startLibrary() {
   if (isLibraryOnHost()) return;
-  at::globalContext().lazyInitDevice(library().device_type);
+  at::globalContext().lazyInitDevice(libraryTraits().device_type);
   // Or else `is_pinned` would not ask about memory that the library has pinned.
   at::globalContext().lazyInitDevice(kDeviceType);
 }
@@ -103,14 +103,14 @@ void startLibrary() {
 void openDevice() {
   const c10::DeviceIndex index = deviceIndex();
   Target& target = *backend().target;
-  const auto is_usable = [&] { return is_open && target.memoryOf(index) != nullptr; };
+  const auto is_usable = [&] { return is_open && target.isOpen(index); };
   if (is_usable()) [[likely]] {
     return;
   }
   const std::scoped_lock lock(choice_mutex);
   if (is_usable()) return;
   requireTarget();
-  if (target.memoryOf(index) == nullptr) {
+  if (!target.isOpen(index)) {
     startLibrary();
     target.open(index);
     was_chosen.at(index) = true;
@@ -132,7 +132,7 @@ void closeAtExit() {
 
 c10::Device libraryDevice() {
   return isLibraryOnHost() ? c10::Device(at::kCPU)
-                           : c10::Device(library().device_type, deviceIndex());
+                           : c10::Device(libraryTraits().device_type, deviceIndex());
 }
 
 }  // namespace weft::aten

@@ -14,8 +14,8 @@ namespace weft::aten {
 const TargetChoice& targetChoice();
 inline const Backend& backend() { return *targetChoice().backend; }
 inline const Capabilities& capabilities() { return backend().target->capabilities; }
-inline const LibraryTraits& library() { return backend().library; }
-inline bool isLibraryOnHost() { return library().device_type == c10::kCPU; }
+inline const LibraryTraits& libraryTraits() { return backend().library; }
+inline bool isLibraryOnHost() { return libraryTraits().device_type == c10::kCPU; }
 /// For a library that is not the host's.
 const at::AcceleratorHooksInterface& libraryHooks();
 
@@ -47,6 +47,6 @@ void closeAtExit();
 /// PyTorch's own name for where the current device's memory is, and so where library calls run.
 c10::Device libraryDevice();
 /// That of the current device, which must have had a storage.
-inline MemoryPool& deviceMemory() { return *backend().target->memoryOf(currentDevice()); }
+inline MemoryPool& deviceMemory() { return backend().target->memory(currentDevice()); }
 
 }  // namespace weft::aten

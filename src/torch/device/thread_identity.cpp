@@ -1,4 +1,4 @@
-#include "torch/device/thread_identity.h"
+#include "torch/device/device.h"
 
 #include <c10/core/AutogradState.h>
 #include <c10/util/ThreadLocalDebugInfo.h>

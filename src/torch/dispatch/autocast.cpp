@@ -133,7 +133,7 @@ std::optional<at::ScalarType> autocastType() {
 UsingAutocastState::UsingAutocastState() {
   // Where autocast is on already, the thread has inherited its state from another.
   if (castsToHalf() && !asked_for_half && !autocastType())
-    at::autocast::set_autocast_dtype(kDeviceType, library().autocast_type);
+    at::autocast::set_autocast_dtype(kDeviceType, libraryTraits().autocast_type);
 }
 
 UsingAutocastState::~UsingAutocastState() { asked_for_half = castsToHalf(); }

@@ -28,7 +28,11 @@ inline void require(bool condition) {
   }
 }
 
-inline Recorder& recorder() { return *Recorder::current(); }
+inline Recorder& recorder() {
+  Recorder* held = Recorder::current();
+  ensure(held != nullptr, "only a lowering may record");
+  return *held;
+}
 
 /// These decline types that kernels cannot compute with.
 DType typeOf(at::ScalarType type);

@@ -5,9 +5,7 @@
 #include "torch/device/device.h"
 #include "torch/dispatch/call_device.h"
 #include "torch/dispatch/eager_reference.h"
-#include "torch/dispatch/quantized.h"
 #include "torch/library/call.h"
-#include "torch/library/rehearsal.h"
 #include "torch/library/wider_types.h"
 #include "torch/nested/registration.h"
 #include "torch/ops/copies.h"
@@ -41,7 +39,7 @@ struct Family {
     const at::ScalarType type = arguments[0].toTensor().scalar_type();
     // A call that may fail has to wait for the verdicts of earlier checks.
     const bool is_narrow =
-        library().covers_narrow_floats && (type == at::kBFloat16 || type == at::kHalf);
+        libraryTraits().covers_narrow_floats && (type == at::kBFloat16 || type == at::kHalf);
     if (type != at::kFloat && type != at::kDouble && !is_narrow) return Fallible::Yes;
     for (size_t i = 0; i < arguments.size(); ++i) {
       if (!arguments[i].isTensor() || !arguments[i].toTensor().defined()) continue;
@@ -79,11 +77,11 @@ bool Family::record(Arguments arguments, Results& results) const {
   if (entry.prelude != nullptr) entry.prelude(arguments);
   if (entry.lowering && (entry.is_lowered == nullptr || entry.is_lowered(arguments))) {
     const bool audits = tracer().modes().audits;
-    const std::string origin = entry.checks_data || audits ? describeOrigin(name) : std::string();
+    std::string origin = entry.checks_data || audits ? describeOrigin(name) : std::string();
     const Recording recording(tracer(), name.c_str());
-    if (entry.checks_data) recording->setOrigin(origin);
     std::optional<ReferenceRecorder> reference;
     if (audits) reference.emplace(op, arguments, origin);
+    if (entry.checks_data) recording->setOrigin(std::move(origin));
     if (accepts(entry.lowering, arguments, results)) {
       if (reference) reference->finish(results);
       metrics().add(Counter::OpsRecorded);

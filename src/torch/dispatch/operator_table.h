@@ -143,4 +143,8 @@ torch::Library& makeLibrary(const char* space, c10::DispatchKey key);
 void registerOperators();
 void registerAutocast();
 
+/// Makes each way of getting one of `torch.ao`'s quantized tensors on the device an error that says
+/// what to use instead.
+void refuseQuantizedTensors();
+
 }  // namespace weft::aten

@@ -1,4 +1,3 @@
-#include "torch/dispatch/quantized.h"
 
 #include "torch/dispatch/operator_table.h"
 

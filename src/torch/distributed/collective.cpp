@@ -21,7 +21,7 @@ at::Tensor flatOn(const at::Tensor& like, Memory memory) {
   return like.defined() ? libraryTensor(like, std::move(memory)).view(-1) : like;
 }
 
-/// Gloo moves the host's memory, so a GPU's bytes pass through that both ways.
+/// Gloo moves the host's memory, so other bytes pass through that both ways.
 Collective::Started startThroughHost(const Collective& collective, c10d::Backend& transport,
                                      const at::Tensor& input, const at::Tensor& output) {
   const OnDeviceStream on_stream;

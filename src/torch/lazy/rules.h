@@ -1,7 +1,7 @@
 #pragma once
 
+#include "torch/dispatch/boxed_kernels.h"
 #include "torch/lazy/symbolic_call.h"
-#include "torch/ops/boxed_kernels.h"
 
 // Operators whose arguments have symbols are listed in an OperatorTable of their own. One with a
 // composition is done at once, and one with a shape rule is postponed. If either declines, the

@@ -33,4 +33,15 @@ void callLibrary(const c10::OperatorHandle& op, torch::jit::Stack& stack);
 /// For a call with sparse tensors, whose kernel the dispatcher has to find.
 void callSparseLibrary(const c10::OperatorHandle& op, torch::jit::Stack& stack);
 
+/// Before a library call: raises the errors that the data which the host has will cause. If the
+/// library asserts on bad data, it also records checks of the rest. Returns whether there may be
+/// any.
+bool checkDataFor(const c10::OperatorHandle& op, c10::ArrayRef<c10::IValue> arguments);
+
+/// A kernel checks more than its shape rule does, and what shapes and types show must be raised at
+/// the call. So a new kind of call is first tried on stand-ins that hold zeros. If that fails, the
+/// call has to run at once, which gives eager's own error. `op` writes to no argument.
+bool mayBeDeferred(const c10::OperatorHandle& op, c10::ArrayRef<c10::IValue> arguments,
+                   c10::ArrayRef<at::Tensor> results, Fallible fallible);
+
 }  // namespace weft::aten

@@ -1,4 +1,4 @@
-#include "torch/library/data_checks.h"
+#include "torch/library/call.h"
 
 #include "torch/device/device.h"
 #include "torch/device/selection.h"
@@ -51,7 +51,7 @@ class DataChecks {
       } else if (index.scalar_type() == at::kBool || index.scalar_type() == at::kByte) {
         dim += index.dim();
       } else {
-        // The library would move it to the GPU itself.
+        // The library would move it to its device itself.
         const Tensor moved = isOnDevice(index) ? index : index.to(device());
         indicesBelow(moved, tensor(0).size(dim++), ErrorKind::Index, Negatives::Wrap);
       }
@@ -173,7 +173,7 @@ class DataChecks {
 
   /// Kernels that do not assert check for themselves.
   static void check(Expr failed, Expr culprit, CheckError error) {
-    if (library().asserts_on_bad_data) {
+    if (libraryTraits().asserts_on_bad_data) {
       recorder().check(failed, culprit, std::move(error));
     } else {
       recorder().checkOnHost(failed, culprit, error);

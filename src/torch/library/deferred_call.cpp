@@ -5,7 +5,6 @@
 #include "torch/device/device.h"
 #include "torch/device/selection.h"
 #include "torch/library/call.h"
-#include "torch/library/data_checks.h"
 #include "torch/library/streams.h"
 
 namespace weft::aten {

@@ -7,7 +7,6 @@
 #include "torch/device/selection.h"
 #include "torch/dispatch/call_device.h"
 #include "torch/library/call.h"
-#include "torch/library/data_checks.h"
 #include "torch/library/streams.h"
 #include "torch/sparse/parts.h"
 
@@ -35,7 +34,7 @@ class ImmediateCall {
     torch::jit::Stack library;
     for (size_t i = 0; i < count; ++i)
       library.push_back(toLibrary(i, torch::jit::peek(stack, i, count)));
-    if (aten::library().asserts_on_bad_data && checkDataFor(op_, torch::jit::last(stack, count)))
+    if (libraryTraits().asserts_on_bad_data && checkDataFor(op_, torch::jit::last(stack, count)))
       waiter().synchronize({FlushCause::ImmediateOperator, name});
     const int64_t bytes = bindMemory();
     if (!sparse_arguments_.empty() && at::GradMode::is_enabled()) announceGradients();

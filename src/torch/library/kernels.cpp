@@ -51,7 +51,7 @@ class CallThroughHost {
     if (value.isGenerator() && !hasHostGenerator(value))
       return at::detail::createCPUGenerator(value.toGenerator().current_seed());
     return mapTensors(value, [&](const at::Tensor& tensor) {
-      if (tensor.device().type() != library().device_type) return tensor;
+      if (tensor.device().type() != libraryTraits().device_type) return tensor;
       at::Tensor copy = tensor.cpu();
       // What a kernel draws for a tensor depends on its strides.
       if (isWritten(argument) && tensor.layout() == at::kStrided &&
@@ -104,7 +104,7 @@ void callLibrary(const c10::OperatorHandle& op, torch::jit::Stack& stack) {
   }
   const at::AutoDispatchBelowADInplaceOrView below_autograd;
   if (backend().callSubstitute(op, stack)) return;
-  const auto call = [&] { op.redispatchBoxed(denseKeyOf(library().device_type), &stack); };
+  const auto call = [&] { op.redispatchBoxed(denseKeyOf(libraryTraits().device_type), &stack); };
   if (!op.hasComputedKernelForDispatchKey(c10::DispatchKey::CPU)) {
     call();
   } else if (std::ranges::any_of(stack, hasHostGenerator) || !isImplemented(stack, call)) {

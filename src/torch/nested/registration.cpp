@@ -3,10 +3,10 @@
 #include <set>
 
 #include "torch/device/device.h"
+#include "torch/dispatch/boxed_kernels.h"
 #include "torch/dispatch/call_device.h"
 #include "torch/library/mirror.h"
 #include "torch/nested/parts.h"
-#include "torch/ops/boxed_kernels.h"
 
 namespace weft::aten {
 namespace {

@@ -1,5 +1,6 @@
 // Attention, wherever eager would pick its fused kernel on the CPU. What is too small for generated
-// code is a library call inside the graph, and so is all of it on a GPU.
+// code is a library call inside the graph, and so is all of it on a target that generates no
+// products.
 
 #include <ATen/ExpandUtils.h>
 

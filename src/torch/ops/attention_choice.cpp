@@ -38,7 +38,8 @@ std::optional<at::SDPBackend> choiceAsOnCuda(const sdp::sdp_params& call) {
   const bool fuses =
       has_flash || context.userEnabledMemEfficientSDP() || context.userEnabledCuDNNSDP();
   // Where it is the only fused kernel, turning flash off is the way to get a second derivative.
-  if (!fuses || (context.userEnabledMathSDP() && (has_flash || !library().has_several_attentions)))
+  if (!fuses ||
+      (context.userEnabledMathSDP() && (has_flash || !libraryTraits().has_several_attentions)))
     return std::nullopt;
   return isFusable(call) ? at::SDPBackend::flash_attention : at::SDPBackend::math;
 }

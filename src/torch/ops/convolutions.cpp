@@ -136,7 +136,7 @@ Tensor composedConvolution(const Tensor& input, const Tensor& weight, const Tens
     return at::native::convolution(input, weight, bias, stride, padding, dilation, transposed,
                                    output_padding, groups);
   }
-  // On a GPU the library adds a bias in a pass of its own. Here that fuses with what follows.
+  // The library adds a bias in a pass of its own. Here that fuses with what follows.
   require(isOnDevice(bias));
   ConvolutionOptions{stride, padding, dilation, transposed, output_padding, groups}.check(
       input, weight, bias);

@@ -59,7 +59,7 @@ void copyWithReference(const Tensor& target, const Tensor& source, const char* n
 void copyToLibrary(const Tensor& target, const Tensor& source, bool non_blocking) {
   if (isLibraryOnHost()) {
     target.copy_(source);
-  } else if (source.device().type() == library().device_type) {
+  } else if (source.device().type() == libraryTraits().device_type) {
     copyAcrossStreams(target, source, source.device());
   } else {
     // The driver has read memory that is not pinned by the time that it returns, and asking to
@@ -125,7 +125,7 @@ void askForLargePages(const Tensor& target) {
 }
 
 void copyOut(const Tensor& target, const Tensor& source) {
-  if (!isLibraryOnHost() && target.device().type() == library().device_type) {
+  if (!isLibraryOnHost() && target.device().type() == libraryTraits().device_type) {
     copyAcrossStreams(target, fetch(source, FlushCause::CopyOnDevice), target.device());
     return;
   }

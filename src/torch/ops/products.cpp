@@ -14,17 +14,18 @@
 namespace weft::aten {
 namespace {
 
-constexpr int64_t kMinTiledProducts = 16384;
 constexpr int64_t kMaxStreamingRows = 16;
 /// With fewer results, a matrix of a batch leaves most of a tile empty.
 constexpr int64_t kMinTiledResults = 128;
 
-std::atomic<int64_t> min_products = kMinTiledProducts;
+std::atomic<bool> has_thresholds = true;
+
+int64_t minProducts() { return has_thresholds ? capabilities().min_generated_products : 0; }
 
 bool isThin(const Tensor& left, const Tensor& right) {
   if (left.dim() == 3) {
     return left.size(1) * right.size(2) < kMinTiledResults && left.stride(2) == 1 &&
-           right.stride(1) == 1 && left.numel() * right.size(2) >= min_products;
+           right.stride(1) == 1 && left.numel() * right.size(2) >= minProducts();
   }
   return (left.size(0) == 1 && right.stride(0) == 1) || (right.size(1) == 1 && left.stride(1) == 1);
 }
@@ -104,11 +105,11 @@ Tensor addMatrixProduct(const Tensor& self, const Tensor& left, const Tensor& ri
 
 bool suitsTiles(at::ScalarType type, int64_t products, int64_t set_up_factor) {
   return capabilities().generates_products && products > 0 &&
-         products >= set_up_factor * min_products &&
+         products >= set_up_factor * minProducts() &&
          (type != at::kBFloat16 || capabilities().generates_bfloat16_products);
 }
 
-void zeroSizeThresholds(bool are_zero) { min_products = are_zero ? 0 : kMinTiledProducts; }
+void zeroSizeThresholds(bool are_zero) { has_thresholds = !are_zero; }
 
 Strided widened(Expr value) {
   if (!isNarrowFloat(value.type())) return stridedOf(value);

@@ -7,7 +7,7 @@
 #include <ATen/ops/_sparse_mm.h>
 #include <torch/csrc/autograd/custom_function.h>
 
-#include "torch/ops/boxed_kernels.h"
+#include "torch/dispatch/boxed_kernels.h"
 #include "torch/sparse/coo.h"
 
 namespace weft::aten {

@@ -2,9 +2,9 @@
 
 #include <set>
 
+#include "torch/dispatch/boxed_kernels.h"
 #include "torch/dispatch/call_device.h"
 #include "torch/library/call.h"
-#include "torch/ops/boxed_kernels.h"
 #include "torch/sparse/coo.h"
 
 namespace weft::aten {

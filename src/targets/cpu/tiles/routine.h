@@ -27,8 +27,8 @@ class Routine : public Plan::Step {
     const NodeId right = graph.operands(call)[1];
     Buffer* input =
         graph[right].op == Op::Input ? run.trace().inputs[graph.slot(right)].get() : nullptr;
-    compute(run.stream<Team>(), {run.addresses(), run.trace().scalars,
-                                 input != nullptr ? &input->packed_forms : nullptr});
+    compute(run.context<Team>(), {run.addresses(), run.trace().scalars,
+                                  input != nullptr ? &input->packed_forms : nullptr});
   }
   size_t footprint() const final { return 2048; }
 

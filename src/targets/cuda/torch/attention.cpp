@@ -1,4 +1,4 @@
-#include "targets/cuda/torch/attention.h"
+#include "targets/cuda/torch/backend.h"
 
 #include <ATen/Context.h>
 #include <ATen/TensorOperators.h>
@@ -12,7 +12,6 @@
 #include <ATen/ops/constant_pad_nd.h>
 
 #include "support/interval.h"
-#include "targets/backend.h"
 
 namespace weft::cuda {
 namespace {

@@ -6,8 +6,6 @@
 #include "support/shared_library.h"
 #include "targets/cuda/source/nvrtc.h"
 #include "targets/cuda/target.h"
-#include "targets/cuda/torch/attention.h"
-#include "targets/cuda/torch/capture.h"
 
 namespace weft::cuda {
 namespace {
@@ -17,7 +15,8 @@ Memory allocateOnGpu(Host& host, int64_t bytes) {
   const c10::StreamGuard on_stream(c10::Stream(c10::Stream::DEFAULT, gpu));
   // CUDA's allocator tells the profiler of the thread that calls it.
   const auto loan = host.borrowProfiler();
-  c10::DataPtr block = cachingAllocator().allocate(std::max<int64_t>(bytes, 1));
+  c10::DataPtr block =
+      at::detail::getCUDAHooks().getCUDADeviceAllocator()->allocate(std::max<int64_t>(bytes, 1));
   auto* data = static_cast<std::byte*>(block.get());
   return {data, [&host, block = std::move(block)](std::byte* /*data*/) mutable {
             const auto later_loan = host.borrowProfiler();

@@ -1,4 +1,3 @@
-#include "targets/cuda/torch/capture.h"
 
 #include <ATen/Context.h>
 

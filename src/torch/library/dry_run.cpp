@@ -1,4 +1,4 @@
-#include "torch/library/rehearsal.h"
+#include "torch/library/call.h"
 
 #include <ATen/EmptyTensor.h>
 #include <ATen/ExpandUtils.h>
@@ -14,7 +14,7 @@ namespace weft::aten {
 namespace {
 
 /// A call of up to this many elements is tried at its own sizes.
-constexpr int64_t kMaxRehearsedElements = 4096;
+constexpr int64_t kMaxTriedElements = 4096;
 /// A larger one is tried with sizes of at most this, which shows only what is wrong with its types.
 constexpr int64_t kShrunkSize = 4;
 constexpr size_t kMaxRememberedCalls = 4096;
@@ -66,13 +66,13 @@ bool isSmallCall(Arguments arguments, c10::ArrayRef<Tensor> results) {
   // With nothing to compute, the real call is never made.
   if (elements == 0) return true;
   for (const c10::IValue& value : arguments) mapTensors(value, count);
-  return elements <= kMaxRehearsedElements;
+  return elements <= kMaxTriedElements;
 }
 
 /// A call with its sizes as they are tried.
-class Rehearsal {
+class DryRun {
  public:
-  Rehearsal(const c10::OperatorHandle& op, Arguments arguments, bool is_exact)
+  DryRun(const c10::OperatorHandle& op, Arguments arguments, bool is_exact)
       : op_(op), arguments_(arguments), is_exact_(is_exact) {}
 
   /// Scalars are left out, since they change from step to step.
@@ -158,10 +158,10 @@ bool mayBeDeferred(const c10::OperatorHandle& op, Arguments arguments,
   if (!is_small &&
       (!is_structured || op.operator_name().name.find("_backward") != std::string::npos))
     return true;
-  const Rehearsal rehearsal(op, arguments, is_small);
-  std::string signature = rehearsal.signature();
+  const DryRun dry_run(op, arguments, is_small);
+  std::string signature = dry_run.signature();
   if (passed.contains(signature)) return true;
-  if (!rehearsal.passes()) return false;
+  if (!dry_run.passes()) return false;
   if (passed.size() == kMaxRememberedCalls) passed.clear();
   passed.insert(std::move(signature));
   return true;
