@@ -1,6 +1,5 @@
 #include "runtime/host.h"
 
-#include <atomic>
 #include <exception>
 
 #include "runtime/memory/host_pool.h"

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <optional>
-
 #include "codegen/loop_nest.h"
 #include "runtime/run/plan.h"
 #include "targets/cpu/code.h"

@@ -2,9 +2,6 @@
 
 #include <ATen/detail/AcceleratorHooksInterface.h>
 
-#include <optional>
-#include <string>
-
 #include "targets/choice.h"
 
 // Where the device computes: on which target, and on which of its devices.

@@ -6,13 +6,11 @@
 #include <c10/util/ScopeExit.h>
 
 #include "torch/device/selection.h"
-#include "torch/dispatch/operator_table.h"
+#include "torch/dispatch/boxed_kernels.h"
 #include "torch/library/mirror.h"
 
 namespace weft::aten {
 namespace {
-
-using c10::DispatchKey;
 
 thread_local bool asked_for_half = false;
 
@@ -43,54 +41,27 @@ Policy policyOf(std::string_view name) {
   return std::ranges::count(kWidest, name) > 0 ? Policy::Widest : Policy::Float;
 }
 
-class CastingKernel final : public c10::OperatorKernel {
- public:
-  explicit CastingKernel(Policy policy) : policy_(policy) {}
-
-  void operator()(const c10::OperatorHandle& op, c10::DispatchKeySet /*keys*/,
-                  torch::jit::Stack* stack) const {
-    const c10::impl::ExcludeDispatchKeyGuard no_autocast(DispatchKey::AutocastPrivateUse1);
-    const std::span arguments = std::span(*stack).last(op.schema().arguments().size());
-    at::ScalarType type =
-        policy_ == Policy::Float ? at::kFloat : at::autocast::get_autocast_dtype(kDeviceType);
-    for (const c10::IValue& value : policy_ == Policy::Widest ? arguments : arguments.first(0)) {
-      mapTensors(value, [&](const Tensor& tensor) {
-        type = at::autocast::prioritize(type, tensor, kDeviceType);
-        return tensor;
-      });
-    }
-    for (c10::IValue& value : arguments) {
-      value = mapTensors(value, [&](const Tensor& tensor) {
-        return at::autocast::cached_cast(type, tensor, kDeviceType);
-      });
-    }
-    op.callBoxed(stack);
-  }
-
- private:
-  Policy policy_;
-};
-
-/// Runs an operator on copies of its arguments, under the CPU's autocast.
-void castOnHost(const c10::OperatorHandle& op, torch::jit::Stack& stack) {
-  struct Copy {
-    Tensor original;
-    Tensor host;
-  };
-  std::vector<Copy> written;
-  c10::Device place = device();
-  const std::vector<c10::Argument>& parameters = op.schema().arguments();
-  const std::span arguments = std::span(stack).last(parameters.size());
-  for (size_t i = 0; i < parameters.size(); ++i) {
-    arguments[i] = mapTensors(arguments[i], [&](const Tensor& tensor) {
-      if (!isOnDevice(tensor)) return tensor;
-      place = tensor.device();
-      Tensor host = tensor.cpu();
-      if (isWritten(parameters[i])) written.push_back({tensor, host});
-      return host;
+void castAndCall(Policy policy, const OperatorHandle& op, Stack& stack) {
+  const c10::impl::ExcludeDispatchKeyGuard no_autocast(DispatchKey::AutocastPrivateUse1);
+  const std::span arguments = argumentsOn(stack, op);
+  at::ScalarType type =
+      policy == Policy::Float ? at::kFloat : at::autocast::get_autocast_dtype(kDeviceType);
+  for (const c10::IValue& value : policy == Policy::Widest ? arguments : arguments.first(0)) {
+    mapTensors(value, [&](const Tensor& tensor) {
+      type = at::autocast::prioritize(type, tensor, kDeviceType);
+      return tensor;
     });
   }
+  for (c10::IValue& value : arguments) {
+    value = mapTensors(value, [&](const Tensor& tensor) {
+      return at::autocast::cached_cast(type, tensor, kDeviceType);
+    });
+  }
+  op.callBoxed(stack);
+}
 
+/// Runs an operator on copies of its arguments, under the CPU's autocast.
+void castOnHost(const OperatorHandle& op, Stack& stack) {
   const auto restore = c10::make_scope_exit([was_on = at::autocast::is_autocast_enabled(at::kCPU),
                                              type = at::autocast::get_autocast_dtype(at::kCPU)] {
     at::autocast::set_autocast_enabled(at::kCPU, was_on);
@@ -98,16 +69,15 @@ void castOnHost(const c10::OperatorHandle& op, torch::jit::Stack& stack) {
   });
   at::autocast::set_autocast_enabled(at::kCPU, true);
   at::autocast::set_autocast_dtype(at::kCPU, at::autocast::get_autocast_dtype(kDeviceType));
-  op.callBoxed(stack);
-
-  for (const auto& [original, host] : written) original.copy_(host);
-  for (c10::IValue& result : std::span(stack).last(op.schema().returns().size())) {
-    result = mapTensors(result, [&](const Tensor& tensor) {
-      const auto found = std::ranges::find_if(
-          written, [&](const Copy& copy) { return copy.host.is_same(tensor); });
-      return found == written.end() ? tensor.to(place) : found->original;
-    });
-  }
+  c10::Device place = device();
+  const auto to_host = [&](const Tensor& tensor, bool /*is_written*/) {
+    if (!isOnDevice(tensor)) return tensor;
+    place = tensor.device();
+    return tensor.cpu();
+  };
+  callOnCopies(op, stack, [&] { op.callBoxed(stack); },
+               {to_host, [](const Tensor& argument, const Tensor& copy) { argument.copy_(copy); },
+                [&](const Tensor& result) { return result.to(place); }});
 }
 
 /// For operators from outside ATen, whenever they are defined. Their rules for the CPU are code
@@ -150,8 +120,9 @@ void registerAutocast() {
       continue;
     }
     const Policy policy = policyOf(std::string_view(name).substr(0, name.find('.')));
-    library.impl(name.c_str(),
-                 torch::CppFunction::makeFromBoxedFunctor(std::make_unique<CastingKernel>(policy)));
+    installKernel(DispatchKey::AutocastPrivateUse1, op,
+                  [policy](const OperatorHandle& called, c10::DispatchKeySet /*keys*/,
+                           Stack& stack) { castAndCall(policy, called, stack); });
   }
 }
 

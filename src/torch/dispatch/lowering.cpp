@@ -3,8 +3,6 @@
 #include <ATen/ExpandUtils.h>
 #include <ATen/MemoryOverlap.h>
 
-#include <bit>
-
 namespace weft::aten {
 namespace {
 

@@ -3,6 +3,7 @@
 #include <c10/util/ScopeExit.h>
 
 #include "torch/device/device.h"
+#include "torch/dispatch/boxed_kernels.h"
 #include "torch/dispatch/call_device.h"
 #include "torch/dispatch/eager_reference.h"
 #include "torch/library/call.h"
@@ -14,10 +15,6 @@
 
 namespace weft::aten {
 namespace {
-
-using c10::DispatchKey;
-using c10::OperatorHandle;
-using torch::jit::Stack;
 
 /// For a structured operator, PyTorch's kernel under this key runs the shape rule, allocates the
 /// results on the arguments' device, and calls the `out=` form.

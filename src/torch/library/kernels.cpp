@@ -18,59 +18,36 @@ bool hasHostGenerator(const c10::IValue& value) {
   return value.isGenerator() && isHostGenerator(value.toGenerator());
 }
 
-/// One run of the host's kernel on copies of library tensors.
-class CallThroughHost {
- public:
-  explicit CallThroughHost(const c10::OperatorHandle& op) : op_(op) {}
-
-  void run(torch::jit::Stack& stack, KernelCall call) {
-    for (size_t i = 0; i < stack.size(); ++i)
-      stack[i] = toHost(stack[i], op_.schema().arguments()[i]);
-    call(op_, stack);
-    for (const auto& [original, copy] : written_) {
-      if (original.layout() == at::kStrided && original.sizes() != copy.sizes())
-        original.resize_(copy.sizes());
-      original.copy_(copy);
-    }
-    for (c10::IValue& result : stack) {
-      result = mapTensors(result, [&](const at::Tensor& tensor) {
-        const auto same = std::ranges::find_if(
-            written_, [&](const auto& pair) { return pair.second.is_same(tensor); });
-        if (same != written_.end()) return same->first;
-        TORCH_CHECK_NOT_IMPLEMENTED(!tensor.is_quantized() && !tensor.is_mkldnn(),
-                                    op_.operator_name().name,
-                                    " makes a quantized or oneDNN tensor, which weft cannot hold");
-        return tensor.to(libraryDevice());
-      });
-    }
-  }
-
- private:
-  c10::IValue toHost(const c10::IValue& value, const c10::Argument& argument) {
-    if (value.isDevice() && value.toDevice() == libraryDevice()) return c10::Device(at::kCPU);
-    if (value.isGenerator() && !hasHostGenerator(value))
-      return at::detail::createCPUGenerator(value.toGenerator().current_seed());
-    return mapTensors(value, [&](const at::Tensor& tensor) {
-      if (tensor.device().type() != libraryTraits().device_type) return tensor;
-      at::Tensor copy = tensor.cpu();
-      // What a kernel draws for a tensor depends on its strides.
-      if (isWritten(argument) && tensor.layout() == at::kStrided &&
-          copy.strides() != tensor.strides())
-        copy = copy.new_empty_strided(tensor.sizes(), tensor.strides()).copy_(copy);
-      // A sparse kernel may keep what its gradient needs only if an argument asks for one.
-      if (tensor.requires_grad()) copy.set_requires_grad(true);
-      if (isWritten(argument)) written_.emplace_back(tensor, copy);
-      return copy;
-    });
-  }
-
-  const c10::OperatorHandle& op_;
-  std::vector<std::pair<at::Tensor, at::Tensor>> written_;
-};
+at::Tensor hostCopyOf(const at::Tensor& tensor, bool is_written) {
+  if (tensor.device().type() != libraryTraits().device_type) return tensor;
+  at::Tensor copy = tensor.cpu();
+  // What a kernel draws for a tensor depends on its strides.
+  if (is_written && tensor.layout() == at::kStrided && copy.strides() != tensor.strides())
+    copy = copy.new_empty_strided(tensor.sizes(), tensor.strides()).copy_(copy);
+  // A sparse kernel may keep what its gradient needs only if an argument asks for one.
+  if (tensor.requires_grad()) copy.set_requires_grad(true);
+  return copy;
+}
 
 void callThroughHost(const c10::OperatorHandle& op, torch::jit::Stack& stack, KernelCall call) {
   const Clock::time_point start = Clock::now();
-  CallThroughHost(op).run(stack, call);
+  for (c10::IValue& value : stack) {
+    if (value.isDevice() && value.toDevice() == libraryDevice()) value = c10::Device(at::kCPU);
+    if (value.isGenerator() && !hasHostGenerator(value))
+      value = at::detail::createCPUGenerator(value.toGenerator().current_seed());
+  }
+  const auto write_back = [](const at::Tensor& argument, const at::Tensor& copy) {
+    if (argument.layout() == at::kStrided && argument.sizes() != copy.sizes())
+      argument.resize_(copy.sizes());
+    argument.copy_(copy);
+  };
+  const auto from_copy = [&](const at::Tensor& result) {
+    TORCH_CHECK_NOT_IMPLEMENTED(!result.is_quantized() && !result.is_mkldnn(),
+                                op.operator_name().name,
+                                " makes a quantized or oneDNN tensor, which weft cannot hold");
+    return result.to(libraryDevice());
+  };
+  callOnCopies(op, stack, [&] { call(op, stack); }, {hostCopyOf, write_back, from_copy});
   Cost& cost = metrics().libraryCost(op.operator_name().name + " on the host");
   cost.add(Clock::now() - start);
 }

@@ -32,6 +32,31 @@ bool isWritten(const c10::Argument& argument) {
   return argument.alias_info() != nullptr && argument.alias_info()->isWrite();
 }
 
+void callOnCopies(const c10::OperatorHandle& op, torch::jit::Stack& stack,
+                  c10::function_ref<void()> call, const Substitution& substitution) {
+  std::vector<std::pair<at::Tensor, at::Tensor>> written;
+  auto parameter = op.schema().arguments().begin();
+  for (c10::IValue& value : std::span(stack).last(op.schema().arguments().size())) {
+    const bool is_written = isWritten(*parameter++);
+    value = mapTensors(value, [&](const at::Tensor& tensor) {
+      at::Tensor copy = substitution.to_copy(tensor, is_written);
+      if (is_written) written.emplace_back(tensor, copy);
+      return copy;
+    });
+  }
+  call();
+  for (const auto& [argument, copy] : written) {
+    if (!argument.is_same(copy)) substitution.write_back(argument, copy);
+  }
+  for (c10::IValue& result : std::span(stack).last(op.schema().returns().size())) {
+    result = mapTensors(result, [&](const at::Tensor& tensor) {
+      const auto same = std::ranges::find_if(
+          written, [&](const auto& pair) { return pair.second.is_same(tensor); });
+      return same != written.end() ? same->first : substitution.from_copy(tensor);
+    });
+  }
+}
+
 void checkDevices(const c10::FunctionSchema& schema, size_t position, const c10::IValue& value) {
   const c10::Argument& argument = schema.arguments()[position];
   mapTensors(value, [&](const at::Tensor& tensor) {

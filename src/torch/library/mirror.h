@@ -13,6 +13,16 @@ c10::IValue mapTensors(const c10::IValue& value,
 
 bool isWritten(const c10::Argument& argument);
 
+/// How a call is made on other tensors than its own, such as wider ones or the host's.
+struct Substitution {
+  c10::function_ref<at::Tensor(const at::Tensor& argument, bool is_written)> to_copy;
+  c10::function_ref<void(const at::Tensor& argument, const at::Tensor& copy)> write_back;
+  /// For a result that is not a written argument.
+  c10::function_ref<at::Tensor(const at::Tensor& result)> from_copy;
+};
+void callOnCopies(const c10::OperatorHandle& op, torch::jit::Stack& stack,
+                  c10::function_ref<void()> call, const Substitution& substitution);
+
 /// Throws if an argument holds a host tensor that CUDA would not accept either.
 void checkDevices(const c10::FunctionSchema& schema, size_t position, const c10::IValue& value);
 

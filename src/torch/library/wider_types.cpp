@@ -2,15 +2,13 @@
 
 #include <ATen/native/Resize.h>
 
+#include "torch/dispatch/boxed_kernels.h"
 #include "torch/library/mirror.h"
 
 namespace weft::aten {
 namespace {
 
 using at::ScalarType;
-using c10::DispatchKey;
-using c10::OperatorHandle;
-using torch::jit::Stack;
 using Types = std::vector<ScalarType>;
 
 /// The types that CUDA's kernels have and the CPU's lack. A name covers all forms of its operator.
@@ -75,14 +73,10 @@ bool namesType(const c10::Argument& argument, const c10::IValue& value) {
   return value.isInt() && argument.name() == "dtype";
 }
 
-std::span<c10::IValue> argumentsOf(const OperatorHandle& op, Stack& stack) {
-  return std::span(stack).last(op.schema().arguments().size());
-}
-
 /// Those of a call's tensors, and any that it asks for.
 c10::SmallVector<ScalarType> typesIn(const OperatorHandle& op, Stack& stack) {
   c10::SmallVector<ScalarType> types;
-  const std::span values = argumentsOf(op, stack);
+  const std::span values = argumentsOn(stack, op);
   for (size_t i = 0; i < values.size(); ++i) {
     if (namesType(op.schema().arguments()[i], values[i])) types.push_back(values[i].toScalarType());
     if (values[i].isTensor() && values[i].toTensor().defined() &&
@@ -108,37 +102,26 @@ void callWidened(const OperatorHandle& op, Stack& stack, const Types& lacked,
     return;
   }
   const Widening widening(*culprit);
-  // Each written argument, and its wider copy.
-  std::vector<std::pair<Tensor, Tensor>> targets;
-  const std::span values = argumentsOf(op, stack);
+  const std::span values = argumentsOn(stack, op);
   for (size_t i = 0; i < values.size(); ++i) {
-    const c10::Argument& argument = op.schema().arguments()[i];
-    if (namesType(argument, values[i])) values[i] = widening.wide(values[i].toScalarType());
-    values[i] = mapTensors(values[i], [&](const Tensor& tensor) {
-      Tensor wide = tensor.to(widening.wide(tensor.scalar_type()));
-      if (isWritten(argument)) targets.emplace_back(tensor, wide);
-      return wide;
-    });
-  }
-  call();
-
-  for (const auto& [target, wide] : targets) {
-    if (target.is_same(wide)) continue;
-    at::native::resize_output(target, wide.sizes());
-    target.copy_(readyFor(target.scalar_type(), wide));
+    if (namesType(op.schema().arguments()[i], values[i]))
+      values[i] = widening.wide(values[i].toScalarType());
   }
   // An argument of the wider type would have made the results so anyway.
   const bool stays_wide =
       std::ranges::any_of(types, [&](ScalarType type) { return widening.narrow(type) != type; });
-  for (c10::IValue& result : std::span(stack).last(op.schema().returns().size())) {
-    result = mapTensors(result, [&](const Tensor& wide) {
-      const auto written = std::ranges::find_if(
-          targets, [&](const auto& pair) { return pair.second.is_same(wide); });
-      if (written != targets.end()) return written->first;
-      const ScalarType type = widening.narrow(wide.scalar_type());
-      return stays_wide ? wide : readyFor(type, wide).to(type);
-    });
-  }
+  const auto widen = [&](const Tensor& tensor, bool /*is_written*/) {
+    return tensor.to(widening.wide(tensor.scalar_type()));
+  };
+  const auto write_back = [](const Tensor& target, const Tensor& wide) {
+    at::native::resize_output(target, wide.sizes());
+    target.copy_(readyFor(target.scalar_type(), wide));
+  };
+  const auto narrow = [&](const Tensor& wide) {
+    const ScalarType type = widening.narrow(wide.scalar_type());
+    return stays_wide ? wide : readyFor(type, wide).to(type);
+  };
+  callOnCopies(op, stack, call, {widen, write_back, narrow});
 }
 
 /// PyTorch's own code for these looks at the device, above autograd.
@@ -174,10 +157,8 @@ Tensor countsOfIntegers(const Tensor& self, int64_t bins, const Scalar& least, c
 
 void callInImplementedType(const OperatorHandle& op, Stack& stack,
                            c10::function_ref<void()> kernel) {
-  std::string_view name = op.operator_name().name;
-  if (name.starts_with("aten::")) name.remove_prefix(name.rfind(':') + 1);
-  if (name.ends_with('_')) name.remove_suffix(1);
-  const auto row = lackedTypes().find(name);
+  const bool is_aten = op.operator_name().name.starts_with("aten::");
+  const auto row = lackedTypes().find(is_aten ? baseName(op) : "");
   row == lackedTypes().end() ? kernel() : callWidened(op, stack, row->second, kernel);
 }
 

@@ -2,8 +2,6 @@
 
 #include <ATen/native/TypeProperties.h>
 
-#include <bit>
-
 #include "torch/ops/formulas.h"
 
 namespace weft::aten {
