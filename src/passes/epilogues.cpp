@@ -61,10 +61,10 @@ std::optional<Group> asEpilogue(const Graph& graph, NodeId contraction, const Gr
 
 }  // namespace
 
-void attachEpilogues(const Graph& graph, std::vector<Step>& steps) {
+void attachEpilogues(const Graph& graph, std::vector<ScheduledStep>& steps) {
   // The last barrier, if it is a contraction whose result nothing has read yet. It can move later.
-  Step* pending = nullptr;
-  for (Step& step : steps) {
+  ScheduledStep* pending = nullptr;
+  for (ScheduledStep& step : steps) {
     if (step.isCall()) {
       pending = has(graph[step.call].op, trait::kTakesEpilogue) ? &step : nullptr;
       continue;
@@ -79,7 +79,7 @@ void attachEpilogues(const Graph& graph, std::vector<Step>& steps) {
     }
     pending = nullptr;
   }
-  std::erase_if(steps, [](const Step& step) { return step.isEmpty(); });
+  std::erase_if(steps, [](const ScheduledStep& step) { return step.isEmpty(); });
 }
 
 }  // namespace weft

@@ -16,6 +16,6 @@ namespace weft {
 ///   %3 = Tanh f32[8, 8] %2
 /// has two steps, which become
 ///   call %1, for i0 < 8, i1 < 8: %3 in block 0 (stored)
-void attachEpilogues(const Graph& graph, std::vector<Step>& steps);
+void attachEpilogues(const Graph& graph, std::vector<ScheduledStep>& steps);
 
 }  // namespace weft

@@ -35,8 +35,8 @@ class Fuser {
     noteBarrier(id);
   }
 
-  std::vector<Step> finish() {
-    for (Step& step : steps_) {
+  std::vector<ScheduledStep> finish() {
+    for (ScheduledStep& step : steps_) {
       for (Member& member : step.group.members) {
         const NodeState& state = nodes_[member.stage.node];
         member.escapes =
@@ -46,7 +46,7 @@ class Fuser {
             isPartialWrite(graph_[member.stage.node].op);
       }
     }
-    std::erase_if(steps_, [](const Step& s) { return s.isEmpty(); });
+    std::erase_if(steps_, [](const ScheduledStep& s) { return s.isEmpty(); });
     return std::move(steps_);
   }
 
@@ -68,7 +68,7 @@ class Fuser {
     nodes_[second].before.push_back(first);
   }
 
-  std::vector<NodeId> append(NodeId id, Step step) {
+  std::vector<NodeId> append(NodeId id, ScheduledStep step) {
     nodes_[id].step = static_cast<int>(steps_.size());
     if (graph_.mayFail(id)) last_fallible_ = id;
     std::vector<NodeId> reads = readsOf(graph_, step);
@@ -134,15 +134,16 @@ class Fuser {
 
   const Graph& graph_;
   std::vector<NodeState> nodes_;
-  std::vector<Step> steps_;
+  std::vector<ScheduledStep> steps_;
   int last_barrier_ = kBeforeAll;
   NodeId last_fallible_ = kNoNode;
 };
 
 }  // namespace
 
-std::vector<Step> fuse(const Graph& graph, NodeSpan outputs,
-                       const std::vector<Placement>& placements, std::vector<Stage> stages) {
+std::vector<ScheduledStep> fuse(const Graph& graph, NodeSpan outputs,
+                                const std::vector<Placement>& placements,
+                                std::vector<Stage> stages) {
   Fuser fuser(graph, outputs);
   auto next_stage = stages.begin();
   for (NodeId id = 0; id < graph.size(); ++id) {
@@ -154,7 +155,7 @@ std::vector<Step> fuse(const Graph& graph, NodeSpan outputs,
   return fuser.finish();
 }
 
-std::vector<NodeId> readsOf(const Graph& graph, const Step& step) {
+std::vector<NodeId> readsOf(const Graph& graph, const ScheduledStep& step) {
   std::vector<NodeId> reads;
   const auto add = [&](NodeId id) {
     if (step.group.find(id) == nullptr && std::ranges::find(reads, id) == reads.end()) {
@@ -173,7 +174,7 @@ std::vector<NodeId> readsOf(const Graph& graph, const Step& step) {
   return reads;
 }
 
-bool mayFail(const Graph& graph, const Step& step) {
+bool mayFail(const Graph& graph, const ScheduledStep& step) {
   if (step.isCall()) return graph.mayFail(step.call);
   return std::ranges::any_of(step.group.members,
                              [&](const Member& m) { return graph.mayFail(m.stage.node); });

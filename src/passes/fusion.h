@@ -6,7 +6,7 @@
 namespace weft {
 
 /// A kernel, a call, or a contraction with a kernel as its epilogue.
-struct Step {
+struct ScheduledStep {
   Group group;
   NodeId call = kNoNode;
 
@@ -25,11 +25,12 @@ struct Step {
 ///   %3 = Sub f32[4, 8] %0 %2
 /// has two stages, and becomes one kernel that goes over each row twice:
 ///   for i0 < 4, inner i1 < 8: %1 in block 1, %3 in block 3 (stored)
-std::vector<Step> fuse(const Graph& graph, NodeSpan outputs,
-                       const std::vector<Placement>& placements, std::vector<Stage> stages);
+std::vector<ScheduledStep> fuse(const Graph& graph, NodeSpan outputs,
+                                const std::vector<Placement>& placements,
+                                std::vector<Stage> stages);
 
 /// The values in memory that a step reads, each once.
-std::vector<NodeId> readsOf(const Graph& graph, const Step& step);
-bool mayFail(const Graph& graph, const Step& step);
+std::vector<NodeId> readsOf(const Graph& graph, const ScheduledStep& step);
+bool mayFail(const Graph& graph, const ScheduledStep& step);
 
 }  // namespace weft

@@ -79,13 +79,13 @@ std::vector<NodeId> resultsOf(const Graph& graph, NodeId call) {
 }
 
 std::vector<StepMemory> planMemory(const Graph& graph, NodeSpan outputs,
-                                   const std::vector<Step>& steps) {
+                                   const std::vector<ScheduledStep>& steps) {
   std::vector<StepMemory> plan(steps.size());
   std::vector<bool> needed_later(graph.size());
   for (const NodeId output : outputs) needed_later[output] = true;
 
   for (size_t s = steps.size(); s-- > 0;) {
-    const Step& step = steps[s];
+    const ScheduledStep& step = steps[s];
     StepMemory& memory = plan[s];
     for (const NodeId read : readsOf(graph, step)) {
       if (!needed_later[read]) memory.releases.push_back(read);

@@ -35,7 +35,7 @@ struct StepMemory {
 ///   writes %1 over %0, frees %0
 ///   writes %3, frees %1
 std::vector<StepMemory> planMemory(const Graph& graph, NodeSpan outputs,
-                                   const std::vector<Step>& steps);
+                                   const std::vector<ScheduledStep>& steps);
 
 /// The Result nodes of a call.
 std::vector<NodeId> resultsOf(const Graph& graph, NodeId call);

@@ -12,7 +12,7 @@ struct Schedule {
   /// The Input nodes that are used.
   std::vector<NodeId> inputs;
   std::vector<Placement> placements;
-  std::vector<Step> steps;
+  std::vector<ScheduledStep> steps;
   /// One for each step.
   std::vector<StepMemory> memory;
 };

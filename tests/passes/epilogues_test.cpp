@@ -8,7 +8,7 @@ namespace {
 
 std::string withEpilogues(std::string_view text) {
   const Rewritten program = programOf(text);
-  std::vector<Step> steps = stepsOf(program);
+  std::vector<ScheduledStep> steps = stepsOf(program);
   attachEpilogues(program.graph, steps);
   return textOf(steps);
 }

@@ -46,7 +46,7 @@ inline Schedule scheduleOf(Expr output) {
 }
 
 /// The steps as fusion leaves them.
-inline std::vector<Step> stepsOf(const Rewritten& program) {
+inline std::vector<ScheduledStep> stepsOf(const Rewritten& program) {
   std::vector<Placement> placements = placeValues(program.graph, program.outputs);
   std::vector<Stage> stages = buildStages(program.graph, placements);
   return fuse(program.graph, program.outputs, placements, std::move(stages));
@@ -63,9 +63,9 @@ inline std::string textOf(const Loops& loops) {
 }
 
 /// One line for each step.
-inline std::string textOf(const std::vector<Step>& steps) {
+inline std::string textOf(const std::vector<ScheduledStep>& steps) {
   std::ostringstream out;
-  for (const Step& step : steps) {
+  for (const ScheduledStep& step : steps) {
     if (step.isCall()) out << "call %" << step.call << (step.hasKernel() ? ", " : "");
     if (step.hasKernel()) out << textOf(step.group.loops);
     const char* separator = ": %";

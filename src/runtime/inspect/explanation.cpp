@@ -63,7 +63,7 @@ std::vector<Explanation::Part> partsOf(const Schedule& schedule, Operators opera
   }
   const std::vector<std::vector<NodeId>> works = workOfSteps(schedule);
   for (size_t s = 0; s < works.size(); ++s) {
-    const Step& step = schedule.steps[s];
+    const ScheduledStep& step = schedule.steps[s];
     const Kind kind = !step.isCall()                   ? Kind::Kernel
                       : isRoutine(graph[step.call].op) ? Kind::Routine
                                                        : Kind::LibraryCall;

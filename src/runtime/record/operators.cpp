@@ -7,12 +7,6 @@ namespace {
 
 constexpr size_t kMaxNamedOperators = 8;
 
-/// Such a node may have been recorded by an operator that the step has no other part in.
-bool isMerelyRead(Op op) {
-  return op == Op::View || op == Op::Keep || op == Op::Constant || op == Op::Scalar ||
-         op == Op::Empty;
-}
-
 }  // namespace
 
 size_t operatorOf(Operators operators, NodeId id) {
@@ -30,9 +24,9 @@ std::string_view operatorName(Operators operators, NodeId id) {
 std::vector<std::vector<NodeId>> workOfSteps(const Schedule& schedule) {
   const Graph& graph = schedule.program.graph;
   std::vector<std::vector<NodeId>> works;
-  std::vector<const Step*> seen_by(graph.size());
+  std::vector<const ScheduledStep*> seen_by(graph.size());
   std::vector<NodeId> waiting;
-  for (const Step& step : schedule.steps) {
+  for (const ScheduledStep& step : schedule.steps) {
     std::vector<NodeId>& work = works.emplace_back();
     if (step.isCall()) work.push_back(step.call);
     for (const Member& member : step.group.members) {
@@ -47,7 +41,8 @@ std::vector<std::vector<NodeId>> workOfSteps(const Schedule& schedule) {
           continue;
         seen_by[operand] = &step;
         waiting.push_back(operand);
-        if (!isMerelyRead(graph[operand].op)) work.push_back(operand);
+        // A trivial node may come from an operator that the step has no other part in.
+        if (!has(graph[operand].op, trait::kTrivial)) work.push_back(operand);
       }
     }
     for (NodeId& id : work) id = schedule.program.originOf(id);

@@ -59,7 +59,7 @@ PlanBuilder::PlanBuilder(const PlanRequest& request, Plan& plan)
 Plan::Step& PlanBuilder::add(std::span<const size_t> steps,
                              const std::function<std::unique_ptr<Plan::Step>()>& make) {
   const Graph& graph = schedule_.program.graph;
-  const Step& first = schedule_.steps[steps[0]];
+  const ScheduledStep& first = schedule_.steps[steps[0]];
   const bool calls_library = first.isCall() && graph[first.call].op == Op::Call;
   std::string name = calls_library ? std::string(graph.callName(first.call))
                                    : nameOfWork(request_.trace.operators, works_[steps[0]]);

@@ -25,7 +25,8 @@ struct CpuPlan final : Plan {
   }
 };
 
-std::unique_ptr<Plan::Step> planStep(KernelCache& cache, const Graph& graph, const Step& step) {
+std::unique_ptr<Plan::Step> planStep(KernelCache& cache, const Graph& graph,
+                                     const ScheduledStep& step) {
   if (!step.isCall()) return std::make_unique<Launch>(cache, buildLoopNest(graph, step.group));
   switch (graph[step.call].op) {
     case Op::Call: return std::make_unique<CallStep>();

@@ -13,7 +13,7 @@ std::vector<Batch> batchesOf(const Schedule& schedule) {
   // That of the last batch, if more steps may join it.
   std::string open_key;
   for (size_t s = 0; s < schedule.steps.size(); ++s) {
-    const Step& step = schedule.steps[s];
+    const ScheduledStep& step = schedule.steps[s];
     if (step.isCall()) {
       batches.push_back({{s}});
       open_key.clear();

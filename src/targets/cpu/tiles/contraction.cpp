@@ -41,7 +41,7 @@ void addRows(std::byte* to, const std::byte* from, int64_t count) {
 
 class ContractionRoutine final : public Routine {
  public:
-  ContractionRoutine(KernelCache& cache, const Graph& graph, const weft::Step& step)
+  ContractionRoutine(KernelCache& cache, const Graph& graph, const ScheduledStep& step)
       : shape_(Contraction::of(graph, step.call)),
         left_node_(graph.operands(step.call)[0]),
         right_node_(graph.operands(step.call)[1]),
@@ -308,7 +308,8 @@ class ContractionRoutine final : public Routine {
 
 }  // namespace
 
-std::unique_ptr<Routine> planContraction(KernelCache& cache, const Graph& graph, const Step& step) {
+std::unique_ptr<Routine> planContraction(KernelCache& cache, const Graph& graph,
+                                         const ScheduledStep& step) {
   return std::make_unique<ContractionRoutine>(cache, graph, step);
 }
 

@@ -49,9 +49,10 @@ inline void inTasks(Threads& threads, int64_t count, int64_t products,
   });
 }
 
-std::unique_ptr<Routine> planContraction(KernelCache& cache, const Graph& graph, const Step& step);
+std::unique_ptr<Routine> planContraction(KernelCache& cache, const Graph& graph,
+                                         const ScheduledStep& step);
 std::unique_ptr<Routine> planSparseProduct(KernelCache& cache, const Graph& graph,
-                                           const Step& step);
+                                           const ScheduledStep& step);
 std::unique_ptr<Routine> planAttention(KernelCache& cache, const Graph& graph, NodeId id);
 
 }  // namespace weft::cpu

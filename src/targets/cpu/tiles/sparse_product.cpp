@@ -95,7 +95,7 @@ class RowKernel {
 
 class SparseRoutine final : public Routine {
  public:
-  SparseRoutine(KernelCache& cache, const Graph& graph, const weft::Step& step)
+  SparseRoutine(KernelCache& cache, const Graph& graph, const ScheduledStep& step)
       : shape_(SparseProduct::of(graph, step.call)),
         operands_(graph.operands(step.call).begin(), graph.operands(step.call).end()),
         result_node_(step.call + 1),
@@ -168,7 +168,7 @@ class SparseRoutine final : public Routine {
 }  // namespace
 
 std::unique_ptr<Routine> planSparseProduct(KernelCache& cache, const Graph& graph,
-                                           const Step& step) {
+                                           const ScheduledStep& step) {
   return std::make_unique<SparseRoutine>(cache, graph, step);
 }
 
