@@ -1,6 +1,6 @@
 #include "targets/cpu/llvm/accumulator.h"
 
-#include <numeric>
+#include <llvm/Analysis/VectorUtils.h>
 
 #include "codegen/instructions.h"
 #include "targets/cpu/llvm/arithmetic.h"
@@ -20,9 +20,11 @@ Value* Accumulator::combine(Value* total, Value* term) const {
   return emitPointwise(*b_, code_->combiner(), accumulatorType(*code_), {total, term});
 }
 
-void Accumulator::add(Value* terms, Value* active) const {
+Value* Accumulator::add(Value* terms, Value* active) const {
   if (active != nullptr) terms = b_->CreateSelect(active, terms, identity());
-  scanEachLane(terms);
+  Value* running = combine(totals(), terms);
+  b_->CreateStore(running, totals_);
+  return running;
 }
 
 /// A short row's time is this chain's. So NaN is sought beside it, not at each of its links.
@@ -42,35 +44,25 @@ Value* Accumulator::totalOfLanes() const {
 
 Value* Accumulator::foldLanes(Value* vector,
                               llvm::function_ref<Value*(Value*, Value*)> fold) const {
-  for (int half = static_cast<int>(lanes_) / 2; half > 0; half /= 2) {
-    const auto part = [&](int start) {
-      llvm::SmallVector<int> lanes(half);
-      std::iota(lanes.begin(), lanes.end(), start);
-      return b_->CreateShuffleVector(vector, lanes);
+  for (unsigned half = lanes_ / 2; half > 0; half /= 2) {
+    const auto part = [&](unsigned start) {
+      return b_->CreateShuffleVector(vector, llvm::createSequentialMask(start, half, 0));
     };
     vector = fold(part(0), part(half));
   }
   return b_->CreateExtractElement(vector, uint64_t{0});
 }
 
-Value* Accumulator::scanEachLane(Value* terms) const {
-  Value* running = combine(totals(), terms);
-  b_->CreateStore(running, totals_);
-  return running;
-}
-
 /// Every lane holds the last running result.
 Value* Accumulator::scanAcrossLanes(Value* terms, Value* active) const {
-  const int lanes = static_cast<int>(lanes_);
-  llvm::SmallVector<int> picks(lanes);
   terms = b_->CreateSelect(active, terms, identity());
-  for (int distance = 1; distance < lanes; distance *= 2) {
-    std::iota(picks.begin(), picks.end(), lanes - distance);
+  for (unsigned distance = 1; distance < lanes_; distance *= 2) {
+    const auto picks = llvm::createSequentialMask(lanes_ - distance, lanes_, 0);
     terms = combine(b_->CreateShuffleVector(identity(), terms, picks), terms);
   }
   Value* running = combine(totals(), terms);
-  std::ranges::fill(picks, lanes - 1);
-  b_->CreateStore(b_->CreateShuffleVector(running, picks), totals_);
+  const llvm::SmallVector<int> last(lanes_, static_cast<int>(lanes_) - 1);
+  b_->CreateStore(b_->CreateShuffleVector(running, last), totals_);
   return running;
 }
 

@@ -12,11 +12,10 @@ class Accumulator {
   Accumulator(Builder& builder, const Instruction& code, unsigned lanes);
 
   Value* totals() const { return b_->read(totals_); }
-  /// Only lanes where `active` holds count, if it is given.
-  void add(Value* terms, Value* active = nullptr) const;
   Value* totalOfLanes() const;
-  /// These return the running results. In the second, the lanes are steps of one row.
-  Value* scanEachLane(Value* terms) const;
+  /// Returns the running results. Only lanes where `active` holds count, if it is given.
+  Value* add(Value* terms, Value* active = nullptr) const;
+  /// The same, where the lanes are steps of one row.
   Value* scanAcrossLanes(Value* terms, Value* active) const;
 
  private:

@@ -3,7 +3,6 @@
 #include <array>
 
 #include "codegen/instructions.h"
-#include "targets/cpu/llvm/vector_math.h"
 
 namespace weft::cpu {
 namespace {

@@ -31,14 +31,6 @@ Value* Builder::fromMemory(DType type, Value* value) {
   return type == DType::Bool ? CreateIsNotNull(value) : value;
 }
 
-Value* Builder::laneNumbers(Type* element, unsigned lanes) {
-  llvm::SmallVector<llvm::Constant*> numbers;
-  for (unsigned lane = 0; lane < lanes; ++lane) {
-    numbers.push_back(llvm::ConstantInt::get(element, lane));
-  }
-  return llvm::ConstantVector::get(numbers);
-}
-
 llvm::AllocaInst* Builder::variable(Type* type) {
   llvm::BasicBlock& entry = function_.getEntryBlock();
   return llvm::IRBuilder<>(&entry, entry.begin()).CreateAlloca(type);

@@ -30,8 +30,6 @@ class Builder : public llvm::IRBuilder<> {
   static bool isVector(Value* value) { return value->getType()->isVectorTy(); }
 
   Value* index(int64_t value) { return getInt64(static_cast<uint64_t>(value)); }
-  /// The vector 0, 1, 2, ...
-  static Value* laneNumbers(Type* element, unsigned lanes);
   Value* any(Value* mask) { return isVector(mask) ? CreateOrReduce(mask) : mask; }
 
   llvm::AllocaInst* variable(Type* type);

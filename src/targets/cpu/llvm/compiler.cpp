@@ -1,17 +1,92 @@
 #include "targets/cpu/llvm/compiler.h"
 
+#include <llvm/IR/Dominators.h>
+#include <llvm/IR/LegacyPassManager.h>
+#include <llvm/IR/Verifier.h>
+#include <llvm/MC/TargetRegistry.h>
+#include <llvm/Support/TargetSelect.h>
+#include <llvm/Target/TargetMachine.h>
 #include <llvm/TargetParser/Host.h>
+#include <llvm/Transforms/Utils/PromoteMemToReg.h>
 
-#include "targets/cpu/llvm/backend.h"
+#include <mutex>
+
 #include "targets/cpu/llvm/builder.h"
-#include "targets/cpu/llvm/kernel_emitter.h"
-#include "targets/cpu/llvm/loader.h"
-#include "targets/cpu/llvm/tile_emitter.h"
+#include "targets/cpu/llvm/emitters.h"
 
 namespace weft::cpu {
 namespace {
 
-constexpr const char* kEntry = "weft_kernel";
+void registerTargets() {
+  LLVMInitializeX86TargetInfo();
+  LLVMInitializeX86Target();
+  LLVMInitializeX86TargetMC();
+  LLVMInitializeX86AsmPrinter();
+  LLVMInitializeAArch64TargetInfo();
+  LLVMInitializeAArch64Target();
+  LLVMInitializeAArch64TargetMC();
+  LLVMInitializeAArch64AsmPrinter();
+}
+
+/// A machine is costly to make and cannot be shared, so each thread keeps its last one.
+llvm::TargetMachine& machineFor(const Processor& target) {
+  thread_local Processor last;
+  thread_local std::unique_ptr<llvm::TargetMachine> machine;
+  if (machine && target == last) return *machine;
+  static std::once_flag registered;
+  std::call_once(registered, registerTargets);
+  std::string error;
+  const llvm::Target* backend = llvm::TargetRegistry::lookupTarget(target.triple, error);
+  if (backend == nullptr) throw std::runtime_error("weft cannot generate code: " + error);
+  machine.reset(backend->createTargetMachine(target.triple, target.name, target.features, {},
+                                             llvm::Reloc::PIC_, llvm::CodeModel::Small,
+                                             llvm::CodeGenOptLevel::Less));
+  last = target;
+  return *machine;
+}
+
+void promoteVariables(llvm::Function& function) {
+  std::vector<llvm::AllocaInst*> variables;
+  for (llvm::Instruction& instruction : function.getEntryBlock()) {
+    auto* variable = llvm::dyn_cast<llvm::AllocaInst>(&instruction);
+    if (variable != nullptr && llvm::isAllocaPromotable(variable)) variables.push_back(variable);
+  }
+  llvm::DominatorTree dominators(function);
+  llvm::PromoteMemToReg(variables, dominators);
+}
+
+/// The object file or the assembly of one function, which takes `parameters` pointers and which
+/// `emit` fills. The only IR pass that runs promotes variables to registers.
+std::string translate(const Processor& target, llvm::CodeGenFileType form, size_t parameters,
+                      llvm::function_ref<void(llvm::Function&)> emit) {
+  llvm::TargetMachine& machine = machineFor(target);
+  llvm::LLVMContext context;
+  llvm::Module module("weft", context);
+  module.setTargetTriple(target.triple);
+  module.setDataLayout(machine.createDataLayout());
+
+  const llvm::SmallVector<Type*> pointers(parameters, llvm::PointerType::getUnqual(context));
+  llvm::Function& function =
+      *llvm::Function::Create(llvm::FunctionType::get(Type::getVoidTy(context), pointers, false),
+                              llvm::Function::ExternalLinkage, kEntry, module);
+  function.setDoesNotThrow();
+  const std::string bits = std::to_string(8 * target.vector_bytes);
+  function.addFnAttr("prefer-vector-width", bits);
+  function.addFnAttr("min-legal-vector-width", bits);
+  emit(function);
+  promoteVariables(function);
+  std::string problems;
+  llvm::raw_string_ostream report(problems);
+  if (llvm::verifyModule(module, &report)) throw InternalError(problems);
+
+  llvm::SmallVector<char, 0> output;
+  llvm::raw_svector_ostream stream(output);
+  llvm::legacy::PassManager passes;
+  ensure(!machine.addPassesToEmitFile(passes, stream, nullptr, form),
+         "the target cannot emit code");
+  passes.run(module);
+  return {output.begin(), output.end()};
+}
 
 unsigned lanesFor(const Kernel& kernel, const Processor& target) {
   constexpr unsigned kFloatsInCacheLine = 16;
@@ -33,26 +108,22 @@ unsigned lanesFor(const Kernel& kernel, const Processor& target) {
 }
 
 std::string generate(const Kernel& kernel, const Processor& target, llvm::CodeGenFileType form) {
-  llvm::LLVMContext context;
-  const std::unique_ptr<llvm::Module> module = makeModule(context, target);
-  Type* pointer = llvm::PointerType::getUnqual(context);
-  llvm::Function& function = addFunction(*module, target, kEntry, {pointer, pointer});
-  // With these, LLVM may load an argument again instead of spilling it.
-  function.addDereferenceableParamAttr(0, sizeof(int64_t) * kernel.argument_count);
-  function.addDereferenceableParamAttr(1, sizeof(Slice));
-  for (llvm::Argument& argument : function.args()) {
-    argument.addAttr(llvm::Attribute::getWithAlignment(context, llvm::Align(alignof(int64_t))));
-  }
-  emitKernel(kernel, lanesFor(kernel, target), function);
-  return translate(*module, target, form);
+  return translate(target, form, 2, [&](llvm::Function& function) {
+    // With these, LLVM may load an argument again instead of spilling it.
+    function.addDereferenceableParamAttr(0, sizeof(int64_t) * kernel.argument_count);
+    function.addDereferenceableParamAttr(1, sizeof(Slice));
+    for (llvm::Argument& argument : function.args()) {
+      argument.addAttr(
+          llvm::Attribute::getWithAlignment(function.getContext(), llvm::Align::Of<int64_t>()));
+    }
+    emitKernel(kernel, lanesFor(kernel, target), function);
+  });
 }
 
 std::string generate(const Tile& tile, const Processor& target, llvm::CodeGenFileType form) {
-  llvm::LLVMContext context;
-  const std::unique_ptr<llvm::Module> module = makeModule(context, target);
-  emitTile(tile, target.vector_bytes / byteSize(tile.type),
-           addFunction(*module, target, kEntry, {llvm::PointerType::getUnqual(context)}));
-  return translate(*module, target, form);
+  return translate(target, form, 1, [&](llvm::Function& function) {
+    emitTile(tile, target.vector_bytes / byteSize(tile.type), function);
+  });
 }
 
 }  // namespace
@@ -83,8 +154,6 @@ std::string objectOf(const Tile& tile) {
 }
 
 int64_t lanesOf(const Kernel& kernel) { return lanesFor(kernel, Processor::host()); }
-
-MachineCode load(std::string_view object) { return {loadFunction(object, kEntry)}; }
 
 std::string assemblyOf(const Tile& tile, const Processor& target) {
   return generate(tile, target, llvm::CodeGenFileType::AssemblyFile);

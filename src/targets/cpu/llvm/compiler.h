@@ -11,6 +11,9 @@
 
 namespace weft::cpu {
 
+/// The one function of an object file.
+inline constexpr const char* kEntry = "weft_kernel";
+
 struct Processor {
   std::string triple;
   std::string name;
@@ -30,7 +33,7 @@ std::string objectOf(const Tile& tile);
 /// How many elements the host's code for a kernel does at a time.
 int64_t lanesOf(const Kernel& kernel);
 
-/// `object` is what `objectOf` gave, in this process or another.
+/// Links what `objectOf` gave, in this process or another, into executable memory.
 MachineCode load(std::string_view object);
 
 /// The assembly for a kernel, on any x86-64 or AArch64 target.

@@ -1,9 +1,8 @@
-#include "targets/cpu/llvm/kernel_emitter.h"
-
 #include "codegen/instructions.h"
 #include "targets/cpu/abi.h"
 #include "targets/cpu/llvm/accumulator.h"
 #include "targets/cpu/llvm/arithmetic.h"
+#include "targets/cpu/llvm/emitters.h"
 #include "targets/cpu/llvm/memory.h"
 #include "targets/cpu/llvm/nesting.h"
 
@@ -47,8 +46,6 @@ class KernelEmitter {
     Value* ahead = nullptr;
   };
   using States = std::vector<State*>;
-
-  bool valueVaries(ValueId id) const { return varying_[id]; }
 
   /// The value that a scalar will have a few steps on. No prefetcher foresees rows that indices
   /// pick, and each costs a trip to memory.
@@ -270,7 +267,7 @@ class KernelEmitter {
     const Instruction& code = *state.code;
     Value* terms = emitCast(b_, operand(state, 0), code.type, accumulatorType(code));
     Value* running = kernel_.lanes_are_outer
-                         ? state.accumulator->scanEachLane(terms)
+                         ? state.accumulator->add(terms)
                          : state.accumulator->scanAcrossLanes(terms, memory_.activeLanes());
     return emitCast(b_, running, accumulatorType(code), code.type);
   }
@@ -319,13 +316,13 @@ class KernelEmitter {
   /// An operand that is the same in every lane, as a scalar; else null.
   Value* uniformOperand(const State& state, size_t position) const {
     const ValueId id = state.code->operands[position];
-    return id == kNoValue || valueVaries(id) ? nullptr : states_[id].value;
+    return id == kNoValue || varying_[id] ? nullptr : states_[id].value;
   }
 
   bool isPlainLoad(const State& state) const {
     return state.code->op == Op::Load &&
            std::ranges::none_of(state.code->operands,
-                                [&](ValueId id) { return id != kNoValue && valueVaries(id); });
+                                [&](ValueId id) { return id != kNoValue && varying_[id]; });
   }
 
   Location locate(const State& state) {
@@ -391,9 +388,9 @@ class KernelEmitter {
 
   /// A condition as one part that all lanes share and one that differs. Either may be absent.
   std::pair<ValueId, ValueId> splitCondition(ValueId id) const {
-    if (id == kNoValue || !valueVaries(id)) return {id, kNoValue};
+    if (id == kNoValue || !varying_[id]) return {id, kNoValue};
     const Instruction& code = kernel_.code[id];
-    if (code.op == Op::And && !valueVaries(code.operands[0]))
+    if (code.op == Op::And && !varying_[code.operands[0]])
       return {code.operands[0], code.operands[1]};
     return {kNoValue, id};
   }
@@ -442,7 +439,7 @@ class KernelEmitter {
     if (!state.varies) return first;
     Value* step = b_.CreateVectorSplat(lanes_, b_.CreateTrunc(stride(state, lane_loop_), type));
     return b_.CreateAdd(b_.CreateVectorSplat(lanes_, first),
-                        b_.CreateMul(Builder::laneNumbers(type, lanes_), step));
+                        b_.CreateMul(b_.CreateStepVector(step->getType()), step));
   }
 
   Value* compute(const State& state) {

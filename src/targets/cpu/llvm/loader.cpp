@@ -1,11 +1,9 @@
-#include "targets/cpu/llvm/loader.h"
-
 #include <dlfcn.h>
 #include <llvm/ExecutionEngine/RTDyldMemoryManager.h>
 #include <llvm/Object/ObjectFile.h>
 #include <llvm/Support/Memory.h>
 
-#include "support/error.h"
+#include "targets/cpu/llvm/compiler.h"
 
 namespace weft::cpu {
 namespace {
@@ -59,14 +57,14 @@ class Image : public llvm::RTDyldMemoryManager {
 
 }  // namespace
 
-std::shared_ptr<void> loadFunction(std::string_view object, const char* name) {
-  const auto file = llvm::cantFail(llvm::object::ObjectFile::createObjectFile({object, name}));
+MachineCode load(std::string_view object) {
+  const auto file = llvm::cantFail(llvm::object::ObjectFile::createObjectFile({object, kEntry}));
   const auto image = std::make_shared<Image>();
   llvm::RuntimeDyld linker(*image, *image);
   linker.loadObject(*file);
   linker.finalizeWithMemoryManagerLocking();
   if (linker.hasError()) throw InternalError(linker.getErrorString().str());
-  return {image, linker.getSymbolLocalAddress(name)};
+  return {std::shared_ptr<void>(image, linker.getSymbolLocalAddress(kEntry))};
 }
 
 }  // namespace weft::cpu

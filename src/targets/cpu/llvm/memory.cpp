@@ -24,7 +24,7 @@ llvm::Align alignmentOf(const Location& location) { return llvm::Align(byteSize(
 
 Value* MemoryEmitter::activeLanes() const {
   Value* count = b_.CreateBinaryIntrinsic(llvm::Intrinsic::smin, remaining(), b_.index(lanes_));
-  return b_.CreateICmpSLT(Builder::laneNumbers(b_.getInt32Ty(), lanes_),
+  return b_.CreateICmpSLT(b_.CreateStepVector(vectorType(DType::I32)),
                           b_.CreateVectorSplat(lanes_, b_.CreateTrunc(count, b_.getInt32Ty())));
 }
 
@@ -54,10 +54,6 @@ Value* MemoryEmitter::liesWithin(const Location& location, Value* begin, Value* 
 Value* MemoryEmitter::element(const Location& location, Value* lane) const {
   return b_.CreateGEP(b_.memoryType(location.type), location.pointer,
                       b_.CreateMul(lane, location.stride));
-}
-
-void MemoryEmitter::forEachLane(bool full, const std::function<void(Value*)>& body) const {
-  b_.loop(b_.index(0), full ? b_.index(lanes_) : remaining(), 1, body);
 }
 
 Value* MemoryEmitter::loadScalar(const Location& location) const {
@@ -109,8 +105,8 @@ Value* MemoryEmitter::load(const Location& location, bool full) const {
     return result;
   }
   llvm::AllocaInst* staged = b_.variable(result);
-  forEachLane(false,
-              [&](Value* lane) { b_.CreateStore(read(lane), b_.lanePointer(staged, lane)); });
+  b_.loop(b_.index(0), remaining(), 1,
+          [&](Value* lane) { b_.CreateStore(read(lane), b_.lanePointer(staged, lane)); });
   return b_.read(staged);
 }
 
@@ -125,7 +121,7 @@ void MemoryEmitter::prefetchVector(const Location& location) const {
 }
 
 Value* MemoryEmitter::gather(const Location& location, Value* mask) const {
-  Value* offsets = b_.CreateMul(Builder::laneNumbers(b_.getInt64Ty(), lanes_),
+  Value* offsets = b_.CreateMul(b_.CreateStepVector(vectorType(DType::I64)),
                                 b_.CreateVectorSplat(lanes_, location.stride));
   if (location.displacement != nullptr) offsets = b_.CreateAdd(offsets, location.displacement);
   Value* pointers = b_.CreateGEP(b_.memoryType(location.type), location.pointer, offsets);
@@ -206,7 +202,7 @@ void MemoryEmitter::store(const Location& location, Value* value, Op combiner, b
   llvm::AllocaInst* values = b_.variable(value);
   llvm::AllocaInst* offsets =
       location.displacement == nullptr ? nullptr : b_.variable(location.displacement);
-  forEachLane(full, [&](Value* lane) {
+  b_.loop(b_.index(0), full ? b_.index(lanes_) : remaining(), 1, [&](Value* lane) {
     Value* pointer = element(location, lane);
     if (offsets != nullptr) {
       pointer = b_.CreateGEP(b_.memoryType(type), pointer, b_.readLane(offsets, lane));

@@ -65,7 +65,6 @@ class MemoryEmitter {
   Value* loadMasked(const Location& location, Value* mask) const;
   Value* loadEveryOther(const Location& location) const;
   Value* combine(Op combiner, DType type, Value* stored, Value* value) const;
-  void forEachLane(bool full, const std::function<void(Value*)>& body) const;
 
   Builder& b_;
   unsigned lanes_;

@@ -1,6 +1,5 @@
-#include "targets/cpu/llvm/tile_emitter.h"
-
 #include "targets/cpu/llvm/arithmetic.h"
+#include "targets/cpu/llvm/emitters.h"
 
 namespace weft::cpu {
 namespace {

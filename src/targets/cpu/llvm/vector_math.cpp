@@ -1,10 +1,9 @@
-#include "targets/cpu/llvm/vector_math.h"
-
 #include <limits>
 #include <numbers>
 #include <span>
 
 #include "support/error.h"
+#include "targets/cpu/llvm/arithmetic.h"
 #include "targets/cpu/llvm/polynomials.h"
 
 namespace weft::cpu {

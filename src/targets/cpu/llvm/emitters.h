@@ -3,6 +3,7 @@
 #include <llvm/IR/Function.h>
 
 #include "codegen/kernel.h"
+#include "targets/cpu/tiles/tile.h"
 
 namespace weft::cpu {
 
@@ -12,5 +13,9 @@ namespace weft::cpu {
 /// There is no separate loop for tails. Each loop body branches around its loads and around its
 /// stores on whether the vector is full, so the arithmetic is compiled once.
 void emitKernel(const Kernel& kernel, unsigned lanes, llvm::Function& function);
+
+/// Fills `function`, a TileFunction. It holds one loop for each height that a last tile may have,
+/// so that no number of rows needs another compile.
+void emitTile(const Tile& tile, unsigned lanes, llvm::Function& function);
 
 }  // namespace weft::cpu
