@@ -4,9 +4,10 @@
 #include <cstring>
 
 #include "ir/attention.h"
+#include "passes/pipeline.h"
+#include "targets/cpu/tiles/block_kernel.h"
 #include "targets/cpu/tiles/multiplier.h"
 #include "targets/cpu/tiles/routine.h"
-#include "targets/cpu/tiles/score_kernel.h"
 
 namespace weft::cpu {
 namespace {
@@ -24,15 +25,87 @@ struct Heads {
   int64_t positions() const { return layout.sizes[2]; }
 };
 
-Heads resultLike(NodeId node, const Layout& like) {
-  const Ints& sizes = like.sizes;
-  return {node,
-          Layout::rowMajor({sizes[0], sizes[2], sizes[1], sizes[3]}).permuted(Ints{0, 2, 1, 3})};
+/// A result has its heads inside its positions.
+Heads resultOf(const Graph& graph, NodeId node) {
+  return {node, Layout::rowMajor(graph.sizes(node)).permuted(Ints{0, 2, 1, 3})};
 }
 
 Heads numberPerQuery(NodeId node, const Layout& query) {
   return {node, Layout::rowMajor({query.sizes[0], query.sizes[1], query.sizes[2], 1})};
 }
+
+/// The softmax inside attention, or its gradient, on a block of scores. It is written as a formula,
+/// and goes through the same passes as any other.
+class ScoreKernel {
+ public:
+  struct Block {
+    /// Replaced by the probabilities.
+    MatrixView scores;
+    MatrixView mask;
+    /// One for each row, and contiguous. The forward pass writes them.
+    MatrixView log_sums;
+    /// The rest are for the backward pass. The probabilities' gradients, which become the scores'.
+    MatrixView grads;
+    MatrixView dots;
+  };
+
+  ScoreKernel(KernelCache& cache, DType type, bool has_mask, bool is_backward)
+      : element_bytes_(byteSize(type)) {
+    // Sizes are arguments, so any that fall in no special class will do.
+    constexpr int64_t kSide = 64;
+    Graph graph;
+    std::vector<NodeId> outputs;
+    const auto input = [&](MatrixView Block::* matrix, int64_t columns) {
+      bindings_.push_back({graph.add(Op::Input, type, Ints{kSide, columns}, {}, Ints{0}), matrix});
+      return Expr(graph, bindings_.back().node);
+    };
+    const auto output = [&](MatrixView Block::* matrix, Expr value) {
+      bindings_.push_back({value.id(), matrix});
+      outputs.push_back(value.id());
+    };
+
+    const Expr scale(graph, graph.add(Op::Scalar, type, {}, {}, Ints{0}));
+    Expr x = input(&Block::scores, kSide) * scale;
+    if (has_mask) x = x + input(&Block::mask, kSide);
+    if (is_backward) {
+      const Expr probability = exp(x - input(&Block::log_sums, 1));
+      output(&Block::scores, probability);
+      output(&Block::grads,
+             probability * (input(&Block::grads, kSide) - input(&Block::dots, 1)) * scale);
+    } else {
+      const auto [probability, log_sum] = softmaxOfScores(x);
+      output(&Block::scores, probability);
+      output(&Block::log_sums, log_sum);
+    }
+
+    const Schedule steps = schedule(graph, outputs);
+    ensure(steps.steps.size() == 1, "a softmax is one kernel");
+    kernel_.emplace(cache, steps.steps[0].group);
+    node_count_ = graph.size();
+  }
+
+  /// `scale` is as a Scalar node holds it.
+  void run(const Block& block, int64_t rows, int64_t columns, int64_t scale) const {
+    std::vector<std::byte*> addresses(node_count_);
+    Ints row_strides(node_count_);
+    for (const auto& [node, matrix] : bindings_) {
+      addresses[node] = (block.*matrix).data;
+      row_strides[node] = (block.*matrix).row_stride / element_bytes_;
+    }
+    kernel_->run(addresses, {&scale, 1}, {0, rows}, {0, columns}, row_strides);
+  }
+
+ private:
+  struct Binding {
+    NodeId node;
+    MatrixView Block::* matrix;
+  };
+
+  std::vector<Binding> bindings_;
+  NodeId node_count_ = 0;
+  int64_t element_bytes_;
+  std::optional<BlockKernel> kernel_;
+};
 
 /// What the forward and the backward pass share.
 class AttentionRoutine : public Routine {
@@ -175,7 +248,7 @@ class ForwardAttention final : public AttentionRoutine {
  public:
   ForwardAttention(KernelCache& cache, const Graph& graph, NodeId id)
       : AttentionRoutine(cache, graph, id),
-        output_(resultLike(id + 1, shape_.query)),
+        output_(resultOf(graph, id + 1)),
         log_sums_(numberPerQuery(id + 2, shape_.query)) {
     if (query_.positions() == 1 && !shape_.is_causal) stackSharingHeads();
   }
@@ -234,9 +307,9 @@ class BackwardAttention final : public AttentionRoutine {
  public:
   BackwardAttention(KernelCache& cache, const Graph& graph, NodeId id)
       : AttentionRoutine(cache, graph, id),
-        query_grad_(resultLike(id + 1, shape_.query)),
-        key_grad_(resultLike(id + 2, shape_.key)),
-        value_grad_(resultLike(id + 3, shape_.value)) {
+        query_grad_(resultOf(graph, id + 1)),
+        key_grad_(resultOf(graph, id + 2)),
+        value_grad_(resultOf(graph, id + 3)) {
     const NodeSpan last = graph.operands(id).last(3);
     output_grad_ = {last[0], shape_.gradient};
     log_sums_ = numberPerQuery(last[1], shape_.query);

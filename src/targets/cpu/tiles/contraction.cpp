@@ -43,19 +43,16 @@ class ContractionRoutine final : public Routine {
  public:
   ContractionRoutine(KernelCache& cache, const Graph& graph, const ScheduledStep& step)
       : shape_(Contraction::of(graph, step.call)),
-        left_node_(graph.operands(step.call)[0]),
-        right_node_(graph.operands(step.call)[1]),
-        result_node_(step.call + 1),
+        right_type_(graph[graph.operands(step.call)[1]].type),
         element_bytes_(byteSize(graph[step.call].type)),
-        right_value_bytes_(graph.byteCount(right_node_)),
-        multiplier_(cache, graph[step.call].type, graph[right_node_].type, columns_),
+        right_value_bytes_(graph.byteCount(graph.operands(step.call)[1])),
+        multiplier_(cache, graph[step.call].type, right_type_, columns_),
         left_(shape_, element_bytes_, multiplier_.blockDepth()) {
     if (step.hasKernel()) epilogue_.emplace(cache, step.group);
-    for (const Ints& list : {shape_.right.sizes, shape_.right.strides,
-                             Ints{shape_.right.offset, shape_.depth_rank, multiplier_.width(),
-                                  byteSize(graph[right_node_].type)}}) {
-      appendToKey(packed_key_, list);
-    }
+    appendToKey(packed_key_, shape_.right.sizes);
+    appendToKey(packed_key_, shape_.right.strides);
+    appendToKey(packed_key_, Ints{shape_.right.offset, shape_.depth_rank, multiplier_.width(),
+                                  byteSize(right_type_)});
     chooseBlocks();
     chooseParts();
   }
@@ -67,8 +64,7 @@ class ContractionRoutine final : public Routine {
     const Memory partials =
         parts_ > 1 ? HostPool::instance().allocate((parts_ - 1) * result_bytes) : nullptr;
     const auto resultOfPart = [&](int64_t part) {
-      return part == 0 ? bindings.addresses[result_node_]
-                       : partials.get() + ((part - 1) * result_bytes);
+      return part == 0 ? bindings.result : partials.get() + ((part - 1) * result_bytes);
     };
 
     const int64_t blocks = shape_.batch() * grid.rows * grid.columns;
@@ -177,9 +173,8 @@ class ContractionRoutine final : public Routine {
   }
 
   const std::byte* rightOf(const Bindings& bindings, int64_t batch) const {
-    return bindings.addresses[right_node_] +
-           ((shape_.right.offset + (batch * shape_.right.strides[0])) *
-            multiplier_.panelsAt(nullptr, 0).element_bytes);
+    return bindings.operand(1) +
+           ((shape_.right.offset + (batch * shape_.right.strides[0])) * byteSize(right_type_));
   }
 
   int64_t packedBytes() const {
@@ -243,7 +238,7 @@ class ContractionRoutine final : public Routine {
                                : nullptr;
     LeftFactor::Reader left(
         left_,
-        bindings.addresses[left_node_] +
+        bindings.operand(0) +
             ((shape_.left.offset + (block.batch * shape_.left.strides[0])) * element_bytes_),
         block.rows, packs_left ? scratch.get() : nullptr);
 
@@ -289,9 +284,7 @@ class ContractionRoutine final : public Routine {
   int64_t result_row_stride_ = shape_.resultRowStride();
   Layout right_columns_ = shape_.linesOf(shape_.right).coalesced();
   Layout right_depth_ = shape_.depthOf(shape_.right).coalesced();
-  NodeId left_node_;
-  NodeId right_node_;
-  NodeId result_node_;
+  DType right_type_;
   int64_t element_bytes_;
   int64_t right_value_bytes_;
   Multiplier multiplier_;

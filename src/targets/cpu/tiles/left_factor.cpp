@@ -66,11 +66,7 @@ LeftFactor::Reader::Reader(const LeftFactor& factor, const std::byte* data, Inte
                            std::byte* scratch)
     : factor_(factor), data_(data), scratch_(scratch) {
   listOffsets(factor.rows_, rows, row_offsets_);
-  if (!factor.edges_.empty()) findMissingTaps(rows);
-}
-
-void LeftFactor::Reader::findMissingTaps(Interval rows) {
-  missing_taps_.assign(rows.count, 0);
+  if (!factor.edges_.empty()) missing_taps_.assign(rows.count, 0);
   for (const Edge& edge : factor_.edges_) {
     const Margin& margin = edge.margin;
     listOffsets(edge.position_of_row, rows, offsets_);

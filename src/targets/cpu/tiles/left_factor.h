@@ -31,7 +31,6 @@ class LeftFactor {
 
    private:
     void readPacked(const DepthBlock& block);
-    void findMissingTaps(Interval rows);
     void findTaps(Interval runs);
 
     const LeftFactor& factor_;

@@ -18,8 +18,12 @@ class Routine : public Plan::Step {
     /// Indexed by node.
     std::span<std::byte* const> addresses;
     IntSpan scalars;
+    NodeSpan operands;
+    std::byte* result = nullptr;
     /// Those of the second operand, if it was in memory before the graph began.
     PackedForms* packed_forms = nullptr;
+
+    std::byte* operand(size_t position) const { return addresses[operands[position]]; }
   };
 
   void run(Run& run) const final {
@@ -27,8 +31,9 @@ class Routine : public Plan::Step {
     const NodeId right = graph.operands(call)[1];
     Buffer* input =
         graph[right].op == Op::Input ? run.trace().inputs[graph.slot(right)].get() : nullptr;
-    compute(run.stream<Team>(), {run.addresses(), run.trace().scalars,
-                                 input != nullptr ? &input->packed_forms : nullptr});
+    compute(run.stream<Team>(),
+            {run.addresses(), run.trace().scalars, graph.operands(call), run.addresses()[call + 1],
+             input != nullptr ? &input->packed_forms : nullptr});
   }
   size_t footprint() const final { return 2048; }
 

@@ -69,11 +69,11 @@ class RowKernel {
     row_bytes_ = shape.columns * byteSize(type);
   }
 
-  void run(std::byte* dense, std::byte* values, const RowIndex& index, std::byte* result,
-           Interval rows) const {
-    std::vector<std::byte*> addresses{dense, values, reinterpret_cast<std::byte*>(index.positions),
+  void run(const Routine::Bindings& bindings, const RowIndex& index, Interval rows) const {
+    std::vector<std::byte*> addresses{bindings.operand(0), bindings.operand(2),
+                                      reinterpret_cast<std::byte*>(index.positions),
                                       reinterpret_cast<std::byte*>(index.entries)};
-    addresses.resize(node_count_, result + (rows.first * row_bytes_));
+    addresses.resize(node_count_, bindings.result + (rows.first * row_bytes_));
     Ints arguments = arguments_.bound(addresses, {});
     Slice slice{.end_item = items_};
     for (int64_t row = rows.first; row < rows.end(); ++row) {
@@ -96,10 +96,7 @@ class RowKernel {
 class SparseRoutine final : public Routine {
  public:
   SparseRoutine(KernelCache& cache, const Graph& graph, const ScheduledStep& step)
-      : shape_(SparseProduct::of(graph, step.call)),
-        operands_(graph.operands(step.call).begin(), graph.operands(step.call).end()),
-        result_node_(step.call + 1),
-        row_kernel_(cache, graph, step.call, shape_) {
+      : shape_(SparseProduct::of(graph, step.call)), row_kernel_(cache, graph, step.call, shape_) {
     if (step.hasKernel()) epilogue_.emplace(cache, step.group);
     appendToKey(index_key_, shape_.indices.strides);
     appendToKey(index_key_,
@@ -114,8 +111,7 @@ class SparseRoutine final : public Routine {
         kCostOfGathering * (shape_.entries() + shape_.rows) * roundUp(shape_.columns, 16);
     inTasks(threads, blocks, work, [&](int64_t block) {
       const Interval rows = shareOf(shape_.rows, block, blocks);
-      row_kernel_.run(bindings.addresses[operands_[0]], bindings.addresses[operands_[2]], index,
-                      bindings.addresses[result_node_], rows);
+      row_kernel_.run(bindings, index, rows);
       if (epilogue_)
         epilogue_->run(bindings.addresses, bindings.scalars, rows, {0, shape_.columns});
     });
@@ -138,8 +134,7 @@ class SparseRoutine final : public Routine {
   /// A counting sort, which keeps the order within a row.
   void sortByRow(const Bindings& bindings, const RowIndex& index) const {
     const Layout& layout = shape_.indices;
-    const auto* first =
-        reinterpret_cast<const int64_t*>(bindings.addresses[operands_[1]]) + layout.offset;
+    const auto* first = reinterpret_cast<const int64_t*>(bindings.operand(1)) + layout.offset;
     const auto coordinate = [&](int64_t dim, int64_t entry) {
       const int64_t value = first[(dim * layout.strides[0]) + (entry * layout.strides[1])];
       if (value < 0 || value >= (dim == 0 ? shape_.rows : shape_.depth)) {
@@ -158,8 +153,6 @@ class SparseRoutine final : public Routine {
   }
 
   SparseProduct shape_;
-  std::vector<NodeId> operands_;
-  NodeId result_node_;
   RowKernel row_kernel_;
   std::optional<BlockKernel> epilogue_;
   std::string index_key_;
