@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <map>
-#include <numeric>
 
 #include "passes/placement.h"
 
@@ -28,7 +27,7 @@ class BodyMerger {
  private:
   void addComputation(const Member& member) {
     const std::vector<Instruction>& code = member.stage.body.code;
-    std::vector<ValueId>& values = values_[member.stage.node];
+    std::vector<ValueId>& values = values_[member.node()];
     for (size_t i = 0; i + 1 < code.size(); ++i) {
       const Member* producer = group_.producerOf(code[i]);
       values.push_back(producer != nullptr ? forward(*producer, member.block)
@@ -41,7 +40,7 @@ class BodyMerger {
     if (member.escapes || effect.op == Op::Check) copy(member, effect, member.resultBlock());
     if (member.resultBlock() % 2 == 0 || !isReadInLaterLoop(member)) return;
     const auto row = static_cast<int64_t>(rows_.size());
-    rows_[member.stage.node] = row;
+    rows_[member.node()] = row;
     body_.add({.op = Op::Spill,
                .type = effect.type,
                .block = member.block,
@@ -51,12 +50,12 @@ class BodyMerger {
 
   bool isReadInLaterLoop(const Member& producer) const {
     return std::ranges::any_of(group_.members, [&](const Member& reader) {
-      return reader.block > producer.block && reader.stage.findLoad(producer.stage.node) != nullptr;
+      return reader.block > producer.block && reader.stage.findLoad(producer.node()) != nullptr;
     });
   }
 
   ValueId resultOf(const Member& member) {
-    return values_[member.stage.node][member.stage.effect().operands[1]];
+    return values_[member.node()][member.stage.effect().operands[1]];
   }
 
   ValueId forward(const Member& producer, uint16_t block) {
@@ -64,13 +63,13 @@ class BodyMerger {
     return body_.add({.op = Op::Reload,
                       .type = producer.stage.effect().type,
                       .block = block,
-                      .immediate = rows_.at(producer.stage.node)});
+                      .immediate = rows_.at(producer.node())});
   }
 
   ValueId copy(const Member& member, Instruction instruction, uint16_t block) {
     instruction.block = block;
     for (ValueId& operand : instruction.operands) {
-      if (operand != kNoValue) operand = values_[member.stage.node][operand];
+      if (operand != kNoValue) operand = values_[member.node()][operand];
     }
     if (instruction.address < 0) return body_.add(instruction);
     return body_.add(instruction, member.stage.body.addressOf(instruction));
@@ -81,15 +80,6 @@ class BodyMerger {
   std::map<NodeId, std::vector<ValueId>> values_;
   std::map<NodeId, int64_t> rows_;
 };
-
-void reorder(Loops& loops, Body& body, const std::vector<size_t>& order) {
-  const auto permute = [&](auto& list) {
-    const auto original = list;
-    for (size_t d = 0; d < order.size(); ++d) list[d] = original[order[d]];
-  };
-  permute(loops);
-  for (Affine& address : body.addresses) permute(address.strides);
-}
 
 /// How badly the accesses would fare with lanes along a loop.
 int laneCost(const Loops& loops, const Body& body, size_t d) {
@@ -154,10 +144,11 @@ bool arrangeLoops(Loops& loops, Body& body) {
   }
 
   const bool lanes_are_outer = !loops[lanes].inner;
-  std::vector<size_t> order(loops.size());
-  std::iota(order.begin(), order.end(), 0);
+  Ints order = identityOrder(loops.size());
   std::ranges::sort(order, {}, [&](size_t d) { return std::tuple(loops[d].inner, d == lanes, d); });
-  reorder(loops, body, order);
+  const Loops unsorted = loops;
+  for (size_t d = 0; d < order.size(); ++d) loops[d] = unsorted[order[d]];
+  for (Affine& address : body.addresses) address.strides = inOrder(address.strides, order);
   coalesce(loops, body.addresses);
   return lanes_are_outer;
 }

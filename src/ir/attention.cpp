@@ -7,10 +7,10 @@ namespace {
 
 NodeId addAttention(Op op, std::span<const Expr> operands, const Attention& attention) {
   Ints attributes{attention.scale_slot};
-  for (const Layout* layout : {&attention.query, &attention.key, &attention.value}) {
+  for (const Layout* layout :
+       {&attention.query, &attention.key, &attention.value, &attention.gradient}) {
     appendLayout(attributes, *layout);
   }
-  appendLayout(attributes, attention.gradient);
   attributes.push_back(attention.is_causal ? 1 : 0);
   if (attention.mask) appendLayout(attributes, *attention.mask);
   std::vector<NodeId> ids;

@@ -27,8 +27,7 @@ Ints channelsAfterTaps(int64_t count) {
 /// Splits a dimension into groups, and puts the groups first.
 Layout byGroup(Layout layout, size_t dim, int64_t groups) {
   layout.sizes[dim] /= groups;
-  layout.strides.insert(layout.strides.begin(), layout.strides[dim] * layout.sizes[dim]);
-  layout.sizes.insert(layout.sizes.begin(), groups);
+  layout.insert(0, groups, layout.strides[dim] * layout.sizes[dim]);
   return layout;
 }
 

@@ -52,8 +52,7 @@ Layout Graph::layout(NodeId id) const {
 Layout Graph::layoutWithAxes(NodeId id) const {
   Layout result = layout(id);
   for (size_t i = 0; i < indices(id).size(); ++i) {
-    result.sizes.push_back(indexedAxis(id, i).extent);
-    result.strides.push_back(indexedAxis(id, i).stride);
+    result.insert(result.rank(), indexedAxis(id, i).extent, indexedAxis(id, i).stride);
   }
   return result;
 }

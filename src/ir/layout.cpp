@@ -38,7 +38,10 @@ bool isRowMajor(IntSpan sizes, IntSpan strides) {
   return true;
 }
 
-bool Layout::isContiguous() const { return isRowMajor(sizes, strides); }
+void Layout::insert(size_t dim, int64_t size, int64_t stride) {
+  sizes.insert(sizes.begin() + static_cast<ptrdiff_t>(dim), size);
+  strides.insert(strides.begin() + static_cast<ptrdiff_t>(dim), stride);
+}
 
 Layout Layout::coalesced() const {
   Layout result{{}, {}, offset};

@@ -7,6 +7,7 @@
 namespace weft {
 
 inline Ints toInts(IntSpan values) { return {values.begin(), values.end()}; }
+bool isRowMajor(IntSpan sizes, IntSpan strides);
 
 /// A strided selection of a value's elements, which are numbered in row-major order.
 /// A stride may be zero (a broadcast) or negative (a flip).
@@ -20,9 +21,11 @@ struct Layout {
   size_t rank() const { return sizes.size(); }
   bool broadcasts() const;
   /// Whether consecutive elements are selected, in order.
-  bool isContiguous() const;
+  bool isContiguous() const { return isRowMajor(sizes, strides); }
   /// The same elements in the same order, with as few dimensions as possible.
   Layout coalesced() const;
+  /// Adds a dimension before the one that is now `dim`.
+  void insert(size_t dim, int64_t size, int64_t stride);
   Layout permuted(IntSpan order) const;
   /// Those from `first` up to `end`, with no offset.
   Layout dimensions(size_t first, size_t end) const;
@@ -44,6 +47,5 @@ Ints inOrder(IntSpan list, IntSpan order);
 /// The permutation that undoes `order`.
 Ints inverseOf(IntSpan order);
 Ints rowMajorStrides(IntSpan sizes);
-bool isRowMajor(IntSpan sizes, IntSpan strides);
 
 }  // namespace weft

@@ -52,6 +52,10 @@ std::string toString(IntSpan values) {
   return text + "]";
 }
 
+std::string typeToString(const Graph& graph, NodeId id) {
+  return std::string(nameOf(graph[id].type)) + toString(graph.shape(id));
+}
+
 std::string numberToString(DType type, int64_t bits) {
   if (!isFloat(type)) return std::to_string(bits);
   const auto value = std::bit_cast<double>(bits);
@@ -65,7 +69,7 @@ std::string numberToString(DType type, int64_t bits) {
 std::string toString(const Graph& graph, NodeId id) {
   const Node& node = graph[id];
   std::string text = '%' + std::to_string(id) + " = " + std::string(nameOf(node.op)) + ' ' +
-                     std::string(nameOf(node.type)) + toString(graph.shape(id));
+                     typeToString(graph, id);
   for (const NodeId operand : graph.operands(id)) text += " %" + std::to_string(operand);
 
   const std::string_view syntax = traitsOf(node.op).syntax;

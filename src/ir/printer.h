@@ -28,6 +28,8 @@ constexpr std::string_view repeatedPartOf(std::string_view syntax) {
 std::string toString(const Graph& graph, NodeId id);
 std::string toString(const Graph& graph);
 std::string toString(IntSpan values);
+/// Such as `f32[4, 1]`.
+std::string typeToString(const Graph& graph, NodeId id);
 /// The shortest text that gives back a Constant's bits. An unusual NaN is `nan:` and its bits.
 std::string numberToString(DType type, int64_t bits);
 

@@ -46,14 +46,11 @@ Expr byRemainder(Expr taps, size_t first, IntSpan steps) {
   const Layout stored = Layout::rowMajor(split);
   Layout layout = stored.dimensions(0, rank);
   for (size_t d = count; d-- > 0;) {
-    const auto after = static_cast<ptrdiff_t>(first + d + 1);
-    layout.sizes.insert(layout.sizes.begin() + after, steps[d]);
-    layout.strides.insert(layout.strides.begin() + after, stored.strides[rank + (2 * d) + 1]);
+    layout.insert(first + d + 1, steps[d], stored.strides[rank + (2 * d) + 1]);
   }
   // The later a window, the earlier its tap.
   for (size_t d = rank; d < split.size(); d += 2) {
-    layout.sizes.push_back(split[d]);
-    layout.strides.push_back(-stored.strides[d]);
+    layout.insert(layout.rank(), split[d], -stored.strides[d]);
     layout.offset += (split[d] - 1) * stored.strides[d];
   }
   return view(padded, layout, taps.type());
@@ -86,8 +83,7 @@ Layout windowsOver(Layout layout, size_t first, Slides slides) {
     layout.offset += slides[d].start * stride;
     layout.sizes[first + d] = slides[d].positions;
     layout.strides[first + d] = slides[d].step * stride;
-    layout.sizes.push_back(slides[d].taps);
-    layout.strides.push_back(slides[d].dilation * stride);
+    layout.insert(layout.rank(), slides[d].taps, slides[d].dilation * stride);
   }
   return layout;
 }
@@ -147,11 +143,7 @@ Expr spreadOverWindows(Expr grad, size_t first, Slides slides, IntSpan sizes,
 
   Expr terms = (weights ? windowsInMemory : windows)(grad, first, reverse, grad.constant(0));
   Layout repeated = terms.layout();
-  for (size_t d = count; d-- > 0;) {
-    const auto after = static_cast<ptrdiff_t>(first + d + 1);
-    repeated.sizes.insert(repeated.sizes.begin() + after, steps[d]);
-    repeated.strides.insert(repeated.strides.begin() + after, 0);
-  }
+  for (size_t d = count; d-- > 0;) repeated.insert(first + d + 1, steps[d], 0);
   terms = view(terms.source(), repeated, terms.type());
   if (has_gaps) {
     const Expr exists = constant(grad.graph(), DType::Bool, 1).expand(tap_sizes);

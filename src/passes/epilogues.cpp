@@ -36,7 +36,7 @@ std::optional<Group> asEpilogue(const Graph& graph, NodeId contraction, const Gr
   const NodeId result = contraction + 1;
   const int64_t count = graph.elementCount(result);
   const auto only_stores = [&](const Member& member) {
-    return member.stage.effect().op == Op::Store && !isPartialWrite(graph[member.stage.node].op);
+    return member.stage.effect().op == Op::Store && !isPartialWrite(graph[member.node()].op);
   };
   if (innerCount(reader.loops) > 1 || iterationCount(reader.loops) != count ||
       !std::ranges::all_of(reader.members, only_stores)) {
@@ -71,7 +71,7 @@ void attachEpilogues(const Graph& graph, std::vector<ScheduledStep>& steps) {
     }
     if (pending == nullptr) continue;
     const bool is_barrier = std::ranges::any_of(step.group.members, [&](const Member& member) {
-      return isBarrier(graph[member.stage.node].op);
+      return isBarrier(graph[member.node()].op);
     });
     if (!is_barrier && std::ranges::count(readsOf(graph, step), pending->call + 1) == 0) continue;
     if (std::optional<Group> epilogue = asEpilogue(graph, pending->call, step.group)) {

@@ -38,12 +38,12 @@ class Fuser {
   std::vector<ScheduledStep> finish() {
     for (ScheduledStep& step : steps_) {
       for (Member& member : step.group.members) {
-        const NodeState& state = nodes_[member.stage.node];
+        const NodeState& state = nodes_[member.node()];
         member.escapes =
             state.is_output ||
             std::ranges::any_of(state.readers,
                                 [&](NodeId reader) { return nodes_[reader].step != state.step; }) ||
-            isPartialWrite(graph_[member.stage.node].op);
+            isPartialWrite(graph_[member.node()].op);
       }
     }
     std::erase_if(steps_, [](const ScheduledStep& s) { return s.isEmpty(); });
@@ -105,7 +105,7 @@ class Fuser {
     const bool passes_fallible = last_fallible_ != kNoNode && nodes_[last_fallible_].step > to &&
                                  nodes_[last_fallible_].step < from;
     return std::ranges::all_of(steps_[from].group.members, [&](const Member& member) {
-      const NodeState& state = nodes_[member.stage.node];
+      const NodeState& state = nodes_[member.node()];
       return !(passes_fallible && state.is_output) &&
              std::ranges::all_of(state.before, [&](NodeId id) {
                return nodes_[id].step <= to || nodes_[id].step == from;
@@ -117,7 +117,7 @@ class Fuser {
     // Past a barrier, the operands would be held for long and would have left the cache.
     return from > last_barrier_ &&
            std::ranges::all_of(steps_[from].group.members, [&](const Member& member) {
-             return std::ranges::all_of(nodes_[member.stage.node].after, [&](NodeId id) {
+             return std::ranges::all_of(nodes_[member.node()].after, [&](NodeId id) {
                return nodes_[id].step >= to || nodes_[id].step == from;
              });
            });
@@ -129,7 +129,7 @@ class Fuser {
     const int target = hoist ? first : second;
     Group& merged = steps_[target].group;
     if (!tryFuse(graph_, merged, steps_[hoist ? second : first].group)) return;
-    for (const Member& member : merged.members) nodes_[member.stage.node].step = target;
+    for (const Member& member : merged.members) nodes_[member.node()].step = target;
   }
 
   const Graph& graph_;
@@ -167,8 +167,8 @@ std::vector<NodeId> readsOf(const Graph& graph, const ScheduledStep& step) {
     for (const Instruction& instruction : member.stage.body.code) {
       if (instruction.op == Op::Load) add(instruction.node());
     }
-    if (!isPartialWrite(graph[member.stage.node].op)) continue;
-    const NodeId base = graph.operands(member.stage.node)[0];
+    if (!isPartialWrite(graph[member.node()].op)) continue;
+    const NodeId base = graph.operands(member.node())[0];
     if (graph[base].op != Op::Empty) add(base);
   }
   return reads;
@@ -177,7 +177,7 @@ std::vector<NodeId> readsOf(const Graph& graph, const ScheduledStep& step) {
 bool mayFail(const Graph& graph, const ScheduledStep& step) {
   if (step.isCall()) return graph.mayFail(step.call);
   return std::ranges::any_of(step.group.members,
-                             [&](const Member& m) { return graph.mayFail(m.stage.node); });
+                             [&](const Member& m) { return graph.mayFail(m.node()); });
 }
 
 }  // namespace weft

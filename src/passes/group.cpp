@@ -37,8 +37,8 @@ bool onlyChecks(const Group& group) {
 /// those if it writes to an input, which has to survive a failed check.
 bool writesAllow(const Graph& graph, const Group& writer, const Group& other) {
   return std::ranges::all_of(writer.members, [&](const Member& member) {
-    if (!isPartialWrite(graph[member.stage.node].op)) return true;
-    const NodeId base = graph.operands(member.stage.node)[0];
+    if (!isPartialWrite(graph[member.node()].op)) return true;
+    const NodeId base = graph.operands(member.node())[0];
     return graph[base].op != Op::Input && onlyChecks(other) &&
            std::ranges::none_of(other.members, [&](const Member& check) {
              return check.stage.findLoad(base) != nullptr;
@@ -96,8 +96,7 @@ bool merge(Group& parent, const std::vector<bool>& shared, Group& child, bool ch
     remap(second, alignment->child);
     for (Member& member : second.members) {
       member.spans_inner &= child_spans_inner;
-      const auto after = std::ranges::upper_bound(first.members, member.stage.node, {},
-                                                  [](const Member& m) { return m.stage.node; });
+      const auto after = std::ranges::upper_bound(first.members, member.node(), {}, &Member::node);
       first.members.insert(after, std::move(member));
     }
     first.loops = alignment->loops;
@@ -151,9 +150,8 @@ Group::Group(Stage stage) : loops(std::move(stage.loops)) {
 }
 
 const Member* Group::find(NodeId node) const {
-  const auto found =
-      std::ranges::lower_bound(members, node, {}, [](const Member& m) { return m.stage.node; });
-  return found != members.end() && found->stage.node == node ? &*found : nullptr;
+  const auto found = std::ranges::lower_bound(members, node, {}, &Member::node);
+  return found != members.end() && found->node() == node ? &*found : nullptr;
 }
 
 int Group::passCount() const {

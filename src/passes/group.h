@@ -14,6 +14,7 @@ struct Member {
   /// Whether anything outside the group needs its value.
   bool escapes = true;
 
+  NodeId node() const { return stage.node; }
   /// A reduction's value exists only once its loop has ended.
   uint16_t resultBlock() const { return block + (stage.reduces() ? 1 : 0); }
 };

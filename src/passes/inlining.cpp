@@ -263,8 +263,7 @@ class Inliner {
 
   /// A number that is passed at launch, because it depends on sizes.
   ValueId size(NodeId origin, int32_t tag, int64_t value, DType type = DType::I64) {
-    return body_.add({.op = Op::Index, .type = type, .tag = tag, .immediate = origin},
-                     {value, Ints(loops_.size())});
+    return index(origin, tag, {value}, type);
   }
 
   ValueId index(NodeId origin, int32_t tag, const Affine& position, DType type) {

@@ -15,8 +15,7 @@ std::optional<Layout> overwrittenRuns(const Graph& graph, NodeId id) {
   const int64_t width = byteSize(graph[graph.operands(id)[1]].type);
   runs.offset *= width;
   for (int64_t& stride : runs.strides) stride *= width;
-  runs.sizes.push_back(width);
-  runs.strides.push_back(1);
+  runs.insert(runs.rank(), width, 1);
   runs = runs.coalesced();
   if (runs.rank() == 0 || runs.strides.back() != 1 || runs.sizes.back() < kMinSkippedRun) {
     return std::nullopt;
@@ -31,7 +30,7 @@ std::optional<Layout> overwrittenRuns(const Graph& graph, NodeId id) {
 bool canWriteOver(const Graph& graph, const Group& group, const Member& writer, NodeId donor) {
   const Instruction& store = writer.stage.effect();
   // The block before the first loop runs again for each part of a split row.
-  if (graph.byteCount(donor) != graph.byteCount(writer.stage.node) ||
+  if (graph.byteCount(donor) != graph.byteCount(writer.node()) ||
       (writer.resultBlock() == 0 && group.passCount() > 0)) {
     return false;
   }
@@ -50,7 +49,7 @@ bool canWriteOver(const Graph& graph, const Group& group, const Member& writer, 
 
 Destination destinationOf(const Graph& graph, const Group& group, const Member& member,
                           std::vector<NodeId>& dying) {
-  const NodeId id = member.stage.node;
+  const NodeId id = member.node();
   Destination destination{.node = id, .bytes = graph.byteCount(id)};
   auto donor = dying.end();
   if (!isPartialWrite(graph[id].op)) {
@@ -106,7 +105,7 @@ std::vector<StepMemory> planMemory(const Graph& graph, NodeSpan outputs,
     for (const Member& member : step.group.members) {
       if (!member.escapes) continue;
       memory.destinations.push_back(destinationOf(graph, step.group, member, dying));
-      if (!needed_later[member.stage.node]) memory.releases.push_back(member.stage.node);
+      if (!needed_later[member.node()]) memory.releases.push_back(member.node());
     }
   }
   return plan;

@@ -27,10 +27,6 @@ NodeId forkOf(const Graph& a, const Graph& b) {
   return id;
 }
 
-std::string shapeOf(const Graph& graph, NodeId id) {
-  return std::string(nameOf(graph[id].type)) + toString(graph.sizes(id));
-}
-
 std::string planDifference(const PlanHistory::Entry& fresh, const PlanHistory::Entry& known) {
   const auto nameAt = [](const PlanHistory::Entry& entry, NodeId id) {
     return std::string(operatorName(entry.operators, id));
@@ -54,8 +50,8 @@ std::string planDifference(const PlanHistory::Entry& fresh, const PlanHistory::E
         std::ranges::equal(fresh.graph.shape(id), known.graph.shape(id))) {
       continue;
     }
-    return place(id) + " has " + shapeOf(fresh.graph, id) + " where the nearest plan has " +
-           shapeOf(known.graph, id);
+    return place(id) + " has " + typeToString(fresh.graph, id) + " where the nearest plan has " +
+           typeToString(known.graph, id);
   }
   for (NodeId id = 0; id < fork; ++id) {
     if (std::ranges::equal(fresh.graph.attributes(id), known.graph.attributes(id))) continue;

@@ -34,7 +34,7 @@ class KernelHistory {
     Kernel kernel;
     std::string name;
     /// How many instructions it has of each Op.
-    std::array<int, static_cast<size_t>(Op::Reload) + 1> counts{};
+    std::array<int, kOpTraits.size()> counts{};
   };
 
  private:

@@ -43,18 +43,14 @@ std::string listing(const Graph& graph, Operators operators) {
   return text;
 }
 
-std::string labelOf(const Rewritten& program, NodeId id) {
-  return '%' + std::to_string(program.originOf(id)) + ' ' +
-         std::string(nameOf(program.graph[id].type)) + toString(program.graph.sizes(id));
-}
-
 std::vector<Explanation::Part> partsOf(const Schedule& schedule, Operators operators) {
   using Kind = Explanation::Kind;
   const Graph& graph = schedule.program.graph;
   std::vector<Explanation::Part> parts;
   std::vector<size_t> makers(graph.size());
   const auto stores = [&](NodeId id) {
-    parts.back().results.push_back(labelOf(schedule.program, id));
+    parts.back().results.push_back('%' + std::to_string(schedule.program.originOf(id)) + ' ' +
+                                   typeToString(graph, id));
     makers[id] = parts.size() - 1;
   };
   for (const NodeId input : schedule.inputs) {
@@ -70,7 +66,7 @@ std::vector<Explanation::Part> partsOf(const Schedule& schedule, Operators opera
     Explanation::Part& part = parts.emplace_back(kind, nameOfWork(operators, works[s]));
     if (step.isCall()) std::ranges::for_each(resultsOf(graph, step.call), stores);
     for (const Member& member : step.group.members) {
-      if (member.escapes && graph[member.stage.node].op != Op::Check) stores(member.stage.node);
+      if (member.escapes && graph[member.node()].op != Op::Check) stores(member.node());
     }
     for (const NodeId read : readsOf(graph, step)) {
       if (makers[read] + 1 < parts.size() && std::ranges::count(part.reads, makers[read]) == 0) {
