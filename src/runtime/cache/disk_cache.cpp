@@ -15,7 +15,7 @@
 #include "support/debug.h"
 #include "support/digest.h"
 #include "support/immovable.h"
-#include "support/ints.h"
+#include "support/interval.h"
 
 // An entry is named by the digest of its label, which is the version and the key. It holds a
 // checksum of the rest, the label in full, and the code.
@@ -99,9 +99,7 @@ bool isCachesOwn(std::string_view name) {
          name.find_first_not_of(".0123456789", kEntrySuffix.size()) == std::string_view::npos;
 }
 
-int64_t spaceFor(int64_t bytes) {
-  return std::max<int64_t>(ceilDiv(bytes, kDiskBlock), 1) * kDiskBlock;
-}
+int64_t spaceFor(int64_t bytes) { return roundUp(std::max<int64_t>(bytes, 1), kDiskBlock); }
 
 /// Deletes the least recently used entries, until the others take at most `bytes`.
 void evictDownTo(int folder, int64_t bytes) {

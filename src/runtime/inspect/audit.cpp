@@ -174,7 +174,6 @@ void audit(Trace& trace, Runner& runner, Host& host) {
   dropFailedWork(trace);
   if (trace.comparisons.empty()) return;
   NodeId blamed = 0;
-  std::exception_ptr error;
   try {
     Auditor auditor(trace, runner);
     const std::optional<Finding> finding = auditor.run();
@@ -185,9 +184,8 @@ void audit(Trace& trace, Runner& runner, Host& host) {
   } catch (const Unauditable&) {
     return;
   } catch (...) {
-    error = std::current_exception();
+    rewind(trace, blamed, std::current_exception(), host);
   }
-  rewind(trace, blamed, error, host);
 }
 
 }  // namespace weft

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
-#include <cstring>
+#include <functional>
 #include <numeric>
 
 #include "runtime/run/transfer.h"
@@ -373,8 +373,8 @@ HostValues::Elements HostValues::findValues(NodeId id, Sample& sample) {
     case Op::Keep: return valuesAt(graph_.operands(id)[0], positions);
     case Op::View:
     case Op::Gather: return selectedValues(id, sample);
-    case Op::Pad: return paddedValues(id, positions);
-    case Op::Update: return updatedValues(id, positions);
+    case Op::Pad:
+    case Op::Update: return overlaidValues(id, positions);
     default: return isPointwise(graph_[id].op) ? pointwiseValues(id, sample) : std::nullopt;
   }
 }
@@ -423,15 +423,35 @@ HostValues::Elements HostValues::selectedValues(NodeId id, Sample& sample) {
   return graph_[source].type == type ? valuesAt(source, std::move(places)) : std::nullopt;
 }
 
-HostValues::Elements HostValues::updatedValues(NodeId id, IntSpan positions) {
+HostValues::Elements HostValues::overlaidValues(NodeId id, IntSpan positions) {
   Ints values(positions.size());
-  // Which of `positions` no write has covered so far.
+  // Which of `positions` no layer has covered so far.
   Ints open = consecutive(0, std::ssize(positions));
-  const auto fill = [&](NodeId source, IntSpan slots, Ints places) {
-    const Elements found = valuesAt(source, std::move(places));
+  // `place_of` says where a position lies in the layer, or -1.
+  const auto cover = [&](NodeId layer, auto place_of) {
+    Ints slots;
+    Ints places;
+    std::erase_if(open, [&](int64_t slot) {
+      const int64_t place = place_of(positions[slot]);
+      if (place < 0) return false;
+      slots.push_back(slot);
+      places.push_back(place);
+      return true;
+    });
+    const Elements found = valuesAt(layer, std::move(places));
     for (size_t i = 0; found && i < slots.size(); ++i) values[slots[i]] = (*found)[i];
     return found.has_value();
   };
+  const auto finish = [&](NodeId lowest_layer) {
+    return cover(lowest_layer, std::identity()) ? Elements(std::move(values)) : std::nullopt;
+  };
+  if (graph_[id].op == Op::Pad) {
+    const NodeId inside = graph_.operands(id)[0];
+    const auto place_of = [&](int64_t position) {
+      return placeInPad(position, graph_.shape(id), graph_.shape(inside), graph_.attributes(id));
+    };
+    return cover(inside, place_of) ? finish(graph_.operands(id)[1]) : std::nullopt;
+  }
   const auto [lowest, highest] = std::ranges::minmax(positions);
   for (; graph_[id].op == Op::Update && !open.empty(); id = graph_.operands(id)[0]) {
     const NodeId value = graph_.operands(id)[1];
@@ -439,42 +459,11 @@ HostValues::Elements HostValues::updatedValues(NodeId id, IntSpan positions) {
     const int64_t reach = reachOf(region);
     if (graph_[value].type != graph_[id].type || reach < 0 || !affordsLink()) return std::nullopt;
     if (region.offset > highest || region.offset + reach < lowest) continue;
-    Ints slots;
-    Ints places;
-    std::erase_if(open, [&](int64_t slot) {
-      const int64_t place = placeInRegion(positions[slot], region);
-      if (place < 0) return false;
-      slots.push_back(slot);
-      places.push_back(place);
-      return true;
-    });
     const int before = visits_;
-    if (!fill(value, slots, std::move(places))) return std::nullopt;
+    if (!cover(value, [&](int64_t at) { return placeInRegion(at, region); })) return std::nullopt;
     visits_ = std::max(before, visits_ - kVisitsPerLink);
   }
-  Ints places = open;
-  for (int64_t& place : places) place = positions[place];
-  return fill(id, open, std::move(places)) ? Elements(std::move(values)) : std::nullopt;
-}
-
-HostValues::Elements HostValues::paddedValues(NodeId id, IntSpan positions) {
-  const NodeId upper = graph_.operands(id)[0];
-  const NodeId lower = graph_.operands(id)[1];
-  Ints places;
-  std::array<Ints, 2> wanted;
-  for (const int64_t position : positions) {
-    const int64_t place =
-        placeInPad(position, graph_.shape(id), graph_.shape(upper), graph_.attributes(id));
-    places.push_back(place);
-    wanted[place < 0 ? 0 : 1].push_back(place < 0 ? position : place);
-  }
-  const Elements above = valuesAt(upper, std::move(wanted[1]));
-  const Elements below = above ? valuesAt(lower, std::move(wanted[0])) : std::nullopt;
-  if (!above || !below) return std::nullopt;
-  auto next_above = above->begin();
-  auto next_below = below->begin();
-  for (int64_t& place : places) place = place < 0 ? *next_below++ : *next_above++;
-  return places;
+  return finish(id);
 }
 
 HostValues::Elements HostValues::loadedValues(NodeId input, DType type, Ints positions) {

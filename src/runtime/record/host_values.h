@@ -64,8 +64,8 @@ class HostValues {
   Elements findValues(NodeId id, Sample& sample);
   Elements pointwiseValues(NodeId id, Sample& sample);
   Elements selectedValues(NodeId id, Sample& sample);
-  Elements paddedValues(NodeId id, IntSpan positions);
-  Elements updatedValues(NodeId id, IntSpan positions);
+  /// For a Pad, or a chain of Updates.
+  Elements overlaidValues(NodeId id, IntSpan positions);
   Elements loadedValues(NodeId input, DType type, Ints positions);
 
   /// Pays for one more of a chain of partial writes, as `stack` makes. Returns false if it cannot.
