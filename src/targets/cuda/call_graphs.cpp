@@ -8,7 +8,6 @@
 namespace weft::cuda {
 namespace {
 
-constexpr size_t kRememberedCalls = 4096;
 constexpr size_t kMaxOperands = 4;
 /// Copying this much should take a GPU far less time than a library call takes the host.
 constexpr int64_t kMaxStagedBytes = int64_t{2} << 20;
@@ -65,8 +64,6 @@ std::optional<Command> capture(const Gpu& gpu, void* stream, LibraryCall& call,
 }
 
 }  // namespace
-
-CallGraphs::CallGraphs() : entries_(kRememberedCalls) {}
 
 int64_t CallGraphs::replayCount() { return replayed_calls; }
 

@@ -20,8 +20,6 @@ class CallGraphs {
     std::byte* place = address;
   };
 
-  CallGraphs();
-
   /// Null if the call has to be run. `key` names a step of a plan, and `operands` are the arguments
   /// and then the results. During a capture the program must not wait for the whole GPU, so one is
   /// made only if `may_capture`.
@@ -51,7 +49,8 @@ class CallGraphs {
   static bool follow(Entry& entry, std::string signature, std::span<const Operand> operands);
   const Bench& benchOf(const Gpu& gpu);
 
-  LruCache<Entry> entries_;
+  static constexpr size_t kRememberedCalls = 4096;
+  LruCache<Entry> entries_{kRememberedCalls};
   std::map<const Gpu*, Bench> benches_;
 };
 

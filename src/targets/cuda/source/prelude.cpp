@@ -1,9 +1,9 @@
 #include "targets/cuda/source/prelude.h"
 
 namespace weft::cuda {
-namespace {
 
-constexpr std::string_view kPrelude = R"(
+std::string_view prelude() {
+  return R"(
 using u8 = unsigned char;
 using u16 = unsigned short;
 using u32 = unsigned;
@@ -227,8 +227,10 @@ INLINE Vec<T>& spilled(const Share& share, u32 block, int row, int turn) {
   return *(Vec<T>*)(rows + (i64)(row * turns + turn) * spacing + threadIdx.x * V * kLaneBytes);
 }
 )";
+}
 
-constexpr std::string_view kCopySource = R"(
+std::string_view copySource() {
+  return R"(
 struct alignas(16) Piece { char bytes[16]; };
 struct Copy {
   char* to;
@@ -246,10 +248,6 @@ extern "C" __global__ void weft_kernel(const Copy copy) {
   }
 }
 )";
-
-}  // namespace
-
-std::string_view prelude() { return kPrelude; }
-std::string_view copySource() { return kCopySource; }
+}
 
 }  // namespace weft::cuda

@@ -129,7 +129,10 @@ class KernelPrinter {
     const Region reductions = instructionsOf(block, Op::Reduce);
     const Region scans = instructionsOf(block, Op::Scan);
     for (const Region* region : {&reductions, &scans}) {
-      for (const ValueId id : *region) printAccumulator(id);
+      for (const ValueId id : *region) {
+        const DType type = accumulatorType(kernel_.code[id]);
+        declare('a', id, type, printIdentity(kernel_.code[id].combiner(), type));
+      }
     }
     if (scans.empty()) {
       out_.open(
@@ -165,11 +168,6 @@ class KernelPrinter {
     } else {
       out_.line(typeName(type), ' ', letter, id, " = ", value, ';');
     }
-  }
-
-  void printAccumulator(ValueId id) {
-    const DType type = accumulatorType(kernel_.code[id]);
-    declare('a', id, type, printIdentity(kernel_.code[id].combiner(), type));
   }
 
   std::string partialOf(const Region& reductions, size_t number, const char* part) const {

@@ -15,10 +15,6 @@ constexpr int kMaxVectorCost = 512;
 /// Leaves room for the lanes and threads that run past the end of a loop.
 constexpr int64_t kMaxNarrowIndex = int64_t{1} << 30;
 
-bool touchesMemory(const Instruction& instruction) {
-  return instruction.op == Op::Load || instruction.writesMemory();
-}
-
 bool needsWideIndices(const LoopNest& nest) {
   const Ints& values = nest.arguments.values;
   const IntSpan extents = IntSpan(values).first(nest.kernel.rank());
@@ -62,7 +58,7 @@ int Program::chooseLanes() const {
     const Instruction& instruction = kernel.code[id];
     if (!varies_[id]) continue;
     cost += costOf(instruction.op);
-    if (!touchesMemory(instruction)) continue;
+    if (instruction.op != Op::Load && !instruction.writesMemory()) continue;
     if (instruction.op == Op::Accumulate) return 1;
     ++(isContiguous(instruction) ? contiguous : scattered);
     if (isContiguous(instruction)) widest = std::max(widest, byteSize(instruction.type));

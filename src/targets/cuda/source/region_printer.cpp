@@ -109,14 +109,6 @@ std::string RegionPrinter::effectOf(ValueId id) const {
                               : printAtomicUpdate(code.writeCombiner(), code.type, element, value);
 }
 
-void RegionPrinter::enterLanes() {
-  if (!std::exchange(is_in_lanes_, true)) out_.open("EACH_LANE");
-}
-
-void RegionPrinter::leaveLanes() {
-  if (std::exchange(is_in_lanes_, false)) out_.close();
-}
-
 /// Alignment is tested as the kernel runs, so that it makes no class of shapes. One branch serves
 /// all the accesses, which leaves them free to be under way together.
 void RegionPrinter::printVectorAccesses(std::span<const ValueId> accesses) {
@@ -174,17 +166,18 @@ void RegionPrinter::printValues(std::span<const ValueId> region) {
     }
   }
   printVectorAccesses(filtered(values, [&](ValueId id) { return isVector(id); }));
+  bool is_in_lanes = false;
   for (const ValueId id : values) {
     if (!program_.variesAlongLanes(id) || isVector(id) || at(id).op == Op::Reload) continue;
     if (at(id).op == Op::Scan && !program_.kernel.lanes_are_outer) {
-      leaveLanes();
+      if (std::exchange(is_in_lanes, false)) out_.close();
       printScanAlongLanes(id);
     } else {
-      enterLanes();
+      if (!std::exchange(is_in_lanes, true)) out_.open("EACH_LANE");
       out_.line('v', id, "[l] = ", expressionOf(id), ';');
     }
   }
-  leaveLanes();
+  if (is_in_lanes) out_.close();
 }
 
 void RegionPrinter::printEffects(std::span<const ValueId> region, const std::string& condition) {

@@ -34,12 +34,9 @@ class RegionPrinter {
 
   void printVectorAccesses(std::span<const ValueId> accesses);
   void printScanAlongLanes(ValueId id);
-  void enterLanes();
-  void leaveLanes();
 
   const Program& program_;
   Text& out_;
-  bool is_in_lanes_ = false;
 };
 
 }  // namespace weft::cuda

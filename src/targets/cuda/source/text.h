@@ -5,8 +5,7 @@
 
 namespace weft::cuda {
 
-template <typename... Pieces>
-std::string join(const Pieces&... pieces) {
+std::string join(const auto&... pieces) {
   std::ostringstream out;
   // A program's own locale might group digits.
   out.imbue(std::locale::classic());
@@ -17,12 +16,10 @@ std::string join(const Pieces&... pieces) {
 /// Indented lines of source.
 class Text {
  public:
-  template <typename... Pieces>
-  void line(const Pieces&... pieces) {
+  void line(const auto&... pieces) {
     text_.append(2 * depth_, ' ').append(join(pieces...)).push_back('\n');
   }
-  template <typename... Pieces>
-  void open(const Pieces&... pieces) {
+  void open(const auto&... pieces) {
     line(pieces..., " {");
     ++depth_;
   }
