@@ -5,10 +5,9 @@
 namespace weft {
 
 Affine LoopMap::operator()(const Affine& address) const {
-  Affine result{address.offset, Ints(steps_.size())};
-  for (size_t d = 0; d < steps_.size(); ++d) {
-    result.strides[d] = address.stride(steps_[d].from) * steps_[d].scale;
-  }
+  Affine result{address.offset};
+  result.strides.reserve(entries.size());
+  for (const auto& [from, scale] : entries) result.strides.push_back(address.stride(from) * scale);
   return result;
 }
 
@@ -21,8 +20,8 @@ std::optional<Alignment> align(const Loops& parent, const std::vector<bool>& sha
   for (size_t h = 0; h < parent.size(); ++h) {
     if (!shared[h]) {
       result.loops.push_back(parent[h]);
-      result.parent.follow(h, 1);
-      result.child.ignore();
+      result.parent.entries.push_back({h, 1});
+      result.child.entries.emplace_back();
       continue;
     }
     // Both sides are cut at every boundary that either has, outermost first.
@@ -34,8 +33,8 @@ std::optional<Alignment> align(const Loops& parent, const std::vector<bool>& sha
       parent_left /= extent;
       child_left /= extent;
       result.loops.push_back({extent, parent[h].inner || child[g].inner});
-      result.parent.follow(h, parent_left);
-      result.child.follow(g, child_left);
+      result.parent.entries.push_back({h, parent_left});
+      result.child.entries.push_back({g, child_left});
       if (child_left == 1 && ++g < child.size()) child_left = child[g].extent;
     }
   }

@@ -7,21 +7,15 @@
 namespace weft {
 
 /// Rewrites addresses over some loops as addresses over finer ones.
-class LoopMap {
- public:
-  /// The next new loop advances the old loop `from` by `scale`.
-  void follow(size_t from, int64_t scale) { steps_.push_back({from, scale}); }
-  /// The next new loop is one that the old loops do not have.
-  void ignore() { steps_.push_back({0, 0}); }
+struct LoopMap {
+  /// A new loop advances the old loop `from` by `scale`, which is 0 if the old loops lack it.
+  struct Entry {
+    size_t from = 0;
+    int64_t scale = 0;
+  };
+  std::vector<Entry> entries;
 
   Affine operator()(const Affine& address) const;
-
- private:
-  struct Step {
-    size_t from;
-    int64_t scale;
-  };
-  std::vector<Step> steps_;
 };
 
 /// Loops that serve for two iteration spaces.

@@ -14,12 +14,11 @@ class Fuser {
     for (const NodeId output : outputs) nodes_[output].is_output = true;
   }
 
-  void addCall(NodeId id) {
-    append(id, {.call = id});
+  void addExternal(NodeId id) {
+    if (isCall(graph_[id].op)) append(id, {.call = id});
+    if (graph_[id].op == Op::Result) nodes_[id].step = nodes_[graph_.operands(id)[0]].step;
     noteBarrier(id);
   }
-
-  void addResult(NodeId id) { nodes_[id].step = nodes_[graph_.operands(id)[0]].step; }
 
   void addStage(Stage stage) {
     const NodeId id = stage.node;
@@ -148,9 +147,7 @@ std::vector<ScheduledStep> fuse(const Graph& graph, NodeSpan outputs,
   auto next_stage = stages.begin();
   for (NodeId id = 0; id < graph.size(); ++id) {
     if (placements[id] == Placement::Stage) fuser.addStage(std::move(*next_stage++));
-    if (placements[id] != Placement::External) continue;
-    if (isCall(graph[id].op)) fuser.addCall(id);
-    if (graph[id].op == Op::Result) fuser.addResult(id);
+    if (placements[id] == Placement::External) fuser.addExternal(id);
   }
   return fuser.finish();
 }

@@ -49,11 +49,6 @@ bool isTinyReduction(const Graph& graph, NodeId id) {
          graph.elementCount(id) * sizes[last] == product(sizes);
 }
 
-bool isNeverInlined(const Graph& graph, NodeId id) {
-  const Op op = graph[id].op;
-  return has(op, trait::kNeverInlined) || (op == Op::Reduce && !isTinyReduction(graph, id));
-}
-
 /// Whether `reader` visits elements of its operand number `position` more than once.
 bool rereads(const Graph& graph, NodeId reader, size_t position) {
   const Op op = graph[reader].op;
@@ -178,7 +173,8 @@ std::vector<Placement> placeValues(const Graph& graph, NodeSpan outputs) {
       continue;
     }
     placements[id] = Placement::Stage;
-    if (usage.in_memory || isNeverInlined(graph, id)) continue;
+    if (usage.in_memory || has(op, trait::kNeverInlined)) continue;
+    if (op == Op::Reduce && !isTinyReduction(graph, id)) continue;
     const InlineCost inlined = inlineCostOf(graph, id, usages, costs);
     if (isWorthAStage(graph, id, usages, inlined)) continue;
     placements[id] = Placement::Inline;

@@ -74,8 +74,7 @@ class Drawing {
   }
 
  private:
-  template <typename Visit>
-  void forEachEdge(Visit visit) const {
+  void forEachEdge(auto visit) const {
     for (size_t to = first_; to < parts_.size(); ++to) {
       for (const size_t from : parts_[to].reads) {
         if (from >= first_) visit(from, to);

@@ -34,8 +34,7 @@ Ints consecutive(int64_t first, int64_t end) {
 }
 
 /// Calls `use` with a number of the C++ type that has `type`'s bytes, if there is one.
-template <typename Use>
-bool withCppType(DType type, Use use) {
+bool withCppType(DType type, auto use) {
   switch (type) {
     case DType::Bool:
     case DType::U8: use(uint8_t{}); return true;

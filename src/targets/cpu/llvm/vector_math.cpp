@@ -243,27 +243,24 @@ Real erf(Real x) {
   return copysign(where(size > 1, far, near), x);
 }
 
-Real elementary(Op op, Real x) {
-  switch (op) {
-    case Op::Exp: return exp(x);
-    case Op::Expm1: return expm1(x);
-    case Op::Log: return log(x);
-    case Op::Log2: return log2(x);
-    case Op::Log10: return log10(x);
-    case Op::Log1p: return log1p(x);
-    case Op::Sin: return sinOrCos(x, false);
-    case Op::Cos: return sinOrCos(x, true);
-    case Op::Atan: return atan(x);
-    case Op::Tanh: return tanh(x);
-    case Op::Erf: return erf(x);
-    default: throw InternalError("not an elementary function");
-  }
-}
-
 }  // namespace
 
-Value* emitElementary(Builder& builder, Op op, Value* x) {
-  return elementary(op, {builder, x}).value;
+Value* emitElementary(Builder& builder, Op op, Value* operand) {
+  const Real x{builder, operand};
+  switch (op) {
+    case Op::Exp: return exp(x).value;
+    case Op::Expm1: return expm1(x).value;
+    case Op::Log: return log(x).value;
+    case Op::Log2: return log2(x).value;
+    case Op::Log10: return log10(x).value;
+    case Op::Log1p: return log1p(x).value;
+    case Op::Sin: return sinOrCos(x, false).value;
+    case Op::Cos: return sinOrCos(x, true).value;
+    case Op::Atan: return atan(x).value;
+    case Op::Tanh: return tanh(x).value;
+    case Op::Erf: return erf(x).value;
+    default: throw InternalError("not an elementary function");
+  }
 }
 
 Value* emitPow(Builder& b, Value* base, Value* exponent) {

@@ -176,18 +176,31 @@ class AttentionRoutine : public Routine {
     /// Rows times the transposed `keys`, into a scratch matrix, which has room for whole panels.
     void score(const MatrixView& rows, int64_t count, const Panels& packed_keys, Interval keys,
                const MatrixView& result) {
-      const Multiplier& multiplier = routine_.by_keys_;
-      multiplier.multiply(rows, count, routine_.features(), packed_keys.from(keys.first),
-                          roundUp(keys.count, multiplier.width()), result, false, left_);
+      multiply(routine_.by_keys_, rows, count, routine_.features(), packed_keys.from(keys.first),
+               roundUp(keys.count, routine_.by_keys_.width()), result, false);
     }
 
     void weigh(const MatrixView& weights, int64_t rows, int64_t depth, const Panels& features,
                const MatrixView& result, bool accumulates) {
-      routine_.by_features_.multiply(weights, rows, depth, features, routine_.features(), result,
-                                     accumulates, left_);
+      multiply(routine_.by_features_, weights, rows, depth, features, routine_.features(), result,
+               accumulates);
     }
 
    private:
+    void multiply(const Multiplier& multiplier, const MatrixView& left, int64_t rows, int64_t depth,
+                  const Panels& right, int64_t columns, const MatrixView& result,
+                  bool accumulates) {
+      const int64_t blocks = ceilDiv(depth, multiplier.blockDepth());
+      for (int64_t block = 0; block < blocks; ++block) {
+        const Interval steps = shareOf(depth, block, blocks);
+        left_.assign(rows, 1, steps.count, left.column_stride, [&](int64_t row, int64_t /*run*/) {
+          return left.from(row, steps.first).data;
+        });
+        multiplier.multiply(left_, right.from(0, steps.first), columns, result,
+                            accumulates || block > 0, nullptr);
+      }
+    }
+
     std::byte* allocate(int64_t bytes) {
       return held_.emplace_back(HostPool::instance().allocate(bytes)).get();
     }

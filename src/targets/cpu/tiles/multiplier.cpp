@@ -95,17 +95,4 @@ void Multiplier::multiplyLastPanel(TileWork work, int64_t columns) const {
   }
 }
 
-void Multiplier::multiply(const MatrixView& left, int64_t rows, int64_t depth, const Panels& right,
-                          int64_t columns, const MatrixView& result, bool accumulates,
-                          LeftBlock& scratch) const {
-  const int64_t blocks = ceilDiv(depth, block_depth_);
-  for (int64_t block = 0; block < blocks; ++block) {
-    const Interval steps = shareOf(depth, block, blocks);
-    scratch.assign(rows, 1, steps.count, left.column_stride,
-                   [&](int64_t row, int64_t /*run*/) { return left.from(row, steps.first).data; });
-    multiply(scratch, right.from(0, steps.first), columns, result, accumulates || block > 0,
-             nullptr);
-  }
-}
-
 }  // namespace weft::cpu

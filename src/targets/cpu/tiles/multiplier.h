@@ -26,9 +26,8 @@ struct LeftBlock {
   int64_t step = 0;
 
   /// `start(row, run)` says where a run begins.
-  template <typename Start>
   void assign(int64_t row_count, int64_t run_count, int64_t length, int64_t step_bytes,
-              Start start) {
+              auto start) {
     rows = row_count;
     runs = run_count;
     run_length = length;
@@ -63,11 +62,6 @@ class Multiplier {
   /// is fetched during the one before, and `upcoming` during the last.
   void multiply(const LeftBlock& left, const Panels& right, int64_t columns,
                 const MatrixView& result, bool accumulates, const std::byte* upcoming) const;
-
-  /// For a plain matrix of any depth. `scratch` saves allocations.
-  void multiply(const MatrixView& left, int64_t rows, int64_t depth, const Panels& right,
-                int64_t columns, const MatrixView& result, bool accumulates,
-                LeftBlock& scratch) const;
 
  private:
   void multiplyLastPanel(TileWork work, int64_t columns) const;

@@ -80,8 +80,7 @@ class KernelPrinter {
     }
   }
 
-  template <typename Predicate>
-  Region instructionsOf(int block, Predicate predicate) const {
+  Region instructionsOf(int block, std::predicate<ValueId> auto predicate) const {
     Region region;
     for (ValueId id = 0; id < std::ssize(kernel_.code); ++id) {
       if (kernel_.code[id].block == block && predicate(id)) region.push_back(id);

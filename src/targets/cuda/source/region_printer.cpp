@@ -11,8 +11,7 @@ namespace {
 
 std::string argument(int64_t number) { return join("w.arg[", number, ']'); }
 
-template <typename Predicate>
-std::vector<ValueId> filtered(std::span<const ValueId> region, Predicate predicate) {
+std::vector<ValueId> filtered(std::span<const ValueId> region, auto predicate) {
   std::vector<ValueId> chosen;
   std::ranges::copy_if(region, std::back_inserter(chosen), predicate);
   return chosen;
