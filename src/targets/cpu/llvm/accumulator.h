@@ -1,7 +1,9 @@
 #pragma once
 
-#include "codegen/kernel.h"
-#include "targets/cpu/llvm/builder.h"
+#include <llvm/Analysis/VectorUtils.h>
+
+#include "codegen/instructions.h"
+#include "targets/cpu/llvm/arithmetic.h"
 
 namespace weft::cpu {
 
@@ -9,19 +11,67 @@ namespace weft::cpu {
 class Accumulator {
  public:
   /// Starts them at the identity.
-  Accumulator(Builder& builder, const Instruction& code, unsigned lanes);
+  Accumulator(Builder& builder, const Instruction& code, unsigned lanes)
+      : b_(&builder), code_(&code), lanes_(lanes), totals_(builder.variable(identity())) {}
 
   Value* totals() const { return b_->read(totals_); }
-  Value* totalOfLanes() const;
+
+  /// A short row's time is this chain's. So NaN is sought beside it, not at each of its links.
+  Value* totalOfLanes() const {
+    Value* vector = totals();
+    const Op op = code_->combiner();
+    if ((op != Op::Max && op != Op::Min) || !isFloat(code_->type)) {
+      return foldLanes(vector, [&](Value* x, Value* y) { return combine(x, y); });
+    }
+    Value* extreme = foldLanes(vector, [&](Value* x, Value* y) {
+      return b_->CreateSelect(op == Op::Max ? b_->CreateFCmpOLT(x, y) : b_->CreateFCmpOGT(x, y), y,
+                              x);
+    });
+    return b_->CreateSelect(b_->any(b_->CreateFCmpUNO(vector, vector)),
+                            llvm::ConstantFP::getNaN(extreme->getType()), extreme);
+  }
+
   /// Returns the running results. Only lanes where `active` holds count, if it is given.
-  Value* add(Value* terms, Value* active = nullptr) const;
-  /// The same, where the lanes are steps of one row.
-  Value* scanAcrossLanes(Value* terms, Value* active) const;
+  Value* add(Value* terms, Value* active = nullptr) const {
+    if (active != nullptr) terms = b_->CreateSelect(active, terms, identity());
+    Value* running = combine(totals(), terms);
+    b_->CreateStore(running, totals_);
+    return running;
+  }
+
+  /// The same, where the lanes are steps of one row. Each keeps the last running result.
+  Value* scanAcrossLanes(Value* terms, Value* active) const {
+    terms = b_->CreateSelect(active, terms, identity());
+    for (unsigned distance = 1; distance < lanes_; distance *= 2) {
+      const auto picks = llvm::createSequentialMask(lanes_ - distance, lanes_, 0);
+      terms = combine(b_->CreateShuffleVector(identity(), terms, picks), terms);
+    }
+    Value* running = combine(totals(), terms);
+    const llvm::SmallVector<int> last(lanes_, static_cast<int>(lanes_) - 1);
+    b_->CreateStore(b_->CreateShuffleVector(running, last), totals_);
+    return running;
+  }
 
  private:
-  Value* identity() const;
-  Value* combine(Value* total, Value* term) const;
-  Value* foldLanes(Value* vector, llvm::function_ref<Value*(Value*, Value*)> fold) const;
+  Value* identity() const {
+    const DType type = accumulatorType(*code_);
+    return b_->CreateVectorSplat(
+        lanes_, emitNumber(*b_, type, b_->index(identityOf(code_->combiner(), type))));
+  }
+
+  Value* combine(Value* total, Value* term) const {
+    return emitPointwise(*b_, code_->combiner(), accumulatorType(*code_), {total, term});
+  }
+
+  Value* foldLanes(Value* vector, llvm::function_ref<Value*(Value*, Value*)> fold) const {
+    for (unsigned half = lanes_ / 2; half > 0; half /= 2) {
+      const auto part = [&](unsigned start) {
+        return b_->CreateShuffleVector(vector, llvm::createSequentialMask(start, half, 0));
+      };
+      vector = fold(part(0), part(half));
+    }
+    return b_->CreateExtractElement(vector, uint64_t{0});
+  }
 
   Builder* b_;
   const Instruction* code_;
