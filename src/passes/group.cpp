@@ -22,12 +22,6 @@ bool allowsSeveralPasses(const Loops& loops) {
   return innerCount(loops) <= (walks_columns ? kMaxMultiPassColumn : kMaxMultiPassRow);
 }
 
-size_t instructionCount(const Group& group) {
-  size_t count = 0;
-  for (const Member& member : group.members) count += member.stage.body.code.size();
-  return count;
-}
-
 bool onlyChecks(const Group& group) {
   return std::ranges::all_of(
       group.members, [](const Member& member) { return member.stage.effect().op == Op::Check; });
@@ -161,8 +155,12 @@ int Group::passCount() const {
 }
 
 bool tryFuse(const Graph& graph, Group& parent, Group& child) {
-  if (instructionCount(parent) + instructionCount(child) > kMaxInstructions ||
-      !writesAllow(graph, parent, child) || !writesAllow(graph, child, parent)) {
+  size_t instructions = 0;
+  for (const Group* group : {&parent, &child}) {
+    for (const Member& member : group->members) instructions += member.stage.body.code.size();
+  }
+  if (instructions > kMaxInstructions || !writesAllow(graph, parent, child) ||
+      !writesAllow(graph, child, parent)) {
     return false;
   }
   const int64_t parent_count = iterationCount(parent.loops);

@@ -36,10 +36,9 @@ struct Permuted {
 
 class LayoutChooser {
  public:
-  LayoutChooser(const Graph& graph, Rewritten& result)
-      : old_(graph), result_(result), graph_(result.graph), permuted_(graph.size()) {}
+  explicit LayoutChooser(const Graph& graph) : old_(graph), permuted_(graph.size()) {}
 
-  void run(NodeSpan outputs) {
+  Rewritten run(NodeSpan outputs) && {
     std::vector<bool> is_output(old_.size());
     for (const NodeId output : outputs) is_output[output] = true;
     std::vector<NodeId> flat(old_.size(), kNoNode);
@@ -49,6 +48,7 @@ class LayoutChooser {
       result_.origins.resize(graph_.size(), id);
     }
     for (const NodeId output : outputs) result_.outputs.push_back(flat[output]);
+    return std::move(result_);
   }
 
  private:
@@ -205,8 +205,8 @@ class LayoutChooser {
   }
 
   const Graph& old_;
-  Rewritten& result_;
-  Graph& graph_;
+  Rewritten result_;
+  Graph& graph_ = result_.graph;
   std::vector<Permuted> permuted_;
 };
 
@@ -216,9 +216,7 @@ Rewritten chooseLayouts(const Graph& graph, NodeSpan outputs) {
   bool has_anchor = false;
   for (NodeId id = 0; id < graph.size(); ++id) has_anchor |= graph[id].op == Op::Anchor;
   if (!has_anchor) return {graph, {outputs.begin(), outputs.end()}};
-  Rewritten result;
-  LayoutChooser(graph, result).run(outputs);
-  return result;
+  return LayoutChooser(graph).run(outputs);
 }
 
 }  // namespace weft

@@ -38,10 +38,9 @@ std::string escaped(std::string_view text) {
 
 Box boxFor(const Explanation::Part& part) {
   Box box{{part.name}};
-  for (const std::string& result : part.results) {
-    box.lines.push_back(box.lines.size() > kMaxListedResults ? "..." : result);
-    if (box.lines.size() > kMaxListedResults + 1) break;
-  }
+  std::copy_n(part.results.begin(), std::min(part.results.size(), kMaxListedResults),
+              std::back_inserter(box.lines));
+  if (part.results.size() > kMaxListedResults) box.lines.emplace_back("...");
   for (const std::string& line : box.lines) {
     box.width =
         std::max(box.width, (static_cast<int>(line.size()) * kLetterWidth) + (2 * kPadding));

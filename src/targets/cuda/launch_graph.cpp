@@ -12,13 +12,12 @@ namespace {
 std::atomic<int64_t> graph_launches = 0;
 
 /// The driver copies the parameter, which `parameter` has to point to until then.
-KernelNode nodeOf(Command& command, void*& parameter) {
-  parameter = command.words.data();
+KernelNode nodeOf(const Command& command, void** parameter) {
   return {command.function.get(),
           {command.blocks, 1, 1},
           {command.threads, 1, 1},
           command.shared_bytes,
-          &parameter};
+          parameter};
 }
 
 }  // namespace
@@ -55,8 +54,8 @@ void LaunchGraph::build() {
     // A chain, since launches share blocks of memory that the plan does not know to be the same.
     void* const* previous = i > 0 ? &nodes_[i - 1] : nullptr;
     const size_t count = i > 0 ? 1 : 0;
-    void* parameter = nullptr;
-    const KernelNode node = nodeOf(last_[i], parameter);
+    void* parameter = last_[i].words.data();
+    const KernelNode node = nodeOf(last_[i], &parameter);
     expect(last_[i].graph != nullptr
                ? driver().addChild(&nodes_[i], graph_, previous, count, last_[i].graph)
                : driver().addNode(&nodes_[i], graph_, previous, count, &node),
@@ -70,8 +69,8 @@ void LaunchGraph::update(std::vector<Command>& commands) {
   for (size_t i = 0; i < commands.size(); ++i) {
     if (commands[i] == last_[i]) continue;
     last_[i] = std::move(commands[i]);
-    void* parameter = nullptr;
-    const KernelNode node = nodeOf(last_[i], parameter);
+    void* parameter = last_[i].words.data();
+    const KernelNode node = nodeOf(last_[i], &parameter);
     expect(driver().updateNode(instance_, nodes_[i], &node), "update a graph");
   }
 }

@@ -2,7 +2,7 @@
 
 #include <llvm/Analysis/VectorUtils.h>
 
-#include "codegen/instructions.h"
+#include "codegen/kernel.h"
 #include "targets/cpu/llvm/arithmetic.h"
 
 namespace weft::cpu {

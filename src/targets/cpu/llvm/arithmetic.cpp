@@ -2,7 +2,7 @@
 
 #include <array>
 
-#include "codegen/instructions.h"
+#include "codegen/kernel.h"
 
 namespace weft::cpu {
 namespace {

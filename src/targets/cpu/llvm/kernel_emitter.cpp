@@ -1,4 +1,3 @@
-#include "codegen/instructions.h"
 #include "targets/cpu/abi.h"
 #include "targets/cpu/llvm/accumulator.h"
 #include "targets/cpu/llvm/arithmetic.h"

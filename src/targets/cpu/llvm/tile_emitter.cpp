@@ -84,7 +84,9 @@ class TileEmitter {
             b_.repeat(count, [&] {
               for (int i = 0; i < unrolled; ++i) {
                 emitStep(rows, b_.read(offset), sums, panel);
-                b_.CreateStore(opaque(b_.CreateAdd(b_.read(offset), step)), offset);
+                // The freeze hides how the offset advances. LLVM would otherwise give each row and
+                // step a pointer of its own, for which there are no registers.
+                b_.CreateStore(b_.CreateFreeze(b_.CreateAdd(b_.read(offset), step)), offset);
               }
               b_.prefetch(advance(prefetch_, ahead), 2);
             });
@@ -98,10 +100,6 @@ class TileEmitter {
     }
     emitSteps(length, 1);
   }
-
-  /// Hides how an offset advances. LLVM would otherwise give each row and step a pointer of its
-  /// own, for which there are no registers.
-  Value* opaque(Value* value) { return b_.CreateFreeze(value); }
 
   void emitStep(llvm::ArrayRef<Value*> rows, Value* offset, const Sums& sums,
                 llvm::AllocaInst* panel) {

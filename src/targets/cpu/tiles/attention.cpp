@@ -56,11 +56,11 @@ class ScoreKernel {
     Graph graph;
     std::vector<NodeId> outputs;
     const auto input = [&](MatrixView Block::* matrix, int64_t columns) {
-      bindings_.push_back({graph.add(Op::Input, type, Ints{kSide, columns}, {}, Ints{0}), matrix});
-      return Expr(graph, bindings_.back().node);
+      bindings_.emplace_back(graph.add(Op::Input, type, Ints{kSide, columns}, {}, Ints{0}), matrix);
+      return Expr(graph, bindings_.back().first);
     };
     const auto output = [&](MatrixView Block::* matrix, Expr value) {
-      bindings_.push_back({value.id(), matrix});
+      bindings_.emplace_back(value.id(), matrix);
       outputs.push_back(value.id());
     };
 
@@ -96,12 +96,7 @@ class ScoreKernel {
   }
 
  private:
-  struct Binding {
-    NodeId node;
-    MatrixView Block::* matrix;
-  };
-
-  std::vector<Binding> bindings_;
+  std::vector<std::pair<NodeId, MatrixView Block::*>> bindings_;
   NodeId node_count_ = 0;
   int64_t element_bytes_;
   std::optional<BlockKernel> kernel_;

@@ -90,20 +90,16 @@ void LeftFactor::Reader::findTaps(Interval runs) {
   }
 }
 
-void LeftFactor::Reader::readPacked(const DepthBlock& block) {
-  const Panels panels{scratch_, kTileRows, block.steps.count, factor_.element_bytes_};
-  listOffsets(factor_.depth_, block.steps, offsets_);
-  pack(panels, data_, row_offsets_, offsets_);
-  block_.assign(std::ssize(row_offsets_), 1, panels.depth, panels.stepBytes(),
-                [&](int64_t row, int64_t /*run*/) {
-                  return scratch_ + (row / kTileRows * panels.panelBytes()) +
-                         (row % kTileRows * panels.element_bytes);
-                });
-}
-
 const LeftBlock& LeftFactor::Reader::read(const DepthBlock& block) {
   if (scratch_ != nullptr) {
-    readPacked(block);
+    const Panels panels{scratch_, kTileRows, block.steps.count, factor_.element_bytes_};
+    listOffsets(factor_.depth_, block.steps, offsets_);
+    pack(panels, data_, row_offsets_, offsets_);
+    block_.assign(std::ssize(row_offsets_), 1, panels.depth, panels.stepBytes(),
+                  [&](int64_t row, int64_t /*run*/) {
+                    return scratch_ + (row / kTileRows * panels.panelBytes()) +
+                           (row % kTileRows * panels.element_bytes);
+                  });
     return block_;
   }
   const bool has_margins = !factor_.edges_.empty();

@@ -30,7 +30,6 @@ class LeftFactor {
     const LeftBlock& read(const DepthBlock& block);
 
    private:
-    void readPacked(const DepthBlock& block);
     void findTaps(Interval runs);
 
     const LeftFactor& factor_;

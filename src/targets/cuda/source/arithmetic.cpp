@@ -2,7 +2,7 @@
 
 #include <locale>
 
-#include "codegen/instructions.h"
+#include "codegen/kernel.h"
 #include "targets/cuda/source/text.h"
 
 namespace weft::cuda {

@@ -4,7 +4,6 @@
 #include <functional>
 #include <utility>
 
-#include "codegen/instructions.h"
 #include "targets/cuda/source/arithmetic.h"
 #include "targets/cuda/source/program.h"
 #include "targets/cuda/source/text.h"
