@@ -195,13 +195,6 @@ bool isWorthBounds(const Instruction& load, const Access& access, int32_t lane_l
          (access.strides[lane_loop] == Access::kUnit || access.strides[lane_loop] == Access::kTwo);
 }
 
-int32_t addBounds(const Graph& graph, NodeId node, Arguments& arguments) {
-  const int32_t first = addArgument(arguments, 0);
-  arguments.buffers.push_back({first, node});
-  arguments.buffers.push_back({addArgument(arguments, graph.byteCount(node)), node});
-  return first;
-}
-
 /// Without a graph, no access has bounds.
 LoopNest separateArguments(const Loops& loops, const Body& body, bool lanes_are_outer,
                            const Graph* graph) {
@@ -227,7 +220,10 @@ LoopNest separateArguments(const Loops& loops, const Body& body, bool lanes_are_
       }
       if (graph != nullptr &&
           isWorthBounds(instruction, kernel.accesses.back(), kernel.laneLoop())) {
-        kernel.accesses.back().bounds = addBounds(*graph, instruction.node(), arguments);
+        const NodeId node = instruction.node();
+        kernel.accesses.back().bounds = addArgument(arguments, 0);
+        arguments.buffers.push_back({kernel.accesses.back().bounds, node});
+        arguments.buffers.push_back({addArgument(arguments, graph->byteCount(node)), node});
       }
       instruction.address = static_cast<int32_t>(kernel.accesses.size() - 1);
       instruction.immediate = 0;

@@ -326,13 +326,12 @@ class BackwardAttention final : public AttentionRoutine {
 
   void compute(Threads& threads, const Bindings& bindings) const override {
     inTasks(threads, keyHeadCount(), 2 * products(), [&](int64_t number) {
-      Task task(*this, bindings, number);
-      runHead(task, bindings.scalars[shape_.scale_slot]);
+      runHead(Task(*this, bindings, number), bindings.scalars[shape_.scale_slot]);
     });
   }
 
  private:
-  void runHead(Task& task, int64_t scale) const {
+  void runHead(Task task, int64_t scale) const {
     const int64_t all_keys = keysSeenBy({0, query_.positions()});
     const Panels keys_across =
         task.packed(by_keys_, task.matrix(key_).transposed(), features(), all_keys);
