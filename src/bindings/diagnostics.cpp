@@ -3,7 +3,7 @@
 
 #include "bindings/parts.h"
 #include "runtime/cache/disk_cache.h"
-#include "runtime/inspect/drawing.h"
+#include "runtime/inspect/explanation.h"
 #include "support/debug.h"
 #include "torch/device/profiler.h"
 #include "torch/device/selection.h"

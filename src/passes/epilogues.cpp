@@ -36,7 +36,7 @@ std::optional<Group> asEpilogue(const Graph& graph, NodeId contraction, const Gr
   const NodeId result = contraction + 1;
   const int64_t count = graph.elementCount(result);
   const auto only_stores = [&](const Member& member) {
-    return member.stage.effect().op == Op::Store && !isPartialWrite(graph[member.stage.node].op);
+    return member.stage.effect().op == Op::Store && !isPartialWrite(graph[member.node()].op);
   };
   if (innerCount(reader.loops) > 1 || iterationCount(reader.loops) != count ||
       !std::ranges::all_of(reader.members, only_stores)) {
@@ -61,17 +61,17 @@ std::optional<Group> asEpilogue(const Graph& graph, NodeId contraction, const Gr
 
 }  // namespace
 
-void attachEpilogues(const Graph& graph, std::vector<Step>& steps) {
+void attachEpilogues(const Graph& graph, std::vector<ScheduledStep>& steps) {
   // The last barrier, if it is a contraction whose result nothing has read yet. It can move later.
-  Step* pending = nullptr;
-  for (Step& step : steps) {
+  ScheduledStep* pending = nullptr;
+  for (ScheduledStep& step : steps) {
     if (step.isCall()) {
       pending = has(graph[step.call].op, trait::kTakesEpilogue) ? &step : nullptr;
       continue;
     }
     if (pending == nullptr) continue;
     const bool is_barrier = std::ranges::any_of(step.group.members, [&](const Member& member) {
-      return isBarrier(graph[member.stage.node].op);
+      return isBarrier(graph[member.node()].op);
     });
     if (!is_barrier && std::ranges::count(readsOf(graph, step), pending->call + 1) == 0) continue;
     if (std::optional<Group> epilogue = asEpilogue(graph, pending->call, step.group)) {
@@ -79,7 +79,7 @@ void attachEpilogues(const Graph& graph, std::vector<Step>& steps) {
     }
     pending = nullptr;
   }
-  std::erase_if(steps, [](const Step& step) { return step.isEmpty(); });
+  std::erase_if(steps, [](const ScheduledStep& step) { return step.isEmpty(); });
 }
 
 }  // namespace weft

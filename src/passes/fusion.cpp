@@ -14,12 +14,11 @@ class Fuser {
     for (const NodeId output : outputs) nodes_[output].is_output = true;
   }
 
-  void addCall(NodeId id) {
-    append(id, {.call = id});
+  void addExternal(NodeId id) {
+    if (isCall(graph_[id].op)) append(id, {.call = id});
+    if (graph_[id].op == Op::Result) nodes_[id].step = nodes_[graph_.operands(id)[0]].step;
     noteBarrier(id);
   }
-
-  void addResult(NodeId id) { nodes_[id].step = nodes_[graph_.operands(id)[0]].step; }
 
   void addStage(Stage stage) {
     const NodeId id = stage.node;
@@ -35,18 +34,18 @@ class Fuser {
     noteBarrier(id);
   }
 
-  std::vector<Step> finish() {
-    for (Step& step : steps_) {
+  std::vector<ScheduledStep> finish() {
+    for (ScheduledStep& step : steps_) {
       for (Member& member : step.group.members) {
-        const NodeState& state = nodes_[member.stage.node];
+        const NodeState& state = nodes_[member.node()];
         member.escapes =
             state.is_output ||
             std::ranges::any_of(state.readers,
                                 [&](NodeId reader) { return nodes_[reader].step != state.step; }) ||
-            isPartialWrite(graph_[member.stage.node].op);
+            isPartialWrite(graph_[member.node()].op);
       }
     }
-    std::erase_if(steps_, [](const Step& s) { return s.isEmpty(); });
+    std::erase_if(steps_, [](const ScheduledStep& s) { return s.isEmpty(); });
     return std::move(steps_);
   }
 
@@ -68,7 +67,7 @@ class Fuser {
     nodes_[second].before.push_back(first);
   }
 
-  std::vector<NodeId> append(NodeId id, Step step) {
+  std::vector<NodeId> append(NodeId id, ScheduledStep step) {
     nodes_[id].step = static_cast<int>(steps_.size());
     if (graph_.mayFail(id)) last_fallible_ = id;
     std::vector<NodeId> reads = readsOf(graph_, step);
@@ -105,7 +104,7 @@ class Fuser {
     const bool passes_fallible = last_fallible_ != kNoNode && nodes_[last_fallible_].step > to &&
                                  nodes_[last_fallible_].step < from;
     return std::ranges::all_of(steps_[from].group.members, [&](const Member& member) {
-      const NodeState& state = nodes_[member.stage.node];
+      const NodeState& state = nodes_[member.node()];
       return !(passes_fallible && state.is_output) &&
              std::ranges::all_of(state.before, [&](NodeId id) {
                return nodes_[id].step <= to || nodes_[id].step == from;
@@ -117,7 +116,7 @@ class Fuser {
     // Past a barrier, the operands would be held for long and would have left the cache.
     return from > last_barrier_ &&
            std::ranges::all_of(steps_[from].group.members, [&](const Member& member) {
-             return std::ranges::all_of(nodes_[member.stage.node].after, [&](NodeId id) {
+             return std::ranges::all_of(nodes_[member.node()].after, [&](NodeId id) {
                return nodes_[id].step >= to || nodes_[id].step == from;
              });
            });
@@ -129,32 +128,31 @@ class Fuser {
     const int target = hoist ? first : second;
     Group& merged = steps_[target].group;
     if (!tryFuse(graph_, merged, steps_[hoist ? second : first].group)) return;
-    for (const Member& member : merged.members) nodes_[member.stage.node].step = target;
+    for (const Member& member : merged.members) nodes_[member.node()].step = target;
   }
 
   const Graph& graph_;
   std::vector<NodeState> nodes_;
-  std::vector<Step> steps_;
+  std::vector<ScheduledStep> steps_;
   int last_barrier_ = kBeforeAll;
   NodeId last_fallible_ = kNoNode;
 };
 
 }  // namespace
 
-std::vector<Step> fuse(const Graph& graph, NodeSpan outputs,
-                       const std::vector<Placement>& placements, std::vector<Stage> stages) {
+std::vector<ScheduledStep> fuse(const Graph& graph, NodeSpan outputs,
+                                const std::vector<Placement>& placements,
+                                std::vector<Stage> stages) {
   Fuser fuser(graph, outputs);
   auto next_stage = stages.begin();
   for (NodeId id = 0; id < graph.size(); ++id) {
     if (placements[id] == Placement::Stage) fuser.addStage(std::move(*next_stage++));
-    if (placements[id] != Placement::External) continue;
-    if (isCall(graph[id].op)) fuser.addCall(id);
-    if (graph[id].op == Op::Result) fuser.addResult(id);
+    if (placements[id] == Placement::External) fuser.addExternal(id);
   }
   return fuser.finish();
 }
 
-std::vector<NodeId> readsOf(const Graph& graph, const Step& step) {
+std::vector<NodeId> readsOf(const Graph& graph, const ScheduledStep& step) {
   std::vector<NodeId> reads;
   const auto add = [&](NodeId id) {
     if (step.group.find(id) == nullptr && std::ranges::find(reads, id) == reads.end()) {
@@ -166,17 +164,17 @@ std::vector<NodeId> readsOf(const Graph& graph, const Step& step) {
     for (const Instruction& instruction : member.stage.body.code) {
       if (instruction.op == Op::Load) add(instruction.node());
     }
-    if (!isPartialWrite(graph[member.stage.node].op)) continue;
-    const NodeId base = graph.operands(member.stage.node)[0];
+    if (!isPartialWrite(graph[member.node()].op)) continue;
+    const NodeId base = graph.operands(member.node())[0];
     if (graph[base].op != Op::Empty) add(base);
   }
   return reads;
 }
 
-bool mayFail(const Graph& graph, const Step& step) {
+bool mayFail(const Graph& graph, const ScheduledStep& step) {
   if (step.isCall()) return graph.mayFail(step.call);
   return std::ranges::any_of(step.group.members,
-                             [&](const Member& m) { return graph.mayFail(m.stage.node); });
+                             [&](const Member& m) { return graph.mayFail(m.node()); });
 }
 
 }  // namespace weft

@@ -22,12 +22,6 @@ bool allowsSeveralPasses(const Loops& loops) {
   return innerCount(loops) <= (walks_columns ? kMaxMultiPassColumn : kMaxMultiPassRow);
 }
 
-size_t instructionCount(const Group& group) {
-  size_t count = 0;
-  for (const Member& member : group.members) count += member.stage.body.code.size();
-  return count;
-}
-
 bool onlyChecks(const Group& group) {
   return std::ranges::all_of(
       group.members, [](const Member& member) { return member.stage.effect().op == Op::Check; });
@@ -37,8 +31,8 @@ bool onlyChecks(const Group& group) {
 /// those if it writes to an input, which has to survive a failed check.
 bool writesAllow(const Graph& graph, const Group& writer, const Group& other) {
   return std::ranges::all_of(writer.members, [&](const Member& member) {
-    if (!isPartialWrite(graph[member.stage.node].op)) return true;
-    const NodeId base = graph.operands(member.stage.node)[0];
+    if (!isPartialWrite(graph[member.node()].op)) return true;
+    const NodeId base = graph.operands(member.node())[0];
     return graph[base].op != Op::Input && onlyChecks(other) &&
            std::ranges::none_of(other.members, [&](const Member& check) {
              return check.stage.findLoad(base) != nullptr;
@@ -96,8 +90,7 @@ bool merge(Group& parent, const std::vector<bool>& shared, Group& child, bool ch
     remap(second, alignment->child);
     for (Member& member : second.members) {
       member.spans_inner &= child_spans_inner;
-      const auto after = std::ranges::upper_bound(first.members, member.stage.node, {},
-                                                  [](const Member& m) { return m.stage.node; });
+      const auto after = std::ranges::upper_bound(first.members, member.node(), {}, &Member::node);
       first.members.insert(after, std::move(member));
     }
     first.loops = alignment->loops;
@@ -151,9 +144,8 @@ Group::Group(Stage stage) : loops(std::move(stage.loops)) {
 }
 
 const Member* Group::find(NodeId node) const {
-  const auto found =
-      std::ranges::lower_bound(members, node, {}, [](const Member& m) { return m.stage.node; });
-  return found != members.end() && found->stage.node == node ? &*found : nullptr;
+  const auto found = std::ranges::lower_bound(members, node, {}, &Member::node);
+  return found != members.end() && found->node() == node ? &*found : nullptr;
 }
 
 int Group::passCount() const {
@@ -163,8 +155,12 @@ int Group::passCount() const {
 }
 
 bool tryFuse(const Graph& graph, Group& parent, Group& child) {
-  if (instructionCount(parent) + instructionCount(child) > kMaxInstructions ||
-      !writesAllow(graph, parent, child) || !writesAllow(graph, child, parent)) {
+  size_t instructions = 0;
+  for (const Group* group : {&parent, &child}) {
+    for (const Member& member : group->members) instructions += member.stage.body.code.size();
+  }
+  if (instructions > kMaxInstructions || !writesAllow(graph, parent, child) ||
+      !writesAllow(graph, child, parent)) {
     return false;
   }
   const int64_t parent_count = iterationCount(parent.loops);

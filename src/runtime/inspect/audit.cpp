@@ -174,7 +174,6 @@ void audit(Trace& trace, Executor& executor) {
   dropFailedWork(trace);
   if (trace.comparisons.empty()) return;
   NodeId blamed = 0;
-  std::exception_ptr error;
   try {
     Auditor auditor(trace, executor);
     const std::optional<Finding> finding = auditor.run();
@@ -185,9 +184,8 @@ void audit(Trace& trace, Executor& executor) {
   } catch (const Unauditable&) {
     return;
   } catch (...) {
-    error = std::current_exception();
+    rewind(trace, blamed, std::current_exception(), executor.host());
   }
-  rewind(trace, blamed, error, executor.host());
 }
 
 }  // namespace weft

@@ -1,4 +1,4 @@
-#include "runtime/inspect/drawing.h"
+#include "runtime/inspect/explanation.h"
 
 #include <algorithm>
 #include <sstream>
@@ -38,10 +38,9 @@ std::string escaped(std::string_view text) {
 
 Box boxFor(const Explanation::Part& part) {
   Box box{{part.name}};
-  for (const std::string& result : part.results) {
-    box.lines.push_back(box.lines.size() > kMaxListedResults ? "..." : result);
-    if (box.lines.size() > kMaxListedResults + 1) break;
-  }
+  std::copy_n(part.results.begin(), std::min(part.results.size(), kMaxListedResults),
+              std::back_inserter(box.lines));
+  if (part.results.size() > kMaxListedResults) box.lines.emplace_back("...");
   for (const std::string& line : box.lines) {
     box.width =
         std::max(box.width, (static_cast<int>(line.size()) * kLetterWidth) + (2 * kPadding));
@@ -74,8 +73,7 @@ class Drawing {
   }
 
  private:
-  template <typename Visit>
-  void forEachEdge(Visit visit) const {
+  void forEachEdge(auto visit) const {
     for (size_t to = first_; to < parts_.size(); ++to) {
       for (const size_t from : parts_[to].reads) {
         if (from >= first_) visit(from, to);

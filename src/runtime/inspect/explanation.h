@@ -32,4 +32,8 @@ Explanation explain(const Trace& trace, NodeSpan wanted, NodeSpan kept);
 
 std::string toString(const Explanation& explanation);
 
+/// The steps as boxes, each below those that it reads from, with a kernel's code as its tooltip.
+/// Only the last 400 parts are drawn.
+std::string toSvg(const Explanation& explanation);
+
 }  // namespace weft

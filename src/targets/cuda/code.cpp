@@ -3,7 +3,7 @@
 #include "support/debug.h"
 #include "targets/cuda/source/nvrtc.h"
 #include "targets/cuda/source/prelude.h"
-#include "targets/cuda/source/printer.h"
+#include "targets/cuda/source/program.h"
 
 namespace weft::cuda {
 namespace {

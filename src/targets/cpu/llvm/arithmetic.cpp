@@ -2,8 +2,7 @@
 
 #include <array>
 
-#include "codegen/instructions.h"
-#include "targets/cpu/llvm/vector_math.h"
+#include "codegen/kernel.h"
 
 namespace weft::cpu {
 namespace {

@@ -66,11 +66,7 @@ LeftFactor::Reader::Reader(const LeftFactor& factor, const std::byte* data, Inte
                            std::byte* scratch)
     : factor_(factor), data_(data), scratch_(scratch) {
   listOffsets(factor.rows_, rows, row_offsets_);
-  if (!factor.edges_.empty()) findMissingTaps(rows);
-}
-
-void LeftFactor::Reader::findMissingTaps(Interval rows) {
-  missing_taps_.assign(rows.count, 0);
+  if (!factor.edges_.empty()) missing_taps_.assign(rows.count, 0);
   for (const Edge& edge : factor_.edges_) {
     const Margin& margin = edge.margin;
     listOffsets(edge.position_of_row, rows, offsets_);
@@ -94,20 +90,16 @@ void LeftFactor::Reader::findTaps(Interval runs) {
   }
 }
 
-void LeftFactor::Reader::readPacked(const DepthBlock& block) {
-  const Panels panels{scratch_, kTileRows, block.steps.count, factor_.element_bytes_};
-  listOffsets(factor_.depth_, block.steps, offsets_);
-  pack(panels, data_, row_offsets_, offsets_);
-  block_.assign(std::ssize(row_offsets_), 1, panels.depth, panels.stepBytes(),
-                [&](int64_t row, int64_t /*run*/) {
-                  return scratch_ + (row / kTileRows * panels.panelBytes()) +
-                         (row % kTileRows * panels.element_bytes);
-                });
-}
-
 const LeftBlock& LeftFactor::Reader::read(const DepthBlock& block) {
   if (scratch_ != nullptr) {
-    readPacked(block);
+    const Panels panels{scratch_, kTileRows, block.steps.count, factor_.element_bytes_};
+    listOffsets(factor_.depth_, block.steps, offsets_);
+    pack(panels, data_, row_offsets_, offsets_);
+    block_.assign(std::ssize(row_offsets_), 1, panels.depth, panels.stepBytes(),
+                  [&](int64_t row, int64_t /*run*/) {
+                    return scratch_ + (row / kTileRows * panels.panelBytes()) +
+                           (row % kTileRows * panels.element_bytes);
+                  });
     return block_;
   }
   const bool has_margins = !factor_.edges_.empty();

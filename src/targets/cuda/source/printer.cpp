@@ -1,4 +1,4 @@
-#include "targets/cuda/source/printer.h"
+#include "targets/cuda/source/program.h"
 
 #include <algorithm>
 
@@ -80,8 +80,7 @@ class KernelPrinter {
     }
   }
 
-  template <typename Predicate>
-  Region instructionsOf(int block, Predicate predicate) const {
+  Region instructionsOf(int block, std::predicate<ValueId> auto predicate) const {
     Region region;
     for (ValueId id = 0; id < std::ssize(kernel_.code); ++id) {
       if (kernel_.code[id].block == block && predicate(id)) region.push_back(id);
@@ -129,7 +128,10 @@ class KernelPrinter {
     const Region reductions = instructionsOf(block, Op::Reduce);
     const Region scans = instructionsOf(block, Op::Scan);
     for (const Region* region : {&reductions, &scans}) {
-      for (const ValueId id : *region) printAccumulator(id);
+      for (const ValueId id : *region) {
+        const DType type = accumulatorType(kernel_.code[id]);
+        declare('a', id, type, printIdentity(kernel_.code[id].combiner(), type));
+      }
     }
     if (scans.empty()) {
       out_.open(
@@ -165,11 +167,6 @@ class KernelPrinter {
     } else {
       out_.line(typeName(type), ' ', letter, id, " = ", value, ';');
     }
-  }
-
-  void printAccumulator(ValueId id) {
-    const DType type = accumulatorType(kernel_.code[id]);
-    declare('a', id, type, printIdentity(kernel_.code[id].combiner(), type));
   }
 
   std::string partialOf(const Region& reductions, size_t number, const char* part) const {

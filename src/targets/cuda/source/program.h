@@ -41,4 +41,7 @@ struct Program {
   std::vector<bool> varies_;
 };
 
+/// CUDA C++ that NVRTC compiles as it stands. abi.h describes its entry.
+std::string sourceOf(const Program& program);
+
 }  // namespace weft::cuda
