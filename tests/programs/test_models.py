@@ -109,7 +109,7 @@ def test_a_mixture_of_experts_trains_and_generates(family, experts, small_produc
     ids = torch.randint(2, 99, (2, 9))
     with counting() as counts:
         ours = run(copy.deepcopy(model).to("weft"), ids.to("weft"))
-    routing = {"aten::histc", "aten::sort", "aten::topk"}
+    routing = {"aten::histc", "aten::histc on the host", "aten::sort", "aten::topk"}
     assert set(counts.library_calls) <= {*small_products, *routing, "aten::isin"}
     assert_same(ours, run(model, ids), rtol=1e-4, atol=1e-5)
 
