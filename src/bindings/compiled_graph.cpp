@@ -1,7 +1,6 @@
-#include "bindings/compiled_graph.h"
-
 #include <torch/csrc/autograd/python_variable.h>
 
+#include "bindings/parts.h"
 #include "runtime/record/recorder.h"
 #include "torch/dispatch/replayer.h"
 

@@ -1,10 +1,9 @@
-#include "bindings/lazy_sizes.h"
-
 #include <pybind11/stl.h>
 #include <torch/csrc/utils/pybind.h>
 
+#include "bindings/parts.h"
 #include "torch/lazy/interception.h"
-#include "torch/lazy/segment.h"
+#include "torch/lazy/postpone.h"
 #include "torch/lazy/size_node.h"
 
 namespace weft::python {

@@ -6,6 +6,8 @@
 #include <memory>
 #include <mutex>
 
+#include "support/immovable.h"
+
 namespace weft {
 
 /// Bytes that hold a value. They are written only by their sole owner, so sharing is copying.
@@ -15,11 +17,9 @@ bool isSoleOwner(const Memory& memory);
 
 /// While one that allows it exists, the calling thread may allocate past a pool's limit. It is for
 /// work that has begun to overwrite its inputs, and would lose them if it stopped.
-class Overcommit {
+class Overcommit : Immovable {
  public:
   explicit Overcommit(bool allows);
-  Overcommit(const Overcommit&) = delete;
-  Overcommit& operator=(const Overcommit&) = delete;
   ~Overcommit();
 
   static bool isAllowed();
@@ -42,9 +42,6 @@ class MemoryPool {
   };
 
   virtual ~MemoryPool() = default;
-
-  /// That of the calling thread's device, which must have had a storage.
-  static MemoryPool& current();
 
   virtual Memory allocate(int64_t bytes) = 0;
   /// Whether this much more could be in use, in blocks of any sizes.

@@ -7,6 +7,8 @@
 #include <memory>
 #include <string>
 
+#include "support/immovable.h"
+
 namespace weft {
 
 class Caller;
@@ -60,11 +62,9 @@ struct SkippedWrite {
 
 /// One of the program's threads, with any that work on its behalf. It alone answers for the
 /// failures of what it records.
-class Caller : public std::enable_shared_from_this<Caller> {
+class Caller : public std::enable_shared_from_this<Caller>, Immovable {
  public:
   Caller() = default;
-  Caller(const Caller&) = delete;
-  Caller& operator=(const Caller&) = delete;
   /// Prints a failure that no wait is left to raise, as an uncaught exception would be.
   ~Caller();  // NOLINT(bugprone-exception-escape)
 

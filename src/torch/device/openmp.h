@@ -2,6 +2,7 @@
 
 #include <optional>
 
+#include "support/immovable.h"
 #include "support/thread_settings.h"
 
 namespace weft::aten {
@@ -10,11 +11,9 @@ namespace weft::aten {
 void useThreads(int count);
 
 /// While it exists, the calling thread starts no team, which would compete with the executor's.
-class WithoutTeam {
+class WithoutTeam : Immovable {
  public:
   WithoutTeam();
-  WithoutTeam(const WithoutTeam&) = delete;
-  WithoutTeam& operator=(const WithoutTeam&) = delete;
   ~WithoutTeam();
 
  private:

@@ -25,11 +25,9 @@ std::atomic<bool> is_profiling = false;
 std::optional<ProfilerState> lent_state;
 thread_local bool borrows_profiler = false;
 
-class ProfilerLoan final : public Span {
+class ProfilerLoan final : public Span, Immovable {
  public:
   ProfilerLoan() { lent_state->install(); }
-  ProfilerLoan(const ProfilerLoan&) = delete;
-  ProfilerLoan& operator=(const ProfilerLoan&) = delete;
   ~ProfilerLoan() override { own_state_.install(); }
 
  private:
@@ -60,11 +58,11 @@ void stopProfiling() {
   const auto stop = c10::make_scope_exit([] {
     is_profiling = false;
     // Another thread may have started more.
-    runtime().drain();
+    executor().drain();
     lent_state.reset();
   });
-  runtime().flush(FlushCause::Sync);
-  runtime().drain();
+  tracer().flush(FlushCause::Sync);
+  executor().drain();
 }
 
 void borrowProfilerOnThisThread() { borrows_profiler = true; }

@@ -2,6 +2,8 @@
 
 #include <numeric>
 
+#include "torch/device/device.h"
+#include "torch/device/selection.h"
 #include "torch/dispatch/call_device.h"
 #include "torch/dispatch/lowering.h"
 #include "torch/lazy/count.h"
@@ -11,7 +13,7 @@ namespace weft::aten {
 namespace {
 
 /// The length of a size's text. Slices of slices would otherwise double it each time.
-constexpr size_t kMaxIntricacy = 2000;
+constexpr size_t kMaxFormulaLength = 2000;
 
 /// The deleter of a box.
 struct BoxContents {
@@ -25,7 +27,6 @@ class Unboxing final : public LibraryCall {
  public:
   explicit Unboxing(int64_t bytes) : bytes_(bytes) {}
 
-  std::string_view name() const override { return {}; }
   void run(std::span<const Memory> arguments, std::span<Memory> results) override {
     results[0] = BoxedStorage::unbox(arguments[0], bytes_);
   }
@@ -44,7 +45,8 @@ void recordUnboxing(BoxedStorage& storage, int64_t bytes, DType type, Recorder& 
   c10::DataPtr sized = allocator().allocate(bytes);
   if (bytes > 0) {
     const std::array box{recorder.contents(storage.onDevice(), DType::U8).id()};
-    const NodeId call = recorder.call(std::make_unique<Unboxing>(bytes), box, /*may_fail=*/false);
+    const NodeId call =
+        recorder.call({}, std::make_unique<Unboxing>(bytes), box, /*may_fail=*/false);
     recorder.assign(
         *static_cast<Storage*>(sized.get_context()),
         recorder.result(call, type, Ints{bytes / byteSize(type)}, /*preallocated=*/false));
@@ -52,9 +54,16 @@ void recordUnboxing(BoxedStorage& storage, int64_t bytes, DType type, Recorder& 
   giveSize(storage, std::move(sized), bytes);
 }
 
-void requireSimple(const Shape& shape) {
-  for (const Size& size : shape.sizes) require(size.text().size() <= kMaxIntricacy);
-  require(shape.offset.text().size() <= kMaxIntricacy);
+void requireShortFormulas(const Shape& shape) {
+  for (const Size& size : shape.sizes) require(size.text().size() <= kMaxFormulaLength);
+  require(shape.offset.text().size() <= kMaxFormulaLength);
+}
+
+Layout inNumbers(const Shape& shape, c10::function_ref<int64_t(const Size&)> number_of) {
+  Layout layout{{}, {}, number_of(shape.offset)};
+  for (const Size& size : shape.sizes) layout.sizes.push_back(number_of(size));
+  for (const Size& stride : shape.strides) layout.strides.push_back(number_of(stride));
+  return layout;
 }
 
 class LazyTensorImpl final : public c10::TensorImpl {
@@ -148,16 +157,16 @@ class LazyTensorImpl final : public c10::TensorImpl {
   bool mayHaveChannels() const { return shape_.rank() == 4 || shape_.rank() == 5; }
 
   void settleNow() {
-    Layout layout{{}, {}, resolve(shape_.offset)};
-    for (const Size& size : shape_.sizes) layout.sizes.push_back(resolve(size));
+    Layout layout = shape_.resolved();
     // As in eager, an empty dimension does not make the strides around it zero.
-    for (const Size& stride : shape_.strides)
-      layout.strides.push_back(stride == 0 ? 0 : std::max<int64_t>(resolve(stride), 1));
+    for (size_t d = 0; d < layout.rank(); ++d) {
+      if (shape_.strides[d] != 0) layout.strides[d] = std::max<int64_t>(layout.strides[d], 1);
+    }
     BoxedStorage* boxed = boxedStorage();
     const int64_t bytes = boxed == nullptr ? 0 : resolve(boxed->bytes);
 
     const OnDevice on_device(storage_.device().index());
-    const Runtime::Recording recorder(runtime());
+    const Recording recorder(tracer());
     if (!is_lazy_) return;
     if (boxed != nullptr && boxed->is_boxed)
       recordUnboxing(*boxed, bytes, carrierType(data_type_.toScalarType()), *recorder);
@@ -213,10 +222,11 @@ Ints Shape::memoryOrder() const {
 }
 
 Layout Shape::evaluate(const Valuation& valuation) const {
-  Layout layout{{}, {}, offset.evaluate(valuation)};
-  for (const Size& size : sizes) layout.sizes.push_back(size.evaluate(valuation));
-  for (const Size& stride : strides) layout.strides.push_back(stride.evaluate(valuation));
-  return layout;
+  return inNumbers(*this, [&](const Size& size) { return size.evaluate(valuation); });
+}
+
+Layout Shape::resolved() const {
+  return inNumbers(*this, [](const Size& size) { return resolve(size); });
 }
 
 void Shape::collectSymbols(Symbols& symbols) const {
@@ -243,9 +253,8 @@ Memory BoxedStorage::box(Memory contents, int64_t bytes) {
 
 Memory BoxedStorage::unbox(const Memory& box, int64_t bytes) {
   const auto* contents = std::get_deleter<BoxContents>(box);
-  return contents != nullptr && contents->bytes == bytes
-             ? contents->memory
-             : MemoryPool::current().allocateZeros(bytes);
+  return contents != nullptr && contents->bytes == bytes ? contents->memory
+                                                         : deviceMemory().allocateZeros(bytes);
 }
 
 Shape shapeOf(const at::Tensor& tensor) {
@@ -253,8 +262,14 @@ Shape shapeOf(const at::Tensor& tensor) {
           toSize(tensor.sym_storage_offset())};
 }
 
-at::Tensor makeLazyTensor(Shape shape, at::ScalarType type) {
-  requireSimple(shape);
+at::Tensor makeTensorOrLazy(Shape shape, at::ScalarType type) {
+  Symbols symbols;
+  shape.collectSymbols(symbols);
+  if (symbols.empty()) {
+    const Layout layout = shape.resolved();
+    return makeTensor(layout.sizes, layout.strides, type);
+  }
+  requireShortFormulas(shape);
   c10::Storage storage(c10::make_intrusive<BoxedStorage>(
       shape.elementCount() * static_cast<int64_t>(c10::elementSize(type))));
   return at::detail::make_tensor<LazyTensorImpl>(std::move(shape), std::move(storage),
@@ -262,16 +277,8 @@ at::Tensor makeLazyTensor(Shape shape, at::ScalarType type) {
                                                  c10::scalarTypeToTypeMeta(type));
 }
 
-at::Tensor makeTensorOrLazy(Shape shape, at::ScalarType type) {
-  Symbols symbols;
-  shape.collectSymbols(symbols);
-  if (!symbols.empty()) return makeLazyTensor(std::move(shape), type);
-  const Layout layout = shape.evaluate({});
-  return makeTensor(layout.sizes, layout.strides, type);
-}
-
 at::Tensor lazyView(const at::Tensor& base, Shape shape) {
-  requireSimple(shape);
+  requireShortFormulas(shape);
   return at::detail::make_tensor<LazyTensorImpl>(
       std::move(shape), c10::TensorImpl::VIEW,
       c10::Storage(base.unsafeGetTensorImpl()->unsafe_storage()), base.key_set(), base.dtype());
@@ -291,20 +298,19 @@ bool settleOnceFlushed(const at::Tensor& tensor) {
   BoxedStorage* boxed = BoxedStorage::of(tensor);
   if (boxed == nullptr) return true;
   const OnDevice on_device = onDeviceOf(tensor);
-  const Memory box = runtime().fetchOnceFlushed(boxed->onDevice());
+  const Memory box = waiter().fetchOnceFlushed(boxed->onDevice());
   if (!box) return false;
   Symbols counts;
   boxed->bytes.collectSymbols(counts);
   for (const std::shared_ptr<Symbol>& count : counts) {
-    const Memory cell = runtime().fetchOnceFlushed(Count::cellOf(*count));
+    const Memory cell = waiter().fetchOnceFlushed(Count::cellOf(*count));
     if (!cell) return false;
-    count->setValue(MemoryPool::current().numberIn(cell));
+    count->setValue(deviceMemory().numberIn(cell));
   }
   const int64_t bytes = resolve(boxed->bytes);
   giveSize(*boxed, allocator().allocate(bytes), bytes);
   if (bytes > 0)
-    Runtime::Recording(runtime())->assign(boxed->onDevice(), BoxedStorage::unbox(box, bytes),
-                                          DType::U8);
+    Recording(tracer())->assign(boxed->onDevice(), BoxedStorage::unbox(box, bytes), DType::U8);
   settle(tensor);
   return true;
 }

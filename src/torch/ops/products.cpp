@@ -1,6 +1,6 @@
 // Matrix products. A vector times a matrix whose rows it runs along reads each weight once, so it
 // is only a reduction, and fuses as one. So is a batch of tiny products. The others are
-// contractions. On a GPU all are library calls.
+// contractions. On a target that generates none, all are library calls.
 
 #include "torch/ops/products.h"
 
@@ -8,7 +8,7 @@
 #include <torch/csrc/autograd/graph_task.h>
 
 #include "ir/contraction.h"
-#include "targets/cpu/llvm/compiler.h"
+#include "torch/device/device.h"
 #include "torch/device/selection.h"
 
 namespace weft::aten {
@@ -33,19 +33,20 @@ template <size_t Left, int64_t Rank>
 bool isGenerated(Arguments arguments) {
   const Tensor& left = arguments[Left].toTensor();
   const Tensor& right = arguments[Left + 1].toTensor();
-  return !targetsGpu() && left.dim() == Rank && right.dim() == Rank && left.is_floating_point() &&
+  return capabilities().generates_products && left.dim() == Rank && right.dim() == Rank &&
+         left.is_floating_point() &&
          (isThin(left, right) || suitsTiles(left.scalar_type(), left.numel() * right.size(-1)));
 }
 
 /// Decoding multiplies a few rows by each weight. With gradients, a cut would store all that is
 /// saved.
 template <size_t Left>
-void offerHeadStart(Arguments arguments) {
+void noteStreamedWeight(Arguments arguments) {
   const Tensor& left = arguments[Left].toTensor();
   const Tensor& right = arguments[Left + 1].toTensor();
   if (left.dim() == 2 && left.size(0) <= kMaxStreamingRows && right.layout() == at::kStrided &&
       !at::GradMode::is_enabled() && torch::autograd::get_current_graph_task_id() < 0) {
-    runtime().beforeStreaming(static_cast<int64_t>(right.nbytes()));
+    tracer().beforeStreaming(static_cast<int64_t>(right.nbytes()));
   }
 }
 
@@ -102,10 +103,9 @@ Tensor addMatrixProduct(const Tensor& self, const Tensor& left, const Tensor& ri
 }  // namespace
 
 bool suitsTiles(at::ScalarType type, int64_t products, int64_t set_up_factor) {
-  static const bool multiplies_bfloat16 =
-      cpu::Processor::host().features.find("+avx512bf16") != std::string::npos;
-  return !targetsGpu() && products > 0 && products >= set_up_factor * min_products &&
-         (type != at::kBFloat16 || !multiplies_bfloat16);
+  return capabilities().generates_products && products > 0 &&
+         products >= set_up_factor * min_products &&
+         (type != at::kBFloat16 || capabilities().generates_bfloat16_products);
 }
 
 void zeroSizeThresholds(bool are_zero) { min_products = are_zero ? 0 : kMinTiledProducts; }
@@ -122,8 +122,8 @@ void addProducts(OperatorTable& table) {
   table.lowerIf("addmm", isGenerated<1, 2>, addMatrixProduct);
   table.lowerIf("bmm", isGenerated<0, 3>, multiplyMatrices);
   table.lowerIf("baddbmm", isGenerated<1, 3>, addMatrixProduct);
-  table.prelude("mm", offerHeadStart<0>);
-  table.prelude("addmm", offerHeadStart<1>);
+  table.prelude("mm", noteStreamedWeight<0>);
+  table.prelude("addmm", noteStreamedWeight<1>);
   table.cannotFailOnFloats({"mm", "addmm", "bmm", "baddbmm", "addmv"});
 }
 

@@ -19,10 +19,15 @@ def replays_of(step):
     """Takes many steps. Returns the graph launches and the captured calls of the best one."""
     counts = []
     for number in range(STEPS):
-        before = _C.graph_launches(), _C.captured_calls()
+        before = _C.target_counts()["graph_launches"], _C.target_counts()["captured_calls"]
         step(number)
         weft.sync(wait=True)
-        counts.append((_C.graph_launches() - before[0], _C.captured_calls() - before[1]))
+        counts.append(
+            (
+                _C.target_counts()["graph_launches"] - before[0],
+                _C.target_counts()["captured_calls"] - before[1],
+            )
+        )
     return max(counts, key=lambda pair: (pair[1], pair[0]))
 
 
@@ -34,9 +39,9 @@ def test_a_repeated_plan_is_a_graph_that_follows_new_inputs_and_scalars():
 
     launches = []
     for step in range(4):
-        before = _C.graph_launches()
+        before = _C.target_counts()["graph_launches"]
         check(relax, sample(520, 24), 0.25 * (step + 1))
-        launches.append(_C.graph_launches() - before)
+        launches.append(_C.target_counts()["graph_launches"] - before)
     assert launches == [0, 1, 1, 1]
 
 
@@ -53,9 +58,9 @@ def test_the_kernels_between_convolutions_are_graphs():
             optimizer.step()
         return own.state_dict()
 
-    before = _C.graph_launches()
+    before = _C.target_counts()["graph_launches"]
     assert_same(train("weft"), train("cpu"))
-    assert _C.graph_launches() - before >= 2
+    assert _C.target_counts()["graph_launches"] - before >= 2
 
 
 def test_a_training_step_with_its_products_is_one_graph():
@@ -148,9 +153,9 @@ def test_a_change_of_settings_or_a_release_of_memory_ends_a_capture(request):
     x = whole_numbers(9, 9).to("weft")
 
     def captures(_=None):
-        before = _C.captured_calls()
+        before = _C.target_counts()["captured_calls"]
         (x @ x).cpu()
-        return _C.captured_calls() - before
+        return _C.target_counts()["captured_calls"] - before
 
     def release():
         torch.empty(2**24, device="cuda")
@@ -189,12 +194,12 @@ def with_lazy_sizes(x):
 
 @pytest.mark.parametrize("product", [lambda x: x @ x, after_an_empty_wait, with_lazy_sizes])
 def test_nothing_is_captured_unless_the_program_waits(product):
-    x, before = whole_numbers(10, 10).to("weft"), _C.captured_calls()
+    x, before = whole_numbers(10, 10).to("weft"), _C.target_counts()["captured_calls"]
     for _ in range(STEPS):
         result = product(x)
         while not torch.weft.current_stream().query():
             pass
-    assert _C.captured_calls() == before
+    assert _C.target_counts()["captured_calls"] == before
     assert_same(result, x.cpu() @ x.cpu())
 
 
@@ -211,10 +216,10 @@ def test_a_bad_index_spares_the_weights_and_the_context_even_in_a_graph():
 
     for _ in range(3):
         step(5)
-    weights, before = table.weight.detach().cpu(), _C.graph_launches()
+    weights, before = table.weight.detach().cpu(), _C.target_counts()["graph_launches"]
     with pytest.raises(IndexError, match=r"index -12 .*test_graphs\.py"):
         step(-12)
-    assert _C.graph_launches() > before
+    assert _C.target_counts()["graph_launches"] > before
     assert torch.equal(table.weight.detach().cpu(), weights)
     step(5)
     assert not torch.equal(table.weight.detach().cpu(), weights)
