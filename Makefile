@@ -77,13 +77,14 @@ conformance: build
 fuzz: build
 	$(BIN)/python tests/common/fuzz.py $(or $(ARGS),0 10000)
 
+# Instrumented code compiles fastest at -Og.
 # The sanitizers may fail to start where addresses are as random as recent kernels make them.
 sanitize: FIXED_ADDRESSES = $(shell setarch -R true 2> /dev/null && echo setarch -R)
 sanitize: $(BUILD_TOOLS)
 	set -e; for kind in address,undefined thread; do \
 	  folder=build/$${kind%,*}; \
 	  $(BIN)/cmake -S . -B $$folder -G Ninja -DWEFT_SANITIZE=$$kind -DCMAKE_BUILD_TYPE=None \
-	    -DWEFT_BUILD_TESTS=ON -DWEFT_BUILD_DEVICE=OFF; \
+	    -DCMAKE_CXX_FLAGS='-Og -Wno-maybe-uninitialized' -DWEFT_BUILD_TESTS=ON -DWEFT_BUILD_DEVICE=OFF; \
 	  $(BIN)/cmake --build $$folder -j $(JOBS); \
 	  $(FIXED_ADDRESSES) $$folder/weft_core_tests --gtest_brief=1; \
 	done
