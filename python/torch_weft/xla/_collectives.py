@@ -38,6 +38,7 @@ def _own_group(groups: Groups) -> dist.ProcessGroup | None:
 
 def _members(groups: Groups) -> list[int]:
     """This rank's group, in the given order. PyTorch's is sorted."""
+    ensure_group()
     own = (list(ranks) for ranks in groups or () if dist.get_rank() in ranks)
     return next(own, list(range(dist.get_world_size())))
 
@@ -52,23 +53,16 @@ class _Collective(torch.autograd.Function):
     """Applies an exchange to a tensor, and its adjoint to the gradient."""
 
     @staticmethod
-    def forward(
-        context: Any,  # noqa: ANN401
-        tensor: torch.Tensor,
-        exchange: _Exchange,
-        adjoint: _Exchange,
-    ) -> torch.Tensor:
-        context.reversed = adjoint, exchange
+    def forward(ctx: Any, tensor: torch.Tensor, exchange: _Exchange, adjoint: _Exchange) -> object:  # noqa: ANN401
+        ctx.reversed = adjoint, exchange
         return exchange(tensor)
 
     @staticmethod
-    def backward(context: Any, grad: torch.Tensor) -> tuple[object, None, None]:  # noqa: ANN401
-        return _Collective.apply(grad, *context.reversed), None, None
+    def backward(ctx: Any, grad: torch.Tensor) -> tuple[object, None, None]:  # noqa: ANN401
+        return _Collective.apply(grad, *ctx.reversed), None, None
 
 
-def _with_gradient(tensor: torch.Tensor, exchange: _Exchange, adjoint: _Exchange) -> torch.Tensor:
-    result: torch.Tensor = _Collective.apply(tensor, exchange, adjoint)
-    return result
+_with_gradient: Callable[[torch.Tensor, _Exchange, _Exchange], torch.Tensor] = _Collective.apply
 
 
 def _if_summed(reduce_type: str, adjoint: _Exchange) -> _Exchange:
@@ -175,7 +169,6 @@ def reduce_scatter(
 ) -> torch.Tensor:
     """Returns this rank's part, along ``scatter_dim``, of the reduced ``input`` times ``scale``."""
     _check_is_tensor("reduce_scatter", input)
-    ensure_group()
     if shard_count != (ranks := len(_members(groups))):
         raise ValueError(f"shard_count is {shard_count}, but there are {ranks} ranks")
     total = _with_gradient(
@@ -256,16 +249,14 @@ def reduce_gradients(
 ) -> None:
     """Averages the gradients of ``optimizer``'s parameters over the ranks, in place."""
     parameters = (p for group in optimizer.param_groups for p in group["params"])
+    gradients = [p.grad for p in parameters if p.grad is not None]
+    all_reduce("sum", gradients, 1 / len(_members(groups)), groups)
+
+
+def _gather_objects(value: object) -> list[Any]:
     ensure_group()
-    all_reduce(
-        "sum", [p.grad for p in parameters if p.grad is not None], 1 / len(_members(groups)), groups
-    )
-
-
-def _gather_objects(value: object, groups: Groups = None) -> list[Any]:
-    group = _own_group(groups)
-    values: list[Any] = [None] * dist.get_world_size(group)
-    dist.all_gather_object(values, value, group)
+    values: list[Any] = [None] * dist.get_world_size()
+    dist.all_gather_object(values, value)
     return values
 
 

@@ -19,12 +19,8 @@ def _mapped(data: Any, move: _Move, seen: dict[int, torch.Tensor]) -> Any:  # no
             seen[id(data)] = move(data)
         return seen[id(data)]
     if isinstance(data, PackedSequence):
-        return data._replace(
-            **{
-                name: _mapped(getattr(data, name), move, seen)
-                for name in ("data", "sorted_indices", "unsorted_indices")
-            }
-        )
+        movable = {name: value for name, value in data._asdict().items() if name != "batch_sizes"}
+        return data._replace(**_mapped(movable, move, seen))
     if isinstance(data, Mapping):
         copied: Any = copy.copy(data) if hasattr(data, "__setitem__") else {}
         for key, value in data.items():

@@ -2,6 +2,7 @@
 
 import importlib.abc
 import importlib.machinery
+import inspect
 import os
 import sys
 from collections.abc import Sequence
@@ -74,8 +75,8 @@ def _devices() -> list[torch.device]:
 
 
 def _device_type() -> str:
-    """Returns "CPU", on any target."""
-    return "CPU"
+    """Returns the kind of hardware that does the work, such as "CPU" or "CUDA"."""
+    return _C.library_device().type.upper()
 
 
 def _xla_device(n: int | None = None, devkind: str | None = None) -> torch.device:
@@ -157,6 +158,11 @@ def _initialize_cache(path: str | os.PathLike[str], readonly: bool = False) -> N
     _C.use_cache_folder(os.fsencode(os.path.abspath(path)), readonly)
 
 
+def _functions_of(module: ModuleType) -> dict[str, object]:
+    functions = inspect.getmembers(module, inspect.isfunction)
+    return {n: f for n, f in functions if f.__module__ == module.__name__ and n[0] != "_"}
+
+
 _NAMES: dict[str, dict[str, object]] = {
     "": {
         "device": _device,
@@ -186,25 +192,12 @@ _NAMES: dict[str, dict[str, object]] = {
         "is_master_ordinal": _is_master_ordinal,
         "master_print": _master_print,
         **{f"REDUCE_{name.upper()}": name for name in _collectives.REDUCTIONS},
-        "all_reduce": _collectives.all_reduce,
-        "all_gather": _collectives.all_gather,
-        "reduce_scatter": _collectives.reduce_scatter,
-        "all_to_all": _collectives.all_to_all,
-        "collective_permute": _collectives.collective_permute,
-        "collective_broadcast": _collectives.collective_broadcast,
-        "reduce_gradients": _collectives.reduce_gradients,
-        "rendezvous": _collectives.rendezvous,
-        "mesh_reduce": _collectives.mesh_reduce,
+        **_functions_of(_collectives),
     },
     ".debug": {},
     ".debug.metrics": {
-        "counter_names": _metrics.counter_names,
-        "counter_value": _metrics.counter_value,
-        "metric_names": _metrics.metric_names,
-        "metric_data": _metrics.metric_data,
-        "metrics_report": _metrics.metrics_report,
+        **_functions_of(_metrics),
         "short_metrics_report": _metrics.metrics_report,
-        "executed_fallback_ops": _metrics.executed_fallback_ops,
         "clear_all": reset_metrics,
         "clear_counters": reset_metrics,
         "clear_metrics": reset_metrics,

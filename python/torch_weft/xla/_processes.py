@@ -16,7 +16,7 @@ import torch.distributed as dist
 from .. import _device_module, _distributed
 
 #: The names of torch_xla have to be there before the script is imported again.
-_CHILD = "import torch_weft.xla._processes as p; p.serve()"
+_CHILD = (sys.executable, "-c", "import torch_weft.xla._processes as p; p.serve()")
 _POLL_SECONDS = 0.05
 
 
@@ -57,11 +57,7 @@ def _run_ranks(count: int, job: bytes) -> None:
     try:
         for rank in map(str, range(count)):
             environment = shared | {"RANK": rank, "LOCAL_RANK": rank}
-            ranks.append(
-                subprocess.Popen(
-                    [sys.executable, "-c", _CHILD], stdin=subprocess.PIPE, env=environment
-                )
-            )
+            ranks.append(subprocess.Popen(_CHILD, stdin=subprocess.PIPE, env=environment))
         for process in ranks:
             assert process.stdin is not None
             with process.stdin:

@@ -6,7 +6,7 @@ import io
 import pytest
 import torch_weft as weft
 import torch_weft.xla
-from harness import assert_same, counting
+from harness import ON_GPU, assert_same, counting
 
 import torch
 
@@ -161,3 +161,7 @@ def test_libraries_that_look_for_xla_still_work():
     model, ids = BertModel(BertConfig(**sizes)).eval(), torch.arange(6)[None]
     expected = model(ids).last_hidden_state
     assert_same(model.to("weft")(ids.to("weft")).last_hidden_state, expected)
+
+
+def test_the_device_type_is_the_targets():
+    assert xr.device_type() == ("CUDA" if ON_GPU else "CPU")
