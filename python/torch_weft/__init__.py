@@ -10,10 +10,9 @@ from ._benchmark import Timing, benchmark  # noqa: E402
 from ._C import UnexpectedSync  # noqa: E402
 from ._callbacks import when_ready  # noqa: E402
 from ._explain import Explanation, explain  # noqa: E402
-from ._lazy_sizes import lazy_sizes  # noqa: E402
 from ._metrics import Metrics, metrics, reset_metrics  # noqa: E402
 from ._registration import register as _register  # noqa: E402
-from ._sync import forbid_sync, sync  # noqa: E402
+from ._sync import forbid_sync, lazy_sizes, sync  # noqa: E402
 
 _register()
 

@@ -95,14 +95,6 @@ def _tracing(file: str) -> Iterator[None]:
             output.write(plain.read_bytes())
 
 
-def _print_error(error: BaseException, script: str) -> None:
-    """As Python would, without the frames that started the script."""
-    frames = error.__traceback__
-    while frames is not None and frames.tb_frame.f_code.co_filename != script:
-        frames = frames.tb_next
-    traceback.print_exception(type(error), error, frames)
-
-
 def _execute(script: str) -> int | str | None:
     """Returns what the program's exit status comes from."""
     status: int | str | None = None
@@ -113,12 +105,13 @@ def _execute(script: str) -> int | str | None:
         except SystemExit as stop:
             status = stop.code
         sync(wait=True)
-    except KeyboardInterrupt as error:
-        _print_error(error, script)
-        return 130
-    except Exception as error:
-        _print_error(error, script)
-        return 1
+    except (Exception, KeyboardInterrupt) as error:
+        # As Python would print it, without the frames that started the script.
+        frames = error.__traceback__
+        while frames is not None and frames.tb_frame.f_code.co_filename != script:
+            frames = frames.tb_next
+        traceback.print_exception(type(error), error, frames)
+        return 130 if isinstance(error, KeyboardInterrupt) else 1
     return status
 
 

@@ -2,11 +2,47 @@
 
 import datetime
 import os
+from collections.abc import Callable
+from typing import Any
 
+import torch
 import torch.distributed as dist
 
 from . import _C, _device_module
-from ._futures import future_of
+
+
+class _Future(torch.futures.Future[Any]):
+    """A collective's value is there at once, so callbacks record their work in program order,
+    without blocking. What says that the collective is over asks the collective itself."""
+
+    def __init__(self, recorded: "torch._C.Future[Any]", work: "_C.CollectiveWork") -> None:
+        super().__init__()
+        self._recorded, self._work = recorded, work
+        try:
+            self.set_result(recorded.value())
+        except RuntimeError as error:
+            self.set_exception(error)
+
+    def done(self) -> bool:
+        return self._work.is_completed()
+
+    def wait(self) -> Any:  # noqa: ANN401
+        self._work._wait_for_end()
+        return super().value()
+
+    def value(self) -> Any:  # noqa: ANN401
+        self._work.wait()
+        return super().value()
+
+    def then(self, callback: Callable[[Any], Any]) -> "_Future":
+        return _Future(self._recorded.then(callback), self._work)
+
+    def add_done_callback(self, callback: Callable[[Any], None]) -> None:
+        self._recorded.add_done_callback(callback)
+
+
+def _future_of(work: "_C.CollectiveWork") -> torch.futures.Future[Any]:
+    return _Future(dist.Work.get_future(work), work)
 
 
 def make_backend(store: "dist.Store", rank: int, size: int, timeout: datetime.timedelta) -> object:
@@ -31,7 +67,7 @@ def register() -> None:
     if not dist.is_available() or not dist.is_gloo_available():
         return
     dist.Backend.register_backend("weft", make_backend, devices=["weft", "cpu"])
-    _C.CollectiveWork.get_future = future_of  # type: ignore[assignment, method-assign]
+    _C.CollectiveWork.get_future = _future_of  # type: ignore[assignment, method-assign]
     # Among GPUs, the rank's own is the default already.
     if os.environ.get("LOCAL_RANK", "").isdecimal() and not _C.has_several_devices():
         _device_module.set_device(int(os.environ["LOCAL_RANK"]))

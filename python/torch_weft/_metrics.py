@@ -79,11 +79,7 @@ class Metrics(_Details):
         return report(self)
 
 
-_gathers: collections.Counter[str] = collections.Counter()
-
-
-def note_gather(operator: str) -> None:
-    _gathers[operator] += 1
+gather_counts: collections.Counter[str] = collections.Counter()
 
 
 def _costliest_first(rows: list[tuple[str, int, float]]) -> tuple[Cost, ...]:
@@ -102,7 +98,7 @@ def metrics() -> Metrics:
         library_costs=library_costs,
         compiles=tuple(_C.compiles()),
         replays=_C.replays(),
-        gathers=dict(_gathers.most_common()),
+        gathers=dict(gather_counts.most_common()),
     )
     return snapshot
 
@@ -111,4 +107,4 @@ def reset_metrics() -> None:
     """Sets every total to zero, once the work that has been started is done."""
     _C.drain()
     _C.reset_metrics()
-    _gathers.clear()
+    gather_counts.clear()

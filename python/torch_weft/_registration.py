@@ -1,8 +1,6 @@
 """Tells PyTorch's Python side about the device."""
 
 import atexit
-from types import ModuleType
-from typing import Any
 
 from torch.optim.optimizer import register_optimizer_step_post_hook
 from torch.utils import backend_registration
@@ -10,7 +8,6 @@ from torch.utils import backend_registration
 import torch
 
 from . import _C, _callbacks, _device_module, _distributed, _failures, _patches
-from ._import_hooks import when_imported
 
 
 def _end_step(optimizer: torch.optim.Optimizer, *_: object) -> None:
@@ -23,22 +20,12 @@ def _end_step(optimizer: torch.optim.Optimizer, *_: object) -> None:
         _C.end_step()
 
 
-def _add_backend(registry: ModuleType) -> None:
-    def weft(module: torch.fx.GraphModule, examples: list[object], **settings: Any) -> object:  # noqa: ANN401
-        from ._compile import compile_module
-
-        return compile_module(module, examples, **settings)
-
-    registry.register_backend(weft)
-
-
 def register() -> None:
     backend_registration.rename_privateuse1_backend("weft")
     torch._register_device_module("weft", _device_module)
     backend_registration.generate_methods_for_privateuse1_backend(for_storage=True)
     register_optimizer_step_post_hook(_end_step)
     _distributed.register()
-    when_imported("torch._dynamo.backends.registry".__eq__, _add_backend)
     _patches.install()
     _failures.register()
     atexit.register(_callbacks.finish)

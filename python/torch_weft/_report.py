@@ -11,6 +11,13 @@ _WIDTH = 100
 _ROWS = 4
 #: Fewer than this many of something are start-up, and not a habit.
 _OFTEN = 10
+#: By a word in the cause of a wait. The first that matches is given.
+_REMEDIES = {
+    "bool": "torch.where decides on the device",
+    "size": "in weft.lazy_sizes(), a size need not be read",
+    "at once": "an operator with a fixed result size, or a generated one, would not",
+    "": "to log a value, use weft.when_ready, or read it less often",
+}
 
 
 def _place(sync: Sync) -> str:
@@ -40,26 +47,13 @@ def _cost_rows(costs: Sequence[Cost]) -> list[tuple[int, float, str]]:
     ]
 
 
-def _advice_on_syncs(metrics: Metrics) -> Iterator[str]:
-    frequent = (
-        s for s in metrics.syncs if s.times >= _OFTEN and s.cause.startswith(("a read", "an op"))
-    )
-    if worst := next(frequent, None):
-        if "bool" in worst.cause:
-            remedy = "torch.where decides on the device"
-        elif "size" in worst.cause:
-            remedy = "in weft.lazy_sizes(), a size need not be read"
-        elif "at once" in worst.cause:
-            remedy = "an operator with a fixed result size, or a generated one, would not"
-        else:
-            remedy = "to log a value, use weft.when_ready, or read it less often"
-        yield f"{_place(worst)} waits for the device again and again; {remedy}."
-
-
 def _advice(metrics: Metrics) -> Iterator[str]:
     if metrics.ops_recorded and not metrics.flushes:
         yield "Nothing has run yet, so a timing would show recording alone. Use weft.benchmark."
-    yield from _advice_on_syncs(metrics)
+    waits = (s for s in metrics.syncs if s.cause.startswith(("a read", "an op")))
+    if worst := next((sync for sync in waits if sync.times >= _OFTEN), None):
+        remedy = next(text for word, text in _REMEDIES.items() if word in worst.cause)
+        yield f"{_place(worst)} waits for the device again and again; {remedy}."
     if metrics.gathers:
         names = ", ".join(list(metrics.gathers)[:5])
         yield f"With no sharding rule, these gathered their inputs: {names}."

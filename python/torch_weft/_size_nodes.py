@@ -41,16 +41,12 @@ def _concrete_operation(name: str) -> Callable[..., sym_node.SymNode]:
     return operation
 
 
-def _complete_interface() -> None:
-    additions = {
-        "shape_env": _ShapeEnv(),
-        "expr": property(lambda node: node),
-        "_hint": None,
-        "_graph_repr": lambda node: repr(number_of(node)),
-        **{name: _concrete_operation(name) for name in _CONCRETE_OPERATIONS},
-    }
-    for name, value in additions.items():
-        setattr(_C.SizeNode, name, value)
-
-
-_complete_interface()
+_ADDITIONS = {
+    "shape_env": _ShapeEnv(),
+    "expr": property(lambda node: node),
+    "_hint": None,
+    "_graph_repr": lambda node: repr(number_of(node)),
+    **{name: _concrete_operation(name) for name in _CONCRETE_OPERATIONS},
+}
+for _name, _value in _ADDITIONS.items():
+    setattr(_C.SizeNode, _name, _value)

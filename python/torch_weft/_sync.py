@@ -1,4 +1,7 @@
+"""When a program waits for the device."""
+
 import contextlib
+import importlib
 from collections.abc import Iterator
 
 from . import _C, _callbacks
@@ -28,3 +31,18 @@ def forbid_sync() -> Iterator[None]:
         yield
     finally:
         _C.add_sync_bans(-1)
+
+
+@contextlib.contextmanager
+def lazy_sizes() -> Iterator[None]:
+    """A region in which sizes that depend on data stay symbols, and so need no wait.
+
+    Such a size is a ``torch.SymInt``. Whatever needs its number waits for it. The region covers
+    this thread and its backward passes, and also serves as a decorator.
+    """
+    importlib.import_module("._size_nodes", __package__)
+    _C.enter_lazy_sizes()
+    try:
+        yield
+    finally:
+        _C.leave_lazy_sizes()

@@ -1,13 +1,12 @@
 """The table of patches, and the two ways to add a row: ``wraps`` and ``edits``."""
 
-import contextlib
 import dataclasses
 import functools
 import inspect
 import logging
 import re
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from types import ModuleType
 from typing import Any, TypeVar
 
@@ -35,13 +34,14 @@ class Patch:
     attribute: str | None
     #: The first release of the library that is known to need it, and the first that does not.
     since: str
-    until: str | None
+    until: str | None = None
     #: A module whose import to wait for, in place of that of the module to change.
-    when: str | None
+    when: str | None = None
     #: By module: None if it was changed, or else why it could not be.
-    outcomes: dict[str, str | None] = dataclasses.field(default_factory=dict)
-    is_lifted: bool = False
-    _undos: list[Undo] = dataclasses.field(default_factory=list)
+    outcomes: dict[str, str | None] = dataclasses.field(default_factory=dict, init=False)
+    #: A probe sets this and calls the ``undos``, to see the library without the patch.
+    is_lifted: bool = dataclasses.field(default=False, init=False)
+    undos: list[Undo] = dataclasses.field(default_factory=list, init=False)
 
     @property
     def name(self) -> str:
@@ -66,18 +66,20 @@ class Patch:
 
     def install(self) -> None:
         for name in self.modules:
-            when_imported((self.when or name).__eq__, functools.partial(self._apply, name))
+            when_imported(self.when or name, functools.partial(self.apply, name))
 
-    def _apply(self, name: str, _imported: ModuleType | None = None) -> None:
+    def apply(self, name: str) -> None:
+        # A lazy package puts another object in its own place, so the module is looked up by name.
         try:
             if self.attribute is not None:
                 self._wrap(sys.modules[name], self.attribute)
             elif not self.is_lifted:
-                self._undos.append(self.change(sys.modules[name]))
+                self.undos.append(self.change(sys.modules[name]))
             self.outcomes[name] = None
         except Exception as error:
             self.outcomes[name] = reason = f"{type(error).__name__}: {error}"
             if self.is_meant_for(name):
+                # Not a warning, which a filter could turn into a failed import.
                 logging.getLogger("torch_weft").warning(
                     "weft's patch %s does not fit this release of %s (%s). Without it: %s",
                     *(self.name, name, reason, self.why),
@@ -110,19 +112,6 @@ class Patch:
         wrapper: Any = patched
         wrapper.__code__ = wrapper.__code__.replace(co_name=f"patched_{change.__name__}")
         return patched
-
-    @contextlib.contextmanager
-    def lifted(self) -> Iterator[None]:
-        """A block in which the library is as it would be without this patch."""
-        self.is_lifted = True
-        while self._undos:
-            self._undos.pop()()
-        try:
-            yield
-        finally:
-            self.is_lifted = False
-            for name in list(self.outcomes) if self.attribute is None else ():
-                self._apply(name)
 
 
 TABLE: list[Patch] = []
@@ -166,38 +155,22 @@ def undo_all(undos: list[Undo]) -> Undo:
     return lambda: [undo() for undo in reversed(undos)]
 
 
-def _row(
-    modules: str | tuple[str, ...],
-    attribute: str | None,
-    since: str,
-    until: str | None,
-    when: str | None,
+def wraps(
+    modules: str | tuple[str, ...], attribute: str | None, *, since: str, **conditions: str
 ) -> Callable[[_Change], _Change]:
+    """Has a function, method or property call the decorated function, with the original first.
+
+    The parameters that it names must be the original's, unless they are positional only. To wrap
+    several in the same way, stack the decorators. ``conditions`` are ``until`` and ``when``.
+    """
+
     def add(change: _Change) -> _Change:
         names = (modules,) if isinstance(modules, str) else modules
-        TABLE.append(Patch(change, names, attribute, since, until, when))
+        TABLE.append(Patch(change, names, attribute, since, **conditions))
         return change
 
     return add
 
 
-def wraps(
-    modules: str | tuple[str, ...],
-    attribute: str,
-    *,
-    since: str,
-    until: str | None = None,
-    when: str | None = None,
-) -> Callable[[_Change], _Change]:
-    """Has a function, method or property call the decorated function, with the original first.
-
-    The parameters that it names must be the original's, unless they are positional only.
-    """
-    return _row(modules, attribute, since, until, when)
-
-
-def edits(
-    modules: str | tuple[str, ...], *, since: str, until: str | None = None, when: str | None = None
-) -> Callable[[_Change], _Change]:
-    """For any other change. The decorated function is given the module, and returns an ``Undo``."""
-    return _row(modules, None, since, until, when)
+#: For any other change. The decorated function is given the module, and returns an ``Undo``.
+edits = functools.partial(wraps, attribute=None)

@@ -1,19 +1,59 @@
 """Lightning and Fabric, under each of their packages' names."""
 
-import contextvars
-import functools
 import inspect
 import os
 import sys
+from collections.abc import Sequence
 from types import ModuleType
 from typing import Any
 
 import torch
 
 from .. import _C, _device_module
-from .._lightning import WeftAccelerator
 from ._table import Original, Undo, edits, wraps
-from .host_tensors import admit_host_tensors
+from .host_tensors import admit_host_tensors, saving_for_host
+
+_Devices = int | str | Sequence[int]
+
+
+class WeftAccelerator:
+    """Each of Lightning's packages has a base class of its own. This serves them all."""
+
+    is_available = staticmethod(_device_module.is_available)
+    auto_device_count = staticmethod(_device_module.device_count)
+    setup_device = staticmethod(_device_module.set_device)
+    teardown = staticmethod(_device_module.empty_cache)
+
+    @staticmethod
+    def name() -> str:
+        return "weft"
+
+    @staticmethod
+    def parse_devices(devices: _Devices) -> list[int]:
+        """An index for each process. On the CPU, any number of them share the one device."""
+        count = _device_module.device_count()
+        if isinstance(devices, str):
+            numbers = [int(word) for word in devices.split(",") if word.strip()]
+            devices = numbers if "," in devices or not numbers else numbers[0]
+        if isinstance(devices, int):
+            processes = count if devices == -1 else devices
+            devices = range(processes) if _C.has_several_devices() else [0] * processes
+        if not devices or any(index not in range(count) for index in devices):
+            raise ValueError(
+                f"expected `devices` to be a positive count or indices below {count}, "
+                f"but it gives the indices {list(devices)}"
+            )
+        return list(devices)
+
+    @classmethod
+    def get_parallel_devices(cls, devices: _Devices) -> list[torch.device]:
+        return [torch.device("weft", index) for index in cls.parse_devices(devices)]
+
+    def setup(self, trainer: object) -> None:
+        """The device needs nothing of the trainer."""
+
+    def get_device_stats(self, device: torch.device) -> dict[str, int]:
+        return dict(torch.accelerator.memory_stats(device))
 
 
 def _of_trainer(module: str) -> tuple[str, ...]:
@@ -52,7 +92,10 @@ def _auto_means_weft(given: dict[str, Any]) -> bool:
     return strategy == "auto" and str(devices) in ("auto", "1") and str(nodes) == "1"
 
 
-def _connect(initialize: Original, *args: Any, **kwargs: Any) -> None:
+@wraps(_TRAINER, "_AcceleratorConnector.__init__", since="2.6")
+@wraps(_FABRIC, "_Connector.__init__", since="2.6")
+def choose_weft(initialize: Original, *args: Any, **kwargs: Any) -> None:
+    """`accelerator="auto"` chooses from a fixed list."""
     call = inspect.signature(initialize).bind(*args, **kwargs)
     call.apply_defaults()
     if _auto_means_weft(call.arguments):
@@ -61,10 +104,13 @@ def _connect(initialize: Original, *args: Any, **kwargs: Any) -> None:
     initialize(*call.args, **call.kwargs)
 
 
-def _strategy(choose: Original, connector: Any) -> Any:
-    strategy = choose(connector)
-    if isinstance(connector.accelerator, WeftAccelerator) and not isinstance(strategy, str):
-        return type(strategy)(device=connector._parallel_devices[0])
+@wraps(_TRAINER, "_AcceleratorConnector._choose_strategy", since="2.6")
+@wraps(_FABRIC, "_Connector._choose_strategy", since="2.6")
+def keep_device(choose: Original, self: Any) -> Any:
+    """With one device, a registered accelerator's model is put on the CPU."""
+    strategy = choose(self)
+    if isinstance(self.accelerator, WeftAccelerator) and not isinstance(strategy, str):
+        return type(strategy)(device=self._parallel_devices[0])
     return strategy
 
 
@@ -73,30 +119,6 @@ def _precision(choose: Original, connector: Any, given: object, name: str) -> An
     if is_mixed and isinstance(connector.accelerator, WeftAccelerator):
         return sys.modules[type(connector).__module__].MixedPrecision(name, "weft")
     return choose(connector)
-
-
-@wraps(_TRAINER, "_AcceleratorConnector.__init__", since="2.6")
-def trainer_auto(initialize: Original, *args: Any, **kwargs: Any) -> None:
-    """`accelerator="auto"` chooses from a fixed list."""
-    _connect(initialize, *args, **kwargs)
-
-
-@wraps(_FABRIC, "_Connector.__init__", since="2.6")
-def fabric_auto(initialize: Original, *args: Any, **kwargs: Any) -> None:
-    """`accelerator="auto"` chooses from a fixed list."""
-    _connect(initialize, *args, **kwargs)
-
-
-@wraps(_TRAINER, "_AcceleratorConnector._choose_strategy", since="2.6")
-def trainer_device(choose: Original, self: Any) -> Any:
-    """With one device, a registered accelerator's model is put on the CPU."""
-    return _strategy(choose, self)
-
-
-@wraps(_FABRIC, "_Connector._choose_strategy", since="2.6")
-def fabric_device(choose: Original, self: Any) -> Any:
-    """With one device, a registered accelerator's model is put on the CPU."""
-    return _strategy(choose, self)
 
 
 @wraps(_TRAINER, "_AcceleratorConnector._check_and_init_precision", since="2.6")
@@ -112,13 +134,8 @@ def fabric_autocast(choose: Original, self: Any) -> Any:
 
 
 @wraps(_of_trainer("strategies.ddp"), "DDPStrategy.determine_ddp_device_ids", since="2.6")
-def trainer_ranks(find: Original, self: Any) -> Any:
-    """Given a device's index, DDP is set up on a stream of CUDA."""
-    return None if self.root_device.type == "weft" else find(self)
-
-
 @wraps(_of_fabric("strategies.ddp"), "DDPStrategy._determine_ddp_device_ids", since="2.6")
-def fabric_ranks(find: Original, self: Any) -> Any:
+def omit_device_ids(find: Original, self: Any) -> Any:
     """Given a device's index, DDP is set up on a stream of CUDA."""
     return None if self.root_device.type == "weft" else find(self)
 
@@ -137,24 +154,8 @@ def load_generator(restore: Original, rng_state_dict: dict[str, Any]) -> None:
         _device_module.set_rng_state(rng_state_dict["torch.weft"])
 
 
-_is_saving = contextvars.ContextVar("is_saving", default=False)
-
-
-@functools.cache
-def _register_tagger() -> None:
-    def tag(storage: Any) -> str | None:
-        return "cpu" if _is_saving.get() and storage.device.type == "weft" else None
-
-    # Before PyTorch's own for the device, whose priority is 23.
-    torch.serialization.register_package(19, tag, lambda storage, location: None)
-
-
 @wraps(_of_fabric("utilities.cloud_io"), "_atomic_save", since="2.6")
 def save_for_host(save: Original, *args: Any, **kwargs: Any) -> None:
     """A checkpoint would load only where weft is imported, and always onto weft."""
-    _register_tagger()
-    token = _is_saving.set(True)
-    try:
+    with saving_for_host():
         save(*args, **kwargs)
-    finally:
-        _is_saving.reset(token)

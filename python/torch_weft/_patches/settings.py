@@ -1,6 +1,7 @@
 """The settings of the whole process that PyTorch's kernels read as they run."""
 
 import functools
+import re
 from collections.abc import Callable
 from types import ModuleType
 from typing import Any
@@ -8,19 +9,9 @@ from typing import Any
 from .. import _C
 from ._table import Original, Undo, edits, replace, undo_all, wraps
 
-_SETTERS = (
-    "_set_blas_",
-    "_set_cublas_",
-    "_set_cudnn_",
-    "_set_deterministic_",
-    "_set_float32_",
-    "_set_fp32_",
-    "_set_linalg_",
-    "_set_mkldnn_",
-    "_set_nnpack_",
-    "_set_onednn_",
-    "_set_sm_",
-    "_cuda_set_cudnn_",
+_SETTER = re.compile(
+    r"_set_(blas|cublas|cudnn|deterministic|float32|fp32|linalg|mkldnn|nnpack|onednn|sm)_"
+    r"|_cuda_set_cudnn_"
 )
 
 
@@ -36,10 +27,10 @@ def _after_library_calls(setter: Original) -> Callable[..., object]:
 @edits("torch._C", since="2.11")
 def wait_in_setters(native: ModuleType) -> Undo:
     """A library call that runs late would have the precision and determinism of a later line."""
-    # Attention chooses among CUDA's kernels as it runs, and among the CPU's at the call.
-    prefixes = (*_SETTERS, "_set_sdp_") if _C.has_several_attentions() else _SETTERS
-    setters = {name: value for name, value in vars(native).items() if name.startswith(prefixes)}
-    return undo_all([replace(native, name, _after_library_calls(f)) for name, f in setters.items()])
+    names = list(filter(_SETTER.match, vars(native)))
+    if _C.has_several_attentions():  # Attention then chooses as it runs, and not at the call.
+        names += [name for name in vars(native) if name.startswith("_set_sdp_")]
+    return undo_all([replace(native, n, _after_library_calls(vars(native)[n])) for n in names])
 
 
 @wraps("torch.backends", "ContextProp.__set__", since="2.11")

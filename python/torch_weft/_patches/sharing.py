@@ -1,5 +1,6 @@
 """Shared memory, which the device does not have, and the pickler of ``multiprocessing``."""
 
+import functools
 import multiprocessing.context
 import threading
 import weakref
@@ -57,20 +58,17 @@ def _reduce(value: Any) -> _Reduced:
     return _rebuild, (copy, value.device, type(value), requires_grad)
 
 
-def _by_value(usual: Callable[[Any], _Reduced]) -> Callable[[Any], _Reduced]:
-    def reduce(value: Any) -> _Reduced:
-        if value.device.type != "weft":
-            return usual(value)
-        try:
-            # PyTorch has its own refusal for a tensor in the middle of a graph.
-            return _reduce(value) if getattr(value, "is_leaf", True) else usual(value)
-        except Exception as error:
-            # A queue's thread would drop the message, and leave the receiver waiting for ever.
-            if threading.current_thread().name == "QueueFeederThread":
-                return _raise, (error,)
-            raise
-
-    return reduce
+def _by_value(usual: Callable[[Any], _Reduced], value: Any) -> _Reduced:
+    if value.device.type != "weft":
+        return usual(value)
+    try:
+        # PyTorch has its own refusal for a tensor in the middle of a graph.
+        return _reduce(value) if getattr(value, "is_leaf", True) else usual(value)
+    except Exception as error:
+        # A queue's thread would drop the message, and leave the receiver waiting for ever.
+        if threading.current_thread().name == "QueueFeederThread":
+            return _raise, (error,)
+        raise
 
 
 @edits("torch.multiprocessing", since="2.11")
@@ -79,7 +77,7 @@ def send_by_value(_module: ModuleType) -> Undo:
     reducers = ForkingPickler._extra_reducers  # type: ignore[attr-defined]
     usual = {k: reducers[k] for k in (torch.Tensor, torch.nn.Parameter, torch.UntypedStorage)}
     for kind, reduce in usual.items():
-        ForkingPickler.register(kind, _by_value(reduce))
+        ForkingPickler.register(kind, functools.partial(_by_value, reduce))
     return lambda: reducers.update(usual)
 
 

@@ -61,12 +61,12 @@ class Converted(torch.Tensor):
         if torch.compiler.is_compiling():
             return torch.Tensor.detach(self)
         with torch.inference_mode(self.is_inference()):
-            return _swap(_blank(), torch.Tensor.detach(self))
+            return convert(_blank(), torch.Tensor.detach(self))
 
     @staticmethod
     def __tensor_unflatten__(*parts: Any) -> torch.Tensor:  # noqa: ANN401
         """Compiled code checks that its inputs have the type that it was traced with."""
-        return _swap(_blank(), DTensor.__tensor_unflatten__(*parts))
+        return convert(_blank(), DTensor.__tensor_unflatten__(*parts))
 
     def _genuine(self) -> torch.Tensor:
         genuine = torch.Tensor.detach(self).requires_grad_(self.requires_grad)
@@ -81,7 +81,7 @@ class Converted(torch.Tensor):
             raise RuntimeError("only a leaf of the autograd graph supports deepcopy")
         genuine = self._genuine()
         genuine.grad = self.grad
-        return _swap(_blank(), copy.deepcopy(genuine, memo))
+        return convert(_blank(), copy.deepcopy(genuine, memo))
 
     def __getattr__(self, name: str) -> Any:  # noqa: ANN401
         """For what is added to ``DTensor`` later."""
@@ -106,8 +106,8 @@ def _blank() -> torch.Tensor:
         return torch.empty(0, device="meta")
 
 
-def _swap(tensor: torch.Tensor, value: Any) -> torch.Tensor:  # noqa: ANN401
-    """Uses up `value`, which must be a new object."""
+def convert(tensor: torch.Tensor, value: Any) -> torch.Tensor:  # noqa: ANN401
+    """`tensor` takes over `value` and its history. That uses up `value`, which must be new."""
     shards = {name: getattr(value, name) for name in _SLOTS}
     # What was computed from the tensor still refers to its C++ object, which now looks plain.
     torch._C._swap_tensor_impl(_blank(), tensor)
@@ -125,11 +125,6 @@ def _pass_gradient_on(tensor: Any, former: torch.Tensor) -> None:  # noqa: ANN40
         tensor.backward(moved(grad, tensor.device_mesh, tensor.placements))
 
 
-def convert(tensor: torch.Tensor, value: DTensor) -> None:
-    """`tensor` takes over `value` and its history."""
-    _swap(tensor, value)
-
-
 def convert_leaf(tensor: Any, value: DTensor) -> None:  # noqa: ANN401
     """`tensor` keeps its gradient and hooks, and what was computed from it still adds to that."""
     grad, hooks = tensor.grad, (tensor._backward_hooks, tensor._post_accumulate_grad_hooks)
@@ -138,6 +133,6 @@ def convert_leaf(tensor: Any, value: DTensor) -> None:  # noqa: ANN401
     tensor._post_accumulate_grad_hooks = OrderedDict(
         {0: functools.partial(_pass_gradient_on, tensor)}
     )
-    _swap(tensor, value)
+    convert(tensor, value)
     tensor._backward_hooks, tensor._post_accumulate_grad_hooks = hooks
     tensor.grad = grad

@@ -7,12 +7,12 @@ from torch.utils._pytree import tree_map_only
 
 import torch
 
-from .._metrics import note_gather
+from .._metrics import gather_counts
 from ._operands import Call, is_replicated, overwrite, replicated, whole
 
 
 def report(call: Call) -> None:
-    note_gather(str(call.op))
+    gather_counts[str(call.op)] += 1
     warnings.warn(
         f"weft gathers the inputs of {call.op}, which has no rule for their sharding", stacklevel=8
     )

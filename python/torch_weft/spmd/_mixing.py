@@ -17,11 +17,10 @@ from torch.utils._pytree import tree_leaves
 
 import torch
 
-from .._patches.dtensor import hooks
+from .._patches.parallel import dtensor_hooks
 from . import _locals, _scalars
 from ._gathering import report, run_gathered
-from ._operands import Call, is_replicated, moved
-from ._optimizers import place_gradients
+from ._operands import Call, is_replicated, moved, whole
 from ._rules import RULES
 from ._views import view_of_copy, write_through
 
@@ -161,12 +160,24 @@ def _handle(
     return stock(op, args, kwargs) if result is NotImplemented else result
 
 
+def _place_gradients(optimizer: torch.optim.Optimizer, *_: object) -> None:
+    """A partial gradient would otherwise be added up anew by each operator of the step."""
+    for parameter in (p for group in optimizer.param_groups for p in group["params"]):
+        grad = parameter.grad
+        if not isinstance(grad, DTensor) or grad.device_mesh.device_type != "weft":
+            continue
+        if not isinstance(parameter, DTensor):
+            parameter.grad = whole(grad)
+        elif grad.placements != parameter.placements:
+            parameter.grad = grad.redistribute(placements=parameter.placements)
+
+
 @functools.cache
 def _install() -> None:
-    hooks.update(propagate=_propagate, finish=_finish, handle=_handle)
+    dtensor_hooks.update(propagate=_propagate, finish=_finish, handle=_handle)
     torch._C._clear_DTensor_sharding_propagator_cache()
     _locals.install()
-    register_optimizer_step_pre_hook(place_gradients)
+    register_optimizer_step_pre_hook(_place_gradients)
     warnings.filterwarnings("ignore", "Found a non-scalar tensor with numel=1")
 
 

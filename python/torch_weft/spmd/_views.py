@@ -6,16 +6,18 @@ are still alive, and they collect their garbage at different times.
 """
 
 import weakref
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.tensor import DTensor, Placement, Replicate
 
 import torch
+import torch.distributed as dist
 
 from ._gathering import report
 from ._operands import Call, moved, overwrite, replicated
-from ._peers import await_peers
 from ._regions import Region
 
 
@@ -34,6 +36,7 @@ _origins: weakref.WeakKeyDictionary[torch.UntypedStorage, list[_Origin]] = (
 _stale: weakref.WeakSet[torch.UntypedStorage] = weakref.WeakSet()
 #: Stale from a write to this rank's shard, which the other ranks may not have made.
 _stale_here: weakref.WeakSet[torch.UntypedStorage] = weakref.WeakSet()
+_meetings: Counter[str] = Counter()
 _slot = vars(DTensor)["_local_tensor"]
 
 
@@ -44,15 +47,12 @@ def _unwrapped(local: torch.Tensor) -> torch.Tensor:
 
 def stored_local(tensor: DTensor) -> torch.Tensor | None:
     """Without bringing it up to date. None while the tensor is being made."""
+    is_genuine = issubclass(type(tensor), DTensor)
     try:
-        local = _slot.__get__(tensor) if _is_genuine(tensor) else vars(tensor)["_local_tensor"]
+        local = _slot.__get__(tensor) if is_genuine else vars(tensor)["_local_tensor"]
     except (AttributeError, KeyError):
         return None
     return _unwrapped(local)
-
-
-def _is_genuine(tensor: DTensor) -> bool:
-    return issubclass(type(tensor), DTensor)
 
 
 def _storage_of(local: torch.Tensor | None) -> torch.UntypedStorage | None:
@@ -70,10 +70,30 @@ def _gathered(base: DTensor, placements: Sequence[Placement]) -> torch.Tensor:
     return current._local_tensor.clone(memory_format=torch.contiguous_format)
 
 
+def _await_peers(mesh: DeviceMesh) -> None:
+    """Checks that the others are about to join a collective, which they may not know of."""
+    # Through the store: a collective of one rank alone would pair with the others' next one.
+    ranks = mesh.mesh.flatten().tolist()
+    store, name = dist.distributed_c10d._get_default_store(), f"weft/local_write/{ranks}"
+    meeting, me = _meetings[name], dist.get_rank()
+    store.set(f"{name}/{meeting}/{me}", "")
+    try:
+        store.wait([f"{name}/{meeting}/{rank}" for rank in ranks])
+    except RuntimeError as error:
+        store.delete_key(f"{name}/{meeting}/{me}")
+        raise RuntimeError(
+            "this rank wrote through to_local(), and the others did not come to pass that on "
+            "between the tensor and its view across shards; write on every rank, or take the view "
+            "after the write"
+        ) from error
+    store.delete_key(f"{name}/{meeting - 1}/{me}")
+    _meetings[name] += 1
+
+
 def refresh(local: torch.Tensor) -> torch.Tensor:
     if _stale and (storage := _storage_of(_unwrapped(local))) is not None and storage in _stale:
         if storage in _stale_here:
-            await_peers(_origins[storage][0].base.device_mesh)
+            _await_peers(_origins[storage][0].base.device_mesh)
             _stale_here.remove(storage)
         for origin in _origins[storage]:
             origin.region.of(storage).copy_(_gathered(origin.base, origin.placements))
@@ -149,7 +169,7 @@ def _write_through(
     part = Region.like(written)
     for base, placements, region in _origins.get(storage, ()):
         if is_local and source is None:
-            await_peers(base.device_mesh)
+            _await_peers(base.device_mesh)
         # Only the elements that were written: another view may have been written in the same call.
         merged = written.new_empty(storage.nbytes(), dtype=torch.uint8).untyped_storage()
         region.of(merged).copy_(_gathered(base, placements))

@@ -1,7 +1,8 @@
+import psutil
 import tiny_transformers as tiny
-from accelerate import Accelerator
-from accelerate.utils import TorchDynamoPlugin
-from harness import sample
+from accelerate import Accelerator, dispatch_model, infer_auto_device_map
+from accelerate.utils import TorchDynamoPlugin, get_max_memory
+from harness import cpu_only, sample
 
 import torch
 import torch.distributed as dist
@@ -49,3 +50,18 @@ def join_ranks():
 
 def name_the_backend():
     assert TorchDynamoPlugin(backend="weft").to_kwargs()["backend"] == "inductor"
+
+
+@cpu_only
+def count_memory_once():
+    budgets = get_max_memory()
+    assert 0 < sum(budgets.values()) < 1.5 * psutil.virtual_memory().available
+    assert 0 in budgets
+
+
+def keep_dispatched_callable():
+    model, x = torch.nn.Sequential(torch.nn.Linear(3, 2)), torch.ones(3)
+    expected = model(x)
+    model = dispatch_model(model, infer_auto_device_map(model))
+    assert model[0].weight.device.type == "weft"
+    torch.testing.assert_close(model(x), expected)

@@ -14,13 +14,6 @@ def admit_in_threads():
     assert total.tolist() == [2, 2]
 
 
-def pass_higher_order_operators():
-    admit_host_tensors()
-    x = torch.ones(2)
-    result = torch.ops.higher_order.cond(x.sum() > 0, lambda x: (x + 1,), lambda x: (x - 1,), (x,))
-    assert result[0].tolist() == [2, 2]
-
-
 def read_as_array():
     admit_host_tensors()
     x = torch.ones(2, device="weft")

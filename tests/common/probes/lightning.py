@@ -18,19 +18,13 @@ def register():
     assert lightning.Fabric(accelerator="weft").accelerator.name() == "weft"
 
 
-def trainer_auto():
+def choose_weft():
     assert tiny.fitted().seen == ON_WEFT
-
-
-def fabric_auto():
     assert tiny.fitted_by_fabric().seen == ON_WEFT
 
 
-def trainer_device():
+def keep_device():
     assert tiny.fitted(accelerator="weft").seen == ON_WEFT
-
-
-def fabric_device():
     assert tiny.fitted_by_fabric(accelerator="weft").seen == ON_WEFT
 
 
@@ -52,11 +46,8 @@ def in_a_job(fit):
         dist.destroy_process_group()
 
 
-def trainer_ranks():
+def omit_device_ids():
     in_a_job(tiny.fitted)
-
-
-def fabric_ranks():
     in_a_job(tiny.fitted_by_fabric)
 
 

@@ -8,8 +8,7 @@ import pytest
 import torch.nn.functional as F
 from harness import counting, sample
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
-from torch_weft._patches._host_calls import accept_host_calls
-from torch_weft._patches.host_tensors import admit_host_tensors
+from torch_weft._patches.host_tensors import accept_host_calls, admit_host_tensors
 
 import torch
 from torch import nn

@@ -13,7 +13,7 @@ from torch_weft._patches import TABLE, _table
 
 @pytest.mark.parametrize("name", probes.PATCHES)
 def test_a_patch_is_still_needed(name, tmp_path, monkeypatch):
-    row = probes.PATCHES[name]
+    row = probes.PATCHES[name][0]
     if ON_GPU:
         # A machine with a GPU may have only what came with it.
         pytest.importorskip(row.modules[0].partition(".")[0])
@@ -35,11 +35,11 @@ def test_a_patch_is_still_needed(name, tmp_path, monkeypatch):
             """)
             assert result.returncode == 0, f"{check.__name__}: {result.stderr}"
         else:
-            assert check(name), row.outcomes
+            assert check(name), [each.outcomes for each in probes.PATCHES[name]]
 
 
 def test_each_probe_has_a_patch():
-    assert len(probes.PATCHES) == len(TABLE)
+    assert sum(map(len, probes.PATCHES.values())) == len(TABLE)
     files = {path.stem for path in Path(probes.__file__).parent.glob("[a-z]*.py")}
     assert files == {name.partition(".")[0] for name in probes.PATCHES}
 

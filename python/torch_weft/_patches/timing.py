@@ -1,7 +1,6 @@
-"""``torch.utils.benchmark.Timer``."""
+"""``torch.utils.benchmark.Timer`` and the profiler, which expect work to run at its call."""
 
 import ast
-import itertools
 import timeit
 from collections.abc import Callable
 from typing import Any
@@ -17,7 +16,7 @@ _FLUSH = "_weft_flush"
 def _keeping_results(statement: str) -> str:
     """Holds each bare expression's value until a flush at the end, which keeps runs apart."""
     body = ast.parse(statement).body
-    for number, line in zip(itertools.count(), list(body)):
+    for number, line in enumerate(body):
         if isinstance(line, ast.Expr):
             kept = ast.Assign([ast.Name(f"_weft_kept{number}", ast.Store())], line.value)
             body[number] = ast.copy_location(kept, line)
@@ -69,3 +68,21 @@ def admit_cpp(initialize: Original, self: Any, *args: object, **kwargs: object) 
     if kwargs.get("timer") is timer and not torch.cuda.is_available():
         kwargs["timer"] = timeit.default_timer
     initialize(self, *args, **kwargs)
+
+
+@wraps("torch.autograd.profiler", "profile._start_trace", since="2.11")
+def lend_to_executor(start: Original, self: Any) -> None:
+    """The profiler watches only the thread that starts it, and so misses every kernel."""
+    start(self)
+    _C.start_profiling()
+
+
+@wraps("torch.autograd.profiler", "profile.__exit__", since="2.11")
+def take_from_executor(stop: Original, self: Any, *error: object) -> bool:
+    """The profiler stops before the work of its block has run."""
+    try:
+        if self.enabled:
+            _C.stop_profiling()
+    finally:
+        stop(self, *error)
+    return False

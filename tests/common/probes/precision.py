@@ -1,7 +1,15 @@
+from concurrent.futures import ThreadPoolExecutor
+
 import torch.nn.functional as F
-from harness import assert_same, sample
+from harness import assert_same, cpu_only, sample
 
 import torch
+
+
+@cpu_only
+def default_type_in_threads():
+    with ThreadPoolExecutor(1) as pool:
+        assert pool.submit(torch.get_autocast_dtype, "weft").result() == torch.bfloat16
 
 
 def choose_as_on_cpu():

@@ -1,11 +1,45 @@
-"""safetensors."""
+"""Hugging Face's kernels, PEFT, sentence-transformers and safetensors, with one patch each."""
 
 from types import ModuleType
 from typing import Any
 
 import torch
 
-from ._table import Undo, edits, replace
+from .. import _device_module
+from ._table import Original, Undo, edits, replace, wraps
+from .host_tensors import admit_host_tensors
+
+_KERNELIZE = ("kernels._internals.layer.kernelize", "kernels.layer.kernelize")
+
+
+@wraps(_KERNELIZE, "_validate_device_type", since="0.19")
+def admit_to_kernelize(validate: Original, device_type: str) -> None:
+    """`kernelize` refuses any device outside a fixed list.
+
+    Transformers asks it for replacement layers on each change between `train()` and `eval()`. It
+    has none for weft, so all that is needed is to get past the refusal.
+    """
+    if device_type != "weft":
+        validate(device_type)
+
+
+@wraps("peft.utils.other", "infer_device", since="0.22")
+def start_adapters_on_host(infer: Original) -> Any:
+    """PEFT puts adapters' weights and samplers on the accelerator, even for a model on the CPU.
+
+    From the host they reach the model wherever it is.
+    """
+    device = infer()
+    return "cpu" if device == "weft" else device
+
+
+@wraps("sentence_transformers.util.environment", "get_device_name", since="6.3")
+def embed_on_weft(choose: Original) -> Any:
+    """The default device comes from a fixed list."""
+    if not _device_module.is_available():
+        return choose()
+    admit_host_tensors()
+    return "weft"
 
 
 class _OnDevice:
@@ -50,7 +84,7 @@ def _means_weft(device: object) -> bool:
 
 
 @edits("safetensors", since="0.8")
-def open_onto_weft(safetensors: ModuleType) -> Undo:
+def open_tensors_onto_weft(safetensors: ModuleType) -> Undo:
     """`safe_open`, and so `load_file` and `load_model`, refuse any device outside a fixed list."""
     stock = safetensors.safe_open
 
