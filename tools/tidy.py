@@ -12,7 +12,7 @@ from functools import partial
 from pathlib import Path
 
 #: Flags that only GCC understands; its precompiled headers are among them.
-GCC_ONLY = re.compile(r" (-Winvalid-pch|-include \S+cmake_pch\.hxx|-fopenmp|-Wno-maybe-\S+)")
+GCC_ONLY = re.compile(r" (-Winvalid-pch|-include \S+cmake_pch\.hxx|-Wno-maybe-\S+)")
 
 
 def files_of(unit: Path) -> set[Path]:
@@ -32,6 +32,9 @@ def check(database: Path, unit: Path) -> bool:
 def main() -> None:
     build, jobs, *names = sys.argv[1:]
     commands = GCC_ONLY.sub("", Path(build, "compile_commands.json").read_text())
+    # clang-tidy comes without OpenMP's header, and so borrows the compiler's.
+    headers = subprocess.check_output(["c++", "-print-file-name=include"], text=True).strip()
+    commands = commands.replace(" -fopenmp", f" -fopenmp -idirafter {headers}")
     database = Path(build, "tidy")
     database.mkdir(exist_ok=True)
     (database / "compile_commands.json").write_text(commands)

@@ -18,7 +18,7 @@ struct WrappedBuiltin {
 
   static PyObject* callWithDefaultType(PyObject* self, PyObject* arguments, PyObject* keywords) {
     const aten::UsingAutocastState using_state;
-    return recast<PyCFunctionWithKeywords>(code)(self, arguments, keywords);
+    return std::bit_cast<PyCFunctionWithKeywords>(code)(self, arguments, keywords);
   }
 
   /// The function object stays the same, since Dynamo and TorchScript know it by its identity.
@@ -29,16 +29,11 @@ struct WrappedBuiltin {
       throw py::type_error("expected a built-in function that takes keywords");
     }
     entry = reinterpret_cast<PyCFunctionObject*>(function.ptr())->m_ml;
-    code = std::exchange(entry->ml_meth, recast<PyCFunction>(callWithDefaultType));
+    code = std::exchange(entry->ml_meth, std::bit_cast<PyCFunction>(&callWithDefaultType));
   }
 
   static void restore() {
     if (entry != nullptr) std::exchange(entry, nullptr)->ml_meth = code;
-  }
-
-  template <typename To, typename From>
-  static To recast(From function) {
-    return reinterpret_cast<To>(reinterpret_cast<void (*)()>(function));
   }
 };
 

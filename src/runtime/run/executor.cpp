@@ -6,7 +6,6 @@
 #include "runtime/inspect/audit.h"
 #include "runtime/run/recovery.h"
 #include "runtime/run/run.h"
-#include "runtime/run/splitting.h"
 #include "support/scope_exit.h"
 
 namespace weft {

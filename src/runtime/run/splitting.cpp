@@ -1,4 +1,4 @@
-#include "runtime/run/splitting.h"
+#include "runtime/run/recovery.h"
 
 #include <algorithm>
 #include <unordered_map>

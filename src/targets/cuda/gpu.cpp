@@ -71,6 +71,7 @@ Gpu::Gpu(int index, Allocator allocate)
 // If this fails, so does whatever needs the context, and reports it.
 Gpu::Current::Current(const Gpu& gpu) : is_pushed_(driver().pushContext(gpu.context_) == 0) {}
 
+// NOLINTNEXTLINE(bugprone-exception-escape): the driver has been opened by now.
 Gpu::Current::~Current() {
   void* context = nullptr;
   if (is_pushed_) driver().popContext(&context);
@@ -80,14 +81,14 @@ std::shared_ptr<void> Gpu::load(const std::string& code) const {
   const Current current(*this);
   void* module = nullptr;
   expect(driver().loadModule(&module, code.data()), "load a kernel");
-  const std::shared_ptr<void> owner(module, [this](void* loaded) {
+  std::shared_ptr<void> owner(module, [this](void* loaded) {
     const Current still(*this);
     driver().synchronize(nullptr);
     driver().unloadModule(loaded);
   });
   void* function = nullptr;
   expect(driver().findFunction(&function, module, kEntryName), "load a kernel");
-  return {owner, function};
+  return {std::move(owner), function};
 }
 
 void Gpu::launch(const Command& command) const {

@@ -9,7 +9,7 @@ namespace weft::cuda {
 class LaunchGraph : Immovable {
  public:
   explicit LaunchGraph(const Gpu& gpu) : gpu_(gpu) {}
-  ~LaunchGraph() { forget(); }
+  ~LaunchGraph() { forget(); }  // NOLINT(bugprone-exception-escape): the driver is open.
 
   void run(std::vector<Command> commands);
 

@@ -2,21 +2,7 @@
 
 #include <ATen/Parallel.h>
 
-#if defined(_OPENMP)
 #include <omp.h>
-#else
-// For the linter, which GCC's header does not suit.
-// NOLINTBEGIN(readability-identifier-naming)
-extern "C" {
-void omp_set_num_threads(int count);
-enum omp_pause_resource_t : uint8_t { omp_pause_soft = 1 };
-int omp_pause_resource_all(omp_pause_resource_t kind);
-int omp_get_num_places();
-int omp_get_place_num_procs(int place);
-void omp_get_place_proc_ids(int place, int* processors);
-}
-// NOLINTEND(readability-identifier-naming)
-#endif
 
 // PyTorch has MKL only on x86.
 // NOLINTNEXTLINE(readability-identifier-naming)
@@ -32,6 +18,7 @@ void useThreads(int count) {
 }
 
 WithoutTeam::WithoutTeam() : count_(at::get_num_threads()) { omp_set_num_threads(1); }
+
 WithoutTeam::~WithoutTeam() { omp_set_num_threads(count_); }
 
 void dismissTeam() { omp_pause_resource_all(omp_pause_soft); }

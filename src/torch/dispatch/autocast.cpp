@@ -47,9 +47,8 @@ void castAndCall(Policy policy, const OperatorHandle& op, Stack& stack) {
   at::ScalarType type =
       policy == Policy::Float ? at::kFloat : at::autocast::get_autocast_dtype(kDeviceType);
   for (const c10::IValue& value : policy == Policy::Widest ? arguments : arguments.first(0)) {
-    mapTensors(value, [&](const Tensor& tensor) {
+    forEachTensor(value, [&](const Tensor& tensor) {
       type = at::autocast::prioritize(type, tensor, kDeviceType);
-      return tensor;
     });
   }
   for (c10::IValue& value : arguments) {

@@ -68,7 +68,7 @@ using NextKernel = c10::function_ref<void()>;
 
 /// Puts `wrapper` before what serves `key` so far. It takes the operator, the stack and that.
 template <typename Wrapper>
-void wrapKernel(DispatchKey key, const OperatorHandle& op, Wrapper wrapper) {
+void wrapKernel(DispatchKey key, const OperatorHandle& op, const Wrapper& wrapper) {
   // Under this key most operators have no kernel, but fall through to the next.
   std::optional<c10::SafeKernelFunction> wrapped;
   if (key != DispatchKey::BackendSelect || op.hasKernelForDispatchKey(key))

@@ -146,12 +146,11 @@ ReferenceRecorder::ReferenceRecorder(const c10::OperatorHandle& op,
                                      c10::ArrayRef<c10::IValue> arguments, std::string origin)
     : op_(op), arguments_(arguments), origin_(std::move(origin)) {
   for (const c10::IValue& argument : arguments) {
-    mapTensors(argument, [&](const Tensor& tensor) {
+    forEachTensor(argument, [&](const Tensor& tensor) {
       if (isOnDevice(tensor)) {
         before_[tensor.storage().unsafeGetStorageImpl()] = {storageOf(tensor.storage()).bytes(),
                                                             wholeValueOf(tensor)};
       }
-      return tensor;
     });
   }
 }

@@ -75,10 +75,9 @@ bool gatherOperands(const c10::OperatorHandle& op, std::span<c10::IValue> values
   for (size_t i = 0; i < values.size(); ++i) {
     const c10::Argument& argument = schema.arguments()[i];
     if (belongsOnHost(schema, argument)) continue;
-    mapTensors(values[i], [&](const at::Tensor& tensor) {
+    forEachTensor(values[i], [&](const at::Tensor& tensor) {
       if (isWritten(argument)) written.add(tensor);
       if (isWritten(argument) || !isHostNumber(op, tensor)) all.add(tensor);
-      return tensor;
     });
   }
   if (written.areBoth()) return false;

@@ -11,7 +11,6 @@
 #include "torch/nested/registration.h"
 #include "torch/ops/copies.h"
 #include "torch/ops/families.h"
-#include "torch/sparse/registration.h"
 
 namespace weft::aten {
 namespace {
@@ -178,10 +177,9 @@ class WritingKernel final : public c10::OperatorKernel {
   /// target that is an input may not be resized.
   bool conflict(const Tensor& target, const c10::IValue& input) const {
     bool found = false;
-    mapTensors(input, [&](const Tensor& source) {
+    forEachTensor(input, [&](const Tensor& source) {
       found |= isOnDevice(source) && source.is_alias_of(target) &&
                (!is_pointwise_ || target.numel() == 0 || !canWriteWhileReading(target, source));
-      return source;
     });
     return found;
   }

@@ -147,4 +147,8 @@ void registerAutocast();
 /// what to use instead.
 void refuseQuantizedTensors();
 
+/// Gives the dispatcher a kernel for every operator on sparse tensors. Those are PyTorch's own
+/// classes, whose indices and values are ordinary tensors on the device.
+void registerSparseTensors();
+
 }  // namespace weft::aten

@@ -379,9 +379,8 @@ std::vector<Tensor> targetsToPassOn(const OperatorHandle& op, const Stack& stack
   const std::vector<c10::Argument>& arguments = op.schema().arguments();
   for (size_t i = 0; i < arguments.size(); ++i) {
     if (!isWritten(arguments[i])) continue;
-    mapTensors(torch::jit::peek(stack, i, arguments.size()), [&](const Tensor& tensor) {
+    forEachTensor(torch::jit::peek(stack, i, arguments.size()), [&](const Tensor& tensor) {
       if (isOnDevice(tensor)) targets.push_back(tensor);
-      return tensor;
     });
   }
   return targets;

@@ -60,12 +60,11 @@ bool isSmallCall(Arguments arguments, c10::ArrayRef<Tensor> results) {
   int64_t elements = 0;
   const auto count = [&](const Tensor& tensor) {
     elements += tensor.defined() ? tensor.numel() : 0;
-    return tensor;
   };
   std::ranges::for_each(results, count);
   // With nothing to compute, the real call is never made.
   if (elements == 0) return true;
-  for (const c10::IValue& value : arguments) mapTensors(value, count);
+  for (const c10::IValue& value : arguments) forEachTensor(value, count);
   return elements <= kMaxTriedElements;
 }
 
@@ -88,10 +87,9 @@ class DryRun {
         words.push_back(std::bit_cast<int64_t>(std::hash<std::string>()(value.toStringRef())));
       if (value.isInt()) words.push_back(tried(value.toInt()));
       words.push_back(value.isNone() || (value.isBool() && value.toBool()) ? 1 : 0);
-      mapTensors(value, [&](const Tensor& tensor) {
+      forEachTensor(value, [&](const Tensor& tensor) {
         words.push_back(static_cast<int64_t>(tensor.scalar_type()));
         addList(tensor.sizes());
-        return tensor;
       });
     }
     std::string key;

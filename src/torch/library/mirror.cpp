@@ -26,6 +26,12 @@ c10::IValue mapTensors(const c10::IValue& value,
   return list;
 }
 
+void forEachTensor(const c10::IValue& value, c10::function_ref<void(const at::Tensor&)> visit) {
+  if (value.isTensor() && value.toTensor().defined()) visit(value.toTensor());
+  if (!value.isTensorList() && !value.isOptionalTensorList()) return;
+  for (const c10::IValue& element : value.toListRef()) forEachTensor(element, visit);
+}
+
 bool isWritten(const c10::Argument& argument) {
   // Batch norm's schemas do not admit that they update these.
   if (argument.name() == "running_mean" || argument.name() == "running_var") return true;
@@ -59,8 +65,8 @@ void callOnCopies(const c10::OperatorHandle& op, torch::jit::Stack& stack,
 
 void checkDevices(const c10::FunctionSchema& schema, size_t position, const c10::IValue& value) {
   const c10::Argument& argument = schema.arguments()[position];
-  mapTensors(value, [&](const at::Tensor& tensor) {
-    if (isOnDevice(tensor)) return tensor;
+  forEachTensor(value, [&](const at::Tensor& tensor) {
+    if (isOnDevice(tensor)) return;
     const bool is_written = argument.alias_info() != nullptr && argument.alias_info()->isWrite();
     const bool may_be_on_host =
         !schema.name().starts_with("aten::") || (tensor.dim() == 0 && !is_written) ||
@@ -68,7 +74,6 @@ void checkDevices(const c10::FunctionSchema& schema, size_t position, const c10:
     TORCH_CHECK(tensor.is_cpu() && may_be_on_host,
                 "Expected all tensors to be on the same device, but ", schema.name(), " got '",
                 argument.name(), "' on ", tensor.device(), " and others on ", device());
-    return tensor;
   });
 }
 

@@ -11,6 +11,7 @@ namespace weft::aten {
 c10::IValue mapTensors(const c10::IValue& value,
                        c10::function_ref<at::Tensor(const at::Tensor&)> replace);
 
+void forEachTensor(const c10::IValue& value, c10::function_ref<void(const at::Tensor&)> visit);
 bool isWritten(const c10::Argument& argument);
 
 /// How a call is made on other tensors than its own, such as wider ones or the host's.

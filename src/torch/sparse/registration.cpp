@@ -1,4 +1,4 @@
-#include "torch/sparse/registration.h"
+#include "torch/dispatch/operator_table.h"
 
 #include <set>
 
