@@ -3,11 +3,10 @@
 They guard against tuning for the main workloads alone.
 """
 
-import torch.nn.functional as F
-from workloads import inference, training
-
 import torch
+import torch.nn.functional as F
 from torch import nn
+from workloads import inference, training
 
 WORKLOADS = {}
 

@@ -14,10 +14,9 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import torch
 import torch.nn.functional as F
 import torch_weft as weft
-
-import torch
 
 SHAPES = [(128, 768, 768), (128, 768, 3072), (128, 3072, 768)]
 WEIGHT_BYTES = 256 << 20

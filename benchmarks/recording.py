@@ -6,9 +6,8 @@ The time on weft includes the flushes that the loop causes, and waiting for them
 import statistics
 import time
 
-import torch_weft as weft
-
 import torch
+import torch_weft as weft
 
 CALLS = 50_000
 ROUNDS = 15

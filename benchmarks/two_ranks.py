@@ -10,14 +10,13 @@ import tempfile
 import time
 from collections.abc import Callable
 
+import torch
+import torch.distributed as dist
 import torch_weft as weft
 from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.fsdp import fully_shard
 from torch.multiprocessing.spawn import spawn
 from transformers import LlamaConfig, LlamaForCausalLM
-
-import torch
-import torch.distributed as dist
 
 RANKS, ROUNDS, STEPS = 2, 5, 4
 TOLERANCE = 2e-3

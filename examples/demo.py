@@ -6,10 +6,9 @@ import time
 from collections.abc import Callable
 from typing import TypeVar
 
+import torch
 import torch_weft as weft
 from transformers import AutoModelForCausalLM, AutoTokenizer, logging
-
-import torch
 
 MODEL = "distilbert/distilgpt2"
 PROMPT = "A loom turns thread into cloth by"

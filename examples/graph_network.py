@@ -1,9 +1,8 @@
 """Trains a graph convolutional network to find the communities of a random graph."""
 
+import torch
 import torch.nn.functional as F
 import torch_weft as weft
-
-import torch
 from torch import nn
 
 NODES, COMMUNITIES, EDGES, FEATURES = 6000, 6, 60_000, 32

@@ -3,13 +3,12 @@
 torchrun --standalone --nproc-per-node 4 examples/sharding.py
 """
 
-import torch.nn.functional as F
-import torch_weft as weft
-from torch_weft.spmd import Mesh, mark_sharding, visualize
-
 import torch
 import torch.distributed as dist
+import torch.nn.functional as F
+import torch_weft as weft
 from torch import nn
+from torch_weft.spmd import Mesh, mark_sharding, visualize
 
 
 def main() -> None:

@@ -11,10 +11,9 @@ import tempfile
 from typing import Any
 
 import peft
+import torch
 import torch_weft  # noqa: F401
 import transformers
-
-import torch
 
 CAPITALS = {
     "France": "Paris",

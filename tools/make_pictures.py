@@ -10,10 +10,9 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+import torch
 import torch.nn.functional as F
 import torch_weft as weft
-
-import torch
 from torch import nn
 
 STEPS, TRIES = 2, 20

@@ -7,9 +7,8 @@ import os
 import sys
 from collections.abc import Callable
 
-from torch.utils._pytree import tree_leaves
-
 import torch
+from torch.utils._pytree import tree_leaves
 
 from . import _C
 

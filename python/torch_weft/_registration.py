@@ -2,10 +2,9 @@
 
 import atexit
 
+import torch
 from torch.optim.optimizer import register_optimizer_step_post_hook
 from torch.utils import backend_registration
-
-import torch
 
 from . import _C, _callbacks, _device_module, _distributed, _failures, _patches
 

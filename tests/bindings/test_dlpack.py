@@ -4,9 +4,8 @@ import ctypes
 
 import numpy
 import pytest
-from harness import assert_same, run_python, sample
-
 import torch
+from harness import assert_same, run_python, sample
 
 CPU, OUTSIDE = (1, 0), (12, 0)
 

@@ -3,10 +3,9 @@
 Each has a `step`, and a `verify` that judges all the steps so far.
 """
 
+import torch
 import torch.nn.functional as F
 from harness import assert_same, sample
-
-import torch
 
 
 class Chain:

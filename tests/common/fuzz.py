@@ -13,11 +13,10 @@ import re
 import sys
 import warnings
 
+import torch
 import torch.nn.functional as F
 import torch_weft as weft
 from harness import DTYPES, assert_same, in_cpu_order
-
-import torch
 
 SIZES = [1, 2, 2, 3, 3, 4, 4, 5, 6, 6, 7, 8, 9, 12, 16, 17, 33]
 MAX_ELEMENTS = 300_000

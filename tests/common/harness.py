@@ -10,10 +10,9 @@ import types
 
 import fork_server
 import pytest
+import torch
 import torch_weft as weft
 from torch.utils._pytree import tree_leaves, tree_map_only
-
-import torch
 
 # Counts of compiles must not depend on earlier runs, and tests must not fill the user's cache.
 os.environ["WEFT_CACHE_DIR"] = ""

@@ -8,10 +8,9 @@ import traceback
 from datetime import timedelta
 from pathlib import Path
 
-from harness import ON_GPU
-
 import torch
 import torch.distributed as dist
+from harness import ON_GPU
 
 
 def start(module, count, folder, *arguments):

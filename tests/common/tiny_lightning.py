@@ -1,10 +1,9 @@
 """A small model for Lightning."""
 
 import lightning
-from torch.utils.data import DataLoader
-
 import torch
 from torch import nn
+from torch.utils.data import DataLoader
 
 
 class Regression(lightning.LightningModule):

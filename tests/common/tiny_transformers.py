@@ -4,10 +4,9 @@ import contextlib
 import os
 from unittest import mock
 
+import torch
 import transformers
 from accelerate.state import AcceleratorState
-
-import torch
 
 WORDS = ["<pad>", "<unk>", *"abcdefghijklmnop"]
 TOKENS = torch.arange(2, 10)[None]

@@ -29,10 +29,9 @@ def pytest_collection():
 
 @pytest.fixture(autouse=True)
 def seeded_and_settled():
+    import torch
     import torch_weft as weft
     from torch_weft._patches.host_tensors import admit_host_tensors
-
-    import torch
 
     torch.manual_seed(0)
     yield

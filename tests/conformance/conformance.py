@@ -19,6 +19,7 @@ import unittest
 import warnings
 from concurrent.futures import ProcessPoolExecutor
 
+import torch
 import torch_weft as weft
 from conformance_exceptions import COLLIDING, EXCEPTIONS, RANDOM, TILED, UNINITIALISED
 from harness import (
@@ -37,8 +38,6 @@ from torch.testing._internal.common_modules import module_db
 from torch.testing._internal.common_optimizers import optim_db
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map
-
-import torch
 
 DTYPES = ["float32", "float64", "bfloat16", "float16", "int64", "bool"]
 WIDER = {

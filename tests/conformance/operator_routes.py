@@ -6,11 +6,10 @@ import pathlib
 import textwrap
 import warnings
 
+import torch
 import torch_weft as weft
 from conformance import arguments_on, name_of, spread, tensors_in
 from torch.testing._internal.common_methods_invocations import op_db
-
-import torch
 
 PAGE = pathlib.Path(__file__).parents[2] / "docs" / "reference" / "operators.md"
 MOST_SAMPLES = 12

@@ -2,11 +2,10 @@
 
 import conformance
 import pytest
+import torch
 import torch_weft as weft
 from conformance_exceptions import RANDOM, TILED, UNINITIALISED
 from harness import ON_GPU, counting, cpu_only
-
-import torch
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 

@@ -1,8 +1,7 @@
 import parity_cases
 import pytest
-from harness import assert_same, check
-
 import torch
+from harness import assert_same, check
 
 CASES = [name for name in vars(parity_cases) if name.startswith("case_")]
 

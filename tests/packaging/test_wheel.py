@@ -9,7 +9,6 @@ import zipfile
 from pathlib import Path
 
 import pytest
-
 import torch
 
 ROOT = Path(__file__).parents[2]

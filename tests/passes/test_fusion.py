@@ -1,10 +1,9 @@
 """How many kernels a program becomes, and that they are right."""
 
 import pytest
+import torch
 import torch.nn.functional as F
 from harness import assert_same, check, counting, sample
-
-import torch
 
 
 def rms_norm(x):

@@ -1,10 +1,9 @@
 """Published models give eager's outputs. The first run downloads about 2 GB from Hugging Face."""
 
 import pytest
+import torch
 import transformers
 from harness import assert_same, counting
-
-import torch
 
 SENTENCES = ["The weaver passes the weft over and under the warp.", "Paris is the capital of"]
 

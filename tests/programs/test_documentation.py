@@ -15,10 +15,9 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
+import torch
 import torch_weft as weft
 from harness import ON_GPU, cpu_only, run_python
-
-import torch
 
 ROOT = next(folder for folder in Path(__file__).parents if (folder / "pyproject.toml").exists())
 DOCS = ROOT / "docs"

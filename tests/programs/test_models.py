@@ -3,6 +3,7 @@
 import copy
 
 import pytest
+import torch
 import transformers
 from harness import (
     ALWAYS_CALLED,
@@ -13,8 +14,6 @@ from harness import (
     sample,
     without_size_thresholds,
 )
-
-import torch
 from torch import nn
 
 SMALL = {

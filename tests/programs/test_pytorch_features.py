@@ -4,12 +4,11 @@ import io
 
 import pytest
 import safetensors.torch
+import torch
 import torch.nn.functional as F
 from harness import assert_same, run_python, sample
-from torch.utils.checkpoint import checkpoint
-
-import torch
 from torch import nn
+from torch.utils.checkpoint import checkpoint
 
 
 class Cube(torch.autograd.Function):

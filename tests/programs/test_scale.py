@@ -1,10 +1,9 @@
 """Long programs and large tensors, as far as is quick. `make soak` goes all the way."""
 
 import pytest
+import torch
 from endurance import Chain, Shapes, Training
 from harness import counting, cpu_only, run_python
-
-import torch
 
 
 @pytest.mark.parametrize(("kind", "steps"), [(Chain, 60_000), (Training, 100), (Shapes, 100)])

@@ -1,11 +1,10 @@
 import copy
 
 import pytest
+import torch
 import torch.nn.functional as F
 import torch_weft as weft
 from harness import assert_same, counting, sample
-
-import torch
 from torch import nn
 
 

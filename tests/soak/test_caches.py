@@ -2,10 +2,9 @@
 
 import random
 
+import torch
 import torch_weft as weft
 from harness import resident_mib
-
-import torch
 
 
 def test_plans_take_at_most_32_mib():

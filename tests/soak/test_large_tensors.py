@@ -1,10 +1,9 @@
 """Tensors of more than 2^31 elements. It needs about 10 GiB."""
 
 import pytest
+import torch
 import torch.nn.functional as F
 from harness import counting
-
-import torch
 
 ROWS, COLUMNS = (1 << 15) + 3, 1 << 16
 COUNT = ROWS * COLUMNS

@@ -3,11 +3,10 @@
 import time
 
 import pytest
+import torch
 import torch_weft as weft
 from endurance import Chain, Shapes, Training
 from harness import resident_mib
-
-import torch
 
 LAPS = 10
 

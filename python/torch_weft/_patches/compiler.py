@@ -4,9 +4,8 @@ from collections.abc import Sequence
 from types import ModuleType
 from typing import Any
 
-from torch.fx import GraphModule
-
 import torch
+from torch.fx import GraphModule
 
 from ._table import Original, Undo, edits, wraps
 

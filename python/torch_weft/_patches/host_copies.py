@@ -3,9 +3,8 @@
 from types import ModuleType
 from typing import Any
 
-from torch.utils.dlpack import DLDeviceType
-
 import torch
+from torch.utils.dlpack import DLDeviceType
 
 from .. import _C
 from ._table import Original, Undo, edits, wraps

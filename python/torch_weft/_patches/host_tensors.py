@@ -13,10 +13,9 @@ from collections.abc import Iterator
 from types import ModuleType
 from typing import Any
 
-from torch.utils._pytree import tree_leaves, tree_map_only
-
 import torch
 from torch import nn
+from torch.utils._pytree import tree_leaves, tree_map_only
 
 from ._table import Original, Undo, edits, replace, wraps
 

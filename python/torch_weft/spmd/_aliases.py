@@ -11,11 +11,10 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any
 
+import torch
 from torch._C._autograd import CreationMeta, _get_creation_meta
 from torch.distributed.tensor import DTensor, Replicate
 from torch.jit._script import RecursiveScriptModule
-
-import torch
 
 from ._converted import convert, convert_leaf, take_shards
 from ._operands import moved, replicated

@@ -9,13 +9,12 @@ import functools
 from collections import OrderedDict
 from typing import Any
 
+import torch
+from torch import nn
 from torch.distributed.tensor import DTensor
 from torch.optim.optimizer import _foreach_supported_types as _types_for_optimizers
 from torch.utils._foreach_utils import _foreach_supported_types
 from torch.utils._python_dispatch import _disable_current_modes
-
-import torch
-from torch import nn
 
 from ._operands import moved
 from ._views import refresh

@@ -2,10 +2,9 @@
 
 import warnings
 
+import torch
 from torch.distributed.tensor import DTensor
 from torch.utils._pytree import tree_map_only
-
-import torch
 
 from .._metrics import gather_counts
 from ._operands import Call, is_replicated, overwrite, replicated, whole

@@ -5,10 +5,9 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
+import torch
 from torch.distributed.tensor import DTensor
 from torch.utils._pytree import tree_leaves
-
-import torch
 
 from ._converted import Converted
 from ._views import refresh, write_local_through

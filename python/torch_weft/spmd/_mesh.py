@@ -5,12 +5,11 @@ import operator
 from collections.abc import Iterable, Sequence
 from typing import SupportsIndex
 
+import torch
+import torch.distributed as dist
 from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.tensor import Placement, Replicate, Shard
 from torch.distributed.tensor.placement_types import _StridedShard
-
-import torch
-import torch.distributed as dist
 
 from .._distributed import ensure_group
 

@@ -3,11 +3,10 @@
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+import torch
 from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.tensor import DTensor, Partial, Placement, Replicate
 from torch.utils._pytree import tree_leaves, tree_map_only
-
-import torch
 
 #: What all ranks but one hold of a partial value. For the other reductions, each holds the value.
 _NEUTRAL = {"sum": 0, "product": 1}

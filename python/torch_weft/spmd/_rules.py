@@ -2,10 +2,9 @@
 
 from collections.abc import Callable, Sequence
 
+import torch
 from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.tensor import DTensor, Partial, Placement, Replicate, Shard
-
-import torch
 
 from ._gathering import report
 from ._operands import Call, moved, whole

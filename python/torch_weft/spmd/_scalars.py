@@ -3,10 +3,9 @@
 The ranks add it up when it is made, which they all do. What is computed from it needs no peer.
 """
 
+import torch
 from torch.distributed.tensor import DTensor
 from torch.utils.weak import WeakTensorKeyDictionary
-
-import torch
 
 from ._operands import Call, is_replicated, whole
 

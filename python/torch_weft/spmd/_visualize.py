@@ -1,9 +1,8 @@
 import itertools
 from typing import TextIO
 
-from torch.distributed.tensor import DTensor, Partial, Replicate
-
 import torch
+from torch.distributed.tensor import DTensor, Partial, Replicate
 
 
 def _indices(tensor: DTensor, coordinate: tuple[int, ...]) -> list[torch.Tensor]:

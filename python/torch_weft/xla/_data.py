@@ -4,9 +4,8 @@ import copy
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
-from torch.nn.utils.rnn import PackedSequence
-
 import torch
+from torch.nn.utils.rnn import PackedSequence
 
 from . import _execution, _processes
 

@@ -2,9 +2,8 @@
 
 from typing import NamedTuple
 
-from torch.distributed.tensor import DTensor
-
 import torch
+from torch.distributed.tensor import DTensor
 
 from .. import spmd
 from ..spmd._mesh import Spec

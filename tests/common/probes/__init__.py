@@ -4,10 +4,9 @@ import contextlib
 import importlib
 
 import pytest
+import torch
 from torch_weft._patches import TABLE
 from torch_weft._patches.host_tensors import admit_host_tensors
-
-import torch
 
 #: A patch has a row for each thing that it wraps.
 PATCHES = {row.name: [other for other in TABLE if other.change is row.change] for row in TABLE}

@@ -1,11 +1,10 @@
 import psutil
 import tiny_transformers as tiny
+import torch
+import torch.distributed as dist
 from accelerate import Accelerator, dispatch_model, infer_auto_device_map
 from accelerate.utils import TorchDynamoPlugin, get_max_memory
 from harness import cpu_only, sample
-
-import torch
-import torch.distributed as dist
 
 
 class Line(torch.nn.Linear):

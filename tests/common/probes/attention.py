@@ -1,11 +1,10 @@
 from unittest import mock
 
+import torch
 import torch.nn.functional as F
 from harness import assert_same, sample
 from torch.nn.attention import flex_attention as flex
 from torch.nn.attention.flex_attention import create_block_mask, create_mask, flex_attention
-
-import torch
 
 
 def admit_to_flex():

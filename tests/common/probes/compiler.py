@@ -1,9 +1,8 @@
+import torch
 import torch.nn.functional as F
+from torch import nn
 from torch._subclasses import FakeTensorMode
 from torch.export._patches import register_lstm_while_loop_decomposition
-
-import torch
-from torch import nn
 
 
 def register_backend():

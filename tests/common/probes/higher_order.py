@@ -1,6 +1,5 @@
-from torch_weft._patches.host_tensors import admit_host_tensors
-
 import torch
+from torch_weft._patches.host_tensors import admit_host_tensors
 
 
 def pass_autocast():

@@ -3,9 +3,8 @@ import os
 import resource
 
 import pytest
-from harness import counting, cpu_only
-
 import torch
+from harness import counting, cpu_only
 
 
 def print_from_host():

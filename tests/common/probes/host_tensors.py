@@ -2,9 +2,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from torch_weft._patches.host_tensors import admit_host_tensors
-
 import torch
+from torch_weft._patches.host_tensors import admit_host_tensors
 
 
 def admit_in_threads():

@@ -1,7 +1,6 @@
 """Each probe imports its own library, since a machine with a GPU may lack the others."""
 
 import pytest
-
 import torch
 
 

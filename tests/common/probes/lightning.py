@@ -3,10 +3,9 @@ from unittest import mock
 
 import lightning
 import tiny_lightning as tiny
-from lightning.pytorch.utilities.seed import isolate_rng
-
 import torch
 import torch.distributed as dist
+from lightning.pytorch.utilities.seed import isolate_rng
 
 ON_WEFT = {("weft", torch.float32)}
 MIXED = {("weft", torch.bfloat16)}

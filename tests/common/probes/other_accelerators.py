@@ -1,7 +1,6 @@
 import pytest
-from harness import ON_GPU
-
 import torch
+from harness import ON_GPU
 
 
 @pytest.mark.skipif(not ON_GPU, reason="needs CUDA tensors")

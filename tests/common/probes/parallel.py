@@ -1,13 +1,12 @@
 import contextlib
 import os
 
+import torch
+import torch.distributed as dist
 import torch.distributed.fsdp
 from harness import cpu_only, sample
 from torch.distributed.utils import _recursive_to
 from torch_weft import spmd
-
-import torch
-import torch.distributed as dist
 
 from . import own_process
 

@@ -1,9 +1,8 @@
 from concurrent.futures import ThreadPoolExecutor
 
+import torch
 import torch.nn.functional as F
 from harness import assert_same, cpu_only, sample
-
-import torch
 
 
 @cpu_only

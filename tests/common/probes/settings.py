@@ -1,7 +1,6 @@
+import torch
 import torch_weft as weft
 from harness import counting
-
-import torch
 
 
 def _has_run_a_call_before(change):

@@ -2,7 +2,6 @@ import pickle
 from multiprocessing.reduction import ForkingPickler
 
 import pytest
-
 import torch
 
 

@@ -1,6 +1,5 @@
-import torch_weft as weft
-
 import torch
+import torch_weft as weft
 
 
 def act_as_numbers():

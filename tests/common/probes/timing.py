@@ -1,8 +1,7 @@
+import torch
 import torch_weft as weft
 from harness import counting, cpu_only
 from torch.utils.benchmark import Timer
-
-import torch
 
 
 def keep_results():

@@ -1,7 +1,6 @@
 import tiny_transformers as tiny
-import transformers
-
 import torch
+import transformers
 
 
 def keep_loaded_callable():

@@ -1,10 +1,9 @@
 """FlexAttention, against the same scores written out on the CPU, which has no gradient for it."""
 
 import pytest
+import torch
 from harness import assert_same, sample
 from torch.nn.attention.flex_attention import create_block_mask, flex_attention
-
-import torch
 
 pytestmark = pytest.mark.filterwarnings("ignore:flex_attention called without")
 LENGTH = 24

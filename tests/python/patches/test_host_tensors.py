@@ -5,13 +5,12 @@ import io
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+import torch
 import torch.nn.functional as F
 from harness import counting, sample
+from torch import nn
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 from torch_weft._patches.host_tensors import accept_host_calls, admit_host_tensors
-
-import torch
-from torch import nn
 
 
 def assert_close(ours, theirs):

@@ -9,12 +9,11 @@ import pytest
 import safetensors.torch
 import tiny_lightning
 import tiny_transformers as tiny
+import torch
 import torch_weft as weft
 import transformers
 from accelerate import Accelerator, init_empty_weights, load_checkpoint_and_dispatch
 from harness import assert_same, counting, run_python, sample
-
-import torch
 
 CLOSE = {"rtol": 1e-4, "atol": 1e-4}
 

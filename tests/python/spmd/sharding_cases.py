@@ -6,6 +6,8 @@ import io
 
 import pytest
 import ranks
+import torch
+import torch.distributed as dist
 import torch.distributed.checkpoint as checkpoint
 import torch.nn.functional as F
 import torch_weft as weft
@@ -16,9 +18,6 @@ from torch.distributed.fsdp import fully_shard
 from torch.distributed.tensor import DTensor, Partial, Replicate, Shard, distribute_tensor
 from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
 from torch_weft.spmd import Mesh, mark_sharding, visualize
-
-import torch
-import torch.distributed as dist
 
 COLUMNS = ["q_proj", "k_proj", "v_proj", "gate_proj", "up_proj"]
 ROWS = ["o_proj", "down_proj"]

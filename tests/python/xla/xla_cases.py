@@ -4,11 +4,10 @@ import collections
 import io
 
 import pytest
+import torch
 import torch_weft as weft
 import torch_weft.xla
 from harness import ON_GPU, assert_same, counting
-
-import torch
 
 # isort: split
 import torch_xla

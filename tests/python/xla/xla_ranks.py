@@ -1,5 +1,7 @@
 """A PyTorch/XLA program for two devices. See test_xla.py."""
 
+import torch
+import torch.distributed as dist
 import torch_xla
 import torch_xla.core.xla_model as xm
 import torch_xla.distributed.spmd as xs
@@ -7,9 +9,6 @@ import torch_xla.distributed.xla_backend
 import torch_xla.distributed.xla_multiprocessing as xmp
 import torch_xla.runtime as xr
 from torch_xla.distributed.parallel_loader import MpDeviceLoader
-
-import torch
-import torch.distributed as dist
 
 
 def trained(model, batches, step):

@@ -1,11 +1,10 @@
 """A new shape or scalar compiles nothing within a known class, and plans are reused."""
 
 import pytest
+import torch
 import torch.nn.functional as F
 import torch_weft as weft
 from harness import check, counting, sample
-
-import torch
 
 PROGRAMS = {
     "pointwise": lambda x: (x * 2).sin() + x[0],

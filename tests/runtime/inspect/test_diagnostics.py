@@ -4,12 +4,11 @@ import time
 from xml.etree import ElementTree
 
 import pytest
+import torch
 import torch.nn.functional as F
 import torch_weft as weft
 from harness import counting, cpu_only, run_python
 from torch.utils.benchmark import Timer
-
-import torch
 
 
 def ready(*sizes):

@@ -4,10 +4,9 @@ import sys
 import threading
 
 import pytest
+import torch
 import torch_weft as weft
 from harness import assert_same, counting, from_device, run_python
-
-import torch
 
 
 def here():

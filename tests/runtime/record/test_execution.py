@@ -4,10 +4,9 @@ import dataclasses
 import threading
 
 import pytest
+import torch
 import torch_weft as weft
 from harness import counting, cpu_only, run_python, sample
-
-import torch
 
 
 def test_nothing_runs_until_something_needs_it():

@@ -8,11 +8,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import fuzz
 import pytest
+import torch
 import torch.nn.functional as F
 import torch_weft as weft
 from harness import assert_same, cpu_only, from_device, in_cpu_order, run_python, sample
-
-import torch
 
 LOST = "index 7 .*this tensor has no value"
 

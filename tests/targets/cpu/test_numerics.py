@@ -2,9 +2,8 @@ import math
 
 import numpy as np
 import pytest
-from harness import DTYPES, FLOATS, INTEGERS, check, sample
-
 import torch
+from harness import DTYPES, FLOATS, INTEGERS, check, sample
 
 SPECIAL = [0.0, -0.0, 1.0, -1.0, 0.5, -0.5, 2.0, 3.0, -3.0, math.inf, -math.inf, math.nan]
 

@@ -3,11 +3,10 @@
 import re
 
 import pytest
+import torch
 import torch.nn.functional as F
 import torch_weft as weft
 from harness import assert_same, in_cpu_order
-
-import torch
 
 
 def as_complex(x):

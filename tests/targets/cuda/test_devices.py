@@ -5,10 +5,9 @@ import io
 import threading
 
 import pytest
+import torch
 import torch_weft as weft
 from harness import assert_same, counting, farthest_device, from_device, run_python, sample
-
-import torch
 from torch import nn
 
 pytestmark = pytest.mark.skipif(torch.weft.device_count() < 2, reason="needs two GPUs")

@@ -4,12 +4,11 @@ import copy
 import ctypes
 
 import pytest
+import torch
 import torch_weft as weft
 from harness import EMULATED, assert_same, check, counting, from_device, sample, whole_numbers
-from torch_weft import _C
-
-import torch
 from torch import nn
+from torch_weft import _C
 
 #: By then every operand that moves has been found, and what is left of a plan is its graphs.
 STEPS = 20

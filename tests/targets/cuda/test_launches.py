@@ -1,9 +1,8 @@
 """Launches over several tensors, and waits for them."""
 
 import pytest
-from harness import EMULATED, assert_same, check, counting, run_python, sample
-
 import torch
+from harness import EMULATED, assert_same, check, counting, run_python, sample
 
 SIZES = [(7,), (1000,), (33, 5), (64, 64), (2, 3, 41), (70_001,)]
 

@@ -6,6 +6,7 @@ import sys
 
 import probes
 import pytest
+import torch
 import torch.nn.functional as F
 import torch_weft as weft
 from harness import (
@@ -20,8 +21,6 @@ from harness import (
     with_gradients,
 )
 from torch.nn.attention import SDPBackend, sdpa_kernel
-
-import torch
 
 
 def test_products_and_convolutions_are_library_calls_in_the_graph():

@@ -5,10 +5,9 @@ import pathlib
 import re
 
 import pytest
+import torch
 import torch.nn.functional as F
 from harness import DTYPES, check, counting, in_cpu_order, run_python, sample, whole_numbers
-
-import torch
 
 #: One thread, part of a warp, a warp, a block, and several blocks to a row; each with a tail.
 ROWS = [(700, 5), (37, 19), (33, 130), (9, 1030), (3, 9001), (1, 300_007), (2, 70_001)]

@@ -5,9 +5,8 @@ import pathlib
 import sys
 
 import pytest
-from harness import PRODUCTS, counting
-
 import torch
+from harness import PRODUCTS, counting
 
 sys.path.append(str(pathlib.Path(__file__).parents[3] / "benchmarks"))
 WORKLOADS = importlib.import_module("workloads").WORKLOADS

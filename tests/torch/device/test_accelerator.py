@@ -6,10 +6,9 @@ import os
 import pkgutil
 
 import pytest
+import torch
 import torch_weft as weft
 from harness import ON_GPU, cpu_only, run_python
-
-import torch
 from torch import accelerator
 
 

@@ -6,12 +6,11 @@ import signal
 import traceback
 
 import pytest
+import torch
 import torch_weft as weft
 from harness import ON_GPU, assert_same, counting, cpu_only, run_python, sample
-from torch.utils.data import DataLoader, TensorDataset
-
-import torch
 from torch import nn
+from torch.utils.data import DataLoader, TensorDataset
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(fork|DataLoader will create|Sparse invariant)")
 

@@ -4,11 +4,10 @@ import ctypes
 import os
 
 import pytest
+import torch
 import torch.nn.functional as F
 import torch_weft as weft
 from harness import assert_same, counting, cpu_only, run_python, sample
-
-import torch
 
 pytestmark = cpu_only
 

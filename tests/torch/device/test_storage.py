@@ -5,9 +5,8 @@ import io
 import pickle
 
 import pytest
-from harness import assert_same, check, counting, sample
-
 import torch
+from harness import assert_same, check, counting, sample
 
 
 def swap_rows(x):

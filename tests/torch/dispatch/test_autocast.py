@@ -4,12 +4,11 @@ import copy
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+import torch
 from harness import ON_GPU, assert_same, sample
+from torch import nn
 from torch.nn.utils.rnn import pack_padded_sequence
 from torch.utils._pytree import tree_leaves, tree_map_only
-
-import torch
-from torch import nn
 
 DEFAULT = torch.float16 if ON_GPU else torch.bfloat16
 NARROW = {"rtol": 3e-2, "atol": 3e-2}

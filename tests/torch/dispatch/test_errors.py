@@ -1,9 +1,8 @@
 import pytest
+import torch
 import torch.nn.functional as F
 import torch_weft as weft
 from harness import EMULATED, ON_GPU, counting, cpu_only, from_device, run_python, sample
-
-import torch
 
 
 @pytest.mark.parametrize(

@@ -3,10 +3,9 @@
 import copy
 
 import pytest
+import torch
 import torch.nn.functional as F
 from harness import assert_same, sample
-
-import torch
 from torch import nn
 
 

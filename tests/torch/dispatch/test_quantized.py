@@ -3,9 +3,8 @@
 import io
 
 import pytest
-from harness import assert_same, cpu_only, sample
-
 import torch
+from harness import assert_same, cpu_only, sample
 from torch import nn
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore::DeprecationWarning")

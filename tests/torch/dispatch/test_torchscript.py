@@ -4,11 +4,10 @@ import copy
 import io
 
 import pytest
-from harness import ALWAYS_CALLED, assert_same, counting, sample
-from torch.onnx._internal.torchscript_exporter.utils import _model_to_graph
-
 import torch
+from harness import ALWAYS_CALLED, assert_same, counting, sample
 from torch import nn
+from torch.onnx._internal.torchscript_exporter.utils import _model_to_graph
 
 pytestmark = pytest.mark.filterwarnings(
     "ignore::DeprecationWarning", "ignore::torch.jit.TracerWarning", "ignore:Exporting a model"

@@ -6,13 +6,12 @@ from datetime import timedelta
 
 import pytest
 import ranks
+import torch
+import torch.distributed as dist
 import torch.distributed._functional_collectives as functional
 import torch_weft as weft
 from harness import assert_same, counting, from_device
 from torch.distributed.algorithms.ddp_comm_hooks import default_hooks
-
-import torch
-import torch.distributed as dist
 
 
 def own(rank, device, *sizes, dtype=torch.float32):

@@ -5,6 +5,7 @@ import pickle
 import threading
 
 import pytest
+import torch
 import torch.nn.functional as F
 import torch_weft as weft
 from harness import assert_same, counting, moved, sample
@@ -13,8 +14,6 @@ from torch.fx.experimental.symbolic_shapes import (
     guard_or_true,
     statically_known_true,
 )
-
-import torch
 
 
 def rows(x):

@@ -3,11 +3,10 @@
 import os
 
 import pytest
+import torch
 import torch.nn.functional as F
 import torch_weft as weft
 from harness import assert_same, check, counting, cpu_only, run_python, sample
-
-import torch
 
 ATTENTION = "_scaled_dot_product_flash_attention_for_cpu"
 

@@ -1,11 +1,10 @@
 """Types that CUDA accepts and the CPU does not. conformance.py goes through all of op_db's."""
 
 import pytest
+import torch
 import torch.nn.functional as F
 import torch_weft as weft
 from harness import assert_same, counting, cpu_only
-
-import torch
 
 
 def test_integers_are_counted_without_a_wait():

@@ -1,11 +1,10 @@
 """Nested tensors, strided and jagged, with their gradients."""
 
 import pytest
+import torch
 import torch.nn.functional as F
 from harness import PRODUCTS, assert_same, counting, sample
 from torch.utils._pytree import tree_leaves
-
-import torch
 
 pytestmark = pytest.mark.filterwarnings("ignore:The PyTorch API of nested tensors")
 CLOSE = {"rtol": 1e-4, "atol": 1e-4}

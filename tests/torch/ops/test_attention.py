@@ -3,11 +3,10 @@
 import random
 
 import pytest
+import torch
 import torch.nn.functional as F
 import torch_weft as weft
 from harness import ALWAYS_CALLED, ON_GPU, check, counting, sample, with_gradients
-
-import torch
 
 attend = F.scaled_dot_product_attention
 

@@ -1,11 +1,10 @@
 """An `sdpa_kernel` that was written for CUDA works on either target."""
 
 import pytest
+import torch
 import torch.nn.functional as F
 from harness import ATTENTION, assert_same, counting, cpu_only, sample
 from torch.nn.attention import SDPBackend, sdpa_kernel
-
-import torch
 
 fused_backends = pytest.mark.parametrize(
     "backend",

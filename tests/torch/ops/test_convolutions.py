@@ -5,6 +5,7 @@ import math
 import random
 
 import pytest
+import torch
 import torch.nn.functional as F
 from harness import (
     assert_same,
@@ -16,8 +17,6 @@ from harness import (
     whole_numbers,
     with_gradients,
 )
-
-import torch
 from torch import nn
 
 EXACT = {"rtol": 0, "atol": 0}

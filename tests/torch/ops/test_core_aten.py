@@ -3,9 +3,8 @@
 import functools
 
 import pytest
-from harness import DTYPES, FLOATS, ON_GPU, check
-
 import torch
+from harness import DTYPES, FLOATS, ON_GPU, check
 
 aten = torch.ops.aten
 

@@ -1,8 +1,7 @@
 import pytest
+import torch
 import torch.nn.functional as F
 from harness import check, whole_numbers, with_gradients
-
-import torch
 
 
 @pytest.mark.parametrize("index_type", [torch.int64, torch.int32])

@@ -1,8 +1,7 @@
 import pytest
+import torch
 import torch.nn.functional as F
 from harness import check, sample, whole_numbers, with_gradients
-
-import torch
 
 FORMATS = [torch.contiguous_format, torch.channels_last]
 

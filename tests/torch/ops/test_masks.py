@@ -1,10 +1,9 @@
 """Operators whose results' sizes depend on data, as they run by default."""
 
 import pytest
+import torch
 import torch_weft as weft
 from harness import DTYPES, assert_same, counting, moved, sample, whole_numbers, with_gradients
-
-import torch
 
 
 def assign(x, mask):

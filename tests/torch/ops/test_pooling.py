@@ -3,11 +3,10 @@
 import random
 
 import pytest
+import torch
 import torch.nn.functional as F
 import torch_weft as weft
 from harness import check, counting, sample, whole_numbers, with_gradients
-
-import torch
 
 
 def random_pool(chooser, dilates):

@@ -4,11 +4,10 @@ import os
 import random
 
 import pytest
+import torch
 import torch.nn.functional as F
 import torch_weft as weft
 from harness import FLOATS, check, counting, cpu_only, sample, whole_numbers, with_gradients
-
-import torch
 
 EXACT = {"rtol": 0, "atol": 0}
 

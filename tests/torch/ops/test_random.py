@@ -1,10 +1,9 @@
 import pytest
+import torch
 import torch.nn.functional as F
 import torch_weft as weft
 from harness import assert_same, counting
 from torch.utils.data import DataLoader, WeightedRandomSampler, random_split
-
-import torch
 
 COUNT = 200_000
 

@@ -3,12 +3,11 @@
 import copy
 
 import pytest
+import torch
 from harness import ALWAYS_CALLED, assert_same, counting, sample
+from torch import nn
 from torch.autograd import forward_ad
 from torch.utils._pytree import tree_leaves
-
-import torch
-from torch import nn
 
 
 @pytest.mark.filterwarnings("ignore:LSTM with projections")

@@ -1,10 +1,9 @@
 """Where eager's own rounding decides a result, the device follows it or calls the library."""
 
 import pytest
+import torch
 import torch.nn.functional as F
 from harness import assert_same, check, cpu_only, in_cpu_order, sample
-
-import torch
 
 aten = torch.ops.aten
 EXACT = {"rtol": 0, "atol": 0}

@@ -3,9 +3,8 @@
 import copy
 
 import pytest
-from harness import ALWAYS_CALLED, assert_same, counting, cpu_only, sample
-
 import torch
+from harness import ALWAYS_CALLED, assert_same, counting, cpu_only, sample
 from torch import nn
 
 pytestmark = pytest.mark.filterwarnings("ignore:The PyTorch API of nested tensors")

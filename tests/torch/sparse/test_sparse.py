@@ -3,11 +3,10 @@ import copy
 import io
 
 import pytest
+import torch
 import torch.nn.functional as F
 import torch_weft as weft
 from harness import ALWAYS_CALLED, assert_same, counting, cpu_only, moved, sample, whole_numbers
-
-import torch
 
 pytestmark = pytest.mark.filterwarnings("ignore:Sparse")
 
