@@ -7,7 +7,6 @@
 #include "runtime/inspect/cause.h"
 #include "runtime/record/caller.h"
 #include "runtime/record/check.h"
-#include "runtime/threads.h"
 #include "support/thread_settings.h"
 
 namespace weft {
@@ -16,6 +15,18 @@ namespace weft {
 class Span {
  public:
   virtual ~Span() = default;
+};
+
+/// The host's threads, as the executor can use them. The defaults have only its own.
+class Threads {
+ public:
+  virtual ~Threads() = default;
+
+  /// How many the calling thread wants its work to use.
+  virtual int threadCount() const { return 1; }
+  /// Runs `worker` on the caller, and at best on each of the others. Each is told its number, and
+  /// the size of the team.
+  virtual void runOnTeam(const std::function<void(int, int)>& worker) { worker(0, 1); }
 };
 
 /// What the runtime needs from the program that embeds it.
@@ -67,5 +78,10 @@ class Host : public Threads {
   /// Those of the program's threads that wait for the executor, and so leave their cores to it.
   std::atomic<int> waiting_threads = 0;
 };
+
+/// Calls `task` for each number below `count`. A thread starts on a share of its own, so that one
+/// kernel finds in its cache what the last one left there. It then helps the others, because they
+/// share the cores with the recording thread. An exception is passed on once all have stopped.
+void parallelFor(Threads& threads, int64_t count, const std::function<void(int64_t)>& task);
 
 }  // namespace weft
