@@ -12,6 +12,7 @@ inline constexpr c10::DeviceType kDeviceType = c10::DeviceType::PrivateUse1;
 c10::Device device();
 /// That of a strided tensor on a device of this type.
 inline c10::DispatchKeySet denseKeyOf(c10::DeviceType type) {
+  if (type == kDeviceType) return c10::DispatchKeySet(c10::DispatchKey::PrivateUse1);
   return c10::DispatchKeySet(c10::computeDispatchKey(std::nullopt, c10::kStrided, type));
 }
 
