@@ -124,12 +124,13 @@ std::tuple<Tensor, Tensor, Tensor, Tensor, c10::SymInt, c10::SymInt, Tensor, Ten
   return {output, kept, {}, {}, query.size(2), key.size(2), {}, {}, {}};
 }
 
+// NOLINTBEGIN(performance-unnecessary-value-param): the operator's schema decides these.
 std::tuple<Tensor, Tensor, Tensor> cudnnBackward(
     const Tensor& grad, const Tensor& query, const Tensor& key, const Tensor& value,
     const Tensor& output, const Tensor& sums, const Tensor& seed, const Tensor& /*offset*/,
     const Tensor& bias, const Tensor& starts, const Tensor& /*key_starts*/, c10::SymInt /*queries*/,
-    c10::SymInt /*keys*/,  // NOLINT(performance-unnecessary-value-param)
-    double dropout, bool is_causal, Scale scale) {
+    c10::SymInt /*keys*/, double dropout, bool is_causal, Scale scale) {
+  // NOLINTEND(performance-unnecessary-value-param)
   checkCudnn(query, key, value, /*is_backward=*/true);
   TORCH_CHECK(sums.dim() == 4 && sums.is_contiguous() && seed.scalar_type() == at::kLong &&
                   !bias.defined() && !starts.defined(),
