@@ -26,7 +26,7 @@ def default_to_weft(make_group: Original, *args: Any, **kwargs: Any) -> Any:
     return make_group(*call.args, **call.kwargs)
 
 
-@wraps(_C10D, "monitored_barrier", since="2.11")
+@wraps(_C10D, "monitored_barrier", since="2.11", until="2.14.1")
 def monitor_barrier(
     barrier: Original, group: Any = None, timeout: Any = None, wait_all_ranks: bool = False
 ) -> Any:
