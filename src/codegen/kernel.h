@@ -112,6 +112,7 @@ inline int64_t identityOf(Op combiner, DType type) {
 /// The type that a cast goes through, or `to` if it is direct. From floats, small integers wrap
 /// around as they do in eager, by way of a wider signed one.
 constexpr DType firstStepOfCast(DType from, DType to) {
+  if (isFloat8(from)) return DType::F32;
   if (isNarrowFloat(from) || isNarrowFloat(to)) return from == DType::F32 ? to : DType::F32;
   if (!isFloat(from) || isFloat(to) || to == DType::Bool || byteSize(to) == 8) return to;
   return to == DType::U32 || (to == DType::U8 && from == DType::F64) ? DType::I64 : DType::I32;

@@ -15,7 +15,7 @@ NodeId addAttention(Op op, std::span<const Expr> operands, const Attention& atte
   if (attention.mask) appendLayout(attributes, *attention.mask);
   std::vector<NodeId> ids;
   for (const Expr& operand : operands) ids.push_back(operand.id());
-  return operands[0].graph().add(op, operands[0].type(), {}, ids, attributes);
+  return operands[0].graph().add(op, mathType(operands[0].type()), {}, ids, attributes);
 }
 
 Ints withHeadsInside(const Layout& layout) {
@@ -33,14 +33,14 @@ Attention Attention::of(const Graph& graph, NodeId id) {
   return result;
 }
 
-std::array<Expr, 2> softmaxOfScores(Expr scores) {
+Softmax softmaxOfScores(Expr scores) {
   const DimMask row = dimBit(scores.rank() - 1);
   const Expr largest = reduce(Op::Max, scores, row);
   const Expr shift = where(equal(largest, -std::numeric_limits<double>::infinity()), 0, largest);
   const Expr grown = exp(scores - shift);
   const Expr total = sum(grown, row);
   const Expr divisor = where(equal(total, 0), 1, total);
-  return {grown * (1 / divisor), shift + log(divisor)};
+  return {grown, 1 / divisor, shift + log(divisor)};
 }
 
 std::array<Expr, 2> attend(std::span<const Expr> operands, const Attention& attention) {

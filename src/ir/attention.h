@@ -12,7 +12,8 @@ namespace weft {
 ///
 /// The operands of Attend are the query, the key, the value and, if there is one, the mask. Those
 /// of AttendBackward go on with the output's gradient, and with two numbers for each query,
-/// row-major: the logarithm of its softmax's sum, and its output times that gradient.
+/// row-major: the logarithm of its softmax's sum, and its output times that gradient. The heads
+/// have one type, which may be BF16. The mask, those numbers and the results have its `mathType`.
 struct Attention {
   /// Over batch, heads, positions and features. Several query heads may share a key and a value.
   Layout query;
@@ -29,8 +30,14 @@ struct Attention {
   static Attention of(const Graph& graph, NodeId id);
 };
 
-/// The probabilities along the last dimension, and the logarithm of each row's sum.
-std::array<Expr, 2> softmaxOfScores(Expr scores);
+/// Along the last dimension.
+struct Softmax {
+  /// The probabilities are these times their row's `scale`.
+  Expr weights;
+  Expr scale;
+  Expr log_sum;
+};
+Softmax softmaxOfScores(Expr scores);
 
 /// Returns the output, over batch, positions, heads and features; and the logarithms of the sums.
 std::array<Expr, 2> attend(std::span<const Expr> operands, const Attention& attention);

@@ -39,15 +39,21 @@ Layout patchesOf(Expr image, Slides slides, int64_t groups) {
 }
 
 /// `filter` is over groups, a group's output channels, taps and its input channels.
-Expr correlate(Expr image, std::vector<Slide> slides, const Strided& filter) {
+Expr correlate(Expr image, std::vector<Slide> slides, const Strided& filter, DType factor_type) {
   const int64_t count = std::ssize(slides);
   const int64_t groups = filter.layout.sizes[0];
-  Contraction contraction{
-      .right = filter.layout, .depth_rank = count + 1, .batch_follows_rows = true};
+  const int64_t channels = filter.layout.sizes.back();
+  Contraction contraction{patchesOf(image, slides, groups), filter.layout, count + 1, true};
+  const bool has_groups_in_lanes = contraction.hasBatchInLanes();
+  // Pairs of 16-bit floats are multiplied at once, and a window is read where it lies.
+  if (!has_groups_in_lanes)
+    image = image.to(channels % 2 == 0 ? factor_type : mathType(factor_type));
+
   int64_t taps = 0;
   for (const Slide& slide : slides) taps += slide.taps;
-  if (filter.layout.sizes.back() < kMinChannelsForMargins || taps > kMaxMarginTaps) {
+  if ((channels < kMinChannelsForMargins && !has_groups_in_lanes) || taps > kMaxMarginTaps) {
     image = padForWindows(image, 1, slides, image.constant(0));
+    contraction.left = patchesOf(image, slides, groups);
   }
   Ints sizes{image.size(0)};
   for (int64_t d = 0; d < count; ++d) {
@@ -58,22 +64,7 @@ Expr correlate(Expr image, std::vector<Slide> slides, const Strided& filter) {
         {d + 1, d, slide.start, slide.step, slide.dilation, image.size(d + 1)});
   }
   sizes.push_back(groups * filter.layout.sizes[1]);
-  contraction.left = patchesOf(image, slides, groups);
   return contract(withoutReshapes(image), filter.source, contraction).reshape(sizes);
-}
-
-/// A depthwise filter, to broadcast against an image's windows.
-Expr alongChannels(Expr filter) {
-  const auto count = static_cast<int64_t>(filter.rank() - 2);
-  // Copied with the channels last, so that they fill the vectors.
-  const Expr turned =
-      inMemory(filter.permute(orderWith({1}, 2, count, {0})).to(mathType(filter.type())));
-  Ints sizes(count + 1, 1);
-  sizes.push_back(filter.size(0));
-  for (int64_t d = 0; d < count; ++d) sizes.push_back(filter.size(d + 2));
-  const Expr weights = turned.permute(orderWith({0, count + 1}, 1, count, {}));
-  return view(weights.source(), *compose(Layout::rowMajor(sizes), weights.layout()),
-              weights.type());
 }
 
 /// The input elements whose position leaves one remainder, and the taps that reach them.
@@ -93,19 +84,14 @@ Phase phaseOf(const Slide& slide, int64_t size, int64_t remainder) {
 }  // namespace
 
 Expr Convolution::output(Expr input, Expr filter) const {
-  if (isDepthwise()) {
-    const Expr terms = windowsInMemory(input, 1, slides, input.constant(0)) * alongChannels(filter);
-    return reduceTaps(Op::Add, terms, slides.size());
-  }
   Strided weights = stridedOf(filter.permute(orderWith({0}, 2, std::ssize(slides), {1})));
   weights.layout = byGroup(weights.layout, 0, groups);
-  return correlate(input, slides, weights);
+  return correlate(input, slides, weights, factor_type);
 }
 
 /// With a step, each phase of the input is a convolution of its own, so that no zeros are
 /// multiplied.
 Expr Convolution::inputGradient(Expr grad, Expr filter) const {
-  if (isDepthwise()) return spreadOverWindows(grad, 1, slides, input_sizes, alongChannels(filter));
   const size_t count = slides.size();
   Strided weights = stridedOf(filter);
   weights.layout =
@@ -113,8 +99,9 @@ Expr Convolution::inputGradient(Expr grad, Expr filter) const {
   Ints steps;
   for (const Slide& slide : slides) steps.push_back(slide.step);
   const bool has_gaps = std::ranges::any_of(slides, [](const Slide& s) { return s.taps < s.step; });
-  Expr result = has_gaps ? grad.constant(0).expand(input_sizes)
-                         : empty(grad.graph(), grad.type(), input_sizes);
+  const DType type = mathType(grad.type());
+  Expr result = has_gaps ? constant(grad.graph(), type, 0).expand(input_sizes)
+                         : empty(grad.graph(), type, input_sizes);
 
   for (int64_t number = 0; number < product(steps); ++number) {
     Layout region = Layout::rowMajor(input_sizes);
@@ -133,7 +120,7 @@ Expr Convolution::inputGradient(Expr grad, Expr filter) const {
     }
     if (std::ranges::any_of(reverse, [](const Slide& s) { return s.positions < 1 || s.taps < 1; }))
       continue;
-    const Expr part = correlate(grad, reverse, taps);
+    const Expr part = correlate(grad, reverse, taps, factor_type);
     result = region.sizes == input_sizes ? part : update(result, region, part);
   }
   return result;
@@ -143,16 +130,6 @@ Expr Convolution::filterGradient(Expr grad, Expr input) const {
   const int64_t count = std::ssize(slides);
   const Ints taps(filter_sizes.begin() + 2, filter_sizes.end());
 
-  if (isDepthwise()) {
-    const Expr all = windowsInMemory(input, 1, slides, input.constant(0));
-    const Ints turn = channelsAfterTaps(count);
-    Ints spread = grad.sizes();
-    spread.insert(spread.end() - 1, count, 1);
-    const Expr sums =
-        sum(all.permute(turn) * inMemory(grad).reshape(spread), dimBit(count + 1) - 1);
-    return sums.reshape(Ints{product(taps), groups}).permute(Ints{1, 0}).reshape(filter_sizes);
-  }
-
   std::vector<Slide> moved = slides;
   const Expr padded = padForWindows(input, 1, moved, input.constant(0));
   // Over groups, taps, a group's channels; and then over batch and positions.
@@ -161,16 +138,23 @@ Expr Convolution::filterGradient(Expr grad, Expr input) const {
   const Layout channels = byGroup(
       Layout::rowMajor(grad.sizes()).permuted(orderWith({count + 1}, 0, count + 1, {})), 0, groups);
   const int64_t outputs = filter_sizes[0] / groups;
+
+  if (const Contraction across{patches, channels, count + 1, true}; across.hasBatchInLanes()) {
+    return contract(withoutReshapes(padded), withoutReshapes(grad), across)
+        .reshape(Ints{product(taps), filter_sizes[1], filter_sizes[0]})
+        .permute(Ints{2, 1, 0})
+        .reshape(filter_sizes);
+  }
   if (outputs >= kMinChannelsToPackWindows || product(taps) == 1) {
     // Packing can put the columns in any order, so the result has the filter's.
     const Ints as_filter =
         orderWith(orderWith({0, count + 1}, 1, count, {}), count + 2, count + 1, {});
-    return contract(withoutReshapes(grad), withoutReshapes(padded),
+    return contract(withoutReshapes(grad).to(factor_type), withoutReshapes(padded),
                     {channels, patches.permuted(as_filter), count + 1})
         .reshape(filter_sizes);
   }
-  const Expr sums =
-      contract(withoutReshapes(padded), withoutReshapes(grad), {patches, channels, count + 1});
+  const Expr sums = contract(withoutReshapes(padded).to(factor_type), withoutReshapes(grad),
+                             {patches, channels, count + 1});
   return sums.reshape(Ints{groups, product(taps), filter_sizes[1], outputs})
       .permute(Ints{0, 3, 2, 1})
       .reshape(filter_sizes);

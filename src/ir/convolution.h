@@ -7,8 +7,8 @@ namespace weft {
 /// A convolution and its two gradients, in terms of contractions and windows. A transposed
 /// convolution is the same three with their roles exchanged.
 ///
-/// Images are over batch, positions and channels, in F32 or F64. A filter is over output channels,
-/// the input channels of one group, and taps; it may stay a 16-bit float.
+/// Images are over batch, positions and channels. A filter is over output channels, the input
+/// channels of one group, and taps. All have one float type, and the results have its `mathType`.
 struct Convolution {
   /// One for each dimension, from the input to the output.
   std::vector<Slide> slides;
@@ -16,11 +16,8 @@ struct Convolution {
   /// The input's and the filter's.
   Ints input_sizes;
   Ints filter_sizes;
-
-  /// Whether each output channel has one input channel, so that there is nothing to tile.
-  bool isDepthwise() const {
-    return groups > 1 && filter_sizes[1] == 1 && filter_sizes[0] == groups;
-  }
+  /// In which the target wants a left factor of that type.
+  DType factor_type = DType::F32;
 
   Expr output(Expr input, Expr filter) const;
   /// A dilation needs a step of 1.

@@ -94,6 +94,9 @@ struct OpTraits {
   X(Contract, 2, 0,  kRoutine | kTakesEpilogue, \
     "left <layout> right <layout> depth_rank <int> batch_follows_rows? " \
     "* margin row_dim <int> depth_dim <int> start <int> step <int> dilation <int> size <int>") \
+  X(ContractCodes, 2, 0, kRoutine | kTakesEpilogue | kVariadic, \
+    "left <layout> right <layout> codes <type> weights <type> " \
+    "* then <op> <layout> rounded <type>") \
   X(MultiplySparse, 3, 0, kRoutine | kTakesEpilogue | kMayFail | kTrustsData, \
     "slot <int> rows <int> depth <int> columns <int> indices <layout> values <layout>", Checks) \
   X(Attend,         3, 0, kRoutine | kVariadic, WEFT_ATTENTION, Scalars) \
@@ -151,6 +154,7 @@ constexpr bool isComparison(Op op) { return has(op, trait::kComparison); }
 constexpr bool isPartialWrite(Op op) { return has(op, trait::kPartialWrite); }
 constexpr bool isReduction(Op op) { return has(op, trait::kReduction); }
 constexpr bool isEffect(Op op) { return has(op, trait::kEffect); }
+constexpr bool isContraction(Op op) { return op == Op::Contract || op == Op::ContractCodes; }
 constexpr bool isRoutine(Op op) { return has(op, trait::kTiled); }
 constexpr bool isCall(Op op) { return has(op, trait::kCall); }
 /// A step of its own, across which fusion does not move work.

@@ -78,6 +78,7 @@ class Parser {
     failExpecting(kind);
   }
   Op primitive() { return named<Op>(kOpTraits.size(), "a primitive"); }
+  DType elementType() { return named<DType>(kDTypeCount, "a type"); }
 
   int64_t quotedName() {
     const std::string_view token = peek();
@@ -125,6 +126,7 @@ class Parser {
       if (word == "<int>") out.push_back(number());
       if (word == "<number>") out.push_back(constant(type));
       if (word == "<op>") out.push_back(static_cast<int64_t>(primitive()));
+      if (word == "<type>") out.push_back(static_cast<int64_t>(elementType()));
       if (word == "<dims>") out.push_back(dimMask(rank));
       if (word == "<name>") out.push_back(quotedName());
       if (word.ends_with('?')) out.push_back(accept(word.substr(0, word.size() - 1)) ? 1 : 0);
@@ -138,7 +140,7 @@ class Parser {
     expect(std::to_string(graph_.size()));
     expect("=");
     const Op op = primitive();
-    const auto type = named<DType>(kDTypeCount, "a type");
+    const DType type = elementType();
     const Ints sizes = shape();
     std::vector<NodeId> operands;
     while (!atEndOfLine() && accept("%")) {

@@ -34,6 +34,7 @@ std::string attributesToString(std::string_view syntax, AttributeReader& in, DTy
     if (word == "<int>") word = std::to_string(in.number());
     if (word == "<number>") word = numberToString(type, in.number());
     if (word == "<op>") word = nameOf(static_cast<Op>(in.number()));
+    if (word == "<type>") word = nameOf(static_cast<DType>(in.number()));
     if (word == "<dims>") word = toString(dimsIn(in.number()));
     if (word == "<name>") word = '"' + std::string(internedName(in.number())) + '"';
     text += ' ' + word;

@@ -15,7 +15,8 @@
 //   <op>      a primitive                    <name>    an interned name, in quotes
 //   <dims>    a DimMask, as a list           word?     a flag, written only if it is set
 //   <sizes>   a list, stored with its rank   <list>    an integer for each dimension
-//   <layout>  kLayoutSyntax                  *         what follows repeats, or is absent
+//   <layout>  kLayoutSyntax                  <type>    an element type
+//   *         what follows repeats, or is absent
 
 namespace weft {
 

@@ -8,7 +8,7 @@
 namespace weft {
 
 /// Whether an int64_t holds every value of the type.
-constexpr bool hasRange(DType type) { return !isFloat(type) && type != DType::U64; }
+constexpr bool hasRange(DType type) { return type <= DType::I64 && type != DType::U64; }
 
 /// The values that a variable or the elements of an integer value take, both ends included.
 struct Range {

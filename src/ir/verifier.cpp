@@ -21,6 +21,7 @@ Problem checkPointwise(const Graph& graph, NodeId id) {
   for (const NodeId operand : operands) {
     if (!fitsShapeOf(graph, operand, id)) return "an operand has another shape";
   }
+  if (isFloat8(graph[id].type)) return "an 8-bit float is computed";
   if (op == Op::Cast) return nullptr;
   if (op == Op::Select) {
     if (graph[operands[0]].type != DType::Bool) return "the condition is not bool";
@@ -72,13 +73,31 @@ Problem checkIndexing(const Graph& graph, NodeId id) {
                                                          : "it reaches outside its operand";
 }
 
+Problem checkCoding(const Graph& graph, NodeSpan operands, const Contraction& contraction) {
+  const Coding& coding = *contraction.coding;
+  if (byteSize(coding.codes) != 1 || byteSize(graph[operands[1]].type) != 1)
+    return "the codes are not bytes";
+  if (contraction.right.rank() != 4 || operands.size() != 2 + coding.adjustments.size() ||
+      coding.adjustments.size() > Coding::kMaxAdjustments)
+    return "each adjustment needs a parameter for each group";
+  for (size_t i = 0; i < coding.adjustments.size(); ++i) {
+    const auto& [op, layout, rounding] = coding.adjustments[i];
+    if (!isCombiner(op) || mathType(rounding) != DType::F32 ||
+        layout.sizes != contraction.right.dimensions(0, 3).sizes ||
+        !liesWithin(layout, graph.elementCount(operands[2 + i]))) {
+      return "a malformed adjustment";
+    }
+  }
+  return nullptr;
+}
+
 Problem checkContraction(const Graph& graph, NodeId id) {
   const Contraction contraction = Contraction::of(graph, id);
   const NodeSpan operands = graph.operands(id);
   const DType type = graph[id].type;
-  if (!isFloat(type) || graph[operands[0]].type != type ||
-      mathType(graph[operands[1]].type) != type) {
-    return "the factors' types do not fit";
+  const DType right = contraction.coding ? contraction.coding->weights : graph[operands[1]].type;
+  for (const DType factor : {graph[operands[0]].type, right}) {
+    if (sumTypeOf(factor) != type || !holds(type, factor)) return "the factors' types do not fit";
   }
   if (static_cast<size_t>(contraction.depth_rank) >=
           std::min(contraction.left.rank(), contraction.right.rank()) ||
@@ -89,7 +108,8 @@ Problem checkContraction(const Graph& graph, NodeId id) {
   const bool fits = liesWithin(contraction.right, graph.elementCount(operands[1])) &&
                     (!contraction.margins.empty() ||
                      liesWithin(contraction.left, graph.elementCount(operands[0])));
-  return fits ? nullptr : "it reaches outside its operand";
+  if (!fits) return "it reaches outside its operand";
+  return contraction.coding ? checkCoding(graph, operands, contraction) : nullptr;
 }
 
 Problem checkPad(const Graph& graph, NodeId id) {
@@ -128,7 +148,7 @@ Problem findProblem(const Graph& graph, NodeId id, uint32_t level) {
   if (isReduction(op)) return checkReduction(graph, id);
   if (has(op, trait::kStrided)) return checkIndexing(graph, id);
   if (op == Op::Pad) return checkPad(graph, id);
-  return op == Op::Contract ? checkContraction(graph, id) : nullptr;
+  return isContraction(op) ? checkContraction(graph, id) : nullptr;
 }
 
 void verify(const Graph& graph, uint32_t level) {

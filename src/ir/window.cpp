@@ -14,10 +14,6 @@ Ints channelsLastOrder(size_t rank) {
   return order;
 }
 
-Expr windowsWithin(Expr x, size_t first, Slides slides) {
-  return view(x, windowsOver(Layout::rowMajor(x.sizes()), first, slides), x.type());
-}
-
 Ints withoutLast(Ints sizes, size_t count) {
   sizes.resize(sizes.size() - count);
   return sizes;
@@ -102,13 +98,7 @@ Expr padForWindows(Expr x, size_t first, std::span<Slide> slides, Expr fill) {
 Expr windows(Expr x, size_t first, Slides slides, Expr fill) {
   std::vector<Slide> moved(slides.begin(), slides.end());
   const Expr padded = padForWindows(x, first, moved, fill);
-  return windowsWithin(padded, first, moved);
-}
-
-Expr windowsInMemory(Expr x, size_t first, Slides slides, Expr fill) {
-  std::vector<Slide> moved(slides.begin(), slides.end());
-  const Expr padded = padForWindows(x, first, moved, fill);
-  return windowsWithin(inMemory(padded), first, moved);
+  return view(padded, windowsOver(Layout::rowMajor(padded.sizes()), first, moved), x.type());
 }
 
 Expr reduceTaps(Op combiner, Expr taps, size_t count) {
@@ -120,8 +110,7 @@ Expr reduceTaps(Op combiner, Expr taps, size_t count) {
       .reshape(withoutLast(taps.sizes(), count));
 }
 
-Expr spreadOverWindows(Expr grad, size_t first, Slides slides, IntSpan sizes,
-                       std::optional<Expr> weights) {
+Expr spreadOverWindows(Expr grad, size_t first, Slides slides, IntSpan sizes) {
   const size_t count = slides.size();
   std::vector<Slide> reverse;
   Ints steps;
@@ -141,7 +130,7 @@ Expr spreadOverWindows(Expr grad, size_t first, Slides slides, IntSpan sizes,
     has_gaps |= slide.taps % slide.step != 0;
   }
 
-  Expr terms = (weights ? windowsInMemory : windows)(grad, first, reverse, grad.constant(0));
+  Expr terms = windows(grad, first, reverse, grad.constant(0));
   Layout repeated = terms.layout();
   for (size_t d = count; d-- > 0;) repeated.insert(first + d + 1, steps[d], 0);
   terms = view(terms.source(), repeated, terms.type());
@@ -149,7 +138,6 @@ Expr spreadOverWindows(Expr grad, size_t first, Slides slides, IntSpan sizes,
     const Expr exists = constant(grad.graph(), DType::Bool, 1).expand(tap_sizes);
     terms = where(byRemainder(exists, first, steps), terms, 0);
   }
-  if (weights) terms = terms * byRemainder(*weights, first, steps);
 
   Layout kept = Layout::rowMajor(covered);
   for (size_t d = 0; d < count; ++d) {

@@ -38,19 +38,16 @@ Expr padForWindows(Expr x, size_t first, std::span<Slide> slides, Expr fill);
 /// The windows as a value, in which taps outside `x` are `fill`. Nothing is copied: it is a view of
 /// a pad, which become index expressions and guards in whatever reads them.
 Expr windows(Expr x, size_t first, Slides slides, Expr fill);
-/// The same over a padded copy, which needs no guards: for taps that cost little but their loads.
-Expr windowsInMemory(Expr x, size_t first, Slides slides, Expr fill);
 
 /// Combines over the last `count` dimensions, in order, and drops them.
 Expr reduceTaps(Op combiner, Expr taps, size_t count);
 
-/// The transpose of a weighted sum over windows: each entry of `grad` is added to the elements, of
-/// a value with `sizes`, that lie under its window. `weights` has the windows' dimensions, with a
-/// size of 1 for the positions. Starts are not positive, and a dilation needs a step of 1.
+/// The transpose of a sum over windows: each entry of `grad` is added to the elements, of a value
+/// with `sizes`, that lie under its window. Starts are not positive, and a dilation needs a step of
+/// 1.
 ///
 /// Elements are grouped by their remainder modulo the step, since each group meets the same taps.
 /// The sum is then again one over windows, and needs no scatter.
-Expr spreadOverWindows(Expr grad, size_t first, Slides slides, IntSpan sizes,
-                       std::optional<Expr> weights);
+Expr spreadOverWindows(Expr grad, size_t first, Slides slides, IntSpan sizes);
 
 }  // namespace weft

@@ -42,7 +42,7 @@ std::optional<Group> asEpilogue(const Graph& graph, NodeId contraction, const Gr
       !std::ranges::all_of(reader.members, only_stores)) {
     return std::nullopt;
   }
-  const int64_t width = graph[contraction].op == Op::Contract
+  const int64_t width = isContraction(graph[contraction].op)
                             ? Contraction::of(graph, contraction).resultRowStride()
                             : graph.shape(result).back();
   std::optional<Group> group = overRows(reader, count / width, width);

@@ -67,6 +67,14 @@ Destination destinationOf(const Graph& graph, const Group& group, const Member& 
   return destination;
 }
 
+/// Sums that only their epilogue reads need no buffer, unless that becomes another value's.
+void dropPassingSums(NodeId sums, StepMemory& memory) {
+  if (std::ranges::count(memory.releases, sums) > 0 &&
+      std::ranges::count(memory.destinations, sums, &Destination::donor) == 0) {
+    std::erase_if(memory.destinations, [&](const Destination& d) { return d.node == sums; });
+  }
+}
+
 }  // namespace
 
 std::vector<NodeId> resultsOf(const Graph& graph, NodeId call) {
@@ -107,6 +115,7 @@ std::vector<StepMemory> planMemory(const Graph& graph, NodeSpan outputs,
       memory.destinations.push_back(destinationOf(graph, step.group, member, dying));
       if (!needed_later[member.node()]) memory.releases.push_back(member.node());
     }
+    if (step.isCall() && isContraction(graph[step.call].op)) dropPassingSums(step.call + 1, memory);
   }
   return plan;
 }

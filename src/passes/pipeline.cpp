@@ -3,6 +3,7 @@
 #include "ir/verifier.h"
 #include "passes/epilogues.h"
 #include "passes/inlining.h"
+#include "passes/narrow_weights.h"
 #include "passes/placement.h"
 #include "passes/product_sums.h"
 
@@ -24,6 +25,7 @@ Schedule schedule(const Graph& recorded, NodeSpan recorded_outputs) {
   auto& [program, inputs, placements, steps, memory] = result;
 
   program = chooseLayouts(recorded, recorded_outputs);
+  program = keepWeightsNarrow(std::move(program));
   program = joinProductSums(std::move(program));
   verify(program.graph, trait::kLaidOut);
   placements = placeValues(program.graph, program.outputs);

@@ -1,6 +1,6 @@
 #include "targets/choice.h"
 
-#include "targets/cpu/target.h"
+#include "targets/cpu/torch/backend.h"
 #include "targets/cuda/torch/backend.h"
 
 namespace weft {
@@ -13,9 +13,8 @@ struct Option {
 };
 
 /// The first is the default.
-constexpr std::array kOptions{
-    Option{"cpu", [](Host& host) { return std::make_unique<Backend>(cpu::makeTarget(host)); }},
-    Option{"cuda", cuda::makeBackend, /*is_experimental=*/true}};
+constexpr std::array kOptions{Option{"cpu", cpu::makeBackend},
+                              Option{"cuda", cuda::makeBackend, /*is_experimental=*/true}};
 
 std::string_view wantedName() {
   static const auto* name = [] {

@@ -206,6 +206,19 @@ void HostPool::shrinkCacheTo(int64_t bytes) {
   }
 }
 
+void HostPool::discard(Memory memory) {
+  std::byte* const block = memory.get();
+  memory.reset();
+  const std::scoped_lock lock(mutex_);
+  for (auto& [size, blocks] : free_) {
+    if (blocks.empty() || blocks.back() != block) continue;
+    blocks.pop_back();
+    systemFree(block, size);
+    usage_.cached -= size;
+    return;
+  }
+}
+
 void HostPool::emptyCache() {
   std::unique_lock lock(mutex_);
   evictAll(lock);

@@ -43,6 +43,8 @@ class HostPool final : public MemoryPool {
   void setOutOfMemoryHandler(void (*handler)(const OutOfMemory&)) {
     out_of_memory_handler_ = handler;
   }
+  /// Lets go of memory whose size will not be wanted again, and so is not kept for reuse.
+  void discard(Memory memory);
   /// Evictables go too.
   void emptyCache();
 

@@ -229,15 +229,16 @@ bool HostValues::isForeseen(const Buffer& buffer) const {
   return buffer.known && (buffer.ticket == 0 || buffer.ticket > visibility_.doubted);
 }
 
-const std::byte* HostValues::bytesOf(const Buffer& buffer) {
+const std::byte* HostValues::bytesOf(Buffer& buffer) {
   if (isForeseen(buffer) && !buffer.known->bytes.empty()) return buffer.known->bytes.data();
   if (!visibility_.reads_memory) return nullptr;
   if (buffer.ticket > visibility_.finished) {
     missed_task_ = missed_task_ == 0 ? buffer.ticket : std::min(missed_task_, buffer.ticket);
     return nullptr;
   }
-  const bool is_sound = !buffer.skipped_write.cause && Transfer::filling(buffer.memory) == nullptr;
-  return is_sound ? buffer.memory.get() : nullptr;
+  const Memory& memory = buffer.forms.pinnedPlain();
+  const bool is_sound = !buffer.skipped_write.cause && Transfer::filling(memory) == nullptr;
+  return is_sound ? memory.get() : nullptr;
 }
 
 Range HostValues::rangeOf(NodeId id) {

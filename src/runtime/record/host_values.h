@@ -73,7 +73,7 @@ class HostValues {
   Buffer& bufferOf(NodeId input) const { return *trace_.inputs[graph_.slot(input)]; }
   bool isForeseen(const Buffer& buffer) const;
   /// Null if they cannot be read.
-  const std::byte* bytesOf(const Buffer& buffer);
+  const std::byte* bytesOf(Buffer& buffer);
 
   const Trace& trace_;
   const Graph& graph_;

@@ -163,8 +163,9 @@ void Recorder::assign(Storage& storage, Expr value) {
 void Recorder::assign(Storage& storage, Memory memory, DType type,
                       std::unique_ptr<KnownIntegers> known) {
   requireOwn(storage);
-  auto buffer =
-      std::make_shared<Buffer>(Buffer{.memory = std::move(memory), .known = std::move(known)});
+  auto buffer = std::make_shared<Buffer>();
+  buffer->forms.setPlain(std::move(memory));
+  buffer->known = std::move(known);
   noteNewValue(storage);
   if (!storage.hasValue()) {
     storage.buffer_ = std::move(buffer);
@@ -177,7 +178,8 @@ void Recorder::assign(Storage& storage, Memory memory, DType type,
 
 void Recorder::relocate(Storage& storage, Memory memory) {
   noteNewValue(storage);
-  storage.buffer_ = std::make_shared<Buffer>(Buffer{.memory = std::move(memory)});
+  storage.buffer_ = std::make_shared<Buffer>();
+  storage.buffer_->forms.setPlain(std::move(memory));
 }
 
 void Recorder::forget(Storage& storage) {
@@ -277,7 +279,8 @@ const Failure* Recorder::causeOfLoss(const Storage& storage) const {
 Trace Recorder::cut(uint64_t ticket) {
   for (Storage* storage : written_) {
     if (storage == nullptr) continue;
-    auto buffer = std::make_shared<Buffer>(Buffer{.ticket = ticket});
+    auto buffer = std::make_shared<Buffer>();
+    buffer->ticket = ticket;
     const DType type = graph()[storage->pending_].type;
     if (type == DType::I64 || type == DType::I32) {
       buffer->known = std::make_unique<KnownIntegers>(

@@ -4,7 +4,8 @@
 
 namespace weft {
 
-const Memory& Buffer::contents() const {
+Memory Buffer::contents() {
+  Memory memory = forms.plain();
   if (!memory) {
     throw std::runtime_error("weft: this tensor has no value, because computing it failed earlier");
   }

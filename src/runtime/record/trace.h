@@ -5,7 +5,7 @@
 #include "ir/range.h"
 #include "ir/subgraph.h"
 #include "runtime/inspect/cause.h"
-#include "runtime/memory/packed_forms.h"
+#include "runtime/memory/forms.h"
 #include "runtime/memory/pool.h"
 #include "runtime/record/caller.h"
 #include "runtime/record/check.h"
@@ -30,15 +30,13 @@ struct Buffer {
     Range range;
   };
 
-  /// Null after that only if the value was lost to a failure.
-  Memory memory;
+  /// After that there are none only if the value was lost to a failure.
+  Forms forms;
   uint64_t ticket = 0;
   SkippedWrite skipped_write;
 
-  PackedForms packed_forms;
-
-  /// Throws if the value was lost.
-  const Memory& contents() const;
+  /// The plain form. Throws if the value was lost.
+  Memory contents();
 
   // The recorder's notes.
   std::unique_ptr<KnownIntegers> known;

@@ -53,6 +53,10 @@ void Tracer::destroy(Storage* storage) {
   std::unique_ptr<Storage> owner;  // Its memory is freed outside the lock.
   const std::scoped_lock lock(mutex_);
   storage->home().forget(*storage);
+  if (storage == computed_weight_) {
+    computed_weight_ = nullptr;
+    is_head_start_due_ = isWorthAHeadStart();
+  }
   owner = std::move(storages_[storage->id()]);
   free_ids_.push_back(owner->id());
 }
@@ -67,6 +71,11 @@ ThreadSettings Tracer::currentSettings() const {
 std::unique_lock<std::recursive_mutex> Tracer::lockForRecording(Caller& caller) {
   std::unique_lock lock(mutex_);
   if (recording_depth_ > 0 || isCapturing()) return lock;
+  if (std::exchange(is_head_start_due_, false)) {
+    lock.unlock();
+    flushInOperator(FlushCause::HeadStart);
+    lock.lock();
+  }
   const int device = currentDevice();
   const ThreadSettings settings = currentSettings();
   const int last_count = std::exchange(caller.thread_count, settings.thread_count);
@@ -129,7 +138,7 @@ Recording::~Recording() {
                     tracer_.isOverBudget() && !tracer_.executor_.isInBadFork();
   stopwatch_.reset();
   tracer_.mutex_.unlock();
-  if (cuts) tracer_.flushForBudget();
+  if (cuts) tracer_.flushInOperator(FlushCause::Budget);
 }
 
 Capture::Capture(Tracer& tracer)
@@ -167,7 +176,8 @@ void Tracer::recordPostponed() {
 }
 
 bool Tracer::isOverBudget() const {
-  return recorder_.length() > (recorder_.endsWithCall() ? kSoftTraceLength : kHardTraceLength) ||
+  const bool is_good_place = recorder_.endsWithCall() && computed_weight_ == nullptr;
+  return recorder_.length() > (is_good_place ? kSoftTraceLength : kHardTraceLength) ||
          recorder_.retainedBytes() > kMaxRetainedBytes;
 }
 
@@ -178,6 +188,8 @@ void Tracer::flush(Sync& sync) {
   if (recorder_.length() == 0) return;
   executor_.checkNotInBadFork();
   streamed_bytes_ = 0;
+  computed_weight_ = nullptr;
+  is_head_start_due_ = false;
   const uint64_t ticket = executor_.lastSubmitted() + 1;
   if (recorder_.mayFail()) last_fallible_ = ticket;
   Trace trace = recorder_.cut(ticket);
@@ -204,8 +216,8 @@ void Tracer::flush(FlushCause cause) {
 }
 
 /// An operator may be half recorded, so the wait that can be interrupted comes after it.
-void Tracer::flushForBudget() {
-  Sync sync(*this, FlushCause::Budget, Sync::Kind::Starts);
+void Tracer::flushInOperator(FlushCause cause) {
+  Sync sync(*this, cause, Sync::Kind::Starts);
   flush(sync);
   limitRunAhead(sync, kMaxRunAhead + 1, /*interruptible=*/false);
   is_far_ahead_ = true;
@@ -216,11 +228,16 @@ void Tracer::limitRunAhead(Sync& sync, uint64_t traces, bool interruptible) {
   if (last > traces) sync.tally.wait_nanoseconds += executor_.wait(last - traces, interruptible);
 }
 
-void Tracer::beforeStreaming(int64_t bytes) {
+bool Tracer::isWorthAHeadStart() const {
+  return !executor_.isInBadFork() && recorder_.length() >= kHeadStartLength &&
+         streamed_bytes_ >= kHeadStartBytes;
+}
+
+void Tracer::beforeStreaming(const Storage& weight, int64_t bytes) {
   if (isCapturing()) return;
   std::unique_lock lock(mutex_);
-  if (recording_depth_ == 0 && !executor_.isInBadFork() && recorder_.length() >= kHeadStartLength &&
-      streamed_bytes_ >= kHeadStartBytes) {
+  computed_weight_ = weight.isPending() ? &weight : nullptr;
+  if (recording_depth_ == 0 && !weight.isPending() && isWorthAHeadStart()) {
     lock.unlock();
     flush(FlushCause::HeadStart);
     lock.lock();

@@ -57,9 +57,9 @@ class Tracer : Immovable {
   void flush(FlushCause cause);
   /// Starts it, and no more.
   void flush(Sync& sync);
-  /// Comes before an operator that streams `bytes` from memory and needs little else. Such work can
+  /// Comes before an operator that streams `bytes` of `weight` and needs little else. Such work can
   /// run while the program records more, so it is started once enough of it is pending.
-  void beforeStreaming(int64_t bytes);
+  void beforeStreaming(const Storage& weight, int64_t bytes);
   /// A flush within an operator leaves it to `catchUp` to wait for the executor.
   bool isFarAhead() const { return is_far_ahead_.load(std::memory_order_relaxed); }
   void catchUp();
@@ -88,7 +88,8 @@ class Tracer : Immovable {
   std::unique_lock<std::recursive_mutex> lockForRecording(Caller& caller);
   bool isOverBudget() const;
   void recordPostponed();
-  void flushForBudget();
+  bool isWorthAHeadStart() const;
+  void flushInOperator(FlushCause cause);
   void limitRunAhead(Sync& sync, uint64_t traces, bool interruptible);
 
   Executor& executor_;
@@ -107,6 +108,10 @@ class Tracer : Immovable {
   std::vector<uint32_t> free_ids_;
   // Of the pending work.
   int64_t streamed_bytes_ = 0;
+  /// The last weight, if it is being computed from narrower ones. A flush would store it, so the
+  /// head start is due at the first operator after it has gone.
+  const Storage* computed_weight_ = nullptr;
+  bool is_head_start_due_ = false;
   bool is_deterministic_ = false;
   ThreadSettings settings_;
   // The latest tasks that have such work.

@@ -2,6 +2,8 @@
 
 #include <cstdint>
 
+#include "ir/dtype.h"
+
 namespace weft {
 
 /// What code outside a target may ask about it.
@@ -17,8 +19,9 @@ struct Capabilities {
   bool generates_products = false;
   /// With fewer multiplications than this, a library call is quicker.
   int64_t min_generated_products = 0;
-  /// Those of bfloat16 are worth planning too.
-  bool generates_bfloat16_products = false;
+  /// The type to which the left factor of a contraction has to be cast, and attention's heads. It
+  /// is narrow if the target has instructions for that. Both are of one float type, or bytes.
+  DType (*factor_type)(DType left, DType right) = nullptr;
   /// A scatter's colliding writes always land in order, so asking for determinism changes nothing.
   bool scatters_in_order = false;
   /// A few long rows are scanned as well as a library would scan them.

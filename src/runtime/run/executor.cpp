@@ -113,7 +113,7 @@ std::optional<std::vector<Memory>> Executor::evaluate(const Trace& trace, NodeSp
   if (attempt(probe, nullptr)) return std::nullopt;
   std::vector<Memory> values;
   values.reserve(nodes.size());
-  for (const Trace::Output& output : probe.outputs) values.push_back(output.buffer->memory);
+  for (const Trace::Output& output : probe.outputs) values.push_back(output.buffer->forms.plain());
   return values;
 }
 

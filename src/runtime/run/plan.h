@@ -44,6 +44,9 @@ struct Plan {
   /// All nodes in a plan are this graph's.
   Rewritten program;
   std::vector<NodeId> inputs;
+  /// Further inputs, which may be there only in a packed form. A step that finds no use for that
+  /// has to ask the buffer for its contents.
+  std::vector<NodeId> packed_inputs;
   std::vector<std::unique_ptr<Step>> steps;
   /// The steps from this one on cannot fail on bad data, and so may overwrite inputs.
   size_t first_safe_step = 0;

@@ -11,14 +11,15 @@ namespace {
 /// For an output none of whose writes take effect.
 void abandon(const Trace::Output& output, const Caller& writer) {
   Buffer& buffer = *output.buffer;
-  const Buffer* previous = output.previous.get();
+  Buffer* previous = output.previous.get();
   if (previous != nullptr && previous->skipped_write.isLost()) {
     buffer.skipped_write = previous->skipped_write;
     return;
   }
-  const bool has_previous = previous != nullptr && previous->memory;
+  const bool has_previous = previous != nullptr && previous->forms.exist();
   buffer.skipped_write = {writer.failure(), has_previous ? output.birth : kNever};
-  if (has_previous && !buffer.skipped_write.isLost()) buffer.memory = previous->memory;
+  if (has_previous && !buffer.skipped_write.isLost())
+    buffer.forms.setPlain(previous->forms.plain());
 }
 
 bool isStopped(const Caller& caller, Moment moment) {
@@ -180,7 +181,7 @@ void abandonUnfinished(Trace& trace, NodeId failed, const std::exception_ptr& er
   std::unordered_map<uint32_t, const Trace::Write*> last_writes;
   for (const Trace::Write& write : trace.writes) last_writes[write.storage] = &write;
   for (const Trace::Output& output : trace.outputs) {
-    if (output.buffer->memory) continue;
+    if (output.buffer->forms.exist()) continue;
     const Trace::Write& write = *last_writes.at(output.storage);
     Caller& writer = *trace.turns[write.turn].caller;
     writer.fail(error, error_of_loss, write.moment);

@@ -9,8 +9,11 @@ namespace weft {
 void Run::operator()() {
   values_.resize(graph().size());
   addresses_.resize(graph().size());
-  for (const NodeId input : plan_.inputs)
-    set(input, trace_.inputs[graph().slot(input)]->contents());
+  for (const NodeId input : plan_.inputs) set(input, bufferOf(input).contents());
+  for (const NodeId input : plan_.packed_inputs) {
+    Buffer& buffer = bufferOf(input);
+    set(input, buffer.forms.exist() ? buffer.forms.plainForPacking() : buffer.contents());
+  }
   for (const Trace::Output& output : trace_.outputs) ++replacements_[output.previous.get()];
   restartClock();
   try {
@@ -28,7 +31,7 @@ void Run::operator()() {
 
 void Run::fillOutputs() {
   for (size_t i = 0; i < trace_.outputs.size(); ++i) {
-    trace_.outputs[i].buffer->memory = values_[plan_.program.outputs[i]];
+    trace_.outputs[i].buffer->forms.setPlain(values_[plan_.program.outputs[i]]);
   }
 }
 
@@ -125,7 +128,7 @@ void Run::letGoOfInputs(size_t number) {
     if (is_short_of_memory_ || graph()[id].op != Op::Input || !isOurs(id, memory)) continue;
     is_committed_ = is_committed_ || memory_.hasRoomFor(growthFrom(number));
     is_short_of_memory_ = !is_committed_;
-    if (is_committed_) trace_.inputs[graph().slot(id)]->memory.reset();
+    if (is_committed_) bufferOf(id).forms.setPlain(nullptr);
   }
 }
 

@@ -49,6 +49,7 @@ class Run {
   const Trace& trace() const { return trace_; }
   const Graph& graph() const { return plan_.program.graph; }
   LibraryCall& libraryCall(NodeId call) const { return *trace_.calls[graph().slot(call)]; }
+  Buffer& bufferOf(NodeId input) const { return *trace_.inputs[graph().slot(input)]; }
   /// Indexed by node.
   std::span<std::byte* const> addresses() const { return addresses_; }
   const Memory& value(NodeId id) const { return values_[id]; }

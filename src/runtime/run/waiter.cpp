@@ -152,8 +152,9 @@ Memory Waiter::fetch(Storage& storage, Sync& sync) {
   const std::shared_ptr<Buffer> buffer = tracer_.flushValueOf(storage, sync);
   wait(buffer->ticket, sync);
   if (buffer->skipped_write.cause) raiseSkippedWrite(storage, buffer->skipped_write);
-  if (Transfer* transfer = Transfer::filling(buffer->memory)) wait(*transfer, sync);
-  return buffer->contents();
+  Memory memory = buffer->contents();
+  if (Transfer* transfer = Transfer::filling(memory)) wait(*transfer, sync);
+  return memory;
 }
 
 void Waiter::raiseSkippedWrite(const Storage& storage, const SkippedWrite& skipped_write) {
@@ -179,13 +180,13 @@ Memory Waiter::fetchOnceFlushed(Storage& storage) {
     }
   });
   if (!buffer) return memory().allocateZeros(storage.bytes());
+  Memory value = buffer->forms.plain();
   try {
-    if (Transfer* transfer = Transfer::filling(buffer->memory))
-      host_.block([&] { transfer->finish(); });
+    if (Transfer* transfer = Transfer::filling(value)) host_.block([&] { transfer->finish(); });
   } catch (const std::exception&) {
     return nullptr;
   }
-  return buffer->skipped_write.isUsable() ? buffer->memory : nullptr;
+  return buffer->skipped_write.isUsable() ? value : nullptr;
 }
 
 Memory Waiter::fetchForWriting(Storage& storage, Sync& sync) {

@@ -3,7 +3,7 @@
 #include "runtime/run/plan_builder.h"
 #include "support/system_memory.h"
 #include "targets/cpu/launch.h"
-#include "targets/cpu/tiles/routine.h"
+#include "targets/cpu/preparation.h"
 
 namespace weft::cpu {
 namespace {
@@ -14,15 +14,21 @@ struct CpuPlan final : Plan {
     const auto is_generated = [&](size_t s) {
       return s < steps.size() && !steps[s]->is_library_call;
     };
+    const auto perform = [&](size_t s) {
+      if (served[s] == nullptr || !served[s]->claimPackedOperands(run)) run.perform(s, team);
+    };
     for (size_t next = 0; next < steps.size();) {
-      run.perform(next++, team);
+      perform(next++);
       // A library call needs the threads for itself.
       if (!team.isWanted() || !is_generated(next) || !is_generated(next + 1)) continue;
       team.gatherFor([&] {
-        while (is_generated(next)) run.perform(next++, team);
+        while (is_generated(next)) perform(next++);
       });
     }
   }
+
+  /// See `Preparation`.
+  std::vector<const Routine*> served;
 };
 
 std::unique_ptr<Plan::Step> planStep(KernelCache& cache, const Graph& graph,
@@ -30,10 +36,24 @@ std::unique_ptr<Plan::Step> planStep(KernelCache& cache, const Graph& graph,
   if (!step.isCall()) return std::make_unique<Launch>(cache, buildLoopNest(graph, step.group));
   switch (graph[step.call].op) {
     case Op::Call: return std::make_unique<CallStep>();
-    case Op::Contract: return planContraction(cache, graph, step);
+    case Op::Contract:
+    case Op::ContractCodes: return planContraction(cache, graph, step);
     case Op::MultiplySparse: return planSparseProduct(cache, graph, step);
     default: return planAttention(cache, graph, step.call);
   }
+}
+
+DType factorType(DType left, DType right) {
+  // Lowerings ask at each product.
+  static const auto types = [] {
+    std::array<std::array<DType, kDTypeCount>, kDTypeCount> table{};
+    for (const DType a : {DType::U8, DType::I8, DType::F16, DType::BF16, DType::F32, DType::F64}) {
+      for (const DType b : isFloat(a) ? std::array{a, a} : std::array{DType::U8, DType::I8})
+        table[static_cast<size_t>(a)][static_cast<size_t>(b)] = dotFor(a, b).left;
+    }
+    return table;
+  }();
+  return types[static_cast<size_t>(left)][static_cast<size_t>(right)];
 }
 
 class CpuTarget final : public Target {
@@ -43,9 +63,7 @@ class CpuTarget final : public Target {
                 .survives_fork = true,
                 .generates_products = true,
                 .min_generated_products = 16384,
-                // Tiles widen them, and so lose to a library where the processor need not.
-                .generates_bfloat16_products =
-                    Processor::host().features.find("+avx512bf16") == std::string::npos,
+                .factor_type = factorType,
                 .scatters_in_order = true,
                 .scans_long_rows = true}),
         host_(host) {
@@ -56,7 +74,7 @@ class CpuTarget final : public Target {
     return {.name = fieldOf("/proc/cpuinfo", "model name").value_or(processor_.name),
             .processors = host_.threadCount(),
             .description = processor_.name + ", with " +
-                           std::to_string(8 * processor_.vector_bytes) + "-bit vectors"};
+                           std::to_string(8 * processor_.vectorBytes()) + "-bit vectors"};
   }
 
   std::unique_ptr<Plan> plan(const PlanRequest& request) override {
@@ -68,7 +86,12 @@ class CpuTarget final : public Target {
         return planStep(request.kernels, schedule.program.graph, schedule.steps[s]);
       });
     }
+    Preparation preparation = findPreparation(schedule, plan->steps);
     builder.finish();
+    plan->served = std::move(preparation.served);
+    plan->packed_inputs = std::move(preparation.packed_inputs);
+    std::erase_if(plan->inputs,
+                  [&](NodeId id) { return std::ranges::binary_search(plan->packed_inputs, id); });
     return plan;
   }
 

@@ -12,9 +12,10 @@ namespace weft::aten {
 namespace {
 
 /// Indexed by DType.
-constexpr std::array kScalarTypes{at::kBool,     at::kByte,  at::kUInt16, at::kUInt32, at::kUInt64,
-                                  at::kChar,     at::kShort, at::kInt,    at::kLong,   at::kHalf,
-                                  at::kBFloat16, at::kFloat, at::kDouble};
+constexpr std::array kScalarTypes{at::kBool,     at::kByte,          at::kUInt16,      at::kUInt32,
+                                  at::kUInt64,   at::kChar,          at::kShort,       at::kInt,
+                                  at::kLong,     at::kFloat8_e4m3fn, at::kFloat8_e5m2, at::kHalf,
+                                  at::kBFloat16, at::kFloat,         at::kDouble};
 
 /// An address is this bit, far above any that a process can map, then a storage's id, and then an
 /// offset within it.
@@ -155,7 +156,7 @@ at::Tensor tensorOn(c10::Storage storage, const at::Tensor& like) {
 std::optional<DType> elementType(at::ScalarType type) {
   if (type == at::kFloat) return DType::F32;
   const auto* found = std::ranges::find(kScalarTypes, type);
-  if (found == kScalarTypes.end()) return std::nullopt;
+  if (found == kScalarTypes.end() || c10::isFloat8Type(type)) return std::nullopt;
   return static_cast<DType>(found - kScalarTypes.begin());
 }
 

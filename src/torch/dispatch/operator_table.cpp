@@ -297,11 +297,14 @@ torch::Library& makeLibrary(const char* space, DispatchKey key) {
 
 void registerOperators() {
   OperatorTable table(makeLibrary("aten", DispatchKey::PrivateUse1));
-  for (const auto add :
-       {addActivations, addAttention,  addBatchNorm, addProducts,  addConvolutions,  addCopies,
-        addCreation,    addEmbeddings, addGroupNorm, addIndexing,  addInterpolation, addJoins,
-        addLayerNorm,   addLosses,     addMasks,     addPointwise, addPooling,       addRandom,
-        addRecurrent,   addReductions, addSoftmax,   addViews}) {
+  for (const auto add : {addActivations, addAttention,     addBatchNorm,
+                         addProducts,    addConvolutions,  addCopies,
+                         addCreation,    addEmbeddings,    addGroupNorm,
+                         addIndexing,    addInterpolation, addJoins,
+                         addLayerNorm,   addLosses,        addMasks,
+                         addPointwise,   addPooling,       addQuantizedProducts,
+                         addRandom,      addRecurrent,     addReductions,
+                         addSoftmax,     addViews}) {
     add(table);
   }
   addWiderTypes(table);

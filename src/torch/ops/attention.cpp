@@ -56,8 +56,7 @@ bool isTiled(Arguments arguments) {
   const Tensor& query = arguments[Query].toTensor();
   const Tensor& key = arguments[Query + 1].toTensor();
   // In decoding, the keys grow from few to many.
-  return key.dim() == 4 && suitsTiles(query.scalar_type(),
-                                      query.numel() * std::max<int64_t>(key.size(2), kUsualKeys));
+  return key.dim() == 4 && suitsTiles(query.numel() * std::max<int64_t>(key.size(2), kUsualKeys));
 }
 
 Expr scaleOf(const Tensor& query, std::optional<double> scale) {
@@ -88,7 +87,7 @@ class AttentionBuilder {
     }
     stored.sizes.back() = key.size(2);
     if (mask.size(-1) == 1) stored.strides.back() = 0;
-    const Expr rows = view(read(mask).source(), stored, typeOf(mask)).to(operands[0].type());
+    const Expr rows = view(read(mask).source(), stored, typeOf(mask)).to(factor.type());
     const Strided found = stridedOf(rows);
     const bool is_usable = found.layout.strides.back() == 1;
     operands.push_back(is_usable ? found.source : rows);
@@ -96,7 +95,11 @@ class AttentionBuilder {
   }
 
   Layout add(Expr heads) {
-    Strided found = widened(heads);
+    // Pairs of features may be multiplied at once.
+    const DType type = heads.size(3) % 2 == 0
+                           ? capabilities().factor_type(heads.type(), heads.type())
+                           : mathType(heads.type());
+    Strided found = castInPlace(heads, type);
     operands.push_back(found.source);
     return std::move(found.layout);
   }
@@ -120,7 +123,8 @@ Results thinAttention(const Tensor& query, const Tensor& key, const Tensor& valu
   Expr scores = sum(readMath(query, type) * readMath(key, type), dimBit(3)).reshape(row) *
                 scaleOf(query, scale);
   if (mask.defined()) scores = scores + read(mask).to(scores.type());
-  const auto [probability, log_sum] = softmaxOfScores(scores);
+  const auto [weights, scale_of_row, log_sum] = softmaxOfScores(scores);
+  const Expr probability = weights * scale_of_row;
   write(
       results[0],
       sum(probability.reshape(Ints{row[0], row[1], row[3], 1}) * readMath(value, type), dimBit(2)));

@@ -72,11 +72,12 @@ struct ConvolutionOptions {
     Ints large = input.sizes().vec();
     Ints small = outputSizes(input, weight);
     if (transposed) std::swap(large, small);
-    require(suitsTiles(input.scalar_type(), product(small) * (weight.numel() / weight.size(0)),
-                       kSetUpFactor));
+    require(suitsTiles(product(small) * (weight.numel() / weight.size(0)), kSetUpFactor));
     require(!spreads || product(stride) <= kMaxPhases);
     auto padded = static_cast<double>(product(large));
-    Convolution result{.groups = groups, .filter_sizes = weight.sizes().vec()};
+    Convolution result{.groups = groups,
+                       .filter_sizes = weight.sizes().vec(),
+                       .factor_type = capabilities().factor_type(typeOf(input), typeOf(input))};
     for (size_t d = 0; d < stride.size(); ++d) {
       require(transposed || output_padding[d] == 0);
       require(!spreads || stride[d] == 1 || dilation[d] == 1);
@@ -101,9 +102,7 @@ Tensor imageLike(at::IntArrayRef sizes, const Tensor& like, bool channels_last) 
   return makeTensor(sizes, strides, like.scalar_type());
 }
 
-Expr imageOf(const Tensor& tensor) {
-  return channelsLast(read(tensor)).to(mathType(typeOf(tensor)));
-}
+Expr imageOf(const Tensor& tensor) { return channelsLast(read(tensor)); }
 
 template <bool Generated>
 Tensor convolution(const Tensor& input, const Tensor& weight, const Tensor& bias,
@@ -165,7 +164,8 @@ Results convolutionBackward(const Tensor& grad, const Tensor& input, const Tenso
   const Expr g = imageOf(grad);
   // The small results come first, so that the input can be freed before its gradient is made.
   if (wanted[2]) {
-    write(results[2], sum(g, dimBit(g.rank() - 1) - 1).reshape(Ints{grad.size(1)}));
+    write(results[2],
+          sum(g.to(mathType(type)), dimBit(g.rank() - 1) - 1).reshape(Ints{grad.size(1)}));
   }
   if (wanted[1]) {
     const Expr x = imageOf(input);

@@ -36,6 +36,12 @@ Layout carrierLayout(const Tensor& tensor) {
   return layout;
 }
 
+/// Kernels can widen these, and do nothing else with them.
+std::optional<DType> float8Type(at::ScalarType type) {
+  if (type == at::kFloat8_e4m3fn) return DType::F8E4M3;
+  return type == at::kFloat8_e5m2 ? std::optional(DType::F8E5M2) : std::nullopt;
+}
+
 const c10::OperatorHandle& copyOperator() {
   static const c10::OperatorHandle op =
       c10::Dispatcher::singleton().findSchemaOrThrow("aten::copy_", "");
@@ -234,6 +240,12 @@ void copyOnDevice(const Tensor& target, const Tensor& source, const char* name) 
     }
     const Recording recorder(tracer(), name);
     write(target, read(source));
+  } else if (const std::optional<DType> narrow = float8Type(source.scalar_type());
+             narrow && same_signs && !target.is_neg() &&
+             isFloat(elementType(target.scalar_type()).value_or(DType::Bool))) {
+    const Recording recorder(tracer(), name);
+    const Expr whole = recorder->contents(storageOf(source), DType::U8);
+    write(target, view(whole, carrierLayout(source), *narrow).to(DType::F32));
   } else if (same_signs && target.dtype() == source.dtype()) {
     const Layout from = carrierLayout(source);
     const Layout to = carrierLayout(target);

@@ -24,6 +24,7 @@ void addLosses(OperatorTable& table);
 void addMasks(OperatorTable& table);
 void addPointwise(OperatorTable& table);
 void addPooling(OperatorTable& table);
+void addQuantizedProducts(OperatorTable& table);
 void addRandom(OperatorTable& table);
 void addRecurrent(OperatorTable& table);
 void addReductions(OperatorTable& table);

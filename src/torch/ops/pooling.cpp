@@ -195,9 +195,8 @@ Tensor averagePoolBackward(const Tensor& grad, const Tensor& input, const Ints& 
   require(!isNarrowFloat(typeOf(input)) ||
           std::ranges::all_of(pool.slides(), [](const Slide& s) { return s.taps <= s.step; }));
   const Expr share = pool.gradient(grad) / pool.divisor(counts_padding, divisor);
-  return averageResult(
-      pool, input,
-      spreadOverWindows(share, input.dim() - Rank, pool.slides(), input.sizes(), std::nullopt));
+  return averageResult(pool, input,
+                       spreadOverWindows(share, input.dim() - Rank, pool.slides(), input.sizes()));
 }
 
 /// The windows of an adaptive pool, if they all have one size.

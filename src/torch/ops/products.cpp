@@ -1,6 +1,6 @@
-// Matrix products. A vector times a matrix whose rows it runs along reads each weight once, so it
-// is only a reduction, and fuses as one. So is a batch of tiny products. The others are
-// contractions. On a target that generates none, all are library calls.
+// Matrix products. A vector times a matrix whose rows it runs along reads each weight once, so
+// unless that is large it is only a reduction, and fuses as one. So is a batch of tiny products.
+// The others are contractions. On a target that generates none, all are library calls.
 
 #include "torch/ops/products.h"
 
@@ -18,6 +18,9 @@ constexpr int64_t kMaxStreamingRows = 16;
 /// With fewer results, a matrix of a batch leaves most of a tile empty.
 constexpr int64_t kMinTiledResults = 128;
 
+/// A larger weight is worth reading in its packed form, which may be the only one in memory.
+constexpr int64_t kMaxThinWeights = int64_t{1} << 15;
+
 std::atomic<bool> has_thresholds = true;
 
 int64_t minProducts() { return has_thresholds ? capabilities().min_generated_products : 0; }
@@ -27,7 +30,9 @@ bool isThin(const Tensor& left, const Tensor& right) {
     return left.size(1) * right.size(2) < kMinTiledResults && left.stride(2) == 1 &&
            right.stride(1) == 1 && left.numel() * right.size(2) >= minProducts();
   }
-  return (left.size(0) == 1 && right.stride(0) == 1) || (right.size(1) == 1 && left.stride(1) == 1);
+  const bool is_weight = right.numel() > kMaxThinWeights && right.size(1) >= kMinTiledResults / 2;
+  return (left.size(0) == 1 && right.stride(0) == 1 && !is_weight) ||
+         (right.size(1) == 1 && left.stride(1) == 1);
 }
 
 template <size_t Left, int64_t Rank>
@@ -35,20 +40,13 @@ bool isGenerated(Arguments arguments) {
   const Tensor& left = arguments[Left].toTensor();
   const Tensor& right = arguments[Left + 1].toTensor();
   return capabilities().generates_products && left.dim() == Rank && right.dim() == Rank &&
-         left.is_floating_point() &&
-         (isThin(left, right) || suitsTiles(left.scalar_type(), left.numel() * right.size(-1)));
+         (left.is_floating_point() || (Left == 0 && left.scalar_type() == at::kInt)) &&
+         (isThin(left, right) || suitsTiles(left.numel() * right.size(-1)));
 }
 
-/// Decoding multiplies a few rows by each weight. With gradients, a cut would store all that is
-/// saved.
 template <size_t Left>
-void noteStreamedWeight(Arguments arguments) {
-  const Tensor& left = arguments[Left].toTensor();
-  const Tensor& right = arguments[Left + 1].toTensor();
-  if (left.dim() == 2 && left.size(0) <= kMaxStreamingRows && right.layout() == at::kStrided &&
-      !at::GradMode::is_enabled() && torch::autograd::get_current_graph_task_id() < 0) {
-    tracer().beforeStreaming(static_cast<int64_t>(right.nbytes()));
-  }
+void beforeProduct(Arguments arguments) {
+  noteStreamedWeight(arguments[Left].toTensor(), arguments[Left + 1].toTensor());
 }
 
 Layout withBatch(Layout layout) {
@@ -74,16 +72,23 @@ Expr matrixProduct(const Tensor& left, const Tensor& right) {
         readMath(right, type).reshape(Ints{batch, 1, left.size(-1), sizes.back()}).permute(order);
     return sum(terms, dimBit(3)).reshape(sizes);
   }
-  Strided rows = widened(read(left));
-  Strided columns = stridedOf(read(right));
-  Contraction contraction{withBatch(std::move(rows.layout)), withBatch(std::move(columns.layout))};
-  std::swap(contraction.right.sizes[1], contraction.right.sizes[2]);
-  std::swap(contraction.right.strides[1], contraction.right.strides[2]);
-  return contract(rows.source, columns.source, contraction).reshape(sizes);
+  return tiledProduct(read(left), read(right));
+}
+
+/// The bytes that an I32 value has just been cast from. Declines any other.
+Expr bytesBehind(Expr value) {
+  const auto [source, layout] = stridedOf(value);
+  require(source.op() == Op::Cast && !source.graph().precedesPartialWrite(source.id()));
+  const Expr bytes(source.graph(), source.graph().operands(source.id())[0]);
+  require(bytes.type() == DType::I8 || bytes.type() == DType::U8);
+  return view(bytes, layout, bytes.type());
 }
 
 Tensor multiplyMatrices(const Tensor& left, const Tensor& right) {
-  return tensorOf(matrixProduct(left, right).to(typeOf(left)));
+  if (left.scalar_type() != at::kInt) return tensorOf(matrixProduct(left, right).to(typeOf(left)));
+  require(right.scalar_type() == at::kInt && left.size(-1) == right.size(-2) &&
+          (left.dim() == 2 || left.size(0) == right.size(0)));
+  return tensorOf(tiledProduct(bytesBehind(read(left)), bytesBehind(read(right))));
 }
 
 Tensor addMatrixProduct(const Tensor& self, const Tensor& left, const Tensor& right,
@@ -103,19 +108,39 @@ Tensor addMatrixProduct(const Tensor& self, const Tensor& left, const Tensor& ri
 
 }  // namespace
 
-bool suitsTiles(at::ScalarType type, int64_t products, int64_t set_up_factor) {
+bool suitsTiles(int64_t products, int64_t set_up_factor) {
   return capabilities().generates_products && products > 0 &&
-         products >= set_up_factor * minProducts() &&
-         (type != at::kBFloat16 || capabilities().generates_bfloat16_products);
+         products >= set_up_factor * minProducts();
 }
 
 void zeroSizeThresholds(bool are_zero) { has_thresholds = !are_zero; }
 
-Strided widened(Expr value) {
-  if (!isNarrowFloat(value.type())) return stridedOf(value);
+Strided castInPlace(Expr value, DType type) {
+  if (value.type() == type) return stridedOf(value);
   const Ints order = value.layout().memoryOrder();
-  const Expr wide = value.permute(order).to(DType::F32);
-  return {wide, Layout::rowMajor(wide.sizes()).permuted(inverseOf(order))};
+  const Expr cast = value.permute(order).to(type);
+  return {cast, Layout::rowMajor(cast.sizes()).permuted(inverseOf(order))};
+}
+
+Expr tiledProduct(Expr left, Expr right) {
+  Ints sizes = left.sizes();
+  sizes.back() = right.size(right.rank() - 1);
+  Strided rows = castInPlace(left, capabilities().factor_type(left.type(), right.type()));
+  Strided columns = stridedOf(right);
+  Contraction contraction{withBatch(std::move(rows.layout)), withBatch(std::move(columns.layout))};
+  std::swap(contraction.right.sizes[1], contraction.right.sizes[2]);
+  std::swap(contraction.right.strides[1], contraction.right.strides[2]);
+  return contract(rows.source, columns.source, contraction).reshape(sizes);
+}
+
+/// Decoding multiplies a few rows by each weight. With gradients, a cut would store all that is
+/// saved.
+void noteStreamedWeight(const Tensor& rows, const Tensor& weight) {
+  if (rows.dim() == 2 && rows.size(0) <= kMaxStreamingRows && weight.layout() == at::kStrided &&
+      isOnDevice(weight) && weight.numel() > 0 && !weight._is_zerotensor() &&
+      !at::GradMode::is_enabled() && torch::autograd::get_current_graph_task_id() < 0) {
+    tracer().beforeStreaming(storageOf(weight.storage()), static_cast<int64_t>(weight.nbytes()));
+  }
 }
 
 void addProducts(OperatorTable& table) {
@@ -123,8 +148,8 @@ void addProducts(OperatorTable& table) {
   table.lowerIf("addmm", isGenerated<1, 2>, addMatrixProduct);
   table.lowerIf("bmm", isGenerated<0, 3>, multiplyMatrices);
   table.lowerIf("baddbmm", isGenerated<1, 3>, addMatrixProduct);
-  table.prelude("mm", noteStreamedWeight<0>);
-  table.prelude("addmm", noteStreamedWeight<1>);
+  table.prelude("mm", beforeProduct<0>);
+  table.prelude("addmm", beforeProduct<1>);
   table.cannotFailOnFloats({"mm", "addmm", "bmm", "baddbmm", "addmv"});
 }
 

@@ -6,14 +6,20 @@
 
 namespace weft::aten {
 
-/// Whether generated code should do `products` multiplications of `type`. The library keeps what
-/// is too small to fill a few tiles, and what the target does not generate.
-bool suitsTiles(at::ScalarType type, int64_t products, int64_t set_up_factor = 1);
+/// Whether generated code should do `products` multiplications. The library keeps what is too small
+/// to fill a few tiles, and what the target does not generate.
+bool suitsTiles(int64_t products, int64_t set_up_factor = 1);
 
 /// For tests, whose samples are small: with thresholds of zero, nothing is too small for tiles.
 void zeroSizeThresholds(bool are_zero);
 
-/// A value in the type of its arithmetic, and in the order in which it lies.
-Strided widened(Expr value);
+/// A value as `type`, in the order in which it lies.
+Strided castInPlace(Expr value, DType type);
+
+/// The product of two matrices, or of two batches of them, as a contraction.
+Expr tiledProduct(Expr left, Expr right);
+
+/// Comes before a product of `rows` with a weight. See `Tracer::beforeStreaming`.
+void noteStreamedWeight(const Tensor& rows, const Tensor& weight);
 
 }  // namespace weft::aten

@@ -24,7 +24,7 @@ TEST(Packing, EveryWidthGetsEveryElementAndZerosAfterThem) {
         Ints steps;
         cpu::listOffsets({{count}, {strides[0]}}, {0, count}, lines);
         cpu::listOffsets({{kDepth}, {strides[1]}}, {0, kDepth}, steps);
-        cpu::pack({reinterpret_cast<std::byte*>(packed.data()), width, kDepth, sizeof(double)},
+        cpu::pack({reinterpret_cast<std::byte*>(packed.data()), width, kDepth, 64},
                   reinterpret_cast<const std::byte*>(source.data()), lines, steps);
         for (int64_t i = 0; i < std::ssize(packed); ++i) {
           const int64_t line = (i / (width * kDepth) * width) + (i % width);

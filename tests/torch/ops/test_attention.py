@@ -44,10 +44,16 @@ def test_any_attention_and_its_gradients(seed):
     check(function, *(t.requires_grad_() for t in inputs), mask)
 
 
-@pytest.mark.parametrize("dtype", [torch.float32, torch.float16])
-def test_narrower_types_are_no_further_from_the_truth_than_eager(dtype):
-    inputs = [sample(2, 4, 70, 32).to(dtype) for _ in range(3)]
-    function = with_gradients(lambda *qkv: attend(*qkv, is_causal=True))
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16])
+@pytest.mark.parametrize(
+    ("positions", "features", "is_causal"),
+    [(70, 32, True), (33, 7, False), (431, 6, False), (277, 10, True)],
+)
+def test_narrower_types_are_no_further_from_the_truth_than_eager(
+    dtype, positions, features, is_causal
+):
+    inputs = [sample(2, 4, positions, features).to(dtype) for _ in range(3)]
+    function = with_gradients(lambda *qkv: attend(*qkv, is_causal=is_causal))
 
     def results(**to):
         output, gradients = function(*(t.to(**to).detach().requires_grad_() for t in inputs))

@@ -18,11 +18,23 @@ from harness import (
     with_gradients,
 )
 from torch import nn
+from torch.utils._pytree import tree_leaves
 
 EXACT = {"rtol": 0, "atol": 0}
 #: Groups, and the input and output channels of each.
 CHANNELS = [(1, 3, 20), (1, 1, 9), (1, 33, 17), (1, 40, 130)]
-CHANNELS += [(2, 32, 5), (3, 4, 36), (19, 1, 1), (6, 1, 2)]
+CHANNELS += [
+    (2, 32, 5),
+    (3, 4, 36),
+    (19, 1, 1),
+    (6, 1, 2),
+    (3, 1, 1),
+    (70, 1, 1),
+    (9, 4, 4),
+    (5, 8, 8),
+    (7, 3, 4),
+    (2, 16, 48),
+]
 
 
 def random_convolution(chooser):
@@ -45,9 +57,7 @@ def random_convolution(chooser):
     return x, w, whole_numbers(groups * outputs, dtype=dtype), options
 
 
-@pytest.mark.parametrize("seed", range(80))
-def test_any_convolution_and_its_gradients(seed):
-    chooser = random.Random(seed)
+def large_convolution(chooser):
     while True:
         x, w, b, options = random_convolution(chooser)
         try:
@@ -55,9 +65,41 @@ def test_any_convolution_and_its_gradients(seed):
         except RuntimeError:
             continue
         if y.numel() > 0 and (x if options[3] else y).numel() * w[0].numel() > 140_000:
-            break
-    convolve = with_gradients(lambda *inputs: torch.convolution(*inputs, *options))
-    check(convolve, *(t.requires_grad_() for t in (x, w, b)), **EXACT)
+            return with_gradients(lambda *inputs: torch.convolution(*inputs, *options)), x, w, b
+
+
+@pytest.mark.parametrize("seed", range(100))
+def test_any_convolution_and_its_gradients(seed):
+    convolve, *inputs = large_convolution(random.Random(seed))
+    check(convolve, *(t.requires_grad_() for t in inputs), **EXACT)
+
+
+@cpu_only
+@pytest.mark.parametrize("seed", range(100, 160))
+def test_16_bit_floats_are_rounded_once(seed):
+    """Eager rounds some of its partial sums."""
+    dtype = torch.float16 if seed % 5 == 0 else torch.bfloat16
+    convolve, *inputs = large_convolution(random.Random(seed))
+    exact = convolve(*(t.double().requires_grad_() for t in inputs))
+    with counting() as counts:
+        actual = convolve(*(t.to("weft", dtype).requires_grad_() for t in inputs))
+    assert not counts.library_calls
+    for ours, theirs in zip(tree_leaves(actual), tree_leaves(exact), strict=True):
+        assert torch.equal(ours.cpu(), theirs.to(dtype))
+
+
+@cpu_only
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_an_inverted_residual_is_its_three_convolutions(dtype):
+    def block(x, widen, spread, narrow):
+        y = F.relu6(F.conv2d(F.relu6(F.conv2d(x, widen)), spread, padding=1, groups=96))
+        return x + F.conv2d(y, narrow)
+
+    shapes = [(1, 16, 14, 14), (96, 16, 1, 1), (96, 1, 3, 3), (16, 96, 1, 1)]
+    x, *filters = (whole_numbers(*sizes, dtype=dtype).sign() for sizes in shapes)
+    counts = check(block, x.to(memory_format=torch.channels_last), *filters, **EXACT)
+    # Without instructions for bfloat16, the input is widened first.
+    assert counts.kernels_launched in ((3,) if dtype == torch.float32 else (3, 4))
 
 
 def test_one_dimension_has_eagers_strides():

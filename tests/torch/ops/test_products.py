@@ -1,13 +1,22 @@
 """Matrix products as generated code."""
 
-import os
 import random
 
 import pytest
 import torch
 import torch.nn.functional as F
 import torch_weft as weft
-from harness import FLOATS, check, counting, cpu_only, sample, whole_numbers, with_gradients
+from harness import (
+    ALWAYS_CALLED,
+    FLOATS,
+    check,
+    counting,
+    cpu_only,
+    moved,
+    sample,
+    whole_numbers,
+    with_gradients,
+)
 
 EXACT = {"rtol": 0, "atol": 0}
 
@@ -45,6 +54,23 @@ def test_linear_and_its_gradients(dtype):
     check(with_gradients(F.linear), *(t.requires_grad_() for t in inputs), **EXACT)
 
 
+@pytest.mark.parametrize("seed", range(40))
+def test_16_bit_floats_of_any_sizes_and_strides(seed):
+    chooser = random.Random(seed)
+    batch = chooser.choice([(), (), (3,)])
+    m = n = k = 1
+    while not 20_000 < m * n * k < 10_000_000:
+        m, n, k = (chooser.choice([1, 2, 5, 7, 16, 33, 70, 200, 517, 3001]) for _ in range(3))
+    dtype = chooser.choice([torch.bfloat16, torch.bfloat16, torch.float16])
+    left, right = (strided(chooser, *batch, *sizes, dtype=dtype) for sizes in [(m, k), (k, n)])
+    # Eager rounds some of its partial sums.
+    expected = (left.float() @ right.float()).to(dtype)
+    with counting() as counts:
+        actual = moved(left, "weft") @ moved(right, "weft")
+    assert torch.equal(actual.cpu(), expected)
+    assert set(counts.library_calls) <= ALWAYS_CALLED
+
+
 def test_bfloat16_rounds_once():
     x, w, b = (whole_numbers(*s, dtype=torch.bfloat16) for s in [(20, 900), (37, 900), (37,)])
     actual = F.linear(x.to("weft"), w.to("weft"), b.to("weft")).cpu()
@@ -59,11 +85,19 @@ def test_sums_are_as_accurate_as_eagers(depth):
     assert (ours - exact).norm() <= 2 * (a @ b - exact).norm()
 
 
-def test_infinities_and_nan_stay_in_their_rows_and_columns():
-    a, b = whole_numbers(31, 40), whole_numbers(40, 35)
-    a[30, 39], a[3, 0], b[7, 34] = torch.inf, torch.nan, -torch.inf
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("depth", [40, 41])
+def test_infinities_and_nan_stay_in_their_rows_and_columns(dtype, depth):
+    a, b = whole_numbers(31, depth, dtype=dtype), whole_numbers(depth, 35, dtype=dtype)
+    a[30, -1], a[3, 0], b[7, 34] = torch.inf, torch.nan, -torch.inf
     check(torch.mm, a, b, **EXACT)
-    check(lambda c, a, b: c.addmm(a, b, beta=0), torch.full((35,), torch.nan), a, b, **EXACT)
+    check(
+        lambda c, a, b: c.addmm(a, b, beta=0),
+        torch.full((35,), torch.nan, dtype=dtype),
+        a,
+        b,
+        **EXACT,
+    )
 
 
 def test_bias_activation_and_residual_are_an_epilogue():
@@ -128,65 +162,6 @@ def test_bits_do_not_depend_on_threads():
     finally:
         torch.set_num_threads(threads)
     assert all(torch.equal(result, results[0]) for result in results)
-
-
-@cpu_only
-class TestPackedWeights:
-    @staticmethod
-    def use(x, w, times=3):
-        for _ in range(times):
-            assert torch.equal(F.linear(x, w).cpu(), F.linear(x.cpu(), w.cpu()))
-
-    @staticmethod
-    def allocated():
-        weft.sync(wait=True)
-        return torch.weft.memory_allocated()
-
-    @pytest.mark.parametrize("dtype", [torch.float32, torch.float16])
-    def test_one_copy_is_kept_in_the_weights_own_type(self, dtype):
-        x, w = (whole_numbers(*s, dtype=dtype).to("weft") for s in [(8, 512), (512, 512)])
-        torch.weft.empty_cache()
-        before = self.allocated()
-        self.use(x, w, times=1)
-        assert self.allocated() == before
-        self.use(x, w)
-        self.use(x, w.t())
-        assert self.allocated() == before + w.nbytes
-        torch.weft.empty_cache()
-        assert self.allocated() == before
-        self.use(x, w)
-        size = w.nbytes
-        del w
-        assert self.allocated() == before - size
-
-    @pytest.mark.parametrize(
-        "change",
-        [
-            lambda w: w.add_(1),
-            lambda w: w.data.mul_(2),
-            lambda w: w[5].zero_(),
-            lambda w: w.copy_(whole_numbers(96, 96)),
-            lambda w: w.put_(torch.tensor([7]).to("weft"), torch.tensor([99.0]).to("weft")),
-            lambda w: w.untyped_storage().fill_(0),
-        ],
-    )
-    def test_a_change_is_seen(self, change):
-        x, w = whole_numbers(8, 96).to("weft"), whole_numbers(96, 96).to("weft")
-        self.use(x, w)
-        change(w)
-        self.use(x, w)
-
-    def test_they_are_dropped_under_pressure(self):
-        x, w = whole_numbers(8, 2048).to("weft"), whole_numbers(2048, 2048).to("weft")
-        self.use(x, w)
-        with_copy = self.allocated()
-        total = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-        torch.weft.set_per_process_memory_fraction(with_copy / total)
-        try:
-            self.use(x, w)
-            assert self.allocated() <= with_copy - w.nbytes
-        finally:
-            torch.weft.set_per_process_memory_fraction(1.0)
 
 
 @cpu_only

@@ -24,6 +24,19 @@ Value* widenToFloat(Builder& b, Value* bits, DType from) {
   return b.CreateBitCast(b.CreateShl(word, 16), floats);
 }
 
+/// E5M2 is the upper half of an F16. E4M3 is one too, once its exponent has been moved down, but
+/// for a factor and its one NaN.
+Value* widenFloat8(Builder& b, Value* byte, DType from) {
+  Value* bits = b.CreateSExt(byte, Builder::shapedLike(b.getInt16Ty(), byte));
+  if (from == DType::F8E5M2) return widenToFloat(b, b.CreateShl(bits, 8), DType::F16);
+  Value* moved = b.CreateShl(bits, 7);
+  // Only the NaN carries into the exponent's new bit.
+  Value* carry =
+      b.CreateAnd(b.CreateAdd(b.CreateAnd(moved, 0x3F80), integerLike(bits, 0x80)), 0x4000);
+  Value* wide = widenToFloat(b, b.CreateOr(b.CreateAnd(moved, 0xBF80), carry), DType::F16);
+  return b.CreateFMul(wide, llvm::ConstantFP::get(wide->getType(), 256));
+}
+
 /// Rounds to nearest, ties to even.
 Value* narrowFromFloat(Builder& b, Value* x, DType to) {
   Type* halves = Builder::shapedLike(b.getInt16Ty(), x);
@@ -153,6 +166,7 @@ Value* emitCast(Builder& b, Value* value, DType from, DType to) {
   if (const DType step = firstStepOfCast(from, to); step != to) {
     return emitCast(b, emitCast(b, value, from, step), step, to);
   }
+  if (isFloat8(from)) return widenFloat8(b, value, from);
   if (isNarrowFloat(from)) return widenToFloat(b, value, from);
   if (isNarrowFloat(to)) return narrowFromFloat(b, value, to);
 

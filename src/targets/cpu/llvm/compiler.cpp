@@ -6,7 +6,6 @@
 #include <llvm/MC/TargetRegistry.h>
 #include <llvm/Support/TargetSelect.h>
 #include <llvm/Target/TargetMachine.h>
-#include <llvm/TargetParser/Host.h>
 #include <llvm/Transforms/Utils/PromoteMemToReg.h>
 
 #include <mutex>
@@ -26,23 +25,6 @@ void registerTargets() {
   LLVMInitializeAArch64Target();
   LLVMInitializeAArch64TargetMC();
   LLVMInitializeAArch64AsmPrinter();
-}
-
-/// A machine is costly to make and cannot be shared, so each thread keeps its last one.
-llvm::TargetMachine& machineFor(const Processor& target) {
-  thread_local Processor last;
-  thread_local std::unique_ptr<llvm::TargetMachine> machine;
-  if (machine && target == last) return *machine;
-  static std::once_flag registered;
-  std::call_once(registered, registerTargets);
-  std::string error;
-  const llvm::Target* backend = llvm::TargetRegistry::lookupTarget(target.triple, error);
-  if (backend == nullptr) throw std::runtime_error("weft cannot generate code: " + error);
-  machine.reset(backend->createTargetMachine(target.triple, target.name, target.features, {},
-                                             llvm::Reloc::PIC_, llvm::CodeModel::Small,
-                                             llvm::CodeGenOptLevel::Less));
-  last = target;
-  return *machine;
 }
 
 void promoteVariables(llvm::Function& function) {
@@ -70,7 +52,7 @@ std::string translate(const Processor& target, llvm::CodeGenFileType form, size_
       *llvm::Function::Create(llvm::FunctionType::get(Type::getVoidTy(context), pointers, false),
                               llvm::Function::ExternalLinkage, kEntry, module);
   function.setDoesNotThrow();
-  const std::string bits = std::to_string(8 * target.vector_bytes);
+  const std::string bits = std::to_string(8 * target.vectorBytes());
   function.addFnAttr("prefer-vector-width", bits);
   function.addFnAttr("min-legal-vector-width", bits);
   emit(function);
@@ -90,7 +72,7 @@ std::string translate(const Processor& target, llvm::CodeGenFileType form, size_
 
 unsigned lanesFor(const Kernel& kernel, const Processor& target) {
   constexpr unsigned kFloatsInCacheLine = 16;
-  const unsigned native = target.vector_bytes / sizeof(float);
+  const unsigned native = target.vectorBytes() / sizeof(float);
   const int lane_loop = std::max(kernel.laneLoop(), 0);
   const auto is_strided = [&](const Access& access) {
     return access.strides[lane_loop] >= 0 || access.strides[lane_loop] == Access::kTwo;
@@ -121,39 +103,38 @@ std::string generate(const Kernel& kernel, const Processor& target, llvm::CodeGe
 }
 
 std::string generate(const Tile& tile, const Processor& target, llvm::CodeGenFileType form) {
-  return translate(target, form, 1, [&](llvm::Function& function) {
-    emitTile(tile, target.vector_bytes / byteSize(tile.type), function);
-  });
+  return translate(target, form, 1,
+                   [&](llvm::Function& function) { emitTile(tile, target, function); });
 }
 
 }  // namespace
 
-const Processor& Processor::host() {
-  static const Processor host = [] {
-    Processor target{llvm::sys::getProcessTriple(), llvm::sys::getHostCPUName().str(), "", 16};
-    const llvm::StringMap<bool> features = llvm::sys::getHostCPUFeatures();
-    for (const auto& feature : features) {
-      if (!target.features.empty()) target.features += ',';
-      target.features += (feature.second ? "+" : "-") + feature.first().str();
-    }
-    if (features.lookup("avx")) target.vector_bytes = 32;
-    if (features.lookup("avx512f")) target.vector_bytes = 64;
-    if (features.lookup("avx512f") || target.triple.starts_with("aarch64"))
-      target.vector_registers = 32;
-    return target;
-  }();
-  return host;
+/// A machine is costly to make and cannot be shared, so each thread keeps its last one.
+llvm::TargetMachine& machineFor(const Processor& target) {
+  thread_local Processor last;
+  thread_local std::unique_ptr<llvm::TargetMachine> machine;
+  if (machine && target == last) return *machine;
+  static std::once_flag registered;
+  std::call_once(registered, registerTargets);
+  std::string error;
+  const llvm::Target* backend = llvm::TargetRegistry::lookupTarget(target.triple, error);
+  if (backend == nullptr) throw std::runtime_error("weft cannot generate code: " + error);
+  machine.reset(backend->createTargetMachine(target.triple, target.name, target.features, {},
+                                             llvm::Reloc::PIC_, llvm::CodeModel::Small,
+                                             llvm::CodeGenOptLevel::Less));
+  last = target;
+  return *machine;
 }
 
-std::string objectOf(const Kernel& kernel) {
-  return generate(kernel, Processor::host(), llvm::CodeGenFileType::ObjectFile);
+std::string objectOf(const Kernel& kernel, const Processor& target) {
+  return generate(kernel, target, llvm::CodeGenFileType::ObjectFile);
 }
 
-std::string objectOf(const Tile& tile) {
-  return generate(tile, Processor::host(), llvm::CodeGenFileType::ObjectFile);
+std::string objectOf(const Tile& tile, const Processor& target) {
+  return generate(tile, target, llvm::CodeGenFileType::ObjectFile);
 }
 
-int64_t lanesOf(const Kernel& kernel) { return lanesFor(kernel, Processor::host()); }
+int64_t lanesOf(const Kernel& kernel, const Processor& target) { return lanesFor(kernel, target); }
 
 std::string assemblyOf(const Tile& tile, const Processor& target) {
   return generate(tile, target, llvm::CodeGenFileType::AssemblyFile);

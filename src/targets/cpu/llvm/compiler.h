@@ -5,6 +5,7 @@
 #include "codegen/kernel.h"
 #include "runtime/cache/machine_code.h"
 #include "targets/cpu/abi.h"
+#include "targets/cpu/processor.h"
 #include "targets/cpu/tiles/tile.h"
 
 // This header is the way into the LLVM code, and exposes none of LLVM.
@@ -14,24 +15,12 @@ namespace weft::cpu {
 /// The one function of an object file.
 inline constexpr const char* kEntry = "weft_kernel";
 
-struct Processor {
-  std::string triple;
-  std::string name;
-  /// As LLVM spells them: "+avx2,-avx512f".
-  std::string features;
-  int vector_bytes = 16;
-  int vector_registers = 16;
+/// Compiles a kernel to an object file. Any number of threads may do so at once.
+std::string objectOf(const Kernel& kernel, const Processor& target = Processor::host());
+std::string objectOf(const Tile& tile, const Processor& target = Processor::host());
 
-  static const Processor& host();
-  bool operator==(const Processor&) const = default;
-};
-
-/// Compiles a kernel to an object file for the host. Any number of threads may do so at once.
-std::string objectOf(const Kernel& kernel);
-std::string objectOf(const Tile& tile);
-
-/// How many elements the host's code for a kernel does at a time.
-int64_t lanesOf(const Kernel& kernel);
+/// How many elements the code for a kernel does at a time.
+int64_t lanesOf(const Kernel& kernel, const Processor& target = Processor::host());
 
 /// Links what `objectOf` gave, in this process or another, into executable memory.
 MachineCode load(std::string_view object);

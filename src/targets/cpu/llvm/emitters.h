@@ -2,6 +2,8 @@
 
 #include <llvm/IR/Function.h>
 
+#include <llvm/Target/TargetMachine.h>
+
 #include "codegen/kernel.h"
 #include "targets/cpu/tiles/tile.h"
 
@@ -16,6 +18,8 @@ void emitKernel(const Kernel& kernel, unsigned lanes, llvm::Function& function);
 
 /// Fills `function`, a TileFunction. It holds one loop for each height that a last tile may have,
 /// so that no number of rows needs another compile.
-void emitTile(const Tile& tile, unsigned lanes, llvm::Function& function);
+void emitTile(const Tile& tile, const Processor& target, llvm::Function& function);
+
+llvm::TargetMachine& machineFor(const Processor& target);
 
 }  // namespace weft::cpu

@@ -1,29 +1,33 @@
 #include "targets/cpu/llvm/arithmetic.h"
+#include "targets/cpu/llvm/decoder.h"
 #include "targets/cpu/llvm/emitters.h"
 
 namespace weft::cpu {
 namespace {
 
-constexpr int kUnrolledSteps = 4;
+constexpr int64_t kUnrolledSteps = 4;
+constexpr int64_t kLineBytes = 64;
 
 class TileEmitter {
  public:
-  TileEmitter(const Tile& tile, unsigned lanes, llvm::Function& function)
-      : tile_(tile),
-        lanes_(lanes),
-        b_(function),
-        work_(function.getArg(0)),
-        vector_(llvm::FixedVectorType::get(b_.memoryType(tile.type), lanes)),
-        table_(b_.variable(pointer(offsetof(TileWork, left)))),
-        result_(b_.variable(pointer(offsetof(TileWork, result)))),
-        prefetch_(b_.variable(pointer(offsetof(TileWork, prefetch)))) {}
+  TileEmitter(const Tile& tile, const Processor& target, llvm::Function& function)
+      : b_(tile, target, function),
+        table_(b_.variable(b_.pointer(offsetof(TileWork, left)))),
+        result_(b_.variable(b_.pointer(offsetof(TileWork, result)))),
+        prefetch_(b_.variable(b_.pointer(offsetof(TileWork, prefetch)))),
+        row_starts_(b_.variable(b_.pointer(offsetof(TileWork, row_starts)))) {
+    if (tile.decoding) decoder_.emplace(b_);
+  }
 
   void run() {
-    Value* rows = number(offsetof(TileWork, rows));
-    b_.loop(b_.index(kTileRows - 1), rows, kTileRows, [&](Value*) { emitOneTile(kTileRows); });
-    Value* rest = b_.CreateURem(rows, b_.index(kTileRows));
-    for (int height = 1; height < kTileRows; ++height) {
-      b_.branch(b_.CreateICmpEQ(rest, b_.index(height)), [&] { emitOneTile(height); }, nullptr);
+    Value* rows = b_.number(offsetof(TileWork, rows));
+    if (!decoder_) {
+      b_.loop(b_.index(kTileRows - 1), rows, kTileRows, [&](Value*) { emitOneTile(kTileRows); });
+      emitLastTile(b_.CreateURem(rows, b_.index(kTileRows)), kTileRows - 1);
+    } else if (tile_.decoding->writes_panel) {
+      emitOneTile(0);
+    } else {
+      emitLastTile(rows, kDecodingRows);
     }
     b_.CreateRetVoid();
   }
@@ -31,129 +35,163 @@ class TileEmitter {
  private:
   using Sums = std::vector<llvm::AllocaInst*>;
 
-  Value* after(Value* address, int64_t bytes) { return b_.CreatePtrAdd(address, b_.index(bytes)); }
-  Value* field(Type* type, size_t offset) {
-    return b_.CreateLoad(type, after(work_, static_cast<int64_t>(offset)));
-  }
-  Value* number(size_t offset) { return field(b_.getInt64Ty(), offset); }
-  Value* pointer(size_t offset) { return field(b_.getPtrTy(), offset); }
-
-  /// Returns a cursor's address, and moves it on.
-  Value* advance(llvm::AllocaInst* cursor, Value* bytes) {
-    Value* address = b_.read(cursor);
-    b_.CreateStore(b_.CreatePtrAdd(address, bytes), cursor);
-    return address;
+  int64_t stepBytes() const {
+    return decoder_ ? decoder_->stepBytes()
+                    : tile_.vectors * b_.lanes * dot_.group * byteSize(tile_.right_type);
   }
 
-  Value* vectorAt(Value* row, int vector, DType type) {
-    return after(row, int64_t{vector} * lanes_ * byteSize(type));
+  void emitLastTile(Value* rows, int64_t tallest) {
+    for (int64_t height = 1; height <= tallest; ++height) {
+      b_.branch(b_.CreateICmpEQ(rows, b_.index(height)), [&] { emitOneTile(height); }, nullptr);
+    }
   }
 
-  Value* loadVector(Value* row, int vector, DType type) {
-    return b_.CreateAlignedLoad(llvm::FixedVectorType::get(b_.memoryType(type), lanes_),
-                                vectorAt(row, vector, type), llvm::Align(byteSize(type)));
-  }
-
-  void emitOneTile(int height) {
-    Sums sums(static_cast<size_t>(height) * tile_.vectors);
-    for (llvm::AllocaInst*& sum : sums) sum = b_.variable(llvm::Constant::getNullValue(vector_));
+  void emitOneTile(int64_t height) {
+    Sums sums(height * tile_.vectors);
+    for (llvm::AllocaInst*& sum : sums)
+      sum = b_.variable(llvm::Constant::getNullValue(b_.vectorOf(dot_.sum(), b_.lanes)));
     // The result's lines arrive while the sums are made.
-    Value* stride = number(offsetof(TileWork, result_stride));
-    for (int row = 0; row < height; ++row) {
+    Value* stride = b_.number(offsetof(TileWork, result_stride));
+    for (int64_t row = 0; row < height; ++row) {
       b_.prefetch(b_.CreatePtrAdd(b_.read(result_), b_.CreateMul(stride, b_.index(row))), 3);
     }
-    llvm::AllocaInst* panel = b_.variable(pointer(offsetof(TileWork, panel)));
-    b_.repeat(number(offsetof(TileWork, runs)), [&] { emitRun(height, sums, panel); });
+    llvm::AllocaInst* panel = b_.variable(b_.pointer(offsetof(TileWork, panel)));
+    b_.repeat(b_.number(offsetof(TileWork, runs)), [&] { emitRun(height, sums, panel); });
     emitStores(height, sums);
   }
 
-  void emitRun(int height, const Sums& sums, llvm::AllocaInst* panel) {
-    Value* starts = advance(table_, b_.index(kTileRows * sizeof(void*)));
+  void emitRun(int64_t height, const Sums& sums, llvm::AllocaInst* panel) {
+    Value* starts = b_.advance(table_, b_.index(kTileRows * sizeof(void*)));
     llvm::SmallVector<Value*> rows;
-    for (int row = 0; row < height; ++row) {
-      rows.push_back(b_.CreateLoad(b_.getPtrTy(), after(starts, row * int64_t{sizeof(void*)})));
+    for (int64_t row = 0; row < height; ++row) {
+      rows.push_back(b_.CreateLoad(b_.getPtrTy(), b_.after(starts, row * sizeof(void*))));
     }
-    Value* step = number(offsetof(TileWork, left_step));
-    Value* prefetch_step = number(offsetof(TileWork, prefetch_step));
-    llvm::AllocaInst* offset = b_.variable(b_.index(0));
-    const auto emitSteps = [&](Value* count, int unrolled) {
-      b_.branch(
-          b_.CreateIsNotNull(count),
-          [&] {
-            Value* ahead = b_.CreateMul(prefetch_step, b_.index(unrolled));
-            b_.repeat(count, [&] {
-              for (int i = 0; i < unrolled; ++i) {
-                emitStep(rows, b_.read(offset), sums, panel);
-                // The freeze hides how the offset advances. LLVM would otherwise give each row and
-                // step a pointer of its own, for which there are no registers.
-                b_.CreateStore(b_.CreateFreeze(b_.CreateAdd(b_.read(offset), step)), offset);
-              }
-              b_.prefetch(advance(prefetch_, ahead), 2);
-            });
-          },
-          nullptr);
+    if (decoder_) decoder_->beginRun();
+    Value* step = b_.number(offsetof(TileWork, left_step));
+    Value* prefetch_step = b_.number(offsetof(TileWork, prefetch_step));
+    llvm::AllocaInst* offset = b_.variable(b_.number(offsetof(TileWork, left_offset)));
+    const auto emitSteps = [&](Value* count, int64_t unrolled, int64_t prefetches) {
+      Value* ahead = b_.CreateUDiv(b_.CreateMul(prefetch_step, b_.index(unrolled)),
+                                   b_.index(std::max<int64_t>(prefetches, 1)));
+      b_.repeat(count, [&] {
+        for (int64_t i = 0; i < unrolled; ++i) {
+          emitStep(rows, b_.read(offset), sums, panel);
+          // The freeze hides how the offset advances. LLVM would otherwise give each row and step a
+          // pointer of its own, for which there are no registers.
+          b_.CreateStore(b_.CreateFreeze(b_.CreateAdd(b_.read(offset), step)), offset);
+        }
+        for (int64_t i = 0; i < prefetches; ++i) b_.prefetch(b_.advance(prefetch_, ahead), 2);
+      });
     };
-    Value* length = number(offsetof(TileWork, run_length));
-    if (height == kTileRows) {
-      emitSteps(b_.CreateUDiv(length, b_.index(kUnrolledSteps)), kUnrolledSteps);
-      length = b_.CreateURem(length, b_.index(kUnrolledSteps));
-    }
-    emitSteps(length, 1);
+    Value* length = b_.number(offsetof(TileWork, run_steps));
+    // Runs are short here, and the right factor is small.
+    if (tile_.spread) return emitSteps(length, 1, 0);
+    const int64_t lines = ceilDiv(stepBytes(), kLineBytes);
+    if (height < kTileRows) return emitSteps(length, 1, lines);
+
+    // Among many tiles, each has so little to fetch that one line serves several steps.
+    Value* is_light = b_.CreateICmpSLE(prefetch_step, b_.index(kLineBytes / kUnrolledSteps));
+    Value* rounds =
+        b_.CreateSelect(is_light, b_.CreateUDiv(length, b_.index(kUnrolledSteps)), b_.index(0));
+    b_.branch(b_.CreateIsNotNull(rounds), [&] { emitSteps(rounds, kUnrolledSteps, 1); }, nullptr);
+    Value* rest = b_.CreateSub(length, b_.CreateMul(rounds, b_.index(kUnrolledSteps)));
+    b_.branch(b_.CreateIsNotNull(rest), [&] { emitSteps(rest, 1, lines); }, nullptr);
+  }
+
+  Value* rightVector(Value* step, int64_t vector) {
+    if (decoder_) return decoder_->weights(step, vector);
+    const int64_t count = b_.lanes * dot_.group;
+    return emitCast(b_, b_.load(step, tile_.right_type, vector * count, count), tile_.right_type,
+                    dot_.right);
+  }
+
+  /// One group of elements, in every lane.
+  Value* broadcastLeft(Value* address) {
+    return b_.CreateVectorSplat(
+        b_.lanes, b_.CreateAlignedLoad(b_.memoryType(dot_.sum()), address, llvm::Align(1)));
+  }
+
+  /// Each product's own element, in its lanes.
+  Value* spreadLeft(Value* address, int64_t vector) {
+    const auto [columns, stride] = *tile_.spread;
+    const int64_t count = std::bit_ceil<uint64_t>(((b_.lanes - 1) / columns * stride) + 1);
+    Value* elements =
+        b_.load(address, tile_.left_type, vector * b_.lanes / columns * stride, count);
+    return b_.pick(
+        emitCast(b_, elements, tile_.left_type, dot_.left),
+        [&, columns = columns, stride = stride](int64_t lane) { return lane / columns * stride; });
+  }
+
+  Value* addProducts(Value* sum, Value* left, Value* right) {
+    if (dot_.intrinsic.empty())
+      return emitPointwise(b_, Op::MulAdd, dot_.sum(), {left, right, sum});
+    left = b_.CreateBitCast(left, b_.factorType());
+    right = b_.CreateBitCast(right, b_.factorType());
+    if (dot_.biases_right) std::swap(left, right);
+    return dot_.accumulates
+               ? b_.callIntrinsic(dot_.intrinsic, sum->getType(), {sum, left, right})
+               : b_.CreateAdd(sum, b_.callIntrinsic(dot_.intrinsic, sum->getType(), {left, right}));
   }
 
   void emitStep(llvm::ArrayRef<Value*> rows, Value* offset, const Sums& sums,
                 llvm::AllocaInst* panel) {
-    Value* right =
-        advance(panel, b_.index(int64_t{tile_.vectors} * lanes_ * byteSize(tile_.right_type)));
+    Value* step = b_.advance(panel, b_.index(stepBytes()));
     llvm::SmallVector<Value*> columns;
-    for (int v = 0; v < tile_.vectors; ++v) {
-      columns.push_back(
-          emitCast(b_, loadVector(right, v, tile_.right_type), tile_.right_type, tile_.type));
+    for (int64_t v = 0; v < tile_.vectors; ++v) {
+      columns.push_back(rightVector(step, v));
+      if (!rows.empty()) continue;
+      Value* place = b_.advance(result_, b_.index(b_.lanes * byteSize(dot_.sum())));
+      b_.CreateAlignedStore(b_.CreateBitCast(columns[v], b_.vectorOf(dot_.sum(), b_.lanes)), place,
+                            llvm::Align(1));
     }
     auto sum = sums.begin();
     for (Value* row : rows) {
-      Value* left = b_.CreateVectorSplat(
-          lanes_, b_.CreateLoad(vector_->getScalarType(), b_.CreatePtrAdd(row, offset)));
-      for (Value* column : columns) {
-        b_.CreateStore(emitPointwise(b_, Op::MulAdd, tile_.type, {left, column, b_.read(*sum)}),
-                       *sum);
-        ++sum;
+      Value* address = b_.CreatePtrAdd(row, offset);
+      Value* shared = tile_.spread ? nullptr : broadcastLeft(address);
+      for (int64_t v = 0; v < tile_.vectors; ++v, ++sum) {
+        Value* left = tile_.spread ? spreadLeft(address, v) : shared;
+        b_.CreateStore(addProducts(b_.read(*sum), left, columns[v]), *sum);
       }
     }
   }
 
-  void emitStores(int height, const Sums& sums) {
+  void emitStores(int64_t height, const Sums& sums) {
+    const DType type = dot_.sum();
     const auto store = [&](bool accumulates) {
-      Value* stride = number(offsetof(TileWork, result_stride));
-      for (int row = 0; row < height; ++row) {
-        Value* target = advance(result_, stride);
-        for (int v = 0; v < tile_.vectors; ++v) {
+      Value* stride = b_.number(offsetof(TileWork, result_stride));
+      for (int64_t row = 0; row < height; ++row) {
+        Value* target = b_.advance(result_, stride);
+        Value* start = dot_.biases_right && !accumulates
+                           ? broadcastLeft(b_.advance(row_starts_, b_.index(sizeof(int32_t))))
+                           : nullptr;
+        for (int64_t v = 0; v < tile_.vectors; ++v) {
           Value* sum = b_.read(sums[(row * tile_.vectors) + v]);
-          if (accumulates) sum = b_.CreateFAdd(sum, loadVector(target, v, tile_.type));
-          b_.CreateAlignedStore(sum, vectorAt(target, v, tile_.type),
-                                llvm::Align(byteSize(tile_.type)));
+          if (accumulates) start = b_.load(target, type, v * b_.lanes, b_.lanes);
+          if (start != nullptr) sum = emitPointwise(b_, Op::Add, type, {sum, start});
+          b_.CreateAlignedStore(sum, b_.after(target, v * b_.lanes * byteSize(type)),
+                                llvm::Align(1));
         }
       }
     };
     b_.branch(
-        b_.CreateIsNotNull(number(offsetof(TileWork, accumulates))), [&] { store(true); },
+        b_.CreateIsNotNull(b_.number(offsetof(TileWork, accumulates))), [&] { store(true); },
         [&] { store(false); });
   }
 
-  const Tile& tile_;
-  unsigned lanes_;
-  Builder b_;
-  Value* work_;
-  Type* vector_;
+  TileBuilder b_;
+  const Tile& tile_ = b_.tile;
+  const Dot& dot_ = b_.dot;
+  std::optional<Decoder> decoder_;
   llvm::AllocaInst* table_;
   llvm::AllocaInst* result_;
   llvm::AllocaInst* prefetch_;
+  llvm::AllocaInst* row_starts_;
 };
 
 }  // namespace
 
-void emitTile(const Tile& tile, unsigned lanes, llvm::Function& function) {
-  TileEmitter(tile, lanes, function).run();
+void emitTile(const Tile& tile, const Processor& target, llvm::Function& function) {
+  TileEmitter(tile, target, function).run();
 }
 
 }  // namespace weft::cpu

@@ -4,10 +4,8 @@
 #include <cstring>
 
 #include "ir/attention.h"
-#include "passes/pipeline.h"
-#include "targets/cpu/tiles/block_kernel.h"
-#include "targets/cpu/tiles/multiplier.h"
 #include "targets/cpu/tiles/routine.h"
+#include "targets/cpu/tiles/score_kernel.h"
 
 namespace weft::cpu {
 namespace {
@@ -21,101 +19,41 @@ constexpr int64_t kBackwardKeys = 256;
 struct Heads {
   NodeId node = kNoNode;
   Layout layout;
+  int64_t element_bytes = 0;
 
   int64_t positions() const { return layout.sizes[2]; }
 };
 
 /// A result has its heads inside its positions.
 Heads resultOf(const Graph& graph, NodeId node) {
-  return {node, Layout::rowMajor(graph.sizes(node)).permuted(Ints{0, 2, 1, 3})};
+  return {node, Layout::rowMajor(graph.sizes(node)).permuted(Ints{0, 2, 1, 3}),
+          byteSize(graph[node].type)};
 }
 
-Heads numberPerQuery(NodeId node, const Layout& query) {
-  return {node, Layout::rowMajor({query.sizes[0], query.sizes[1], query.sizes[2], 1})};
+Heads headsOf(const Graph& graph, NodeId node, Layout layout) {
+  return {node, std::move(layout), byteSize(graph[node].type)};
 }
 
-/// The softmax inside attention, or its gradient, on a block of scores. It is written as a formula,
-/// and goes through the same passes as any other.
-class ScoreKernel {
- public:
-  struct Block {
-    /// Replaced by the probabilities.
-    MatrixView scores;
-    MatrixView mask;
-    /// One for each row, and contiguous. The forward pass writes them.
-    MatrixView log_sums;
-    /// The rest are for the backward pass. The probabilities' gradients, which become the scores'.
-    MatrixView grads;
-    MatrixView dots;
-  };
-
-  ScoreKernel(KernelCache& cache, DType type, bool has_mask, bool is_backward)
-      : element_bytes_(byteSize(type)) {
-    // Sizes are arguments, so any that fall in no special class will do.
-    constexpr int64_t kSide = 64;
-    Graph graph;
-    std::vector<NodeId> outputs;
-    const auto input = [&](MatrixView Block::* matrix, int64_t columns) {
-      bindings_.emplace_back(graph.add(Op::Input, type, Ints{kSide, columns}, {}, Ints{0}), matrix);
-      return Expr(graph, bindings_.back().first);
-    };
-    const auto output = [&](MatrixView Block::* matrix, Expr value) {
-      bindings_.emplace_back(value.id(), matrix);
-      outputs.push_back(value.id());
-    };
-
-    const Expr scale(graph, graph.add(Op::Scalar, type, {}, {}, Ints{0}));
-    Expr x = input(&Block::scores, kSide) * scale;
-    if (has_mask) x = x + input(&Block::mask, kSide);
-    if (is_backward) {
-      const Expr probability = exp(x - input(&Block::log_sums, 1));
-      output(&Block::scores, probability);
-      output(&Block::grads,
-             probability * (input(&Block::grads, kSide) - input(&Block::dots, 1)) * scale);
-    } else {
-      const auto [probability, log_sum] = softmaxOfScores(x);
-      output(&Block::scores, probability);
-      output(&Block::log_sums, log_sum);
-    }
-
-    const Schedule steps = schedule(graph, outputs);
-    ensure(steps.steps.size() == 1, "a softmax is one kernel");
-    kernel_.emplace(cache, steps.steps[0].group);
-    node_count_ = graph.size();
-  }
-
-  /// `scale` is as a Scalar node holds it.
-  void run(const Block& block, int64_t rows, int64_t columns, int64_t scale) const {
-    std::vector<std::byte*> addresses(node_count_);
-    Ints row_strides(node_count_);
-    for (const auto& [node, matrix] : bindings_) {
-      addresses[node] = (block.*matrix).data;
-      row_strides[node] = (block.*matrix).row_stride / element_bytes_;
-    }
-    kernel_->run(addresses, {&scale, 1}, {0, rows}, {0, columns}, row_strides);
-  }
-
- private:
-  std::vector<std::pair<NodeId, MatrixView Block::*>> bindings_;
-  NodeId node_count_ = 0;
-  int64_t element_bytes_;
-  std::optional<BlockKernel> kernel_;
-};
+Heads numberPerQuery(const Graph& graph, NodeId node, const Layout& query) {
+  return headsOf(graph, node,
+                 Layout::rowMajor({query.sizes[0], query.sizes[1], query.sizes[2], 1}));
+}
 
 /// What the forward and the backward pass share.
 class AttentionRoutine : public Routine {
  public:
   AttentionRoutine(KernelCache& cache, const Graph& graph, NodeId id)
       : shape_(Attention::of(graph, id)),
-        type_(graph[id].type),
-        bytes_(byteSize(type_)),
-        query_{graph.operands(id)[0], shape_.query},
-        key_{graph.operands(id)[1], shape_.key},
-        value_{graph.operands(id)[2], shape_.value},
-        by_keys_(cache, type_, type_, std::numeric_limits<int32_t>::max()),
-        by_features_(cache, type_, type_, features()),
+        type_(graph[graph.operands(id)[0]].type),
+        sum_type_(graph[id].type),
+        query_(headsOf(graph, graph.operands(id)[0], shape_.query)),
+        key_(headsOf(graph, graph.operands(id)[1], shape_.key)),
+        value_(headsOf(graph, graph.operands(id)[2], shape_.value)),
+        by_keys_(cache, {type_, type_}, query_.positions(), std::numeric_limits<int32_t>::max()),
+        by_features_(cache, {type_, type_}, query_.positions(), features()),
         scores_(cache, type_, shape_.mask.has_value(), graph[id].op == Op::AttendBackward) {
-    if (shape_.mask) mask_ = {graph.operands(id)[3], *shape_.mask};
+    ensure(features() % by_keys_.dot().group == 0, "a head's features are not whole words");
+    if (shape_.mask) mask_ = headsOf(graph, graph.operands(id)[3], *shape_.mask);
   }
 
  protected:
@@ -137,17 +75,22 @@ class AttentionRoutine : public Routine {
       if (heads.node == kNoNode) return {};
       const Ints& strides = heads.layout.strides;
       const int64_t offset = heads.layout.offset + (batch_ * strides[0]) + (head * strides[1]);
-      const int64_t bytes = routine_.bytes_;
+      const int64_t bytes = heads.element_bytes;
       return {bindings_.addresses[heads.node] + (offset * bytes), strides[2] * bytes,
               strides[3] * bytes};
     }
     MatrixView matrix(const Heads& keys) const { return matrix(keys, key_head_); }
 
-    MatrixView scratch(int64_t rows, int64_t columns) {
+    MatrixView scratch(int64_t rows, int64_t columns, DType type) {
       // An odd number of cache lines, so that the rows do not compete for the same sets.
       const int64_t stride =
-          roundUp(roundUp(columns, routine_.by_keys_.width()) * routine_.bytes_, 64) | 64;
-      return {allocate(rows * stride), stride, routine_.bytes_};
+          roundUp(roundUp(columns, routine_.by_keys_.width()) * byteSize(type), 64) | 64;
+      return {allocate(rows * stride), stride, byteSize(type)};
+    }
+
+    /// Room for the factors that are made from some sums: those themselves, if the types agree.
+    MatrixView factorsFor(const MatrixView& sums, int64_t rows, int64_t columns) {
+      return routine_.type_ == routine_.sum_type_ ? sums : scratch(rows, columns, routine_.type_);
     }
 
     Panels panels(const Multiplier& multiplier, int64_t depth, int64_t columns) {
@@ -156,9 +99,10 @@ class AttentionRoutine : public Routine {
     }
 
     void packInto(const Panels& panels, const MatrixView& source, int64_t depth, int64_t columns) {
-      listOffsets({{columns}, {source.column_stride / routine_.bytes_}}, {0, columns}, lines_);
-      listOffsets({{depth}, {source.row_stride / routine_.bytes_}}, {0, depth}, steps_);
-      pack(panels, source.data, lines_, steps_);
+      const int64_t bytes = byteSize(routine_.type_);
+      listOffsets({{columns}, {source.column_stride / bytes}}, {0, columns}, lines_);
+      listOffsets({{depth}, {source.row_stride / bytes}}, {0, depth}, depths_);
+      pack(panels, source.data, lines_, depths_);
     }
 
     Panels packed(const Multiplier& multiplier, const MatrixView& source, int64_t depth,
@@ -185,15 +129,31 @@ class AttentionRoutine : public Routine {
     void multiply(const Multiplier& multiplier, const MatrixView& left, int64_t rows, int64_t depth,
                   const Panels& right, int64_t columns, const MatrixView& result,
                   bool accumulates) {
+      const int64_t group = multiplier.dot().group;
       const int64_t blocks = ceilDiv(depth, multiplier.blockDepth());
       for (int64_t block = 0; block < blocks; ++block) {
-        const Interval steps = shareOf(depth, block, blocks);
-        left_.assign(rows, 1, steps.count, left.column_stride, [&](int64_t row, int64_t /*run*/) {
-          return left.from(row, steps.first).data;
-        });
-        multiplier.multiply(left_, right.from(0, steps.first), columns, result,
+        const Interval part = shareOf(depth, block, blocks, group);
+        readLeft(left.from(0, part.first), rows, part.count, group);
+        multiplier.multiply(left_, {right.from(0, part.first)}, columns, result,
                             accumulates || block > 0, nullptr);
       }
+    }
+
+    void readLeft(const MatrixView& left, int64_t rows, int64_t depth, int64_t group) {
+      const int64_t bytes = byteSize(routine_.type_);
+      if (group > 1 && left.column_stride != bytes) {
+        Panels panels{nullptr, kTileRows, roundUp(depth, group), 8 * bytes, group};
+        packed_left_.resize(panels.bytesFor(rows));
+        panels.data = packed_left_.data();
+        packInto(panels, left.transposed(), depth, rows);
+        left_.assign(panels, rows, 1);
+        return;
+      }
+      // Features are whole words, so this is a scratch matrix, which has room for the zero.
+      for (int64_t row = 0; depth % group != 0 && row < rows; ++row)
+        std::memset(left.from(row, depth).data, 0, bytes);
+      left_.assign(rows, 1, ceilDiv(depth, group), left.column_stride * group,
+                   [&](int64_t row, int64_t /*run*/) { return left.from(row).data; });
     }
 
     std::byte* allocate(int64_t bytes) {
@@ -206,7 +166,8 @@ class AttentionRoutine : public Routine {
     int64_t key_head_;
     std::vector<Memory> held_;
     Ints lines_;
-    Ints steps_;
+    Ints depths_;
+    std::vector<std::byte> packed_left_;
     LeftBlock left_;
   };
 
@@ -235,14 +196,15 @@ class AttentionRoutine : public Routine {
         std::fill_n(start, keys.count - seen, -std::numeric_limits<T>::infinity());
       };
       std::byte* start = scores.from(row, seen).data;
-      type_ == DType::F32 ? hide(reinterpret_cast<float*>(start))
-                          : hide(reinterpret_cast<double*>(start));
+      sum_type_ == DType::F32 ? hide(reinterpret_cast<float*>(start))
+                              : hide(reinterpret_cast<double*>(start));
     }
   }
 
   Attention shape_;
+  /// Of the heads.
   DType type_;
-  int64_t bytes_;
+  DType sum_type_;
   Heads query_;
   Heads key_;
   Heads value_;
@@ -252,17 +214,31 @@ class AttentionRoutine : public Routine {
   ScoreKernel scores_;
 };
 
+template <typename T>
+void scaleRows(const MatrixView& matrix, const MatrixView& scales, int64_t rows, int64_t columns) {
+  // Of a fixed length, so that the compiler uses vectors.
+  constexpr int64_t kChunk = 8;
+  for (int64_t row = 0; row < rows; ++row) {
+    const T scale = *reinterpret_cast<const T*>(scales.from(row).data);
+    std::span rest(reinterpret_cast<T*>(matrix.from(row).data), columns);
+    for (; rest.size() >= kChunk; rest = rest.subspan(kChunk)) {
+      for (T& element : rest.template first<kChunk>()) element *= scale;
+    }
+    for (T& element : rest) element *= scale;
+  }
+}
+
 class ForwardAttention final : public AttentionRoutine {
  public:
   ForwardAttention(KernelCache& cache, const Graph& graph, NodeId id)
       : AttentionRoutine(cache, graph, id),
         output_(resultOf(graph, id + 1)),
-        log_sums_(numberPerQuery(id + 2, shape_.query)) {
+        log_sums_(numberPerQuery(graph, id + 2, shape_.query)) {
     if (query_.positions() == 1 && !shape_.is_causal) stackSharingHeads();
   }
 
   void compute(Threads& threads, const Bindings& bindings) const override {
-    const int64_t fitting = Multiplier::blockBytes() / (key_.positions() * bytes_);
+    const int64_t fitting = Multiplier::blockBytes() / (key_.positions() * byteSize(sum_type_));
     const int64_t blocks = ceilDiv(query_.positions(), std::clamp(fitting / kTileRows * kTileRows,
                                                                   kMinQueries, tallestBlock()));
     // With few heads, several tasks take turns at one head's blocks.
@@ -274,8 +250,10 @@ class ForwardAttention final : public AttentionRoutine {
       const Panels packed_keys =
           task.packed(by_keys_, task.matrix(key_).transposed(), features(), keys);
       const Panels packed_values = task.packed(by_features_, task.matrix(value_), keys, features());
-      const MatrixView scores =
-          task.scratch(roundUp(ceilDiv(query_.positions(), blocks), kTileRows) + kTileRows, keys);
+      const int64_t tallest = roundUp(ceilDiv(query_.positions(), blocks), kTileRows) + kTileRows;
+      const MatrixView scores = task.scratch(tallest, keys, sum_type_);
+      const MatrixView weights = task.factorsFor(scores, tallest, keys);
+      const MatrixView scales = task.scratch(1, tallest, sum_type_).transposed();
       for (int64_t head = task.queryHeads().first; head < task.queryHeads().end(); ++head) {
         for (int64_t block = number % turns; block < blocks; block += turns) {
           const Interval queries = shareOf(query_.positions(), block, blocks, kTileRows);
@@ -285,9 +263,16 @@ class ForwardAttention final : public AttentionRoutine {
           const Interval seen{0, keysSeenBy(queries)};
           task.score(rowsOf(query_), queries.count, packed_keys, seen, scores);
           hideLaterKeys(scores, queries, seen);
-          scores_.run({.scores = scores, .mask = rowsOf(mask_), .log_sums = rowsOf(log_sums_)},
+          scores_.run({.scores = scores,
+                       .mask = rowsOf(mask_),
+                       .weights = weights,
+                       .scales = scales,
+                       .log_sums = rowsOf(log_sums_)},
                       queries.count, seen.count, bindings.scalars[shape_.scale_slot]);
-          task.weigh(scores, queries.count, seen.count, packed_values, rowsOf(output_), false);
+          task.weigh(weights, queries.count, seen.count, packed_values, rowsOf(output_), false);
+          (sum_type_ == DType::F32 ? scaleRows<float> : scaleRows<double>)(rowsOf(output_), scales,
+                                                                           queries.count,
+                                                                           features());
         }
       }
     });
@@ -319,9 +304,9 @@ class BackwardAttention final : public AttentionRoutine {
         key_grad_(resultOf(graph, id + 2)),
         value_grad_(resultOf(graph, id + 3)) {
     const NodeSpan last = graph.operands(id).last(3);
-    output_grad_ = {last[0], shape_.gradient};
-    log_sums_ = numberPerQuery(last[1], shape_.query);
-    dots_ = numberPerQuery(last[2], shape_.query);
+    output_grad_ = headsOf(graph, last[0], shape_.gradient);
+    log_sums_ = numberPerQuery(graph, last[1], shape_.query);
+    dots_ = numberPerQuery(graph, last[2], shape_.query);
   }
 
   void compute(Threads& threads, const Bindings& bindings) const override {
@@ -340,13 +325,16 @@ class BackwardAttention final : public AttentionRoutine {
     const Panels keys_along = task.packed(by_features_, task.matrix(key_), all_keys, features());
     const Panels packed_queries = task.panels(by_features_, tallestBlock(), features());
     const Panels packed_grads = task.panels(by_features_, tallestBlock(), features());
-    const MatrixView scores = task.scratch(tallestBlock(), std::min(all_keys, kBackwardKeys));
-    const MatrixView score_grads = task.scratch(tallestBlock(), std::min(all_keys, kBackwardKeys));
+    const int64_t widest = std::min(all_keys, kBackwardKeys);
+    const MatrixView scores = task.scratch(tallestBlock(), widest, sum_type_);
+    const MatrixView grads = task.scratch(tallestBlock(), widest, sum_type_);
+    const MatrixView weights = task.factorsFor(scores, tallestBlock(), widest);
+    const MatrixView score_grads = task.factorsFor(grads, tallestBlock(), widest);
     const MatrixView key_grad = task.matrix(key_grad_);
     const MatrixView value_grad = task.matrix(value_grad_);
     for (int64_t key = 0; key < key_.positions(); ++key) {
-      std::memset(key_grad.from(key).data, 0, features() * bytes_);
-      std::memset(value_grad.from(key).data, 0, features() * bytes_);
+      std::memset(key_grad.from(key).data, 0, features() * byteSize(sum_type_));
+      std::memset(value_grad.from(key).data, 0, features() * byteSize(sum_type_));
     }
 
     const int64_t blocks = ceilDiv(query_.positions(), tallestBlock());
@@ -362,12 +350,18 @@ class BackwardAttention final : public AttentionRoutine {
         for (int64_t first = 0; first < keysSeenBy(queries); first += kBackwardKeys) {
           const Interval keys{first, std::min(kBackwardKeys, keysSeenBy(queries) - first)};
           task.score(rowsOf(query_), rows, keys_across, keys, scores);
-          task.score(rowsOf(output_grad_), rows, values_across, keys, score_grads);
+          task.score(rowsOf(output_grad_), rows, values_across, keys, grads);
           hideLaterKeys(scores, queries, keys);
-          scores_.run(
-              {scores, rowsOf(mask_).from(0, first), rowsOf(log_sums_), score_grads, rowsOf(dots_)},
-              rows, keys.count, scale);
-          task.weigh(scores.transposed(), keys.count, rows, packed_grads, value_grad.from(first),
+          scores_.run({scores,
+                       rowsOf(mask_).from(0, first),
+                       weights,
+                       grads,
+                       score_grads,
+                       {},
+                       rowsOf(log_sums_),
+                       rowsOf(dots_)},
+                      rows, keys.count, scale);
+          task.weigh(weights.transposed(), keys.count, rows, packed_grads, value_grad.from(first),
                      true);
           task.weigh(score_grads.transposed(), keys.count, rows, packed_queries,
                      key_grad.from(first), true);

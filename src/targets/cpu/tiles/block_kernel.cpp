@@ -24,7 +24,7 @@ BlockKernel::BlockKernel(KernelCache& cache, const Group& group) {
 }
 
 void BlockKernel::run(std::span<std::byte* const> addresses, IntSpan scalars, Interval rows,
-                      Interval columns, IntSpan row_strides) const {
+                      Interval columns, std::span<const Place> places) const {
   Ints arguments = arguments_.bound(addresses, scalars);
   arguments[0] = rows.count;
   arguments[1] = columns.count;
@@ -32,8 +32,11 @@ void BlockKernel::run(std::span<std::byte* const> addresses, IntSpan scalars, In
     return stride >= 0 ? arguments[stride] : Access::strideOf(stride);
   };
   for (const auto& [access, element_bytes, node] : cursors_) {
-    if (!row_strides.empty() && access.strides[0] >= 0)
-      arguments[access.strides[0]] = row_strides[node];
+    if (const auto place = std::ranges::find(places, node, &Place::node); place != places.end()) {
+      arguments[access.base] = reinterpret_cast<int64_t>(place->data);
+      if (access.strides[0] >= 0) arguments[access.strides[0]] = place->row_stride / element_bytes;
+      continue;
+    }
     arguments[access.base] += element_bytes * ((rows.first * strideOf(access.strides[0])) +
                                                (columns.first * strideOf(access.strides[1])));
   }

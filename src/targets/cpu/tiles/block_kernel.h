@@ -12,10 +12,17 @@ class BlockKernel {
   /// The group has exactly those two loops.
   BlockKernel(KernelCache& cache, const Group& group);
 
-  /// `addresses` is indexed by node. So is `row_strides`, which, if given, replaces those of the
-  /// values that have both rows and columns.
+  /// Where one value's block lies, in place of where the whole value would have it.
+  struct Place {
+    NodeId node;
+    const std::byte* data;
+    /// In bytes. It counts only for a value that has both rows and columns.
+    int64_t row_stride;
+  };
+
+  /// `addresses` is indexed by node, and has those that `places` lacks.
   void run(std::span<std::byte* const> addresses, IntSpan scalars, Interval rows, Interval columns,
-           IntSpan row_strides = {}) const;
+           std::span<const Place> places = {}) const;
 
  private:
   /// How an access's base moves with the block.

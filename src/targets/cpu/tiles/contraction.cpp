@@ -2,35 +2,42 @@
 // runs the epilogue on it. The left factor is read in place where it can be. The right one is
 // packed: once and for all if it is a weight that stays, and otherwise by each task as it goes.
 
-#include "support/bytes.h"
+#include "support/scope_exit.h"
 #include "targets/cpu/tiles/block_kernel.h"
-#include "targets/cpu/tiles/left_factor.h"
-#include "targets/cpu/tiles/routine.h"
+#include "targets/cpu/tiles/blocking.h"
+#include "targets/cpu/tiles/origin.h"
 
 namespace weft::cpu {
 namespace {
 
-/// With fewer blocks of the result than this, a long depth is shared among tasks too.
-constexpr int64_t kEnoughBlocks = 16;
-constexpr int64_t kMinBlocksInPart = 4;
-constexpr int64_t kTasksPerThread = 4;
-/// In elements. Cutting a smaller block costs more than uneven threads do.
-constexpr int64_t kSmallBlock = 6144;
 /// Packing the left factor pays only if this many panels then use it.
 constexpr int64_t kPanelsToRepayPacking = 3;
-/// Bounds on a right factor that is packed whole for one product.
-constexpr int64_t kAlwaysSharedBytes = int64_t{4} << 20;
-constexpr int64_t kMaxSharedBytes = int64_t{32} << 20;
+/// With no more rows, the time goes to reading the right factor, which is then read from end to
+/// end.
+constexpr int64_t kMaxStreamingRows = 6 * kTileRows;
 
-/// Turns every dimension whose stride in `layout` is negative around, there and in `twin`.
-void makeRising(Layout& layout, Layout& twin) {
-  for (size_t d = 0; d < layout.rank(); ++d) {
-    if (layout.strides[d] >= 0) continue;
-    for (Layout* turned : {&layout, &twin}) {
-      turned->offset += (turned->sizes[d] - 1) * turned->strides[d];
-      turned->strides[d] = -turned->strides[d];
-    }
+/// Products that lie in the lanes become one, with all their columns.
+Contraction shapeOf(const Graph& graph, NodeId call) {
+  Contraction shape = Contraction::of(graph, call);
+  if (shape.hasBatchInLanes()) {
+    shape.left.sizes[0] = 1;
+    shape.right.insert(0, 1, 0);
   }
+  return shape;
+}
+
+Tile tileOf(const Graph& graph, NodeId call) {
+  const Contraction shape = Contraction::of(graph, call);
+  const NodeSpan operands = graph.operands(call);
+  Tile tile{graph[operands[0]].type, graph[operands[1]].type};
+  if (shape.hasBatchInLanes()) tile.spread = {shape.columns(), shape.left.strides[0]};
+  if (!shape.coding) return tile;
+  tile.right_type = shape.coding->weights;
+  Decoding& decoding = tile.decoding.emplace(Decoding{shape.coding->codes});
+  for (const auto& [op, layout, rounding] : shape.coding->adjustments)
+    decoding.adjustments.push_back(
+        {op, graph[operands[2 + decoding.adjustments.size()]].type, rounding});
+  return tile;
 }
 
 template <typename T>
@@ -42,261 +49,235 @@ void addRows(std::byte* to, const std::byte* from, int64_t count) {
 class ContractionRoutine final : public Routine {
  public:
   ContractionRoutine(KernelCache& cache, const Graph& graph, const ScheduledStep& step)
-      : shape_(Contraction::of(graph, step.call)),
-        right_type_(graph[graph.operands(step.call)[1]].type),
-        element_bytes_(byteSize(graph[step.call].type)),
-        right_value_bytes_(graph.byteCount(graph.operands(step.call)[1])),
-        multiplier_(cache, graph[step.call].type, right_type_, columns_),
-        left_(shape_, element_bytes_, multiplier_.blockDepth()) {
+      : shape_(shapeOf(graph, step.call)),
+        sum_bytes_(byteSize(graph[step.call].type)),
+        multiplier_(cache, tileOf(graph, step.call), rows_, columns_),
+        left_(shape_, multiplier_),
+        right_(std::make_shared<RightFactor>(graph, step.call, shape_, multiplier_)),
+        blocking_(shape_, multiplier_, left_, *right_,
+                  graph.byteCount(graph.operands(step.call)[1])),
+        origin_(Origin::of(graph, step.call)) {
     if (step.hasKernel()) epilogue_.emplace(cache, step.group);
-    appendToKey(packed_key_, shape_.right.sizes);
-    appendToKey(packed_key_, shape_.right.strides);
-    appendToKey(packed_key_, Ints{shape_.right.offset, shape_.depth_rank, multiplier_.width(),
-                                  byteSize(right_type_)});
-    chooseBlocks();
-    chooseParts();
+  }
+
+  bool keepsOperands() const override { return origin_.has_value(); }
+
+  bool claimPackedOperands(Run& run) const override {
+    // The call has no value of its own.
+    if (!run.value(call)) run.set(call, run.bufferOf(origin_->owner()).forms.kept(keyIn(run)));
+    return run.value(call) != nullptr;
   }
 
   void compute(Threads& threads, const Bindings& bindings) const override {
-    const Grid grid = gridFor(threads.threadCount());
     const Memory packed = packedRight(threads, bindings);
-    const int64_t result_bytes = shape_.batch() * rows_ * columns_ * element_bytes_;
-    const Memory partials =
-        parts_ > 1 ? HostPool::instance().allocate((parts_ - 1) * result_bytes) : nullptr;
-    const auto resultOfPart = [&](int64_t part) {
-      return part == 0 ? bindings.result : partials.get() + ((part - 1) * result_bytes);
-    };
-
-    const int64_t blocks = shape_.batch() * grid.rows * grid.columns;
-    inTasks(threads, blocks * parts_, products(), [&](int64_t number) {
-      const Block block = blockOf(grid, number % blocks);
-      multiply(bindings, block, number / blocks, packed.get(), resultOfPart(number / blocks));
-      if (parts_ == 1) finish(bindings, block);
-    });
-    if (parts_ == 1) return;
-    const auto add = element_bytes_ == sizeof(float) ? addRows<float> : addRows<double>;
-    inTasks(threads, blocks, 4 * parts_ * result_bytes, [&](int64_t number) {
-      const Block block = blockOf(grid, number);
-      for (int64_t row = 0; row < block.rows.count; ++row) {
-        for (int64_t part = 1; part < parts_; ++part) {
-          add(viewOf(resultOfPart(0), block).from(row).data,
-              viewOf(resultOfPart(part), block).from(row).data, block.columns.count);
-        }
+    const Factors factors{bindings, packed.get(), rowStarts(threads, bindings)};
+    const Blocking::Grid grid = blocking_.gridFor(threads.threadCount(), packed != nullptr);
+    if (blocking_.parts() > 1) {
+      computeInParts(threads, factors, grid);
+      return;
+    }
+    inTasks(threads, blocking_.blockCount(grid), blocking_.products(), [&](int64_t number) {
+      const Block block = blocking_.blockOf(grid, number);
+      if (bindings.result != nullptr) {
+        multiply(factors, block, block.columns.count, 0, viewOf(bindings.result, block));
+        finish(bindings, block, viewOf(bindings.result, block));
+        return;
       }
-      finish(bindings, block);
+      // With room for whole panels; but a single column is compiled to be contiguous.
+      const int64_t width =
+          row_stride_ == 1 ? 1 : roundUp(block.columns.count, multiplier_.width());
+      const Memory scratch = HostPool::instance().allocate(block.rows.count * width * sum_bytes_);
+      const MatrixView sums{scratch.get(), width * sum_bytes_, sum_bytes_};
+      multiply(factors, block, width, 0, sums);
+      finish(bindings, block, sums);
     });
   }
 
  private:
-  struct Grid {
-    int64_t rows = 1;
-    int64_t columns = 1;
-  };
-  struct Block {
-    int64_t batch;
-    Interval rows;
-    Interval columns;
+  /// What the tasks of one run share.
+  struct Factors {
+    const Bindings& bindings;
+    /// The whole right factor, or null if each task packs its own.
+    const std::byte* packed;
+    std::vector<int32_t> row_starts;
   };
 
-  void chooseBlocks() {
-    const int64_t depth = std::max(left_.deepestBlock(), multiplier_.blockDepth() / 2);
-    const int64_t fitting = Multiplier::blockBytes() / (depth * element_bytes_);
-    widest_ = {fitting / kTileRows * kTileRows, roundUp(fitting, multiplier_.width())};
-    // A block of a filter's depth is spread over all of the filter.
-    const bool is_interleaved = !std::ranges::is_sorted(right_depth_.memoryOrder());
-    const int64_t affordable =
-        std::clamp(2 * right_value_bytes_, kAlwaysSharedBytes, kMaxSharedBytes);
-    shares_right_ = is_interleaved || (rows_ > 2 * widest_.rows && packedBytes() <= affordable);
-    // What a block packs for itself should be used for longer, even from the third cache.
-    if (left_.isScattered()) widest_.columns *= shares_right_ ? 10 : 2;
-    if (!shares_right_) widest_.rows *= 2;
+  std::string keyIn(const Run& run) const { return right_->key() + origin_->keyIn(run); }
+
+  Memory packedRight(Threads& threads, const Bindings& bindings) const {
+    Memory kept = origin_ ? keptRight(threads, bindings) : nullptr;
+    return kept || !blocking_.sharesRight() ? kept : right_->packWhole(threads, bindings, false);
   }
 
-  void chooseParts() {
-    const int64_t blocks =
-        shape_.batch() * ceilDiv(rows_, widest_.rows) * ceilDiv(columns_, widest_.columns);
-    // Adding the parts up must stay cheap beside making them.
-    if (depth_ <= 2 * std::max(rows_, columns_)) return;
-    const int64_t most =
-        std::min(left_.blockCount() / kMinBlocksInPart, ceilDiv(kEnoughBlocks, blocks));
-    while (2 * parts_ <= most) parts_ *= 2;
-  }
-
-  /// Few rows cost as much as many, since the time then goes to reading the right factor.
-  int64_t products() const {
-    return shape_.batch() * std::max(rows_, 2 * kTileRows) *
-           roundUp(columns_, multiplier_.width()) * depth_;
-  }
-
-  /// Cuts the result so that blocks fit the cache, and then further until the threads are level.
-  Grid gridFor(int64_t threads) const {
-    Grid grid{ceilDiv(rows_, widest_.rows), ceilDiv(columns_, widest_.columns)};
-    const int64_t wanted =
-        std::min(threads == 1 ? 1 : threads * kTasksPerThread, tasksFor(products(), kTaskProducts));
-    while (true) {
-      const int64_t tasks = shape_.batch() * parts_ * grid.rows * grid.columns;
-      const int64_t height = rows_ / grid.rows;
-      const int64_t width = columns_ / grid.columns;
-      const bool is_level = tasks % threads == 0 || tasks > 4 * threads * kTasksPerThread;
-      const bool is_small = height * width <= kSmallBlock;
-      if (wanted <= 1 || (is_level && (tasks >= wanted || is_small))) return grid;
-      const bool can_cut_rows = height >= 2 * kTileRows;
-      // Each cut of the columns would pack a scattered left factor once more.
-      const bool prefers_rows =
-          left_.isScattered() && shares_right_ ? height >= 6 * kTileRows : height > 2 * width;
-      if (grid.columns < ceilDiv(columns_, multiplier_.width()) &&
-          !(can_cut_rows && prefers_rows)) {
-        ++grid.columns;
-      } else if (can_cut_rows) {
-        ++grid.rows;
-      } else {
-        return grid;
-      }
+  Memory keptRight(Threads& threads, const Bindings& bindings) const {
+    Run& run = bindings.run;
+    if (Memory claimed = run.take(call)) return claimed;
+    const NodeId owner = origin_->owner();
+    Buffer& buffer = run.bufferOf(owner);
+    Packing packing{keyIn(run), right_->packedBytes()};
+    packing.allowance = shape_.coding ? packing.bytes : run.graph().byteCount(owner);
+    packing.pack = [&] { return right_->packWhole(threads, bindings, true); };
+    if (bindings.operand(1) == nullptr) {
+      if (Memory kept = buffer.forms.kept(packing.key)) return kept;
+      run.set(bindings.operands[1], run.bufferOf(bindings.operands[1]).contents());
     }
+    if (owner == bindings.operands[1] && right_->isLossless() &&
+        packing.bytes <= 2 * run.graph().byteCount(owner)) {
+      packing.unpack = [right = right_](const std::byte* from) { return right->unpackWhole(from); };
+    }
+    Memory plain = run.take(owner);
+    const ScopeExit give_back([&] { run.set(owner, std::move(plain)); });
+    return buffer.forms.packed(packing, plain);
   }
 
-  /// A thread's neighbouring blocks share the larger factor.
-  Block blockOf(const Grid& grid, int64_t number) const {
-    const int64_t cell = number % (grid.rows * grid.columns);
-    const bool by_rows = rows_ > columns_;
-    return {number / (grid.rows * grid.columns),
-            shareOf(rows_, by_rows ? cell / grid.columns : cell % grid.rows, grid.rows, kTileRows),
-            shareOf(columns_, by_rows ? cell % grid.columns : cell / grid.rows, grid.columns,
-                    multiplier_.width())};
+  LeftFactor::Reader leftOf(const Bindings& bindings, const Block& block) const {
+    const std::optional<Spread>& spread = multiplier_.tile().spread;
+    const int64_t offset = shape_.left.offset + (block.batch * shape_.left.strides[0]) +
+                           (spread ? block.columns.first / spread->columns * spread->stride : 0);
+    return {left_, bindings.operand(0) + (offset * byteSize(multiplier_.tile().left_type)),
+            block.rows, packsLeft(block)};
+  }
+
+  bool packsLeft(const Block& block) const {
+    return left_.needsPacking() ||
+           (left_.isScattered() &&
+            block.columns.count >= kPanelsToRepayPacking * multiplier_.width());
+  }
+
+  std::vector<int32_t> rowStarts(Threads& threads, const Bindings& bindings) const {
+    if (!multiplier_.dot().biases_right) return {};
+    constexpr int64_t kRowsInTask = 8 * kTileRows;
+    std::vector<int32_t> starts(shape_.batch() * rows_);
+    const int64_t strips = ceilDiv(rows_, kRowsInTask);
+    inTasks(threads, shape_.batch() * strips, 8 * std::ssize(starts) * shape_.depth(),
+            [&](int64_t number) {
+              const Block block{number / strips, shareOf(rows_, number % strips, strips), {0, 1}};
+              LeftFactor::Reader left = leftOf(bindings, block);
+              for (int64_t depth = 0; depth < left_.blockCount(); ++depth) {
+                Multiplier::addToRowStarts(left.read(left_.block(depth)),
+                                           &starts[(block.batch * rows_) + block.rows.first]);
+              }
+            });
+    return starts;
+  }
+
+  void computeInParts(Threads& threads, const Factors& factors, const Blocking::Grid& grid) const {
+    const int64_t parts = blocking_.parts();
+    const int64_t blocks = blocking_.blockCount(grid);
+    const int64_t bytes = shape_.batch() * rows_ * columns_ * sum_bytes_;
+    std::byte* const result = factors.bindings.result;
+    const Memory partials =
+        HostPool::instance().allocate((result == nullptr ? parts : parts - 1) * bytes);
+    const auto sumsOf = [&](int64_t part, const Block& block) {
+      const int64_t place = part == 0 ? parts - 1 : part - 1;
+      return viewOf(part == 0 && result != nullptr ? result : partials.get() + (place * bytes),
+                    block);
+    };
+    inTasks(threads, blocks * parts, blocking_.products(), [&](int64_t number) {
+      const Block block = blocking_.blockOf(grid, number % blocks);
+      multiply(factors, block, block.columns.count, number / blocks,
+               sumsOf(number / blocks, block));
+    });
+    const DType type = multiplier_.dot().sum();
+    const auto add = type == DType::F32   ? addRows<float>
+                     : type == DType::F64 ? addRows<double>
+                                          : addRows<uint32_t>;
+    inTasks(threads, blocks, 4 * parts * bytes, [&](int64_t number) {
+      const Block block = blocking_.blockOf(grid, number);
+      for (int64_t row = 0; row < block.rows.count; ++row) {
+        for (int64_t part = 1; part < parts; ++part)
+          add(sumsOf(0, block).from(row).data, sumsOf(part, block).from(row).data,
+              block.columns.count);
+      }
+      finish(factors.bindings, block, sumsOf(0, block));
+    });
   }
 
   MatrixView viewOf(std::byte* result, const Block& block) const {
     const int64_t batch_stride = columns_ * (shape_.batch_follows_rows ? 1 : rows_);
-    return MatrixView{result + (block.batch * batch_stride * element_bytes_),
-                      result_row_stride_ * element_bytes_, element_bytes_}
+    return MatrixView{result + (block.batch * batch_stride * sum_bytes_), row_stride_ * sum_bytes_,
+                      sum_bytes_}
         .from(block.rows.first, block.columns.first);
   }
 
-  const std::byte* rightOf(const Bindings& bindings, int64_t batch) const {
-    return bindings.operand(1) +
-           ((shape_.right.offset + (batch * shape_.right.strides[0])) * byteSize(right_type_));
-  }
-
-  int64_t packedBytes() const {
-    return shape_.batch() * multiplier_.panelsAt(nullptr, depth_).bytesFor(columns_);
-  }
-
-  /// The whole right factor in panels, or null if each task should pack its own.
-  Memory packedRight(Threads& threads, const Bindings& bindings) const {
-    const int64_t bytes = packedBytes();
-    const auto fill = [&](std::byte* memory) { packAll(threads, bindings, memory); };
-    if (bindings.packed_forms != nullptr) {
-      if (Memory kept = bindings.packed_forms->find(packed_key_, bytes, right_value_bytes_, fill)) {
-        return kept;
+  /// `columns` are the block's, or more if `sums` has room for them.
+  void multiply(const Factors& factors, const Block& block, int64_t columns, int64_t part,
+                const MatrixView& sums) const {
+    const Bindings& bindings = factors.bindings;
+    const Interval numbers = shareOf(left_.blockCount(), part, blocking_.parts());
+    LeftFactor::Reader reader = leftOf(bindings, block);
+    const auto readLeft = [&](const DepthBlock& depth) -> const LeftBlock& {
+      LeftBlock& left = reader.read(depth);
+      if (!factors.row_starts.empty())
+        left.row_starts = &factors.row_starts[(block.batch * rows_) + block.rows.first];
+      if (multiplier_.tile().spread) {
+        const int64_t reach =
+            roundUp(columns, multiplier_.width()) * byteSize(multiplier_.tile().left_type);
+        const int64_t bytes = bindings.run.graph().byteCount(bindings.operands[0]);
+        reader.keepWithin(std::span(bindings.operand(0), bytes), reach);
       }
+      return left;
+    };
+
+    if (factors.packed == nullptr) {
+      RightFactor::Reader right(*right_, bindings, block.batch, block.columns,
+                                left_.deepestBlock());
+      for (int64_t number = numbers.first; number < numbers.end(); ++number) {
+        const DepthBlock depth = left_.block(number);
+        multiplier_.multiply(readLeft(depth), right.read(depth), columns, sums,
+                             number > numbers.first, nullptr);
+      }
+      return;
     }
-    if (!shares_right_) return nullptr;
-    Memory memory = HostPool::instance().allocate(bytes);
-    fill(memory.get());
-    return memory;
-  }
 
-  void packAll(Threads& threads, const Bindings& bindings, std::byte* memory) const {
-    // Going along the depth in the source's order reads each of its cache lines once.
-    Layout source = right_depth_;
-    Layout target = Layout::rowMajor(source.sizes);
-    makeRising(source, target);
-    const Ints order = source.memoryOrder();
-    Ints steps;
-    Ints places;
-    listOffsets(source.permuted(order).coalesced(), {0, depth_}, steps);
-    listOffsets(target.permuted(order).coalesced(), {0, depth_}, places);
-
-    const Panels panels = multiplier_.panelsAt(memory, depth_);
-    const int64_t strips = ceilDiv(columns_, 4 * panels.width);
-    inTasks(threads, shape_.batch() * strips, 8 * shape_.batch() * columns_ * depth_,
-            [&](int64_t number) {
-              const int64_t batch = number / strips;
-              const Interval columns = shareOf(columns_, number % strips, strips, panels.width);
-              Ints lines;
-              listOffsets(right_columns_, columns, lines);
-              pack(panels.from((batch * roundUp(columns_, panels.width)) + columns.first),
-                   rightOf(bindings, batch), lines, steps, places);
-            });
-  }
-
-  void multiply(const Bindings& bindings, const Block& block, int64_t part, std::byte* packed,
-                std::byte* result) const {
-    const bool packs_left =
-        left_.isScattered() && block.columns.count >= kPanelsToRepayPacking * multiplier_.width();
-    const int64_t left_bytes =
-        packs_left
-            ? roundUp(roundUp(block.rows.count, kTileRows) * left_.deepestBlock() * element_bytes_,
-                      64)
-            : 0;
-    const int64_t right_bytes =
-        packed != nullptr
-            ? 0
-            : multiplier_.panelsAt(nullptr, left_.deepestBlock()).bytesFor(block.columns.count);
-    const Memory scratch = left_bytes + right_bytes > 0
-                               ? HostPool::instance().allocate(left_bytes + right_bytes)
-                               : nullptr;
-    LeftFactor::Reader left(
-        left_,
-        bindings.operand(0) +
-            ((shape_.left.offset + (block.batch * shape_.left.strides[0])) * element_bytes_),
-        block.rows, packs_left ? scratch.get() : nullptr);
-
-    Ints lines;
-    Ints steps;
-    if (packed == nullptr) listOffsets(right_columns_, block.columns, lines);
-    const int64_t first_line =
-        (block.batch * roundUp(columns_, multiplier_.width())) + block.columns.first;
-    const Interval numbers = shareOf(left_.blockCount(), part, parts_);
-    for (int64_t number = numbers.first; number < numbers.end(); ++number) {
-      const DepthBlock depth = left_.block(number);
-      Panels right;
-      const std::byte* upcoming = nullptr;
-      if (packed != nullptr) {
-        const Panels all = multiplier_.panelsAt(packed, depth_);
-        right = all.from(first_line, depth.steps.first);
-        upcoming = number + 1 < numbers.end() ? all.from(first_line, depth.steps.end()).data
-                                              : all.from(first_line + block.columns.count).data;
-      } else {
-        right = multiplier_.panelsAt(scratch.get() + left_bytes, depth.steps.count);
-        listOffsets(right_depth_, depth.steps, steps);
-        pack(right, rightOf(bindings, block.batch), lines, steps);
-      }
-      multiplier_.multiply(left.read(depth), right, block.columns.count, viewOf(result, block),
-                           number > numbers.first, upcoming);
+    const RightBlock right = right_->inWhole(factors.packed, block.batch).from(block.columns.first);
+    const int64_t start = left_.block(numbers.first).elements.first;
+    const auto multiplyStrip = [&](const LeftBlock& left, int64_t number, Interval strip) {
+      const auto [runs, elements] = left_.block(number);
+      const Panels next = number + 1 < numbers.end()
+                              ? right.panels.from(strip.first, elements.end())
+                              : right.panels.from(strip.end(), start);
+      multiplier_.multiply(left, right.from(strip.first, elements.first, runs.first), strip.count,
+                           sums.from(0, strip.first), number > numbers.first, next.data);
+    };
+    if (rows_ > kMaxStreamingRows || packsLeft(block) || multiplier_.tile().spread) {
+      for (int64_t number = numbers.first; number < numbers.end(); ++number)
+        multiplyStrip(readLeft(left_.block(number)), number, {0, columns});
+      return;
+    }
+    std::vector<LeftBlock> lefts;
+    lefts.reserve(numbers.count);
+    for (int64_t number = numbers.first; number < numbers.end(); ++number)
+      lefts.push_back(readLeft(left_.block(number)));
+    for (int64_t first = 0; first < columns; first += multiplier_.width()) {
+      for (int64_t i = 0; i < numbers.count; ++i)
+        multiplyStrip(lefts[i], numbers.first + i,
+                      {first, std::min(multiplier_.width(), columns - first)});
     }
   }
 
-  void finish(const Bindings& bindings, Block block) const {
+  void finish(const Bindings& bindings, Block block, const MatrixView& sums) const {
     if (!epilogue_) return;
     if (shape_.batch_follows_rows) {
       block.columns.first += block.batch * columns_;
     } else {
       block.rows.first += block.batch * rows_;
     }
-    epilogue_->run(bindings.addresses, bindings.scalars, block.rows, block.columns);
+    const std::array place{BlockKernel::Place{call + 1, sums.data, sums.row_stride}};
+    epilogue_->run(bindings.addresses, bindings.scalars, block.rows, block.columns, place);
   }
 
   Contraction shape_;
   int64_t rows_ = shape_.rows();
   int64_t columns_ = shape_.columns();
-  int64_t depth_ = shape_.depth();
-  int64_t result_row_stride_ = shape_.resultRowStride();
-  Layout right_columns_ = shape_.linesOf(shape_.right).coalesced();
-  Layout right_depth_ = shape_.depthOf(shape_.right).coalesced();
-  DType right_type_;
-  int64_t element_bytes_;
-  int64_t right_value_bytes_;
+  int64_t row_stride_ = shape_.resultRowStride();
+  int64_t sum_bytes_;
   Multiplier multiplier_;
   LeftFactor left_;
+  std::shared_ptr<const RightFactor> right_;
+  Blocking blocking_;
+  std::optional<Origin> origin_;
   std::optional<BlockKernel> epilogue_;
-  std::string packed_key_;
-  /// Whether the right factor is packed before the tasks start, even if it is not kept.
-  bool shares_right_ = false;
-  /// The largest block, in elements.
-  Grid widest_;
-  /// How many tasks share the depth of one block.
-  int64_t parts_ = 1;
 };
 
 }  // namespace

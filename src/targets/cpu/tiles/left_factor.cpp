@@ -5,8 +5,10 @@
 namespace weft::cpu {
 namespace {
 
-/// What a run in a margin reads. It is as long as the deepest block.
-alignas(64) constexpr std::array<std::byte, 1024 * sizeof(double)> kZeros{};
+/// What a run in a margin reads. It is as long as the deepest block, and the widest.
+alignas(64) constexpr std::array<std::byte, 2048 * sizeof(double)> kZeros{};
+/// A matrix unit is quickest on multiples of this many words.
+constexpr int64_t kWordsInPiece = 16;
 
 /// A layout whose offsets are the coordinates along one dimension.
 Layout coordinateAlong(const Ints& sizes, int64_t dim) {
@@ -17,16 +19,26 @@ Layout coordinateAlong(const Ints& sizes, int64_t dim) {
 
 }  // namespace
 
-LeftFactor::LeftFactor(const Contraction& contraction, int64_t element_bytes, int64_t block_depth)
-    : element_bytes_(element_bytes),
+LeftFactor::LeftFactor(const Contraction& contraction, const Multiplier& multiplier)
+    : element_bytes_(byteSize(multiplier.tile().left_type)),
+      group_(multiplier.dot().group),
+      keeps_runs_(contraction.coding.has_value()),
+      is_spread_(multiplier.tile().spread.has_value()),
       rows_(contraction.linesOf(contraction.left)),
       depth_(contraction.depthOf(contraction.left)) {
-  ensure(block_depth * element_bytes <= std::ssize(kZeros), "a run of zeros is too short");
-  if (contraction.margins.empty()) depth_ = depth_.coalesced();
+  const int64_t block_depth = multiplier.blockDepth();
+  ensure(block_depth * element_bytes_ <= std::ssize(kZeros), "a run of zeros is too short");
+  if (contraction.margins.empty() && !keeps_runs_) depth_ = depth_.coalesced();
   if (depth_.rank() > 0) {
     runs_ = depth_.dimensions(0, depth_.rank() - 1);
     run_length_ = depth_.sizes.back();
     step_ = depth_.strides.back();
+  }
+  needs_packing_ = group_ > 1 && (step_ != 1 || run_length_ % group_ != 0);
+  ensure(!needs_packing_ || contraction.margins.empty(), "margins need whole words");
+  if (needs_packing_ && !keeps_runs_) {
+    runs_ = {};
+    run_length_ = contraction.depth();
   }
   int64_t bits = 0;
   for (const Margin& margin : contraction.margins) {
@@ -41,8 +53,9 @@ LeftFactor::LeftFactor(const Contraction& contraction, int64_t element_bytes, in
   const int64_t runs = product(runs_.sizes);
   pieces_per_run_ = ceilDiv(run_length_, block_depth);
   blocks_ = pieces_per_run_ > 1 ? runs * pieces_per_run_ : ceilDiv(runs, block_depth / run_length_);
-  deepest_ = pieces_per_run_ > 1 ? ceilDiv(run_length_, pieces_per_run_)
-                                 : ceilDiv(runs, blocks_) * run_length_;
+  deepest_ = pieces_per_run_ > 1
+                 ? roundUp(ceilDiv(run_length_, pieces_per_run_), kWordsInPiece * group_)
+                 : ceilDiv(runs, blocks_) * run_length_;
 }
 
 DepthBlock LeftFactor::block(int64_t number) const {
@@ -51,20 +64,27 @@ DepthBlock LeftFactor::block(int64_t number) const {
     return {runs, {runs.first * run_length_, runs.count * run_length_}};
   }
   const int64_t run = number / pieces_per_run_;
-  const Interval piece = shareOf(run_length_, number % pieces_per_run_, pieces_per_run_);
+  const Interval piece =
+      shareOf(run_length_, number % pieces_per_run_, pieces_per_run_, kWordsInPiece * group_);
   return {{run, 1}, {(run * run_length_) + piece.first, piece.count}};
 }
 
 bool LeftFactor::isScattered() const {
   constexpr int64_t kFarStep = 512;
   constexpr int64_t kShortRun = 6;
-  return edges_.empty() && (std::abs(step_) * element_bytes_ >= kFarStep ||
-                            (run_length_ < kShortRun && runs_.rank() > 0));
+  return edges_.empty() && !is_spread_ &&
+         (needs_packing_ || std::abs(step_) * element_bytes_ >= kFarStep ||
+          (run_length_ < kShortRun && runs_.rank() > 0));
 }
 
 LeftFactor::Reader::Reader(const LeftFactor& factor, const std::byte* data, Interval rows,
-                           std::byte* scratch)
-    : factor_(factor), data_(data), scratch_(scratch) {
+                           bool packs)
+    : factor_(factor), data_(data) {
+  if (packs) {
+    scratch_ =
+        HostPool::instance().allocate(roundUp(rows.count, kTileRows) * factor.element_bytes_ *
+                                      roundUp(factor.deepest_, factor.group_));
+  }
   listOffsets(factor.rows_, rows, row_offsets_);
   if (!factor.edges_.empty()) missing_taps_.assign(rows.count, 0);
   for (const Edge& edge : factor_.edges_) {
@@ -90,16 +110,29 @@ void LeftFactor::Reader::findTaps(Interval runs) {
   }
 }
 
-const LeftBlock& LeftFactor::Reader::read(const DepthBlock& block) {
-  if (scratch_ != nullptr) {
-    const Panels panels{scratch_, kTileRows, block.steps.count, factor_.element_bytes_};
-    listOffsets(factor_.depth_, block.steps, offsets_);
+void LeftFactor::Reader::keepWithin(std::span<const std::byte> value, int64_t reach) {
+  reach += (block_.run_steps - 1) * block_.step;
+  const std::byte* end = value.data() + value.size();
+  const int64_t last = std::ranges::max(row_offsets_) + std::ranges::max(offsets_) +
+                       factor_.run_length_ * factor_.step_;
+  if ((last * factor_.element_bytes_) + reach <= end - data_) return;
+  const std::span tail = value.last(std::min<size_t>(reach, value.size()));
+  tail_ = HostPool::instance().allocateZeros(2 * reach);
+  std::ranges::copy(tail, tail_.get());
+  for (const std::byte*& start : block_.starts) {
+    if (!std::less()(start, tail.data()) && std::less()(start, end))
+      start = tail_.get() + (start - tail.data());
+  }
+}
+
+LeftBlock& LeftFactor::Reader::read(const DepthBlock& block) {
+  const int64_t group = factor_.group_;
+  if (scratch_) {
+    const Panels panels{scratch_.get(), kTileRows, roundUp(block.elements.count, group),
+                        8 * factor_.element_bytes_, group};
+    listOffsets(factor_.depth_, block.elements, offsets_);
     pack(panels, data_, row_offsets_, offsets_);
-    block_.assign(std::ssize(row_offsets_), 1, panels.depth, panels.stepBytes(),
-                  [&](int64_t row, int64_t /*run*/) {
-                    return scratch_ + (row / kTileRows * panels.panelBytes()) +
-                           (row % kTileRows * panels.element_bytes);
-                  });
+    block_.assign(panels, std::ssize(row_offsets_), factor_.keeps_runs_ ? block.runs.count : 1);
     return block_;
   }
   const bool has_margins = !factor_.edges_.empty();
@@ -107,10 +140,11 @@ const LeftBlock& LeftFactor::Reader::read(const DepthBlock& block) {
   listOffsets(factor_.runs_, block.runs, offsets_);
   const int64_t bytes = factor_.element_bytes_;
   const std::byte* first =
-      data_ + (block.steps.first % factor_.run_length_ * factor_.step_ * bytes);
+      data_ + (block.elements.first % factor_.run_length_ * factor_.step_ * bytes);
   const auto assign = [&](auto start) {
-    block_.assign(std::ssize(row_offsets_), block.runs.count, block.steps.count / block.runs.count,
-                  factor_.step_ * bytes, start);
+    block_.assign(std::ssize(row_offsets_), block.runs.count,
+                  block.elements.count / block.runs.count / group, factor_.step_ * bytes * group,
+                  start);
   };
   const auto inside = [first, bytes, rows = row_offsets_.data(), runs = offsets_.data()](
                           int64_t row, int64_t run) {

@@ -8,33 +8,39 @@ namespace weft::cpu {
 /// A part of the depth: whole runs, or a piece of one.
 struct DepthBlock {
   Interval runs;
-  Interval steps;
+  Interval elements;
 };
 
 /// Where the left factor of a contraction lies: runs along the depth, from each row's start.
 class LeftFactor {
  public:
-  LeftFactor(const Contraction& contraction, int64_t element_bytes, int64_t block_depth);
+  LeftFactor(const Contraction& contraction, const Multiplier& multiplier);
 
   int64_t blockCount() const { return blocks_; }
   DepthBlock block(int64_t number) const;
   int64_t deepestBlock() const { return deepest_; }
   /// Whether a tile that read it in place would waste most of each cache line or of its time.
   bool isScattered() const;
+  /// Whether it cannot be read in place at all, since its words do not lie together.
+  bool needsPacking() const { return needs_packing_; }
 
   /// Walks one task's rows along the depth.
   class Reader {
    public:
-    /// `scratch` is null, or room to pack a block.
-    Reader(const LeftFactor& factor, const std::byte* data, Interval rows, std::byte* scratch);
-    const LeftBlock& read(const DepthBlock& block);
+    Reader(const LeftFactor& factor, const std::byte* data, Interval rows, bool packs);
+    LeftBlock& read(const DepthBlock& block);
+    /// For tiles that read up to `reach` bytes at each step, though not all are theirs. The runs of
+    /// the last block that would then pass the end of `value` are read from a copy.
+    void keepWithin(std::span<const std::byte> value, int64_t reach);
 
    private:
     void findTaps(Interval runs);
 
     const LeftFactor& factor_;
     const std::byte* data_;
-    std::byte* scratch_;
+    /// Null unless it packs.
+    Memory scratch_;
+    Memory tail_;
     Ints row_offsets_;
     Ints offsets_;
     /// For each row, its taps that lie in the margins; for each run, the taps that it stands for.
@@ -55,6 +61,11 @@ class LeftFactor {
   };
 
   int64_t element_bytes_;
+  int64_t group_;
+  /// Whether a tile has to be told of each run even if they are packed.
+  bool keeps_runs_;
+  bool is_spread_;
+  bool needs_packing_ = false;
   Layout rows_;
   Layout depth_;
   Layout runs_;

@@ -11,25 +11,113 @@ namespace {
 
 constexpr int64_t kCacheLine = 64;
 constexpr int64_t kMaxTileBytes = 4 * kCacheLine;
+/// Every tile that has a Dot with groups sums in words of this size.
+constexpr int64_t kWordBytes = 4;
+/// Fewer rows leave a matrix unit idle, and are bound by memory anyway.
+constexpr int64_t kUnitRows = 16;
+/// With more, an idle vector in the last panel costs less than a further compile.
+constexpr int64_t kMaxFittedVectors = 32;
 
 int64_t cacheBytes(int name, int64_t usual) {
   const int64_t reported = sysconf(name);
   return reported > 0 ? reported : usual;
 }
 
+int64_t vectorsFor(const Tile& tile, int64_t lanes, int64_t columns) {
+  // Besides the sums, a row of the panel and an element of the left factor need registers.
+  static const int64_t most = (Processor::host().vectorRegisters() - 1) / (kTileRows + 1);
+  if (tile.decoding) return most;
+  const int64_t all = ceilDiv(columns, lanes);
+  int64_t vectors = std::min(most, all);
+  // Channels are often a few whole vectors. A tile of under half the width cannot hide latency.
+  for (int64_t fewer = vectors;
+       columns % lanes == 0 && all <= kMaxFittedVectors && 2 * fewer >= most && fewer > 1;
+       --fewer) {
+    if (roundUp(all, fewer) < roundUp(all, vectors)) vectors = fewer;
+  }
+  return tile.spread ? roundUp(vectors, ceilDiv(tile.spread->columns, lanes)) : vectors;
+}
+
+/// A matrix unit takes rows that lie evenly spaced, each in one piece.
+class RowsForUnit {
+ public:
+  RowsForUnit(const MatrixUnit& unit, const LeftBlock& left, int64_t block_depth)
+      : unit_(unit),
+        rows_(left.rows),
+        depth_(2 * left.runs * left.run_steps),
+        // An odd number of cache lines, and the same for all blocks, since it is compiled in.
+        stride_(roundUp(2 * block_depth, kCacheLine) | kCacheLine),
+        memory_(HostPool::instance().allocate(rows_ * stride_)) {
+    const int64_t piece = left.step == kWordBytes ? left.run_steps : 1;
+    for (int64_t row = 0; row < rows_; ++row) {
+      std::byte* to = memory_.get() + (row * stride_);
+      for (int64_t run = 0; run < left.runs; ++run) {
+        const std::byte* from = left.startOf(row, run);
+        for (int64_t step = 0; step < left.run_steps; step += piece, to += piece * kWordBytes) {
+          piece == 1 ? std::memcpy(to, from + (step * left.step), kWordBytes)
+                     : std::memcpy(to, from, piece * kWordBytes);
+        }
+      }
+    }
+  }
+  ~RowsForUnit() { unit_.release(); }
+
+  void multiply(const TileWork& work, int64_t columns, int64_t width) const {
+    // The unit compiles for each number of rows, so they come in few sizes.
+    for (int64_t first = 0, count = 0; first < rows_; first += count) {
+      count = std::min(rows_ - first, 8 * kUnitRows);
+      if (count > kUnitRows) count = count / kUnitRows * kUnitRows;
+      unit_.multiply({count, columns, depth_, memory_.get() + (first * stride_), stride_ / 2,
+                      work.panel, width,
+                      reinterpret_cast<float*>(work.result + (first * work.result_stride)),
+                      work.result_stride / kWordBytes, work.accumulates != 0});
+    }
+  }
+
+ private:
+  const MatrixUnit& unit_;
+  int64_t rows_;
+  int64_t depth_;
+  int64_t stride_;
+  Memory memory_;
+};
+
 }  // namespace
 
-Multiplier::Multiplier(KernelCache& cache, DType type, DType right_type, int64_t columns)
-    : element_bytes_(byteSize(type)), right_bytes_(byteSize(right_type)) {
-  const Processor& target = Processor::host();
-  const int64_t lanes = target.vector_bytes / element_bytes_;
-  // Besides the sums, a row of the panel and an element of the left factor need registers.
-  const int64_t most_vectors = (target.vector_registers - 1) / (kTileRows + 1);
-  const int64_t vectors = std::min(most_vectors, ceilDiv(columns, lanes));
-  code_ = requestCode(cache, Tile{type, right_type, static_cast<int32_t>(vectors)});
-  width_ = vectors * lanes;
+const MatrixUnit* MatrixUnit::current = nullptr;
+
+void LeftBlock::assign(const Panels& panels, int64_t row_count, int64_t run_count) {
+  const int64_t length = panels.depth / run_count;
+  const int64_t word_bytes = panels.group * panels.element_bits / 8;
+  assign(row_count, run_count, length / panels.group, kTileRows * word_bytes,
+         [&](int64_t row, int64_t run) {
+           return panels.data + (row / kTileRows * panels.panelBytes()) +
+                  panels.bytesAlong(run * length) + (row % kTileRows * word_bytes);
+         });
+}
+
+Multiplier::Multiplier(KernelCache& cache, Tile tile, int64_t rows, int64_t columns)
+    : tile_(std::move(tile)), dot_(tile_.dot()) {
+  ensure(tile_.spread || tile_.left_type == dot_.left, "a left factor is not of the target's type");
+  static const int64_t vector_bytes = Processor::host().vectorBytes();
+  const int64_t lanes = vector_bytes / byteSize(dot_.sum());
+  tile_.vectors = static_cast<int32_t>(vectorsFor(tile_, lanes, columns));
+  width_ = tile_.vectors * lanes;
   static const int64_t first_cache = cacheBytes(_SC_LEVEL1_DCACHE_SIZE, int64_t{32} << 10);
-  block_depth_ = std::clamp<int64_t>(first_cache / (width_ * element_bytes_), 128, 512);
+  block_depth_ =
+      dot_.group * std::clamp<int64_t>(first_cache / (tile_.vectors * vector_bytes), 128, 512);
+  if (dot_.left == DType::BF16 && rows >= kUnitRows) unit_ = MatrixUnit::current;
+
+  if (!tile_.decoding) {
+    plain_ = requestCode(cache, tile_);
+    return;
+  }
+  Tile decoder = tile_;
+  decoder.decoding->writes_panel = rows > kDecodingRows;
+  if (rows > kDecodingRows) plain_ = requestCode(cache, Tile{dot_.left, dot_.right, tile_.vectors});
+  decoders_[0] = requestCode(cache, decoder);
+  decoder.decoding->has_nibbles = true;
+  if (!isFloat8(decoder.decoding->codes)) decoders_[1] = requestCode(cache, decoder);
 }
 
 int64_t Multiplier::blockBytes() {
@@ -37,61 +125,112 @@ int64_t Multiplier::blockBytes() {
   return std::clamp<int64_t>(second_cache, int64_t{256} << 10, int64_t{1} << 20) * 3 / 8;
 }
 
-void Multiplier::multiply(const LeftBlock& left, const Panels& right, int64_t columns,
+Panels Multiplier::panelsAt(std::byte* data, int64_t depth) const {
+  return {data, width_, roundUp(depth, dot_.group),
+          8 * (tile_.decoding ? 1 : byteSize(tile_.right_type)), dot_.group};
+}
+
+void Multiplier::addToRowStarts(const LeftBlock& left, int32_t* row_starts) {
+  // Of a fixed length, and too short to overflow, so that the compiler uses 16-bit vectors.
+  constexpr int64_t kChunk = 128;
+  const auto sumOf = []<size_t Count>(std::span<const int8_t, Count> values) {
+    int16_t sum = 0;
+    for (const int8_t value : values) sum = static_cast<int16_t>(sum + value);
+    return static_cast<uint32_t>(sum);
+  };
+  const int64_t chunked =
+      left.step == kWordBytes ? left.run_steps * kWordBytes / kChunk * kChunk : 0;
+  for (int64_t row = 0; row < left.rows; ++row) {
+    uint32_t sum = 0;
+    for (int64_t run = 0; run < left.runs; ++run) {
+      const auto* from = reinterpret_cast<const int8_t*>(left.startOf(row, run));
+      for (int64_t at = 0; at < chunked; at += kChunk)
+        sum += sumOf(std::span<const int8_t, kChunk>(from + at, kChunk));
+      for (int64_t step = chunked / kWordBytes; step < left.run_steps; ++step)
+        sum += sumOf(std::span<const int8_t, kWordBytes>(from + (step * left.step), kWordBytes));
+    }
+    row_starts[row] = static_cast<int32_t>(static_cast<uint32_t>(row_starts[row]) - (128 * sum));
+  }
+}
+
+void Multiplier::multiply(const LeftBlock& left, const RightBlock& right, int64_t columns,
                           const MatrixView& result, bool accumulates,
                           const std::byte* upcoming) const {
+  const Panels& panels = right.panels;
+  const MachineCode* decoder = decoders_[panels.element_bits == 4 ? 1 : 0].get();
+  const auto function = (plain_ ? *plain_ : *decoder).as<TileFunction>();
+  const Memory widened =
+      decoder != nullptr && plain_
+          ? HostPool::instance().allocate(left.runs * left.run_steps * width_ * kWordBytes)
+          : nullptr;
+  std::optional<RowsForUnit> for_unit;
+  if (unit_ != nullptr && unit_->isEnabled()) for_unit.emplace(*unit_, left, block_depth_);
+  const int64_t tiles = ceilDiv(left.rows, kTileRows);
+  // Whichever takes longer fetches the next codes.
+  const bool decoder_fetches = widened && (tiles == 1 || for_unit);
+  const int64_t step_bytes = upcoming == nullptr ? 0 : panels.bytesAlong(panels.group);
+
   TileWork work{.left = left.starts.data(),
                 .rows = left.rows,
                 .runs = left.runs,
-                .run_length = left.run_length,
+                .run_steps = left.run_steps,
                 .left_step = left.step,
-                .panel = right.data,
-                .result = result.data,
                 .result_stride = result.row_stride,
                 .accumulates = accumulates ? 1 : 0,
-                .prefetch = right.data};
-  if (upcoming != nullptr) {
-    work.prefetch_step =
-        std::min(ceilDiv(right.stepBytes(), ceilDiv(left.rows, kTileRows)), kCacheLine);
-  }
-  for (; columns > 0; columns -= width_) {
-    if (upcoming != nullptr) {
-      work.prefetch = columns > width_ ? work.panel + right.panelBytes() : upcoming;
+                .prefetch_step = decoder_fetches ? 0 : ceilDiv(step_bytes, tiles),
+                .row_starts = left.row_starts,
+                .least_code = right.least_code};
+  for (int64_t first = 0, number = 0; first < columns; first += width_, ++number) {
+    work.panel = panels.data + (number * panels.panelBytes());
+    work.prefetch = upcoming == nullptr        ? work.panel
+                    : first + width_ < columns ? work.panel + panels.panelBytes()
+                                               : upcoming;
+    work.result = result.from(0, first).data;
+    for (size_t i = 0; i < work.parameters.size(); ++i)
+      work.parameters[i] = right.parameters[i].data + (number * right.parameters[i].panelBytes());
+    if (const std::optional<Spread>& spread = tile_.spread)
+      work.left_offset = first / spread->columns * spread->stride * byteSize(tile_.left_type);
+
+    if (widened) {
+      TileWork decoding = work;
+      decoding.result = widened.get();
+      decoding.prefetch_step = decoder_fetches ? step_bytes : 0;
+      decoder->as<TileFunction>()(&decoding);
+      work.panel = widened.get();
     }
-    if (columns >= width_) {
-      code_->as<TileFunction>()(&work);
+    if (for_unit) {
+      for_unit->multiply(work, std::min(columns - first, width_), width_);
+    } else if (first + width_ <= columns) {
+      function(&work);
     } else {
-      multiplyLastPanel(work, columns);
+      multiplyLastPanel(function, work, columns - first);
     }
-    work.panel += right.panelBytes();
-    work.result += width_ * element_bytes_;
   }
 }
 
 /// A tile stores whole vectors, so the columns that fill none go through the stack.
-void Multiplier::multiplyLastPanel(TileWork work, int64_t columns) const {
+void Multiplier::multiplyLastPanel(TileFunction function, TileWork work, int64_t columns) const {
   constexpr int64_t kRowsAtOnce = 8 * kTileRows;
   alignas(kCacheLine) std::array<std::byte, kRowsAtOnce * kMaxTileBytes> staged;
   const int64_t rows = work.rows;
-  const int64_t row_bytes = width_ * element_bytes_;
+  const int64_t row_bytes = width_ * byteSize(dot_.sum());
+  const int64_t used_bytes = columns * byteSize(dot_.sum());
   const MatrixView result{std::exchange(work.result, staged.data()),
                           std::exchange(work.result_stride, row_bytes)};
   for (int64_t first = 0; first < rows; first += kRowsAtOnce) {
     work.rows = std::min(kRowsAtOnce, rows - first);
     if (work.accumulates != 0) {
       std::memset(staged.data(), 0, work.rows * row_bytes);
-      for (int64_t row = 0; row < work.rows; ++row) {
-        std::memcpy(&staged[row * row_bytes], result.from(first + row).data,
-                    columns * element_bytes_);
-      }
+      for (int64_t row = 0; row < work.rows; ++row)
+        std::memcpy(&staged[row * row_bytes], result.from(first + row).data, used_bytes);
     }
-    code_->as<TileFunction>()(&work);
-    for (int64_t row = 0; row < work.rows; ++row) {
-      std::memcpy(result.from(first + row).data, &staged[row * row_bytes],
-                  columns * element_bytes_);
-    }
+    function(&work);
+    for (int64_t row = 0; row < work.rows; ++row)
+      std::memcpy(result.from(first + row).data, &staged[row * row_bytes], used_bytes);
+    if (first + kRowsAtOnce >= rows) return;
     work.left += kRowsAtOnce * work.runs;
-    work.prefetch += work.prefetch_step * work.runs * work.run_length * (kRowsAtOnce / kTileRows);
+    work.prefetch += work.prefetch_step * work.runs * work.run_steps * (kRowsAtOnce / kTileRows);
+    if (work.row_starts != nullptr) work.row_starts += kRowsAtOnce;
   }
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "targets/cpu/code.h"
+#include "targets/cpu/tiles/matrix_unit.h"
 #include "targets/cpu/tiles/packing.h"
 
 namespace weft::cpu {
@@ -22,15 +23,15 @@ struct LeftBlock {
   std::vector<const std::byte*> starts;
   int64_t rows = 0;
   int64_t runs = 1;
-  int64_t run_length = 0;
+  int64_t run_steps = 0;
   int64_t step = 0;
+  const int32_t* row_starts = nullptr;
 
   /// `start(row, run)` says where a run begins.
-  void assign(int64_t row_count, int64_t run_count, int64_t length, int64_t step_bytes,
-              auto start) {
+  void assign(int64_t row_count, int64_t run_count, int64_t steps, int64_t step_bytes, auto start) {
     rows = row_count;
     runs = run_count;
-    run_length = length;
+    run_steps = steps;
     step = step_bytes;
     starts.resize(roundUp(rows, kTileRows) * runs);
     const std::byte** at = starts.data();
@@ -41,36 +42,64 @@ struct LeftBlock {
       }
     }
   }
+  /// For rows that have been packed in panels of `kTileRows`.
+  void assign(const Panels& panels, int64_t row_count, int64_t run_count);
+
+  const std::byte* startOf(int64_t row, int64_t run) const {
+    return starts[(((row / kTileRows * runs) + run) * kTileRows) + (row % kTileRows)];
+  }
+};
+
+/// Some panels of the right factor.
+struct RightBlock {
+  Panels panels;
+  /// For codes. Their depth is the groups.
+  std::array<Panels, Coding::kMaxAdjustments> parameters{};
+  int64_t least_code = 0;
+
+  RightBlock from(int64_t column, int64_t element = 0, int64_t group = 0) const {
+    RightBlock moved{panels.from(column, element), parameters, least_code};
+    for (Panels& each : moved.parameters) each = each.from(column, group);
+    return moved;
+  }
 };
 
 /// Multiplies blocks on one thread, with the tile that suits the host's registers.
 class Multiplier {
  public:
-  /// Fewer `columns` than the widest tile has get a narrower one.
-  Multiplier(KernelCache& cache, DType type, DType right_type, int64_t columns);
+  /// It chooses the tile's width, by the `rows` and `columns` of the whole product.
+  Multiplier(KernelCache& cache, Tile tile, int64_t rows, int64_t columns);
 
+  const Tile& tile() const { return tile_; }
+  const Dot& dot() const { return dot_; }
   int64_t width() const { return width_; }
   /// The depth at which a panel stays in the first cache while all rows pass by it.
   int64_t blockDepth() const { return block_depth_; }
   /// What a block of either factor may take of the second cache.
   static int64_t blockBytes();
-  Panels panelsAt(std::byte* data, int64_t depth) const {
-    return {data, width_, depth, right_bytes_};
-  }
+
+  /// For the right factor, as bytes if it is codes.
+  Panels panelsAt(std::byte* data, int64_t depth) const;
+  /// For `LeftBlock::row_starts`, which begin as zeros.
+  static void addToRowStarts(const LeftBlock& left, int32_t* row_starts);
 
   /// The result's columns are contiguous. Unless `upcoming` is null, the panels are far away: each
   /// is fetched during the one before, and `upcoming` during the last.
-  void multiply(const LeftBlock& left, const Panels& right, int64_t columns,
+  void multiply(const LeftBlock& left, const RightBlock& right, int64_t columns,
                 const MatrixView& result, bool accumulates, const std::byte* upcoming) const;
 
  private:
-  void multiplyLastPanel(TileWork work, int64_t columns) const;
+  void multiplyLastPanel(TileFunction function, TileWork work, int64_t columns) const;
 
-  KernelCache::Code code_;
-  int64_t element_bytes_;
-  int64_t right_bytes_;
+  Tile tile_;
+  const Dot& dot_;
   int64_t width_;
   int64_t block_depth_;
+  const MatrixUnit* unit_ = nullptr;
+  /// It takes floats or integers, and not codes.
+  KernelCache::Code plain_;
+  /// For bytes and for nibbles. Beside a plain tile, they write its panel.
+  std::array<KernelCache::Code, 2> decoders_;
 };
 
 }  // namespace weft::cpu

@@ -1,16 +1,30 @@
 #include "targets/cpu/tiles/packing.h"
 
 #include <array>
+#include <bit>
 #include <cstring>
 
 namespace weft::cpu {
 namespace {
 
-/// Steps that are done for all lines before the next: few enough for the first cache.
-constexpr int64_t kCopiedSteps = 8;
-constexpr int64_t kGatheredSteps = 128;
+/// Words that are done for all lines before the next: few enough for the first cache.
+constexpr int64_t kCopiedWords = 8;
+constexpr int64_t kGatheredWords = 128;
 /// The source is often in main memory, and is read in pieces too short for the hardware to foresee.
-constexpr int64_t kCopiedStepsAhead = 16;
+constexpr int64_t kCopiedWordsAhead = 16;
+
+using ByteVector [[gnu::vector_size(16)]] = uint8_t;
+using HalfVector [[gnu::vector_size(16)]] = uint16_t;
+using LongVector [[gnu::vector_size(16)]] = uint64_t;
+
+ByteVector zipBytes(ByteVector a, ByteVector b) {
+  return __builtin_shufflevector(a, b, 0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23);
+}
+
+ByteVector zipHalves(ByteVector a, ByteVector b) {
+  return std::bit_cast<ByteVector>(__builtin_shufflevector(
+      std::bit_cast<HalfVector>(a), std::bit_cast<HalfVector>(b), 0, 8, 1, 9, 2, 10, 3, 11));
+}
 
 bool areNeighbours(IntSpan offsets) {
   for (size_t i = 1; i < offsets.size(); ++i) {
@@ -19,18 +33,18 @@ bool areNeighbours(IntSpan offsets) {
   return true;
 }
 
-/// Moves elements four at a time, which every processor's narrowest vectors can do. That is as fast
-/// as the second cache, so it needs no generated code.
-template <typename T>
+/// Moves words four at a time, which every processor's narrowest vectors can do. That is as fast as
+/// the second cache, so it needs no generated code.
+template <typename T, typename Word>
 class Packer {
  public:
-  Packer(const Panels& panels, const std::byte* source, IntSpan lines, IntSpan steps,
-         IntSpan places)
+  Packer(const Panels& panels, const std::byte* source, IntSpan lines, IntSpan depths,
+         IntSpan order)
       : panels_(panels),
         source_(reinterpret_cast<const T*>(source)),
         lines_(lines),
-        steps_(steps),
-        places_(places) {}
+        depths_(depths),
+        order_(order) {}
 
   void run() const {
     const int64_t width = panels_.width;
@@ -38,135 +52,207 @@ class Packer {
     const auto isCopy = [&](int64_t line) {
       return width >= 4 && line + width <= count && areNeighbours(lines_.subspan(line, width));
     };
-    for (int64_t first = 0; first < count;) {
+    for (int64_t first = 0; first < count && words_ > 0;) {
       const bool copies = isCopy(first);
       int64_t end = first + width;
       while (end < count && isCopy(end) == copies) end += width;
       copies ? copyPanels(first, end) : gatherPanels(first, std::min(end, count));
       first = end;
     }
+    if (words_ * kGroup < std::ssize(depths_)) packLastWords();
   }
 
  private:
-  using Quad [[gnu::vector_size(4 * sizeof(T)), gnu::aligned(sizeof(T)), gnu::may_alias]] = T;
+  static constexpr int64_t kGroup = sizeof(Word) / sizeof(T);
+  using Quad [[gnu::vector_size(4 * sizeof(Word))]] = Word;
   using Lines = std::array<const T*, 4>;
+  /// Where a word's elements lie in a line.
+  using Sources = std::array<int64_t, kGroup>;
 
-  /// One step, or four that are neighbours in the source.
+  /// One word, or four whose elements are neighbours in the source.
   template <size_t Count>
   struct Move {
-    int64_t from;
+    Sources from;
     std::array<int64_t, Count> to;
   };
 
-  struct Chunk {
-    std::array<Move<4>, kGatheredSteps / 4> fours;
-    std::array<Move<1>, kGatheredSteps> ones;
-    size_t four_count = 0;
-    size_t one_count = 0;
+  template <size_t Count>
+  struct Moves {
+    std::array<Move<Count>, kGatheredWords / Count> list;
+    size_t count = 0;
+
+    void add(const Move<Count>& move) { list[count++] = move; }
+    std::span<const Move<Count>> all() const { return std::span(list).first(count); }
   };
 
-  static const Quad& load(const T* from) { return *reinterpret_cast<const Quad*>(from); }
-  static void store(T* to, const Quad& quad) { *reinterpret_cast<Quad*>(to) = quad; }
+  struct Chunk {
+    /// Four words that lie one after the other.
+    Moves<4> rows;
+    /// Four whose first elements do, and so do their second ones.
+    Moves<4> zips;
+    Moves<1> ones;
+  };
 
-  T* panelOf(int64_t line) const { return reinterpret_cast<T*>(panels_.from(line).data); }
-  int64_t placeOf(int64_t step) const {
-    return (places_.empty() ? step : places_[step]) * panels_.width;
+  template <typename Value>
+  static Value load(const void* from) {
+    Value value;
+    std::memcpy(&value, from, sizeof(value));
+    return value;
+  }
+  static void store(Word* to, const Quad& quad) { std::memcpy(to, &quad, sizeof(quad)); }
+
+  static Word wordAt(const T* line, const Sources& from) {
+    std::array<T, kGroup> elements;
+    for (int64_t i = 0; i < kGroup; ++i) elements[i] = line[from[i]];
+    return std::bit_cast<Word>(elements);
+  }
+
+  /// Copies four words: those at `line` and at the three elements after it if it `Zips`, and else
+  /// four that lie one after the other.
+  template <bool Zips>
+  [[gnu::always_inline]] static void copyFour(void* to, const T* line, const Sources& from) {
+    if constexpr (kGroup == 1 || !Zips) {
+      std::memcpy(to, line + from[0], sizeof(Quad));
+    } else {
+      const auto four = [&](int64_t i) {
+        using Bits = std::conditional_t<sizeof(T) == 1, uint32_t, uint64_t>;
+        return std::bit_cast<ByteVector>(LongVector{load<Bits>(line + from[i]), 0});
+      };
+      ByteVector zipped = (sizeof(T) == 1 ? zipBytes : zipHalves)(four(0), four(1));
+      if constexpr (kGroup == 4) zipped = zipHalves(zipped, zipBytes(four(2), four(3)));
+      std::memcpy(to, &zipped, sizeof(Quad));
+    }
+  }
+
+  Word* panelOf(int64_t line) const { return reinterpret_cast<Word*>(panels_.from(line).data); }
+  Move<1> moveOf(int64_t turn) const {
+    const int64_t word = order_.empty() ? turn : order_[turn];
+    return {load<Sources>(&depths_[word * kGroup]), {word * panels_.width}};
   }
 
   void copyPanels(int64_t first, int64_t end) const {
     const int64_t width = panels_.width;
-    const int64_t count = std::ssize(steps_);
-    std::array<Move<1>, kCopiedSteps> moves{};
-    for (int64_t start = 0; start < count; start += kCopiedSteps) {
-      const int64_t size = std::min(kCopiedSteps, count - start);
-      for (int64_t i = 0; i < size; ++i) moves[i] = {steps_[start + i], {placeOf(start + i)}};
-      const int64_t ahead = steps_[std::min(start + kCopiedStepsAhead, count - 1)] - steps_[start];
-      T* panel = panelOf(first);
-      for (int64_t line = first; line < end; line += width, panel += panels_.depth * width) {
+    std::array<Move<1>, kCopiedWords> moves{};
+    for (int64_t start = 0; start < words_; start += kCopiedWords) {
+      const int64_t size = std::min(kCopiedWords, words_ - start);
+      for (int64_t i = 0; i < size; ++i) moves[i] = moveOf(start + i);
+      const int64_t ahead =
+          moveOf(std::min(start + kCopiedWordsAhead, words_ - 1)).from[0] - moves[0].from[0];
+      Word* panel = panelOf(first);
+      for (int64_t line = first; line < end;
+           line += width, panel += panels_.depth / kGroup * width) {
         const T* source = source_ + lines_[line];
         for (const Move<1>& move : std::span(moves).first(size)) {
-          __builtin_prefetch(source + move.from + ahead);
-          copyLine(panel + move.to[0], source + move.from, width);
+          for (const int64_t from : move.from) __builtin_prefetch(source + from + ahead);
+          copyLine(panel + move.to[0], source, move.from, width);
         }
       }
     }
   }
 
-  [[gnu::always_inline]] static void copyLine(T* to, const T* from, int64_t width) {
-    if (width == 16) {
-      std::memcpy(to, from, 16 * sizeof(T));
+  [[gnu::always_inline]] static void copyLine(Word* to, const T* line, Sources from,
+                                              int64_t width) {
+    if (kGroup > 1) {
+      for (int64_t at = 0; at + 4 < width; at += 4) copyFour<true>(to + at, line + at, from);
+      copyFour<true>(to + width - 4, line + width - 4, from);
+    } else if (width == 16) {
+      std::memcpy(to, line + from[0], 16 * sizeof(T));
     } else if (width == 6) {
-      std::memcpy(to, from, 6 * sizeof(T));
+      std::memcpy(to, line + from[0], 6 * sizeof(T));
     } else {
-      std::memcpy(to, from, width * sizeof(T));
+      std::memcpy(to, line + from[0], width * sizeof(T));
     }
   }
 
   void gatherPanels(int64_t first, int64_t end) const {
-    for (int64_t start = 0; start < std::ssize(steps_); start += kGatheredSteps) {
-      const Interval steps{start, std::min(kGatheredSteps, std::ssize(steps_) - start)};
-      const Chunk chunk = chunkOf(steps);
+    for (int64_t start = 0; start < words_; start += kGatheredWords) {
+      const Interval turns{start, std::min(kGatheredWords, words_ - start)};
+      const Chunk chunk = chunkOf(turns);
       for (int64_t line = first; line < end; line += panels_.width) {
-        gatherPanel(panelOf(line), lines_.subspan(line, std::min(panels_.width, end - line)), steps,
+        gatherPanel(panelOf(line), lines_.subspan(line, std::min(panels_.width, end - line)), turns,
                     chunk);
       }
     }
   }
 
-  Chunk chunkOf(Interval steps) const {
-    Chunk chunk;
-    for (int64_t s = steps.first; s < steps.end(); ++s) {
-      if (s + 4 <= steps.end() && areNeighbours(steps_.subspan(s, 4))) {
-        chunk.fours[chunk.four_count++] = {
-            steps_[s], {placeOf(s), placeOf(s + 1), placeOf(s + 2), placeOf(s + 3)}};
-        s += 3;
-      } else {
-        chunk.ones[chunk.one_count++] = {steps_[s], {placeOf(s)}};
+  /// Whether each of four words lies `distance` after the one before.
+  bool areSpaced(int64_t turn, int64_t distance) const {
+    const Sources first = moveOf(turn).from;
+    for (int64_t word = 1; word < 4; ++word) {
+      const Sources later = moveOf(turn + word).from;
+      for (int64_t i = 0; i < kGroup; ++i) {
+        if (later[i] != first[i] + (word * distance)) return false;
       }
+    }
+    return true;
+  }
+
+  Chunk chunkOf(Interval turns) const {
+    Chunk chunk;
+    for (int64_t turn = turns.first; turn < turns.end(); ++turn) {
+      const Move<1> move = moveOf(turn);
+      const bool is_row = areNeighbours(move.from);
+      if (turn + 4 > turns.end() || !areSpaced(turn, is_row ? kGroup : 1)) {
+        chunk.ones.add(move);
+        continue;
+      }
+      (is_row ? chunk.rows : chunk.zips)
+          .add({move.from,
+                {move.to[0], moveOf(turn + 1).to[0], moveOf(turn + 2).to[0],
+                 moveOf(turn + 3).to[0]}});
+      turn += 3;
     }
     return chunk;
   }
 
-  void gatherPanel(T* panel, IntSpan lines, Interval steps, const Chunk& chunk) const {
+  void gatherPanel(Word* panel, IntSpan lines, Interval turns, const Chunk& chunk) const {
     const int64_t count = std::ssize(lines);
-    for (int64_t step = steps.first;
-         count < std::max<int64_t>(panels_.width, 4) && step < steps.end(); ++step) {
-      T* to = panel + placeOf(step);
-      std::fill_n(to, panels_.width, T{0});
+    for (int64_t turn = turns.first;
+         count < std::max<int64_t>(panels_.width, 4) && turn < turns.end(); ++turn) {
+      const auto [from, to] = moveOf(turn);
+      std::fill_n(panel + to[0], panels_.width, Word{0});
       for (int64_t line = 0; count < 4 && line < count; ++line)
-        to[line] = source_[lines[line] + steps_[step]];
+        panel[to[0] + line] = wordAt(source_ + lines[line], from);
     }
     for (int64_t line = 0; count >= 4 && line < count; line += 4) {
       // The last four may overlap the ones before.
       const int64_t at = std::min(line, count - 4);
       const Lines from{source_ + lines[at], source_ + lines[at + 1], source_ + lines[at + 2],
                        source_ + lines[at + 3]};
-      transposeFours(panel + at, from, std::span(chunk.fours).first(chunk.four_count));
-      gatherOnes(panel + at, from, std::span(chunk.ones).first(chunk.one_count));
+      transposeFours<false>(panel + at, from, chunk.rows.all());
+      if constexpr (kGroup > 1) transposeFours<true>(panel + at, from, chunk.zips.all());
+      gatherOnes(panel + at, from, chunk.ones.all());
     }
   }
 
-  [[gnu::noinline]] static void gatherOnes(T* to, Lines from, std::span<const Move<1>> moves) {
-    if (from[1] == from[0] + 1 && from[2] == from[0] + 2 && from[3] == from[0] + 3) {
-      for (const Move<1>& move : moves) store(to + move.to[0], load(from[0] + move.from));
+  [[gnu::noinline]] static void gatherOnes(Word* to, Lines lines, std::span<const Move<1>> moves) {
+    if (lines[1] == lines[0] + 1 && lines[2] == lines[0] + 2 && lines[3] == lines[0] + 3) {
+      for (const auto& [from, place] : moves) copyFour<true>(to + place[0], lines[0], from);
       return;
     }
-    for (const auto [at, place] : moves) {
-      store(to + place[0], Quad{from[0][at], from[1][at], from[2][at], from[3][at]});
+    for (const auto [from, place] : moves) {
+      store(to + place[0], Quad{wordAt(lines[0], from), wordAt(lines[1], from),
+                                wordAt(lines[2], from), wordAt(lines[3], from)});
     }
   }
 
-  /// Meanwhile asks for the same steps of the lines that come eight later, if they are evenly
+  /// Meanwhile asks for the same words of the lines that come eight later, if they are evenly
   /// spaced.
-  [[gnu::noinline]] static void transposeFours(T* to, Lines from, std::span<const Move<4>> moves) {
-    const int64_t spacing = from[1] - from[0];
+  template <bool Zips>
+  [[gnu::noinline]] static void transposeFours(Word* to, Lines lines,
+                                               std::span<const Move<4>> moves) {
+    const int64_t spacing = lines[1] - lines[0];
     int64_t turn = 0;
     for (const Move<4>& move : moves) {
-      __builtin_prefetch(from[0] + move.from + ((8 + (turn++ & 3)) * spacing));
-      const Quad a = load(from[0] + move.from);
-      const Quad b = load(from[1] + move.from);
-      const Quad c = load(from[2] + move.from);
-      const Quad d = load(from[3] + move.from);
+      __builtin_prefetch(lines[0] + move.from[0] + ((8 + (turn++ & 3)) * spacing));
+      Quad a;
+      Quad b;
+      Quad c;
+      Quad d;
+      copyFour<Zips>(&a, lines[0], move.from);
+      copyFour<Zips>(&b, lines[1], move.from);
+      copyFour<Zips>(&c, lines[2], move.from);
+      copyFour<Zips>(&d, lines[3], move.from);
       const Quad ab_low = __builtin_shufflevector(a, b, 0, 4, 1, 5);
       const Quad cd_low = __builtin_shufflevector(c, d, 0, 4, 1, 5);
       const Quad ab_high = __builtin_shufflevector(a, b, 2, 6, 3, 7);
@@ -178,12 +264,40 @@ class Packer {
     }
   }
 
+  /// Those that the depth does not fill.
+  void packLastWords() const {
+    const int64_t width = panels_.width;
+    const IntSpan rest = depths_.subspan(words_ * kGroup);
+    for (int64_t line = 0; line < roundUp(std::ssize(lines_), width); ++line) {
+      std::array<T, kGroup> elements{};
+      for (size_t i = 0; line < std::ssize(lines_) && i < std::min(rest.size(), elements.size());
+           ++i)
+        elements[i] = source_[lines_[line] + rest[i]];
+      panelOf(line / width * width)[(words_ * width) + (line % width)] =
+          std::bit_cast<Word>(elements);
+    }
+  }
+
   Panels panels_;
   const T* source_;
   IntSpan lines_;
-  IntSpan steps_;
-  IntSpan places_;
+  IntSpan depths_;
+  IntSpan order_;
+  /// The whole ones.
+  int64_t words_ = std::ssize(depths_) / kGroup;
 };
+
+/// Calls `action` with an element and a word of the panels' types.
+void withTypesOf(const Panels& panels, auto action) {
+  if (panels.element_bits == 8) {
+    if (panels.group == 4) return action(uint8_t{}, uint32_t{});
+    return panels.group == 2 ? action(uint8_t{}, uint16_t{}) : action(uint8_t{}, uint8_t{});
+  }
+  if (panels.element_bits == 16)
+    return panels.group == 2 ? action(uint16_t{}, uint32_t{}) : action(uint16_t{}, uint16_t{});
+  return panels.element_bits == 32 ? action(uint32_t{}, uint32_t{})
+                                   : action(uint64_t{}, uint64_t{});
+}
 
 }  // namespace
 
@@ -208,13 +322,25 @@ void listOffsets(const Layout& layout, Interval elements, Ints& offsets) {
   }
 }
 
-void pack(const Panels& panels, const std::byte* source, IntSpan lines, IntSpan steps,
-          IntSpan places) {
-  switch (panels.element_bytes) {
-    case 2: Packer<uint16_t>(panels, source, lines, steps, places).run(); break;
-    case 4: Packer<uint32_t>(panels, source, lines, steps, places).run(); break;
-    default: Packer<uint64_t>(panels, source, lines, steps, places).run();
-  }
+void pack(const Panels& panels, const std::byte* source, IntSpan lines, IntSpan depths,
+          IntSpan order) {
+  withTypesOf(panels, [&]<typename T, typename Word>(T, Word) {
+    Packer<T, Word>(panels, source, lines, depths, order).run();
+  });
+}
+
+void unpack(const Panels& panels, std::byte* plain, IntSpan lines, IntSpan depths) {
+  withTypesOf(panels, [&]<typename T, typename Word>(T, Word) {
+    constexpr int64_t kGroup = sizeof(Word) / sizeof(T);
+    const int64_t width = panels.width;
+    for (int64_t line = 0; line < std::ssize(lines); ++line) {
+      const T* from = reinterpret_cast<const T*>(panels.from(line / width * width).data) +
+                      (line % width * kGroup);
+      T* to = reinterpret_cast<T*>(plain) + lines[line];
+      for (int64_t d = 0; d < std::ssize(depths); ++d)
+        to[depths[d]] = from[(d / kGroup * width * kGroup) + (d % kGroup)];
+    }
+  });
 }
 
 }  // namespace weft::cpu

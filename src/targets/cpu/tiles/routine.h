@@ -3,7 +3,6 @@
 #include <memory>
 
 #include "passes/fusion.h"
-#include "runtime/memory/packed_forms.h"
 #include "support/interval.h"
 #include "targets/cpu/code.h"
 #include "targets/cpu/team.h"
@@ -19,23 +18,24 @@ class Routine : public Plan::Step {
     std::span<std::byte* const> addresses;
     IntSpan scalars;
     NodeSpan operands;
+    /// Null for sums that only the epilogue reads.
     std::byte* result = nullptr;
-    /// Those of the second operand, if it was in memory before the graph began.
-    PackedForms* packed_forms = nullptr;
+    Run& run;
 
     std::byte* operand(size_t position) const { return addresses[operands[position]]; }
   };
 
   void run(Run& run) const final {
-    const Graph& graph = run.graph();
-    const NodeId right = graph.operands(call)[1];
-    Buffer* input =
-        graph[right].op == Op::Input ? run.trace().inputs[graph.slot(right)].get() : nullptr;
-    compute(run.context<Team>(),
-            {run.addresses(), run.trace().scalars, graph.operands(call), run.addresses()[call + 1],
-             input != nullptr ? &input->packed_forms : nullptr});
+    compute(run.context<Team>(), {run.addresses(), run.trace().scalars, run.graph().operands(call),
+                                  run.addresses()[call + 1], run});
   }
   size_t footprint() const final { return 2048; }
+
+  /// Whether it may keep a packed form of all its operands but the first.
+  virtual bool keepsOperands() const { return false; }
+  /// Whether that is at hand, so that the operands need not be computed. If so, it stays for the
+  /// run.
+  virtual bool claimPackedOperands(Run& /*run*/) const { return false; }
 
  private:
   virtual void compute(Threads& threads, const Bindings& bindings) const = 0;

@@ -120,15 +120,19 @@ class SparseRoutine final : public Routine {
  private:
   Memory rowIndex(const Bindings& bindings) const {
     const int64_t bytes = RowIndex::bytesFor(shape_);
-    const auto fill = [&](std::byte* memory) { sortByRow(bindings, RowIndex(shape_, memory)); };
-    if (bindings.packed_forms != nullptr) {
-      // There is room for the transpose's too.
-      const int64_t room = (2 * bytes) + (shape_.depth * int64_t{sizeof(int64_t)});
-      if (Memory kept = bindings.packed_forms->find(index_key_, bytes, room, fill)) return kept;
-    }
-    Memory memory = HostPool::instance().allocate(bytes);
-    fill(memory.get());
-    return memory;
+    const auto sort = [&] {
+      Memory memory = HostPool::instance().allocate(bytes);
+      sortByRow(bindings, RowIndex(shape_, memory.get()));
+      return memory;
+    };
+    const NodeId indices = bindings.operands[1];
+    if (bindings.run.graph()[indices].op != Op::Input) return sort();
+    // There is room for the transpose's too.
+    const int64_t room = (2 * bytes) + (shape_.depth * int64_t{sizeof(int64_t)});
+    Memory plain;
+    Memory kept =
+        bindings.run.bufferOf(indices).forms.packed({index_key_, bytes, room, sort}, plain);
+    return kept ? kept : sort();
   }
 
   /// A counting sort, which keeps the order within a row.

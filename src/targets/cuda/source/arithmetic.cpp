@@ -98,6 +98,7 @@ std::string printCast(const std::string& value, DType from, DType to) {
   if (const DType step = firstStepOfCast(from, to); step != to) {
     return printCast(printCast(value, from, step), step, to);
   }
+  if (isFloat8(from)) return join(from == DType::F8E4M3 ? "widenE4M3(" : "widenE5M2(", value, ')');
   if (isNarrowFloat(from))
     return join(from == DType::F16 ? "__nv_half2float(" : "widenBFloat16(", value, ')');
   if (isNarrowFloat(to))

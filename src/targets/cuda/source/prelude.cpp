@@ -15,6 +15,8 @@ using i64 = long long;
 using f32 = float;
 using f64 = double;
 // These are only moved and cast.
+using f8e4m3 = u8;
+using f8e5m2 = u8;
 using f16 = u16;
 using bf16 = u16;
 
@@ -75,6 +77,10 @@ INLINE Index takeDigit(Index& rest, const Divisor& by) {
 }
 
 INLINE f32 widenBFloat16(bf16 x) { return asBits<f32>((u32)x << 16); }
+INLINE f32 widenE5M2(u8 x) { return __nv_half2float(x << 8); }
+INLINE f32 widenE4M3(u8 x) {
+  return 256 * __nv_half2float((x & 0x7F) == 0x7F ? 0x7E00 : (x & 0x80) << 8 | (x & 0x7F) << 7);
+}
 INLINE bf16 narrowBFloat16(f32 x) {
   const u32 word = asBits<u32>(x);
   return x != x ? 0x7FC0 : (word + 0x7FFF + (word >> 16 & 1)) >> 16;

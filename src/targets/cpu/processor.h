@@ -1,0 +1,32 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+namespace weft::cpu {
+
+/// What code is generated for.
+struct Processor {
+  std::string triple;
+  std::string name;
+  /// As LLVM spells them: "+avx2,-avx512f". Instructions are chosen by these, and never by the
+  /// name.
+  std::string features;
+
+  /// Without the features that WEFT_HIDE_FEATURES lists, and those that need them.
+  static const Processor& host();
+
+  bool has(std::string_view feature) const {
+    return (features + ',').find('+' + std::string(feature) + ',') != std::string::npos;
+  }
+  int vectorBytes() const { return has("avx512f") ? 64 : has("avx") ? 32 : 16; }
+  int vectorRegisters() const { return has("avx512f") || triple.starts_with("aarch64") ? 32 : 16; }
+
+  bool operator==(const Processor&) const = default;
+};
+
+/// The dot products of an AArch64, from the two words of capabilities that Linux reports.
+std::string dotFeaturesOfArm(uint64_t hwcap, uint64_t hwcap2);
+
+}  // namespace weft::cpu
