@@ -5,18 +5,15 @@ weights together are too large for the caches. Measuring the peak needs a C comp
 """
 
 import ctypes
-import os
 import statistics
-import subprocess
-import tempfile
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import torch
 import torch.nn.functional as F
 import torch_weft as weft
+from native import compiled
 
 SHAPES = [(128, 768, 768), (128, 768, 3072), (128, 3072, 768)]
 WEIGHT_BYTES = 256 << 20
@@ -27,12 +24,7 @@ Work = Callable[[], float]
 
 
 def peak_work() -> Work:
-    source = Path(__file__).with_name("fma_peak.c")
-    with tempfile.TemporaryDirectory() as folder:
-        built = f"{folder}/peak.so"
-        flags = ["-O2", "-march=native", "-ffp-contract=fast", "-shared", "-fPIC"]
-        subprocess.run([os.environ.get("CC", "cc"), *flags, source, "-o", built], check=True)
-        function = ctypes.CDLL(built).multiply_add
+    function = compiled("fma_peak.c").multiply_add
     function.restype = ctypes.c_double
 
     def on_one_thread(_: int) -> float:
