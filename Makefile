@@ -3,7 +3,7 @@
 PYTHON ?= python3
 WEFT_TORCH_VERSION ?= $(shell sed -n 's/^DEFAULT_RELEASE = "\(.*\)"/\1/p' tools/torch_requirement.py)
 JOBS ?= $(shell nproc)
-# Extra arguments for pytest, or for benchmarks/run.py.
+# Extra arguments for pytest, or for a benchmark.
 ARGS ?=
 
 BIN := $(CURDIR)/.venv/bin
@@ -37,7 +37,7 @@ PREPARED := $(ENVIRONMENT)
 endif
 
 .PHONY: build library build-tools test test-cuda test-emulated test-pretrained soak conformance fuzz \
-        sanitize demo bench prebuilt fresh-core wheel test-wheel lint format clean
+        sanitize demo bench bench-peers prebuilt fresh-core wheel test-wheel lint format clean
 
 build:
 	@$(MAKE) --no-print-directory -j 2 library $(PREPARED)
@@ -98,6 +98,10 @@ bench: CPU_BENCHMARKS = $(if $(ARGS)$(filter cuda,$(TARGET)),,recording gemm two
 bench: build
 	WEFT_TARGET=$(TARGET) $(RUN) benchmarks/run.py $(ARGS)
 	set -e; for name in $(CPU_BENCHMARKS); do $(RUN) benchmarks/$$name.py; done
+
+# The peers are not installed for it: `make bench-peers ARGS=--help` says what each needs.
+bench-peers: build
+	WEFT_TARGET=cpu $(RUN) benchmarks/peers.py $(ARGS)
 
 # PyTorch's test data needs expecttest, which few machines have.
 prebuilt: build
