@@ -1,5 +1,10 @@
 """Published models give eager's outputs. The first run downloads about 2 GB from Hugging Face."""
 
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
 import pytest
 import torch
 import transformers
@@ -68,3 +73,42 @@ def test_matches_eager(name):
     assert_same(actual[0], expected[0], rtol=1e-4, atol=1e-3)
     assert [tokens.tolist() for tokens in actual[1:]] == [t.tolist() for t in expected[1:]]
     assert counts.kernels_launched > 20
+
+
+def start_chat(*arguments):
+    command = [sys.executable, Path(__file__).parents[2] / "examples/chat.py", *arguments]
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    return subprocess.Popen(command, text=True, **pipes)
+
+
+def test_chat_replies_as_eager_does_until_its_input_ends():
+    name = "HuggingFaceTB/SmolLM2-135M-Instruct"
+    eager = transformers.pipeline("text-generation", name, device="cpu", dtype=torch.float32)
+    messages, chat = ["My name is Ada.", "What is my name?"], []
+    for message in messages:
+        chat.append({"role": "user", "content": message})
+        chat = eager(chat, max_new_tokens=12, do_sample=False)[0]["generated_text"]
+    with start_chat("--weights", "float32", "--max-tokens", "12") as process:
+        replies, log = process.communicate("\n\n".join(messages))
+    assert process.returncode == 0, log
+    assert replies == "".join(turn["content"] + "\n" for turn in chat[1::2])
+    assert log.count("tokens/s") == len(messages)
+
+
+@pytest.mark.parametrize("weights", ["bfloat16", "int8", "int4"])
+def test_chat_answers_with_narrow_weights(weights):
+    question = "What is the capital of France?"
+    with start_chat("--weights", weights, "--max-tokens", "12", question) as process:
+        reply, log = process.communicate()
+    assert process.returncode == 0, log
+    assert "Paris" in reply
+
+
+def test_chat_streams_and_ends_cleanly_when_interrupted():
+    with start_chat("Write a long story about a weaver.") as process:
+        assert process.stdout.read(1)
+        process.send_signal(signal.SIGINT)
+        _, log = process.communicate()
+    assert process.returncode == 0, log
+    assert "tokens/s" not in log, "the reply had ended before its first word came"
+    assert "Traceback" not in log
