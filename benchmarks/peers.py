@@ -55,7 +55,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--json", type=Path, help="also write the figures to this file")
     cache = Path(__file__).resolve().parents[1] / "build/peers"
-    parser.add_argument("--cache", type=Path, default=cache, help="for 9 GB of exported models")
+    parser.add_argument("--cache", type=Path, default=cache, help="for 8 GB of exported models")
     parser.add_argument("--prepare", action="store_true", help="only fill the cache")
     args = parser.parse_args()
     if unknown := set(args.names) - set(WORKLOADS):

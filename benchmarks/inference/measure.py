@@ -122,7 +122,7 @@ def measure(
 ) -> list[Row]:
     """The contenders are of one workload, and are all in memory at once."""
     name = contenders[0].name
-    pipes, outcomes, rates = {}, {}, []
+    pipes, processes, outcomes, rates = {}, {}, {}, []
     samples: dict[Contender, list[Figures]] = {contender: [] for contender in contenders}
     with contextlib.ExitStack() as stack:
         try:
@@ -131,6 +131,7 @@ def measure(
                 process = SPAWN.Process(target=serve, args=(theirs, contender, settings))
                 process.start()
                 stack.callback(process.kill)
+                processes[contender] = process
                 theirs.close()
                 pipes[contender].recv()
             for _ in range(rounds):
@@ -144,6 +145,7 @@ def measure(
             for contender, pipe in pipes.items():
                 pipe.send(False)
                 outcomes[contender] = pipe.recv()
+                processes[contender].join(10)
         except (EOFError, ConnectionError):
             raise RuntimeError(f"{contender} died") from None
 
