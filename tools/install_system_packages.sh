@@ -3,6 +3,8 @@
 set -euo pipefail
 
 packages=(g++ llvm-19-dev libzstd-dev zlib1g-dev libgtest-dev ccache git)
+# The tests run the code that is generated for AArch64.
+packages+=(qemu-user binutils-aarch64-linux-gnu)
 # A Python that does not come from the system brings these itself.
 python=${PYTHON:-python3}
 "$python" - <<'CHECK' 2>/dev/null || packages+=(python3 python3-dev python3-venv)

@@ -45,13 +45,13 @@ Expr correlate(Expr image, std::vector<Slide> slides, const Strided& filter, DTy
   const int64_t channels = filter.layout.sizes.back();
   Contraction contraction{patchesOf(image, slides, groups), filter.layout, count + 1, true};
   const bool has_groups_in_lanes = contraction.hasBatchInLanes();
-  // Pairs of 16-bit floats are multiplied at once, and a window is read where it lies.
-  if (!has_groups_in_lanes)
-    image = image.to(channels % 2 == 0 ? factor_type : mathType(factor_type));
-
+  if (!has_groups_in_lanes) image = image.to(factor_type);
   int64_t taps = 0;
   for (const Slide& slide : slides) taps += slide.taps;
-  if ((channels < kMinChannelsForMargins && !has_groups_in_lanes) || taps > kMaxMarginTaps) {
+  // 16-bit floats are multiplied in pairs, and a margin cannot split one.
+  const bool has_long_runs =
+      channels >= kMinChannelsForMargins && (channels % 2 == 0 || !isNarrowFloat(factor_type));
+  if (!(has_long_runs || has_groups_in_lanes) || taps > kMaxMarginTaps) {
     image = padForWindows(image, 1, slides, image.constant(0));
     contraction.left = patchesOf(image, slides, groups);
   }

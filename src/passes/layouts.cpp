@@ -36,7 +36,8 @@ struct Permuted {
 
 class LayoutChooser {
  public:
-  explicit LayoutChooser(const Graph& graph) : old_(graph), permuted_(graph.size()) {}
+  LayoutChooser(const Graph& graph, const Orders& orders)
+      : old_(graph), orders_(orders), permuted_(graph.size()) {}
 
   Rewritten run(NodeSpan outputs) && {
     std::vector<bool> is_output(old_.size());
@@ -44,19 +45,34 @@ class LayoutChooser {
     std::vector<NodeId> flat(old_.size(), kNoNode);
     for (NodeId id = 0; id < old_.size(); ++id) {
       permuted_[id] = rewrite(id);
-      if (is_output[id]) flat[id] = withoutReshapes(asRecorded(id)).id();
+      if (is_output[id])
+        flat[id] = withoutReshapes(staysPermuted(id) ? permuted_[id].value : asRecorded(id)).id();
       result_.origins.resize(graph_.size(), id);
     }
-    for (const NodeId output : outputs) result_.outputs.push_back(flat[output]);
+    for (const NodeId output : outputs) {
+      if (staysPermuted(output))
+        result_.output_orders[result_.outputs.size()] = permuted_[output].order;
+      result_.outputs.push_back(flat[output]);
+    }
     return std::move(result_);
   }
 
  private:
+  bool staysPermuted(NodeId output) const {
+    return orders_.frees_outputs && permuted_[output].is_reordered;
+  }
+
   Permuted rewrite(NodeId id) {
     const Op op = old_[id].op;
     const NodeSpan operands = old_.operands(id);
     if (op == Op::Anchor)
       return anchored(id, asRecorded(operands[0]), identityOrder(old_[id].rank));
+    if (op == Op::Input && orders_.inputs.contains(old_.slot(id))) {
+      const Ints& order = orders_.inputs.at(old_.slot(id));
+      const NodeId input =
+          graph_.add(op, old_[id].type, inOrder(old_.shape(id), order), {}, old_.attributes(id));
+      return anchored(id, {graph_, input}, order);
+    }
     const auto is_anchored = [&](NodeId operand) { return permuted_[operand].is_anchored; };
     if (std::ranges::any_of(operands, is_anchored)) {
       std::optional<Permuted> stored;
@@ -205,6 +221,7 @@ class LayoutChooser {
   }
 
   const Graph& old_;
+  const Orders& orders_;
   Rewritten result_;
   Graph& graph_ = result_.graph;
   std::vector<Permuted> permuted_;
@@ -212,11 +229,11 @@ class LayoutChooser {
 
 }  // namespace
 
-Rewritten chooseLayouts(const Graph& graph, NodeSpan outputs) {
-  bool has_anchor = false;
+Rewritten chooseLayouts(const Graph& graph, NodeSpan outputs, const Orders& orders) {
+  bool has_anchor = !orders.inputs.empty();
   for (NodeId id = 0; id < graph.size(); ++id) has_anchor |= graph[id].op == Op::Anchor;
   if (!has_anchor) return {graph, {outputs.begin(), outputs.end()}};
-  return LayoutChooser(graph).run(outputs);
+  return LayoutChooser(graph, orders).run(outputs);
 }
 
 }  // namespace weft

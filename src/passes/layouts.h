@@ -1,8 +1,20 @@
 #pragma once
 
+#include <map>
+
 #include "passes/rewritten.h"
 
 namespace weft {
+
+/// Values that cross from one graph to the next in an order of their own, which spares a
+/// convolutional network two permutations wherever it is cut. An order is as `Expr::permute` takes
+/// it.
+struct Orders {
+  /// By slot. Such an input is in memory with its dimensions permuted.
+  std::map<size_t, Ints> inputs;
+  /// Whether outputs may be left so too.
+  bool frees_outputs = false;
+};
 
 /// Lets the order in which an Anchor lies in memory spread to whatever is computed from it, and
 /// removes the Anchors.
@@ -20,6 +32,6 @@ namespace weft {
 /// becomes
 ///   %0 = Input f32[2, 3] slot 0
 ///   %1 = Tanh f32[2, 3] %0
-Rewritten chooseLayouts(const Graph& graph, NodeSpan outputs);
+Rewritten chooseLayouts(const Graph& graph, NodeSpan outputs, const Orders& orders = {});
 
 }  // namespace weft

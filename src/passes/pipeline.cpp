@@ -20,11 +20,11 @@ std::vector<NodeId> usedInputs(const Graph& graph, const std::vector<Placement>&
 
 }  // namespace
 
-Schedule schedule(const Graph& recorded, NodeSpan recorded_outputs) {
+Schedule schedule(const Graph& recorded, NodeSpan recorded_outputs, const Orders& orders) {
   Schedule result;
   auto& [program, inputs, placements, steps, memory] = result;
 
-  program = chooseLayouts(recorded, recorded_outputs);
+  program = chooseLayouts(recorded, recorded_outputs, orders);
   program = keepWeightsNarrow(std::move(program));
   program = joinProductSums(std::move(program));
   verify(program.graph, trait::kLaidOut);

@@ -18,6 +18,6 @@ struct Schedule {
 };
 
 /// Every pass, in order: from a graph to the steps that put its outputs in memory.
-Schedule schedule(const Graph& recorded, NodeSpan recorded_outputs);
+Schedule schedule(const Graph& recorded, NodeSpan recorded_outputs, const Orders& orders = {});
 
 }  // namespace weft

@@ -83,10 +83,12 @@ void addReader(const Graph& graph, NodeId reader, size_t position, std::vector<U
   usage.broadcast |= rereads(graph, reader, position);
   if (isPartialWrite(op) && position == 0) usage.overwritten_by = reader;
   // A view is free, so its readers are really its source's.
-  if (op == Op::View && !own.in_memory) {
-    usage.shared |= own.shared;
-    usage.broadcast |= own.broadcast;
-  }
+  if (op == Op::View && !own.in_memory) usage.shared |= own.shared;
+  // What is padded or widened is the smaller value to store, and may be a contraction's epilogue.
+  const bool enlarges =
+      op == Op::Pad ? position == 0
+                    : op == Op::Cast && isNarrowFloat(graph[graph.operands(reader)[0]].type);
+  if ((op == Op::View || enlarges) && !own.in_memory) usage.broadcast |= own.broadcast;
 }
 
 std::vector<Usage> findUsages(const Graph& graph, NodeSpan outputs) {

@@ -146,7 +146,7 @@ Rewritten joinProductSums(Rewritten program) {
   if (std::ranges::none_of(sums, isLong)) return program;
 
   // The separate products are copied too, and are then dead.
-  Rewritten result;
+  Rewritten result{.output_orders = std::move(program.output_orders)};
   std::vector<NodeId> copies;
   for (NodeId id = 0; id < old.size(); ++id) {
     copies.push_back(isLong(sums[id]) ? joinProducts(old, sums[id], copies, result.graph).id()

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <map>
+
 #include "ir/graph.h"
 
 namespace weft {
@@ -10,6 +12,8 @@ struct Rewritten {
   std::vector<NodeId> outputs;
   /// For each node, the one that it comes from. Empty if nothing has changed.
   std::vector<NodeId> origins;
+  /// By position, for the outputs whose dimensions are permuted. See `Orders`.
+  std::map<size_t, Ints> output_orders;
 
   NodeId originOf(NodeId id) const { return origins.empty() ? id : origins[id]; }
 };

@@ -7,6 +7,7 @@
 #include "runtime/inspect/cause.h"
 #include "runtime/record/caller.h"
 #include "runtime/record/check.h"
+#include "runtime/team.h"
 #include "support/thread_settings.h"
 
 namespace weft {
@@ -17,21 +18,19 @@ class Span {
   virtual ~Span() = default;
 };
 
-/// The host's threads, as the executor can use them. The defaults have only its own.
-class Threads {
- public:
-  virtual ~Threads() = default;
-
-  /// How many the calling thread wants its work to use.
-  virtual int threadCount() const { return 1; }
-  /// Runs `worker` on the caller, and at best on each of the others. Each is told its number, and
-  /// the size of the team.
-  virtual void runOnTeam(const std::function<void(int, int)>& worker) { worker(0, 1); }
-};
-
 /// What the runtime needs from the program that embeds it.
-class Host : public Threads {
+class Host {
  public:
+  virtual ~Host() = default;
+
+  /// How many threads the calling one wants its work to use.
+  virtual int threadCount() const { return 1; }
+  /// Has each of the others start on `worker`, and returns how many there are with the caller,
+  /// which goes on. Only `team` calls these two.
+  virtual int forkTeam(const Team::Worker& /*worker*/) { return 1; }
+  /// Waits until they have returned from it.
+  virtual void joinTeam() {}
+
   /// On whose behalf the calling thread records and waits.
   virtual Caller& caller() {
     thread_local const auto own = std::make_shared<Caller>();
@@ -77,11 +76,8 @@ class Host : public Threads {
   std::atomic<bool> is_closing = false;
   /// Those of the program's threads that wait for the executor, and so leave their cores to it.
   std::atomic<int> waiting_threads = 0;
+  /// The executor thread's.
+  Team team{*this};
 };
-
-/// Calls `task` for each number below `count`. A thread starts on a share of its own, so that one
-/// kernel finds in its cache what the last one left there. It then helps the others, because they
-/// share the cores with the recording thread. An exception is passed on once all have stopped.
-void parallelFor(Threads& threads, int64_t count, const std::function<void(int64_t)>& task);
 
 }  // namespace weft

@@ -16,6 +16,9 @@ Runtime::Runtime(Nested nested) : executor(nested.outer.executor, metrics), oute
 
 Runtime::~Runtime() {
   if (outer_ != nullptr) outer_->metrics.addWorkOf(metrics);
+  // Any task but a trace has the team part first.
+  if (outer_ == nullptr && executor.lastSubmitted() > 0 && !executor.isInBadFork())
+    tracer.submit([] {});
   // A task may still destroy a storage.
   while (!executor.isInBadFork() && !executor.poll(executor.lastSubmitted())) {
   }

@@ -8,12 +8,15 @@ namespace {
 /// A team of real threads, which the sanitizers can follow.
 class TeamHost : public Host {
  public:
-  void runOnTeam(const std::function<void(int, int)>& worker) override {
+  int forkTeam(const Team::Worker& worker) override {
     constexpr int kSize = 3;
-    std::vector<std::jthread> others;
-    for (int number = 1; number < kSize; ++number) others.emplace_back(worker, number, kSize);
-    worker(0, kSize);
+    for (int number = 1; number < kSize; ++number) others_.emplace_back(worker, number, kSize);
+    return kSize;
   }
+  void joinTeam() override { others_.clear(); }
+
+ private:
+  std::vector<std::jthread> others_;
 };
 
 class ThreadsTest : public RuntimeTest {

@@ -57,7 +57,7 @@ void KernelCache::load(const std::vector<std::pair<std::string, Request>>& jobs,
     if (names.size() < kMaxSpanName) names += (names.empty() ? "" : ", ") + request.step;
   }
   const auto span = host_.span("compile", names);
-  parallelFor(host_, std::ssize(jobs), [&](int64_t job) {
+  parallelFor(host_.team, std::ssize(jobs), [&](int64_t job) {
     const Request& request = jobs[job].second;
     *request.code = request.source.load(disk_.findOrMake(jobs[job].first, [&] {
       metrics_.add(Counter::KernelsCompiled);

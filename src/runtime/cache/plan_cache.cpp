@@ -31,10 +31,16 @@ PlanCache::PlanCache(Host& host, Target& target, Metrics& metrics, std::filesyst
       plans_(kPlanCacheBytes),
       kernels_(host, metrics, std::move(folder), target.fingerprint()) {}
 
-std::shared_ptr<const Plan> PlanCache::planFor(const Trace& trace, NodeSpan outputs) {
+std::shared_ptr<const Plan> PlanCache::planFor(const Trace& trace, NodeSpan outputs,
+                                               const Orders& orders) {
   std::string key = trace.graph.key();
   appendToKey(key, outputs);
   key += static_cast<char>(trace.device);
+  key += static_cast<char>(orders.frees_outputs);
+  for (const auto& [slot, order] : orders.inputs) {
+    appendToKey(key, std::array{slot});
+    appendToKey(key, order);
+  }
   if (std::shared_ptr<const Plan> known = plans_.find(key)) return known;
 
   const Stopwatch stopwatch(metrics_, Counter::CompileNanoseconds);
@@ -44,7 +50,7 @@ std::shared_ptr<const Plan> PlanCache::planFor(const Trace& trace, NodeSpan outp
                       histories_[trace.device].add(trace, outputs));
   if (isDebugging(DebugLevel::Code)) debugPrint(toString(trace.graph));
   kernels_.beginPlan(trace.device);
-  std::shared_ptr<Plan> plan = target_.plan({trace, outputs, kernels_, metrics_});
+  std::shared_ptr<Plan> plan = target_.plan({trace, outputs, kernels_, metrics_, orders});
   plan->kernels = kernels_.fulfilRequests(trace.site);
   metrics_.add(Counter::PlansBuilt);
   key.shrink_to_fit();

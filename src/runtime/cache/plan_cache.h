@@ -10,7 +10,7 @@ class PlanCache {
   /// Kernels are also kept in `folder`, unless that is empty.
   PlanCache(Host& host, Target& target, Metrics& metrics, std::filesystem::path folder);
 
-  std::shared_ptr<const Plan> planFor(const Trace& trace, NodeSpan outputs);
+  std::shared_ptr<const Plan> planFor(const Trace& trace, NodeSpan outputs, const Orders& orders);
   KernelCache& kernels() { return kernels_; }
 
  private:

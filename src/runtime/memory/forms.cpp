@@ -26,6 +26,11 @@ void Forms::setPlain(Memory memory) {
   std::swap(plain_, memory);
 }
 
+void Forms::setUnpacking(std::function<Memory()> unpack) {
+  const std::scoped_lock lock(mutex_);
+  unpack_ = std::move(unpack);
+}
+
 bool Forms::exist() const {
   const std::scoped_lock lock(mutex_);
   return plain_ || unpack_;

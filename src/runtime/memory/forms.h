@@ -32,6 +32,8 @@ class Forms {
   uint64_t serial() const { return serial_; }
 
   void setPlain(Memory memory);
+  /// In place of the plain form, how to make it.
+  void setUnpacking(std::function<Memory()> unpack);
   bool exist() const;
   /// Unpacks the value if it has to. Null if there is none.
   Memory plain();

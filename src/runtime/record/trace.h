@@ -30,10 +30,20 @@ struct Buffer {
     Range range;
   };
 
+  /// Memory that has the value with its dimensions permuted, until that has been unpacked.
+  struct Reordered {
+    std::weak_ptr<std::byte> memory;
+    DType type;
+    Ints sizes;
+    Ints order;
+  };
+
   /// After that there are none only if the value was lost to a failure.
   Forms forms;
   uint64_t ticket = 0;
   SkippedWrite skipped_write;
+  /// The executor's note.
+  std::unique_ptr<Reordered> reordered;
 
   /// The plain form. Throws if the value was lost.
   Memory contents();

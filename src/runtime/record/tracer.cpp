@@ -14,6 +14,14 @@ constexpr int64_t kMaxRetainedBytes = int64_t{128} << 20;
 /// Enough work to be worth a cut, and enough recording to run it during.
 constexpr int64_t kHeadStartBytes = int64_t{4} << 20;
 constexpr size_t kHeadStartLength = 256;
+/// Until the first cut, the executor has nothing to do.
+constexpr size_t kFirstHeadStartLength = 48;
+/// A core makes this many multiplications in the time that it reads a byte from memory.
+constexpr int64_t kProductsPerByte = 16;
+/// Beside more work than this for each node, recording takes too little time to be worth a cut.
+constexpr int64_t kMaxProductsPerNode = int64_t{16} << 20;
+/// A program that is let run on leaves its core in one piece, and these hold few tensors.
+constexpr uint64_t kMaxHeadStarts = 32;
 /// One trace running and one ready keeps the executor busy; more would only hold memory.
 constexpr uint64_t kMaxRunAhead = 2;
 
@@ -22,7 +30,8 @@ constexpr uint64_t kMaxRunAhead = 2;
 Tracer::Tracer(Executor& executor)
     : executor_(executor),
       recorder_(host_, executor.target().capabilities, executor.finished()),
-      own_caller_(executor.isNested() ? std::make_shared<Caller>() : nullptr) {}
+      own_caller_(executor.isNested() ? std::make_shared<Caller>() : nullptr),
+      head_start_length_(kFirstHeadStartLength) {}
 
 Tracer::~Tracer() {
   if (own_caller_) own_caller_->recover();
@@ -187,7 +196,12 @@ void Tracer::flush(Sync& sync) {
   recordPostponed();
   if (recorder_.length() == 0) return;
   executor_.checkNotInBadFork();
-  streamed_bytes_ = 0;
+  // Work that is bound by arithmetic outlasts its recording, so later cuts can be further apart.
+  const bool is_arithmetic = products_ / kProductsPerByte > streamed_bytes_;
+  head_start_length_ = sync.cause != FlushCause::HeadStart
+                           ? kFirstHeadStartLength
+                           : std::max(kHeadStartLength, is_arithmetic ? 2 * head_start_length_ : 0);
+  streamed_bytes_ = products_ = 0;
   computed_weight_ = nullptr;
   is_head_start_due_ = false;
   const uint64_t ticket = executor_.lastSubmitted() + 1;
@@ -212,13 +226,18 @@ void Tracer::flush(Sync& sync) {
 void Tracer::flush(FlushCause cause) {
   Sync sync(*this, cause, Sync::Kind::Starts);
   flush(sync);
-  limitRunAhead(sync, kMaxRunAhead, /*interruptible=*/true);
+  limitRunAhead(sync, cause == FlushCause::HeadStart ? kMaxHeadStarts : kMaxRunAhead,
+                /*interruptible=*/true);
 }
 
 /// An operator may be half recorded, so the wait that can be interrupted comes after it.
 void Tracer::flushInOperator(FlushCause cause) {
   Sync sync(*this, cause, Sync::Kind::Starts);
   flush(sync);
+  if (cause == FlushCause::HeadStart) {
+    limitRunAhead(sync, kMaxHeadStarts, /*interruptible=*/false);
+    return;
+  }
   limitRunAhead(sync, kMaxRunAhead + 1, /*interruptible=*/false);
   is_far_ahead_ = true;
 }
@@ -229,11 +248,13 @@ void Tracer::limitRunAhead(Sync& sync, uint64_t traces, bool interruptible) {
 }
 
 bool Tracer::isWorthAHeadStart() const {
-  return !executor_.isInBadFork() && recorder_.length() >= kHeadStartLength &&
-         streamed_bytes_ >= kHeadStartBytes;
+  const size_t length = recorder_.length();
+  return !executor_.isInBadFork() && length >= head_start_length_ &&
+         std::max(streamed_bytes_, products_ / kProductsPerByte) >= kHeadStartBytes &&
+         std::cmp_less_equal(products_ / kMaxProductsPerNode, length);
 }
 
-void Tracer::beforeStreaming(const Storage& weight, int64_t bytes) {
+void Tracer::beforeProduct(const Storage& weight, int64_t bytes, int64_t products) {
   if (isCapturing()) return;
   std::unique_lock lock(mutex_);
   computed_weight_ = weight.isPending() ? &weight : nullptr;
@@ -243,6 +264,7 @@ void Tracer::beforeStreaming(const Storage& weight, int64_t bytes) {
     lock.lock();
   }
   streamed_bytes_ += bytes;
+  products_ += products;
 }
 
 void Tracer::catchUp() {

@@ -57,9 +57,10 @@ class Tracer : Immovable {
   void flush(FlushCause cause);
   /// Starts it, and no more.
   void flush(Sync& sync);
-  /// Comes before an operator that streams `bytes` of `weight` and needs little else. Such work can
-  /// run while the program records more, so it is started once enough of it is pending.
-  void beforeStreaming(const Storage& weight, int64_t bytes);
+  /// Comes before an operator that makes `products` multiplications with the `bytes` of `weight`,
+  /// and saves nothing for a gradient. Such work can run while the program records more, so it is
+  /// started once enough of it is pending.
+  void beforeProduct(const Storage& weight, int64_t bytes, int64_t products);
   /// A flush within an operator leaves it to `catchUp` to wait for the executor.
   bool isFarAhead() const { return is_far_ahead_.load(std::memory_order_relaxed); }
   void catchUp();
@@ -108,6 +109,9 @@ class Tracer : Immovable {
   std::vector<uint32_t> free_ids_;
   // Of the pending work.
   int64_t streamed_bytes_ = 0;
+  int64_t products_ = 0;
+  /// How long it has to be for a head start.
+  size_t head_start_length_;
   /// The last weight, if it is being computed from narrower ones. A flush would store it, so the
   /// head start is due at the first operator after it has gone.
   const Storage* computed_weight_ = nullptr;

@@ -5,6 +5,7 @@
 #include "runtime/cache/plan_cache.h"
 #include "runtime/inspect/audit.h"
 #include "runtime/run/recovery.h"
+#include "runtime/run/reordering.h"
 #include "runtime/run/run.h"
 #include "support/scope_exit.h"
 
@@ -30,6 +31,13 @@ Executor::Executor(const Executor& outer, Metrics& metrics)
       tasks_(/*is_inline=*/true) {}
 
 uint64_t Executor::submit(const ThreadSettings& settings, std::function<void()> work) {
+  return enqueue(settings, [this, work = std::move(work)] {
+    host_.team.part();
+    work();
+  });
+}
+
+uint64_t Executor::enqueue(const ThreadSettings& settings, std::function<void()> work) {
   return tasks_.submit(
       [this, settings, affinity = Affinity::ofThisThread(), work = std::move(work)] {
         if (!isNested() && (settings != applied_settings_ || affinity != applied_affinity_)) {
@@ -46,10 +54,12 @@ uint64_t Executor::submit(const ThreadSettings& settings, Trace trace, bool is_a
   if (is_awaited) awaited_ = ticket;
   // The waits of a nested executor are not the program's.
   if (!isNested()) trace.is_awaited = [this, ticket] { return awaited_ >= ticket; };
-  return submit(settings, [this, trace = std::move(trace)]() mutable {
+  return enqueue(settings, [this, trace = std::move(trace)]() mutable {
     const OnDevice on_device(trace.device);
     if (!trace.comparisons.empty()) audit(trace, *this);
     run(trace);
+    // The library call that it is part of goes on.
+    if (isNested()) host_.team.part();
   });
 }
 
@@ -60,7 +70,8 @@ std::optional<Executor::Error> Executor::attempt(Trace& trace, Metrics* metrics)
     std::vector<NodeId> outputs;
     outputs.reserve(trace.outputs.size());
     for (const Trace::Output& output : trace.outputs) outputs.push_back(output.node);
-    plan = plans_->planFor(trace, outputs);
+    const ReorderedInputs reordered(trace, target_.capabilities);
+    plan = plans_->planFor(trace, outputs, reordered.orders());
     std::optional<Stopwatch> stopwatch;
     if (metrics != nullptr) stopwatch.emplace(*metrics, Counter::ExecuteNanoseconds);
     run.emplace(*plan, trace, host_, target_.memory(trace.device), metrics)();
@@ -111,6 +122,7 @@ std::optional<std::vector<Memory>> Executor::evaluate(const Trace& trace, NodeSp
     probe.outputs.push_back({.node = id, .buffer = std::make_shared<Buffer>()});
   }
   if (attempt(probe, nullptr)) return std::nullopt;
+  host_.team.part();
   std::vector<Memory> values;
   values.reserve(nodes.size());
   for (const Trace::Output& output : probe.outputs) values.push_back(output.buffer->forms.plain());
@@ -160,6 +172,7 @@ bool Executor::survivesFork() const {
 void Executor::afterForkInChild() {
   is_in_bad_fork_ = !survivesFork();
   tasks_.forgetThread();
+  host_.team.forgetMembers();
   applied_settings_ = {};
 }
 

@@ -70,6 +70,7 @@ class Executor {
     bool is_committed = false;
   };
 
+  uint64_t enqueue(const ThreadSettings& settings, std::function<void()> work);
   /// Fills the buffers of a trace's outputs. A failure goes to the caller that recorded it.
   ///
   /// As in eager, the writes before a failing operator take effect and the later ones do not: the

@@ -1,7 +1,7 @@
 #pragma once
 
+#include "passes/layouts.h"
 #include "passes/memory_plan.h"
-#include "passes/rewritten.h"
 #include "runtime/cache/kernel_cache.h"
 #include "runtime/record/trace.h"
 
@@ -61,6 +61,8 @@ struct PlanRequest {
   /// What is requested of it is compiled once the plan is built.
   KernelCache& kernels;
   Metrics& metrics;
+  /// Only a target that shares the host's memory is given any.
+  Orders orders;
 };
 
 struct FailedCheck {

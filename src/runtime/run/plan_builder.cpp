@@ -51,7 +51,7 @@ void CallStep::run(Run& run) const {
 PlanBuilder::PlanBuilder(const PlanRequest& request, Plan& plan)
     : request_(request),
       plan_(plan),
-      schedule_(weft::schedule(request.trace.graph, request.outputs)),
+      schedule_(weft::schedule(request.trace.graph, request.outputs, request.orders)),
       works_(workOfSteps(schedule_)) {
   plan.steps.reserve(schedule_.steps.size());
 }

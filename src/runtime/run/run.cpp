@@ -1,5 +1,6 @@
 #include "runtime/run/run.h"
 
+#include "runtime/run/reordering.h"
 #include "runtime/run/transfer.h"
 #include "support/ownership.h"
 #include "support/scope_exit.h"
@@ -31,7 +32,14 @@ void Run::operator()() {
 
 void Run::fillOutputs() {
   for (size_t i = 0; i < trace_.outputs.size(); ++i) {
-    trace_.outputs[i].buffer->forms.setPlain(values_[plan_.program.outputs[i]]);
+    const Trace::Output& output = trace_.outputs[i];
+    const Memory& value = values_[plan_.program.outputs[i]];
+    const auto order = plan_.program.output_orders.find(i);
+    if (value && order != plan_.program.output_orders.end()) {
+      storeReordered(*output.buffer, value, trace_.graph, output.node, order->second);
+    } else {
+      output.buffer->forms.setPlain(value);
+    }
   }
 }
 

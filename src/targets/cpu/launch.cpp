@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <cstring>
 
+#include "runtime/run/run.h"
 #include "support/bytes.h"
 #include "support/interval.h"
-#include "targets/cpu/team.h"
 
 namespace weft::cpu {
 namespace {
@@ -125,7 +125,7 @@ void Launch::run(Run& run) const {
               .partials = partials.get(),
               .row_bytes = row_bytes_,
               .faults = faults.data()};
-  parallelFor(run.context<Team>(), tasks_,
+  parallelFor(run.host().team, tasks_,
               [&](int64_t task) { runTask(task, arguments.data(), slice); });
   if (partials) {
     slice.row_part = RowPart::Combine;

@@ -10,21 +10,16 @@ namespace {
 
 struct CpuPlan final : Plan {
   void run(Run& run) const override {
-    Team team(run.host(), run.trace().has_head_start);
-    const auto is_generated = [&](size_t s) {
-      return s < steps.size() && !steps[s]->is_library_call;
-    };
-    const auto perform = [&](size_t s) {
-      if (served[s] == nullptr || !served[s]->claimPackedOperands(run)) run.perform(s, team);
-    };
-    for (size_t next = 0; next < steps.size();) {
-      perform(next++);
-      // A library call needs the threads for itself.
-      if (!team.isWanted() || !is_generated(next) || !is_generated(next + 1)) continue;
-      team.gatherFor([&] {
-        while (is_generated(next)) perform(next++);
-      });
+    Team& team = run.host().team;
+    team.setHeadStart(run.trace().has_head_start);
+    const uint64_t jobs = team.jobs();
+    Run::Context context;
+    for (size_t s = 0; s < steps.size(); ++s) {
+      if (steps[s]->is_library_call) team.part();
+      if (served[s] == nullptr || !served[s]->claimPackedOperands(run)) run.perform(s, context);
     }
+    // Or they would spin after a library call.
+    if (team.jobs() != jobs) team.gather();
   }
 
   /// See `Preparation`.

@@ -30,12 +30,13 @@ class TorchHost final : public Host {
   int threadCount() const override { return at::get_num_threads(); }
 
   void setUpExecutorThread(const ThreadSettings& settings, const Affinity& affinity) override {
+    team.part();
     useThreads(settings.thread_count);
     if (isLibraryOnHost()) poolThisThreadsAllocations();
     borrowProfilerOnThisThread();
     holdThisThreadsWarnings();
     const std::optional<Affinity> places = placesOfBoundThreads();
-    runOnTeam([&](int member, int /*size*/) {
+    team.runOnEach([&](int member, int /*size*/) {
       settings.applyFloatMode();
       // OpenMP has then bound the program's thread to one core, and would bind this one to the
       // same.
@@ -43,12 +44,8 @@ class TorchHost final : public Host {
     });
   }
 
-  void runOnTeam(const std::function<void(int, int)>& worker) override {
-    const int size = at::get_num_threads();
-    at::parallel_for(0, size, 1, [&](int64_t number, int64_t /*end*/) {
-      worker(static_cast<int>(number), size);
-    });
-  }
+  int forkTeam(const Team::Worker& worker) override { return startParallelRegion(worker); }
+  void joinTeam() override { endParallelRegion(); }
 
   void block(const std::function<void()>& wait) override { interpreter.block(wait); }
   void checkInterrupt() override { interpreter.check_signals(); }

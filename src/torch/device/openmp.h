@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <optional>
 
 #include "support/immovable.h"
@@ -19,6 +20,11 @@ class WithoutTeam : Immovable {
  private:
   int count_;
 };
+
+/// The two halves of a parallel region, in which the others run `worker` and the caller goes on.
+/// The first returns the size of the team.
+int startParallelRegion(const std::function<void(int member, int size)>& worker);
+void endParallelRegion();
 
 /// Ends the calling thread's team. It starts another when it needs one.
 void dismissTeam();

@@ -25,7 +25,8 @@ Results batchNorm(const Tensor& input, const Tensor& weight, const Tensor& bias,
   const Norm norm = batchNormOf(input, {weight, bias, running_mean, running_variance});
   if (!training) {
     const Expr scale = norm.inverseDeviation(norm.statistic(running_variance), epsilon);
-    return {norm.normalized(norm.statistic(running_mean), scale, weight, bias), norm.nothing(),
+    const auto formula = suitsBatchNorm(input) ? &Norm::folded : &Norm::normalized;
+    return {(norm.*formula)(norm.statistic(running_mean), scale, weight, bias), norm.nothing(),
             norm.nothing()};
   }
 

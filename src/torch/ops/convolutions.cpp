@@ -180,6 +180,17 @@ Results convolutionBackward(const Tensor& grad, const Tensor& input, const Tenso
   return results;
 }
 
+/// Roughly, the filter meets each position of the input that a stride does not skip.
+void beforeConvolution(Arguments arguments) {
+  const Tensor& input = arguments[0].toTensor();
+  if (input.dim() < 3 || input.numel() == 0) return;
+  int64_t positions = input.numel() / input.size(1);
+  for (const c10::IValue& step : arguments[3].toListRef()) {
+    if (step.isInt() && step.toInt() > 0) positions /= step.toInt();
+  }
+  noteProduct(positions, arguments[1].toTensor());
+}
+
 /// What traced programs call. Its other arguments are cuDNN's settings.
 Tensor scriptedConvolution(const Tensor& input, const Tensor& weight, const Tensor& bias,
                            const Ints& stride, const Ints& padding, const Ints& dilation,
@@ -197,6 +208,7 @@ void addConvolutions(OperatorTable& table) {
   table.compose("_convolution", scriptedConvolution);
   if (capabilities().generates_products) {
     table.lower("convolution", convolution<true>);
+    table.prelude("convolution", beforeConvolution);
     table.lower("convolution_backward", convolutionBackward<true>);
   }
   table.shapeRule("convolution", convolution<false>);

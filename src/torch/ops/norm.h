@@ -48,6 +48,13 @@ class Norm {
     const Expr y = weighted((x_ - centre) * scale, weight);
     return large(bias.defined() ? y + parameter(bias) : y);
   }
+  /// The same, for statistics that are shaped like the parameters: one multiply-add for each
+  /// element.
+  Tensor folded(Expr centre, Expr scale, const Tensor& weight, const Tensor& bias) const {
+    const Expr slope = weighted(scale, weight);
+    const Expr shift = bias.defined() ? mulAdd(-centre, slope, parameter(bias)) : -centre * slope;
+    return large(mulAdd(x_, slope, shift));
+  }
   /// With the input's own statistics, which follow the output and have `statistic_sizes`.
   Results forward(const Tensor& weight, const Tensor& bias, double epsilon,
                   std::optional<Ints> statistic_sizes = {}) const {

@@ -46,7 +46,8 @@ bool isGenerated(Arguments arguments) {
 
 template <size_t Left>
 void beforeProduct(Arguments arguments) {
-  noteStreamedWeight(arguments[Left].toTensor(), arguments[Left + 1].toTensor());
+  const Tensor& left = arguments[Left].toTensor();
+  if (left.dim() == 2) noteProduct(left.size(0), arguments[Left + 1].toTensor());
 }
 
 Layout withBatch(Layout layout) {
@@ -133,14 +134,17 @@ Expr tiledProduct(Expr left, Expr right) {
   return contract(rows.source, columns.source, contraction).reshape(sizes);
 }
 
-/// Decoding multiplies a few rows by each weight. With gradients, a cut would store all that is
-/// saved.
-void noteStreamedWeight(const Tensor& rows, const Tensor& weight) {
-  if (rows.dim() == 2 && rows.size(0) <= kMaxStreamingRows && weight.layout() == at::kStrided &&
-      isOnDevice(weight) && weight.numel() > 0 && !weight._is_zerotensor() &&
-      !at::GradMode::is_enabled() && torch::autograd::get_current_graph_task_id() < 0) {
-    tracer().beforeStreaming(storageOf(weight.storage()), static_cast<int64_t>(weight.nbytes()));
+/// With gradients, a cut would store all that is saved.
+void noteProduct(int64_t rows, const Tensor& weight) {
+  // Bounded, since nothing has checked the sizes yet.
+  constexpr int64_t kMost = int64_t{1} << 24;
+  if (at::GradMode::is_enabled() || torch::autograd::get_current_graph_task_id() >= 0 ||
+      weight.layout() != at::kStrided || !isOnDevice(weight) || weight.numel() == 0 ||
+      weight._is_zerotensor() || (rows > kMaxStreamingRows && !capabilities().generates_products)) {
+    return;
   }
+  tracer().beforeProduct(storageOf(weight.storage()), static_cast<int64_t>(weight.nbytes()),
+                         std::min(rows, kMost) * std::min(weight.numel(), kMost));
 }
 
 void addProducts(OperatorTable& table) {

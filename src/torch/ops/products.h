@@ -19,7 +19,8 @@ Strided castInPlace(Expr value, DType type);
 /// The product of two matrices, or of two batches of them, as a contraction.
 Expr tiledProduct(Expr left, Expr right);
 
-/// Comes before a product of `rows` with a weight. See `Tracer::beforeStreaming`.
-void noteStreamedWeight(const Tensor& rows, const Tensor& weight);
+/// A prelude for an operator that multiplies `rows` vectors by `weight`. See
+/// `Tracer::beforeProduct`.
+void noteProduct(int64_t rows, const Tensor& weight);
 
 }  // namespace weft::aten

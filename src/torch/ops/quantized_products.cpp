@@ -90,7 +90,8 @@ Tensor multiplyByInt4(const Tensor& rows, const Tensor& packed, int64_t group_si
 }
 
 void beforeQuantizedProduct(Arguments arguments) {
-  noteStreamedWeight(arguments[0].toTensor(), arguments[1].toTensor());
+  const Tensor& rows = arguments[0].toTensor();
+  if (rows.dim() == 2) noteProduct(rows.size(0), arguments[1].toTensor());
 }
 
 }  // namespace

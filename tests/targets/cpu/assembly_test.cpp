@@ -2,6 +2,7 @@
 
 #include "targets/cpu/llvm/compiler.h"
 #include "tests/codegen/kernels.h"
+#include "tests/targets/cpu/processors.h"
 
 namespace weft::testing {
 namespace {
@@ -38,19 +39,19 @@ TEST_P(Assembly, EveryKindOfAccessCompilesForEveryType) {
 
 TEST_P(Assembly, ATileKeepsItsSumsInRegisters) {
   const cpu::Processor& target = GetParam().target;
-  const cpu::Tile tile{.vectors = target.name == "haswell" ? 2 : 4};
+  const cpu::Tile tile{.vectors = target.vectorRegisters() == 16 ? 2 : 4};
   const std::string assembly = cpu::assemblyOf(tile, target);
   EXPECT_TRUE(std::regex_search(assembly, std::regex(GetParam().instruction))) << assembly;
   EXPECT_FALSE(std::regex_search(assembly, std::regex(R"([yz]mm\d+, -?\d*\(%rsp|str\tq\d+, \[sp)")))
       << assembly;
 }
 
-INSTANTIATE_TEST_SUITE_P(
-    Targets, Assembly,
-    ::testing::Values(Machine{{"x86_64-linux-gnu", "haswell", "", 32}, R"(vfmadd\d+ps.*%ymm)"},
-                      Machine{{"x86_64-linux-gnu", "skylake-avx512", "", 64},
-                              R"(vfmadd\d+ps.*%zmm)"},
-                      Machine{{"aarch64-linux-gnu", "neoverse-n1", "", 16}, R"(fmla\tv\d+\.4s)"}));
+INSTANTIATE_TEST_SUITE_P(Targets, Assembly,
+                         ::testing::Values(Machine{x86("+avx,+avx2,+fma,+f16c"),
+                                                   R"(vfmadd\d+ps.*%ymm)"},
+                                           Machine{x86("+avx,+avx2,+avx512f,+avx512bw,+avx512vl"),
+                                                   R"(vfmadd\d+ps.*%zmm)"},
+                                           Machine{arm("+neon"), R"(fmla\tv\d+\.4s)"}));
 
 }  // namespace
 }  // namespace weft::testing

@@ -20,7 +20,9 @@ def results_of(name, device, steps):
 
 
 @pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize("name", WORKLOADS)
+@pytest.mark.parametrize(
+    "name", [name for name, (group, _) in WORKLOADS.items() if group in ("model", "array")]
+)
 def test_matches_eager(name):
     # An optimizer's first step makes its state, and the third loss shows what the second did.
     steps = 3 if name.endswith("_train") else 2 if name == "minilm_ragged" else 1

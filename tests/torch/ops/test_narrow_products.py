@@ -100,6 +100,17 @@ def test_each_weight_has_eagers_bits(kind, dtype):
         assert torch.equal(kept.cpu().view(torch.uint8), operand.view(torch.uint8))
 
 
+@pytest.mark.parametrize("scale", [2.0**-120, 2.0**100, 2.0**120, torch.inf])
+def test_nibbles_with_extreme_scales(scale):
+    q, scales = codes(640, 64, low=1, high=15), torch.full((640, 1), scale, dtype=torch.bfloat16)
+    x = torch.ones(2, 64, dtype=torch.bfloat16) / 1024 if scale > 1 else torch.eye(64).bfloat16()
+    expected = F.linear(x.double(), (q.bfloat16() * scales).double()).bfloat16()
+    x, q, scales = (t.to("weft") for t in (x, q, scales))
+    for _ in range(3):
+        y = F.linear(x, q.bfloat16() * scales)
+        assert torch.equal(y.cpu(), expected)
+
+
 @cpu_only
 @pytest.mark.parametrize("rows", [1, 4, 50])
 @pytest.mark.parametrize("kind", WEIGHTS)

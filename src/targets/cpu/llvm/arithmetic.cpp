@@ -1,5 +1,8 @@
 #include "targets/cpu/llvm/arithmetic.h"
 
+#include <llvm/Analysis/VectorUtils.h>
+#include <llvm/IR/PatternMatch.h>
+
 #include <array>
 
 #include "codegen/kernel.h"
@@ -8,6 +11,9 @@ namespace weft::cpu {
 namespace {
 
 namespace intrinsic = llvm::Intrinsic;
+namespace pattern = llvm::PatternMatch;
+
+constexpr int32_t kUpperHalf = -0x10000;
 
 Value* integerLike(Value* like, int64_t value) {
   return llvm::ConstantInt::getSigned(like->getType(), value);
@@ -15,10 +21,35 @@ Value* integerLike(Value* like, int64_t value) {
 
 Value* isNan(Builder& b, Value* x) { return b.CreateFCmpUNO(x, x); }
 
+/// Whether a float, or its bits, can be seen to be a BF16 already. A maximum of such is one too.
+bool isUpperHalf(Value* x, int reach = 8) {
+  using namespace pattern;
+  Value* first = nullptr;
+  Value* second = nullptr;
+  const llvm::APInt* bits = nullptr;
+  const llvm::APFloat* number = nullptr;
+  if (reach == 0 || x->getType()->getScalarSizeInBits() != 32) return false;
+  if (match(x, m_APFloat(number))) return number->bitcastToAPInt().countr_zero() >= 16;
+  if (match(x, m_APInt(bits)) || match(x, m_And(m_Value(), m_APInt(bits))))
+    return bits->countr_zero() >= 16;
+  if (match(x, m_Select(m_Value(), m_Value(first), m_Value(second))))
+    return isUpperHalf(first, reach - 1) && isUpperHalf(second, reach - 1);
+  if (!match(x, m_BitCast(m_Value(first)))) first = llvm::getSplatValue(x);
+  return first != nullptr ? isUpperHalf(first, reach - 1)
+                          : match(x, m_Shl(m_Value(), m_SpecificInt(16)));
+}
+
 Value* widenToFloat(Builder& b, Value* bits, DType from) {
   Type* floats = Builder::shapedLike(b.getFloatTy(), bits);
   if (from == DType::F16) {
     return b.CreateFPExt(b.CreateBitCast(bits, Builder::shapedLike(b.getHalfTy(), bits)), floats);
+  }
+  // What has just been rounded is still there in full.
+  if (Value* rounded = nullptr;
+      match(bits, pattern::m_Trunc(
+                      pattern::m_LShr(pattern::m_Value(rounded), pattern::m_SpecificInt(16)))) &&
+      isUpperHalf(rounded)) {
+    return b.CreateBitCast(rounded, floats);
   }
   Value* word = b.CreateZExt(bits, Builder::shapedLike(b.getInt32Ty(), bits));
   return b.CreateBitCast(b.CreateShl(word, 16), floats);
@@ -44,9 +75,12 @@ Value* narrowFromFloat(Builder& b, Value* x, DType to) {
     return b.CreateBitCast(b.CreateFPTrunc(x, Builder::shapedLike(b.getHalfTy(), x)), halves);
   }
   Value* word = b.CreateBitCast(x, Builder::shapedLike(b.getInt32Ty(), x));
-  Value* nudge = b.CreateAdd(b.CreateAnd(b.CreateLShr(word, 16), 1), integerLike(word, 0x7FFF));
-  Value* rounded = b.CreateLShr(b.CreateAdd(word, nudge), 16);
-  return b.CreateTrunc(b.CreateSelect(isNan(b, x), integerLike(word, 0x7FC0), rounded), halves);
+  if (!isUpperHalf(x)) {
+    Value* nudge = b.CreateAdd(b.CreateAnd(b.CreateLShr(word, 16), 1), integerLike(word, 0x7FFF));
+    Value* rounded = b.CreateAnd(b.CreateAdd(word, nudge), integerLike(word, kUpperHalf));
+    word = b.CreateSelect(isNan(b, x), integerLike(word, 0x7FC00000), rounded);
+  }
+  return b.CreateTrunc(b.CreateLShr(word, 16), halves);
 }
 
 /// Threefry-2x32 with 20 rounds (Salmon et al., "Parallel Random Numbers: As Easy as 1, 2, 3").
@@ -148,8 +182,11 @@ Value* onFloats(Builder& b, Op op, llvm::ArrayRef<Value*> operands) {
     case Op::MulAdd: return b.CreateIntrinsic(intrinsic::fmuladd, {x->getType()}, operands);
     case Op::Rem: return b.callPerLane("fmod", operands);
     case Op::Pow: return emitPow(b, x, y);
-    case Op::Max: return b.CreateSelect(b.CreateOr(b.CreateFCmpOLT(x, y), isNan(b, y)), y, x);
-    case Op::Min: return b.CreateSelect(b.CreateOr(b.CreateFCmpOGT(x, y), isNan(b, y)), y, x);
+    // The inner choice is one instruction, and a bound's NaN is looked for outside the loop.
+    case Op::Max:
+      return b.CreateSelect(isNan(b, y), y, b.CreateSelect(b.CreateFCmpOLT(x, y), y, x));
+    case Op::Min:
+      return b.CreateSelect(isNan(b, y), y, b.CreateSelect(b.CreateFCmpOGT(x, y), y, x));
     case Op::CopySign: return b.CreateBinaryIntrinsic(intrinsic::copysign, x, y);
     case Op::Equal: return b.CreateFCmpOEQ(x, y);
     case Op::NotEqual: return b.CreateFCmpUNE(x, y);

@@ -98,7 +98,7 @@ std::string generate(const Kernel& kernel, const Processor& target, llvm::CodeGe
       argument.addAttr(
           llvm::Attribute::getWithAlignment(function.getContext(), llvm::Align::Of<int64_t>()));
     }
-    emitKernel(kernel, lanesFor(kernel, target), function);
+    emitKernel(kernel, lanesFor(kernel, target), target, function);
   });
 }
 

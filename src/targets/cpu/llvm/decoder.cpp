@@ -11,19 +11,22 @@ constexpr int64_t kMantissaBits = 23;
 constexpr int64_t kExponentBias = 127;
 constexpr int64_t kGroupsAhead = 8;
 
-/// A nibble is masked where it lies in the lower half of a word, and given the exponent at which
-/// its lowest bit counts one. That is one instruction, and makes a float that is too large by a
-/// power of two.
-constexpr int64_t bitOfNibble(int64_t number) { return 4 * (number % 4); }
+/// A nibble is masked where it lies in a word's second byte, and given the exponent at which its
+/// lowest bit counts one. That is one instruction, and makes a float that is too large by a power
+/// of two. It has 16 bits at most, so its product with a BF16 is exact.
+constexpr int64_t bitOfNibble(int64_t number) { return 8 + (4 * (number % 2)); }
 constexpr int64_t exponentOfNibble(int64_t number) { return kMantissaBits - bitOfNibble(number); }
+
+size_t mergedAdjustments(const Decoding& decoding) {
+  if (!decoding.has_nibbles) return 0;
+  if (const std::optional<size_t> scale = decoding.exactScale()) return *scale + 1;
+  return decoding.hasExactZeroPoint() ? 1 : 0;
+}
 
 }  // namespace
 
 Decoder::Decoder(TileBuilder& builder)
-    : b_(builder),
-      decoding_(*builder.tile.decoding),
-      subtracts_first_(!decoding_.adjustments.empty() && decoding_.adjustments[0].op == Op::Sub &&
-                       sumTypeOf(decoding_.adjustments[0].parameter) == DType::I32) {
+    : b_(builder), decoding_(*builder.tile.decoding), merged_(mergedAdjustments(decoding_)) {
   for (size_t i = 0; i < decoding_.adjustments.size(); ++i) {
     cursors_.push_back(
         b_.variable(b_.pointer(offsetof(TileWork, parameters) + (i * sizeof(void*)))));
@@ -33,12 +36,6 @@ Decoder::Decoder(TileBuilder& builder)
 
 int64_t Decoder::stepBytes() const {
   return floatVectors() * b_.lanes / (decoding_.has_nibbles ? 2 : 1);
-}
-
-Value* Decoder::offsetOfNibble(int64_t number) {
-  Value* power = llvm::ConstantFP::get(b_.getFloatTy(),
-                                       std::ldexp(1.0, static_cast<int>(exponentOfNibble(number))));
-  return b_.CreateVectorSplat(b_.lanes, b_.CreateFSub(power, least_code_));
 }
 
 void Decoder::beginRun() {
@@ -54,34 +51,45 @@ void Decoder::beginRun() {
       Value* columns =
           emitCast(b_, b_.load(row, type, vector * b_.lanes, b_.lanes), type, DType::F32);
       for (int64_t part = 0; part < group; ++part) {
-        Value* each =
-            b_.pick(columns, [&](int64_t lane) { return ((part * b_.lanes) + lane) / group; });
-        if (i == 0 && subtracts_first_ && decoding_.has_nibbles)
-          each = b_.CreateFAdd(each, offsetOfNibble((vector * group) + part));
-        parameters_[i].push_back(each);
+        parameters_[i].push_back(
+            b_.pick(columns, [&](int64_t lane) { return ((part * b_.lanes) + lane) / group; }));
       }
     }
   }
+  offsets_.clear();
+  for (int64_t number = 0; decoding_.has_nibbles && number < floatVectors(); ++number) {
+    Value* power = llvm::ConstantFP::get(b_.getFloatTy(), 1 << exponentOfNibble(number));
+    Value* offset = b_.CreateVectorSplat(b_.lanes, b_.CreateFSub(least_code_, power));
+    for (size_t i = 0; i < merged_; ++i)
+      offset = emitPointwise(b_, decoding_.adjustments[i].op, DType::F32,
+                             {offset, parameters_[i][number]});
+    offsets_.push_back(offset);
+  }
+}
+
+Value* Decoder::nibbles(Value* step, int64_t number) {
+  const DType word = floatVectors() == 8   ? DType::U32
+                     : floatVectors() == 4 ? DType::U16
+                                           : DType::U8;
+  Value* x = emitCast(b_, b_.load(step, word, 0, b_.lanes), word, DType::U32);
+  x = number < 2 ? b_.CreateShl(x, 8) : b_.CreateLShr(x, 8 * ((number / 2) - 1));
+  x = b_.CreateAnd(x, 0xF << bitOfNibble(number));
+  x = b_.CreateOr(x, (kExponentBias + exponentOfNibble(number)) << kMantissaBits);
+  x = b_.CreateBitCast(x, b_.vectorOf(DType::F32, b_.lanes));
+  const std::optional<size_t> scale = decoding_.exactScale();
+  return scale ? emitPointwise(b_, Op::MulAdd, DType::F32,
+                               {x, parameters_[*scale][number], offsets_[number]})
+               : b_.CreateFAdd(x, offsets_[number]);
 }
 
 Value* Decoder::floats(Value* step, int64_t number) {
-  Value* x = nullptr;
-  if (decoding_.has_nibbles) {
-    const DType word = floatVectors() == 8   ? DType::U32
-                       : floatVectors() == 4 ? DType::U16
-                                             : DType::U8;
-    x = emitCast(b_, b_.load(step, word, 0, b_.lanes), word, DType::U32);
-    x = b_.CreateAnd(number < 4 ? x : b_.CreateLShr(x, 16), 0xF << bitOfNibble(number));
-    x = b_.CreateOr(x, (kExponentBias + exponentOfNibble(number)) << kMantissaBits);
-    x = b_.CreateBitCast(x, b_.vectorOf(DType::F32, b_.lanes));
-    if (!subtracts_first_) x = b_.CreateFSub(x, offsetOfNibble(number));
-  } else {
-    x = emitCast(b_, b_.load(step, decoding_.codes, number * b_.lanes, b_.lanes), decoding_.codes,
-                 DType::F32);
-  }
+  Value* x = decoding_.has_nibbles
+                 ? nibbles(step, number)
+                 : emitCast(b_, b_.load(step, decoding_.codes, number * b_.lanes, b_.lanes),
+                            decoding_.codes, DType::F32);
   for (size_t i = 0; i < cursors_.size(); ++i) {
     const auto& [op, parameter, rounding] = decoding_.adjustments[i];
-    x = emitPointwise(b_, op, DType::F32, {x, parameters_[i][number]});
+    if (i >= merged_) x = emitPointwise(b_, op, DType::F32, {x, parameters_[i][number]});
     // The last rounding may be the one that makes the Dot's factor.
     if (i + 1 < cursors_.size() || rounding != b_.dot.right)
       x = emitCast(b_, emitCast(b_, x, DType::F32, rounding), rounding, DType::F32);

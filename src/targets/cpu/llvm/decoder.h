@@ -20,16 +20,18 @@ class Decoder {
  private:
   /// A step is widened to this many vectors of floats.
   int64_t floatVectors() const { return b_.tile.vectors * b_.dot.group; }
-  Value* offsetOfNibble(int64_t number);
+  Value* nibbles(Value* step, int64_t number);
   Value* floats(Value* step, int64_t number);
 
   TileBuilder& b_;
   const Decoding& decoding_;
-  /// Whether the first adjustment is an exact subtraction, which can take a nibble's offset along.
-  bool subtracts_first_;
+  /// How many of the first adjustments are done along with taking a nibble's offset away.
+  size_t merged_;
   std::vector<llvm::AllocaInst*> cursors_;
   /// For each adjustment, and each vector of floats.
   std::vector<std::vector<Value*>> parameters_;
+  /// For each vector of floats: what is added to a nibble, or to its product with the scale.
+  std::vector<Value*> offsets_;
   Value* least_code_ = nullptr;
 };
 

@@ -14,7 +14,8 @@ namespace weft::cpu {
 ///
 /// There is no separate loop for tails. Each loop body branches around its loads and around its
 /// stores on whether the vector is full, so the arithmetic is compiled once.
-void emitKernel(const Kernel& kernel, unsigned lanes, llvm::Function& function);
+void emitKernel(const Kernel& kernel, unsigned lanes, const Processor& target,
+                llvm::Function& function);
 
 /// Fills `function`, a TileFunction. It holds one loop for each height that a last tile may have,
 /// so that no number of rows needs another compile.

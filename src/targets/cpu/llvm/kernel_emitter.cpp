@@ -10,12 +10,13 @@ namespace {
 
 class KernelEmitter {
  public:
-  KernelEmitter(const Kernel& kernel, unsigned lanes, llvm::Function& function)
+  KernelEmitter(const Kernel& kernel, unsigned lanes, const Processor& target,
+                llvm::Function& function)
       : kernel_(kernel),
         lanes_(lanes),
         lane_loop_(kernel.laneLoop()),
         b_(function),
-        memory_(b_, lanes),
+        memory_(b_, lanes, target),
         arguments_(function.getArg(0)),
         slice_(function.getArg(1)),
         positions_(kernel.rank()) {
@@ -516,8 +517,9 @@ class KernelEmitter {
 
 }  // namespace
 
-void emitKernel(const Kernel& kernel, unsigned lanes, llvm::Function& function) {
-  KernelEmitter(kernel, lanes, function).run();
+void emitKernel(const Kernel& kernel, unsigned lanes, const Processor& target,
+                llvm::Function& function) {
+  KernelEmitter(kernel, lanes, target, function).run();
 }
 
 }  // namespace weft::cpu

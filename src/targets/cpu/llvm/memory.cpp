@@ -13,14 +13,15 @@ bool hasStride(const Location& location, uint64_t stride) {
   return known != nullptr && known->equalsInt(stride) && location.displacement == nullptr;
 }
 
-/// Masked loads of narrower elements are missing before AVX-512; LLVM would branch on each lane.
-bool canMask(const Location& location) {
-  return (hasStride(location, 1) || hasStride(location, 2)) && byteSize(location.type) >= 4;
-}
-
 llvm::Align alignmentOf(const Location& location) { return llvm::Align(byteSize(location.type)); }
 
 }  // namespace
+
+/// Masked loads of narrower elements are missing before AVX-512; LLVM would branch on each lane.
+bool MemoryEmitter::canMask(const Location& location) const {
+  if (byteSize(location.type) >= 4) return hasStride(location, 1) || hasStride(location, 2);
+  return masks_bytes_ && location.type != DType::Bool && hasStride(location, 1);
+}
 
 Value* MemoryEmitter::activeLanes() const {
   Value* count = b_.CreateBinaryIntrinsic(llvm::Intrinsic::smin, remaining(), b_.index(lanes_));

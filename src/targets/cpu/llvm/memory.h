@@ -2,6 +2,7 @@
 
 #include "ir/op.h"
 #include "targets/cpu/llvm/builder.h"
+#include "targets/cpu/processor.h"
 
 namespace weft::cpu {
 
@@ -20,7 +21,8 @@ struct Location {
 /// past the end of its loop.
 class MemoryEmitter {
  public:
-  MemoryEmitter(Builder& builder, unsigned lanes) : b_(builder), lanes_(lanes) {}
+  MemoryEmitter(Builder& builder, unsigned lanes, const Processor& target)
+      : b_(builder), lanes_(lanes), masks_bytes_(target.has("avx512bw")) {}
 
   /// Starts the vector at `position` in a loop that stops at `end`.
   void startVector(Value* position, Value* end) {
@@ -60,6 +62,7 @@ class MemoryEmitter {
   Value* remaining() const { return b_.CreateSub(end_, position_); }
   Value* element(const Location& location, Value* lane) const;
   Value* gather(const Location& location, Value* mask) const;
+  bool canMask(const Location& location) const;
   Value* zeros() const;
   void storeFirstLanes(const Location& location, Value* value) const;
   Value* loadMasked(const Location& location, Value* mask) const;
@@ -68,6 +71,7 @@ class MemoryEmitter {
 
   Builder& b_;
   unsigned lanes_;
+  bool masks_bytes_;
   Value* position_ = nullptr;
   Value* end_ = nullptr;
 };

@@ -71,8 +71,10 @@ class TileEmitter {
     Value* prefetch_step = b_.number(offsetof(TileWork, prefetch_step));
     llvm::AllocaInst* offset = b_.variable(b_.number(offsetof(TileWork, left_offset)));
     const auto emitSteps = [&](Value* count, int64_t unrolled, int64_t prefetches) {
-      Value* ahead = b_.CreateUDiv(b_.CreateMul(prefetch_step, b_.index(unrolled)),
-                                   b_.index(std::max<int64_t>(prefetches, 1)));
+      // Rounded up, or the end of a panel would be left out.
+      Value* bytes =
+          b_.CreateAdd(b_.CreateMul(prefetch_step, b_.index(unrolled)), b_.index(prefetches - 1));
+      Value* ahead = prefetches > 0 ? b_.CreateUDiv(bytes, b_.index(prefetches)) : nullptr;
       b_.repeat(count, [&] {
         for (int64_t i = 0; i < unrolled; ++i) {
           emitStep(rows, b_.read(offset), sums, panel);

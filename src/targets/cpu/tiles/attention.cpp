@@ -134,7 +134,7 @@ class AttentionRoutine : public Routine {
       for (int64_t block = 0; block < blocks; ++block) {
         const Interval part = shareOf(depth, block, blocks, group);
         readLeft(left.from(0, part.first), rows, part.count, group);
-        multiplier.multiply(left_, {right.from(0, part.first)}, columns, result,
+        multiplier.multiply(left_, {right.from(0, part.first)}, {0, columns}, result,
                             accumulates || block > 0, nullptr);
       }
     }
@@ -237,14 +237,14 @@ class ForwardAttention final : public AttentionRoutine {
     if (query_.positions() == 1 && !shape_.is_causal) stackSharingHeads();
   }
 
-  void compute(Threads& threads, const Bindings& bindings) const override {
+  void compute(Team& team, const Bindings& bindings) const override {
     const int64_t fitting = Multiplier::blockBytes() / (key_.positions() * byteSize(sum_type_));
     const int64_t blocks = ceilDiv(query_.positions(), std::clamp(fitting / kTileRows * kTileRows,
                                                                   kMinQueries, tallestBlock()));
     // With few heads, several tasks take turns at one head's blocks.
     const int64_t turns =
-        std::min(ceilDiv(int64_t{4} * threads.threadCount(), keyHeadCount()), blocks);
-    inTasks(threads, keyHeadCount() * turns, products(), [&](int64_t number) {
+        std::min(ceilDiv(int64_t{4} * bindings.run.host().threadCount(), keyHeadCount()), blocks);
+    inTasks(team, keyHeadCount() * turns, products(), [&](int64_t number) {
       Task task(*this, bindings, number / turns);
       const int64_t keys = keysSeenBy({0, query_.positions()});
       const Panels packed_keys =
@@ -309,8 +309,8 @@ class BackwardAttention final : public AttentionRoutine {
     dots_ = numberPerQuery(graph, last[2], shape_.query);
   }
 
-  void compute(Threads& threads, const Bindings& bindings) const override {
-    inTasks(threads, keyHeadCount(), 2 * products(), [&](int64_t number) {
+  void compute(Team& team, const Bindings& bindings) const override {
+    inTasks(team, keyHeadCount(), 2 * products(), [&](int64_t number) {
       runHead(Task(*this, bindings, number), bindings.scalars[shape_.scale_slot]);
     });
   }

@@ -7,6 +7,10 @@ namespace {
 constexpr int64_t kEnoughBlocks = 16;
 constexpr int64_t kMinBlocksInPart = 4;
 constexpr int64_t kTasksPerThread = 4;
+/// Where no task packs anything, a cut costs little, and saves waiting for the last task.
+constexpr int64_t kFreeTasksPerThread = 12;
+constexpr int64_t kMinFreeProducts = 8 * kTaskProducts;
+constexpr int64_t kMinFreeRows = 8 * kTileRows;
 /// In elements. Cutting a smaller block costs more than uneven threads do.
 constexpr int64_t kSmallBlock = 6144;
 /// Bounds on a right factor that is packed whole for one product.
@@ -14,6 +18,9 @@ constexpr int64_t kAlwaysSharedBytes = int64_t{4} << 20;
 constexpr int64_t kMaxSharedBytes = int64_t{32} << 20;
 /// A block of products in the lanes reads this many elements from a run of zeros.
 constexpr int64_t kMaxSpreadColumns = 1024;
+constexpr int64_t kMaxStreamingRows = 6 * kTileRows;
+/// Some microseconds, for which the others may have to wait at the end.
+constexpr int64_t kStreamedTaskBytes = int64_t{96} << 10;
 /// A lower block would take the panels from the far caches too often.
 constexpr int64_t kMinBlockRows = 16 * kTileRows;
 
@@ -29,7 +36,10 @@ Blocking::Blocking(const Contraction& shape, const Multiplier& multiplier, const
       // Few rows cost as much as many, since the time then goes to reading the right factor.
       products_(batch_ * std::max(rows_, 2 * kTileRows) * roundUp(columns_, panel_width_) *
                 shape.depth() * (multiplier.tile().spread ? 4 : 1)),
-      is_left_scattered_(left.isScattered()) {
+      is_left_scattered_(left.isScattered()),
+      streams_(rows_ <= kMaxStreamingRows && batch_ == 1 && !is_left_scattered_ &&
+               !multiplier.tile().spread),
+      panel_bytes_(multiplier.panelsAt(nullptr, shape.depth()).panelBytes()) {
   const int64_t depth = std::max(left.deepestBlock(), multiplier.blockDepth() / 2);
   const int64_t fitting = Multiplier::blockBytes() / (depth * byteSize(multiplier.dot().left));
   widest_ = {fitting / kTileRows * kTileRows, roundUp(fitting, panel_width_)};
@@ -43,7 +53,8 @@ Blocking::Blocking(const Contraction& shape, const Multiplier& multiplier, const
 
   // Adding the parts up must stay cheap beside making them, and integers have a start of their own.
   if (shape.depth() <= 2 * std::max(rows_, columns_) || multiplier.dot().biases_right) return;
-  const int64_t blocks = batch_ * ceilDiv(rows_, widest_.rows) * ceilDiv(columns_, widest_.columns);
+  const Grid block = is_left_scattered_ ? widest_ : Grid{2 * kMinFreeRows, panel_width_};
+  const int64_t blocks = batch_ * ceilDiv(rows_, block.rows) * ceilDiv(columns_, block.columns);
   const int64_t most =
       std::min(left.blockCount() / kMinBlocksInPart, ceilDiv(kEnoughBlocks, blocks));
   while (2 * parts_ <= most) parts_ *= 2;
@@ -51,6 +62,11 @@ Blocking::Blocking(const Contraction& shape, const Multiplier& multiplier, const
 
 /// Cuts the result so that blocks fit the cache, and then further until the threads are level.
 Blocking::Grid Blocking::gridFor(int64_t threads, bool is_right_packed) const {
+  if (streams_ && is_right_packed) {
+    const int64_t panels = ceilDiv(columns_, panel_width_);
+    return {1, ceilDiv(panels,
+                       std::clamp<int64_t>(kStreamedTaskBytes / panel_bytes_, 1, kEnoughBlocks))};
+  }
   Grid grid{ceilDiv(rows_, widest_.rows), ceilDiv(columns_, widest_.columns)};
   // The sums stay in the cache for the epilogue too.
   while (is_right_packed && !is_left_scattered_ &&
@@ -60,13 +76,27 @@ Blocking::Grid Blocking::gridFor(int64_t threads, bool is_right_packed) const {
            ? grid.rows
            : grid.columns);
   }
+  const int64_t free_tasks = std::min(threads * kFreeTasksPerThread, products_ / kMinFreeProducts);
+  while (is_right_packed && !is_left_scattered_ && threads > 1 &&
+         parts_ * blockCount(grid) < free_tasks) {
+    const int64_t panels = ceilDiv(columns_, panel_width_);
+    const bool can_cut_rows = rows_ / (grid.rows + 1) >= kMinFreeRows;
+    if (grid.columns < panels && !(can_cut_rows && rows_ / grid.rows > columns_ / grid.columns)) {
+      // Into equal shares.
+      grid.columns = ceilDiv(panels, ceilDiv(panels, grid.columns) - 1);
+    } else if (can_cut_rows) {
+      ++grid.rows;
+    } else {
+      break;
+    }
+  }
   const int64_t wanted =
       std::min(threads == 1 ? 1 : threads * kTasksPerThread, tasksFor(products_, kTaskProducts));
   while (true) {
     const int64_t tasks = parts_ * blockCount(grid);
     const int64_t height = rows_ / grid.rows;
     const int64_t width = columns_ / grid.columns;
-    const bool is_level = tasks % threads == 0 || tasks > 4 * threads * kTasksPerThread;
+    const bool is_level = tasks % threads == 0 || tasks >= threads * kFreeTasksPerThread;
     const bool is_small = height * width <= kSmallBlock;
     if (wanted <= 1 || (is_level && (tasks >= wanted || is_small))) return grid;
     const bool can_cut_rows = height >= 2 * kTileRows;

@@ -26,6 +26,9 @@ class Blocking {
 
   /// Whether the right factor is packed before the tasks start, even if it is not kept.
   bool sharesRight() const { return shares_right_; }
+  /// Whether there are so few rows that the time goes to reading a right factor that is packed
+  /// whole. A block then has all of them.
+  bool streams() const { return streams_; }
   /// How many tasks share the depth of one block.
   int64_t parts() const { return parts_; }
   /// The work, as `inTasks` takes it.
@@ -43,6 +46,8 @@ class Blocking {
   int64_t sum_bytes_;
   int64_t products_;
   bool is_left_scattered_;
+  bool streams_;
+  int64_t panel_bytes_;
   bool shares_right_;
   /// The largest block, in elements.
   Grid widest_;

@@ -12,9 +12,6 @@ namespace {
 
 /// Packing the left factor pays only if this many panels then use it.
 constexpr int64_t kPanelsToRepayPacking = 3;
-/// With no more rows, the time goes to reading the right factor, which is then read from end to
-/// end.
-constexpr int64_t kMaxStreamingRows = 6 * kTileRows;
 
 /// Products that lie in the lanes become one, with all their columns.
 Contraction shapeOf(const Graph& graph, NodeId call) {
@@ -40,10 +37,28 @@ Tile tileOf(const Graph& graph, NodeId call) {
   return tile;
 }
 
+/// Each thread has its own, which stays in its cache. From the pool, it would come from another's.
+std::byte* roomForSums(int64_t bytes) {
+  struct alignas(64) Line {
+    std::array<std::byte, 64> bytes;
+  };
+  thread_local std::vector<Line> lines;
+  lines.resize(std::max<size_t>(lines.size(), ceilDiv(bytes, sizeof(Line))));
+  return lines[0].bytes.data();
+}
+
 template <typename T>
 void addRows(std::byte* to, const std::byte* from, int64_t count) {
   auto* sums = reinterpret_cast<T*>(to);
-  std::transform(sums, sums + count, reinterpret_cast<const T*>(from), sums, std::plus());
+  const auto* terms = reinterpret_cast<const T*>(from);
+  // In pieces of a fixed length, so that the compiler uses vectors.
+  constexpr int64_t kChunk = 8;
+  for (; count >= kChunk; count -= kChunk, sums += kChunk, terms += kChunk) {
+    std::array<T, kChunk> chunk;
+    for (int64_t i = 0; i < kChunk; ++i) chunk[i] = sums[i] + terms[i];
+    std::ranges::copy(chunk, sums);
+  }
+  std::transform(sums, sums + count, terms, sums, std::plus());
 }
 
 class ContractionRoutine final : public Routine {
@@ -68,15 +83,17 @@ class ContractionRoutine final : public Routine {
     return run.value(call) != nullptr;
   }
 
-  void compute(Threads& threads, const Bindings& bindings) const override {
-    const Memory packed = packedRight(threads, bindings);
-    const Factors factors{bindings, packed.get(), rowStarts(threads, bindings)};
-    const Blocking::Grid grid = blocking_.gridFor(threads.threadCount(), packed != nullptr);
+  void compute(Team& team, const Bindings& bindings) const override {
+    const Memory packed = packedRight(team, bindings);
+    Factors factors{bindings, packed.get(), rowStarts(team, bindings)};
+    if (packed && blocking_.streams()) factors.pieces = piecesOf(factors);
+    const Blocking::Grid grid =
+        blocking_.gridFor(bindings.run.host().threadCount(), packed != nullptr);
     if (blocking_.parts() > 1) {
-      computeInParts(threads, factors, grid);
+      computeInParts(team, factors, grid);
       return;
     }
-    inTasks(threads, blocking_.blockCount(grid), blocking_.products(), [&](int64_t number) {
+    inTasks(team, blocking_.blockCount(grid), blocking_.products(), [&](int64_t number) {
       const Block block = blocking_.blockOf(grid, number);
       if (bindings.result != nullptr) {
         multiply(factors, block, block.columns.count, 0, viewOf(bindings.result, block));
@@ -86,37 +103,47 @@ class ContractionRoutine final : public Routine {
       // With room for whole panels; but a single column is compiled to be contiguous.
       const int64_t width =
           row_stride_ == 1 ? 1 : roundUp(block.columns.count, multiplier_.width());
-      const Memory scratch = HostPool::instance().allocate(block.rows.count * width * sum_bytes_);
-      const MatrixView sums{scratch.get(), width * sum_bytes_, sum_bytes_};
+      const MatrixView sums{roomForSums(block.rows.count * width * sum_bytes_), width * sum_bytes_,
+                            sum_bytes_};
       multiply(factors, block, width, 0, sums);
       finish(bindings, block, sums);
     });
   }
 
  private:
+  /// A block of the depth, for all columns.
+  struct Piece {
+    LeftBlock left;
+    RightBlock right;
+    /// Of each panel.
+    int64_t bytes = 0;
+  };
+
   /// What the tasks of one run share.
   struct Factors {
     const Bindings& bindings;
     /// The whole right factor, or null if each task packs its own.
     const std::byte* packed;
     std::vector<int32_t> row_starts;
+    /// If it streams.
+    std::vector<Piece> pieces;
   };
 
   std::string keyIn(const Run& run) const { return right_->key() + origin_->keyIn(run); }
 
-  Memory packedRight(Threads& threads, const Bindings& bindings) const {
-    Memory kept = origin_ ? keptRight(threads, bindings) : nullptr;
-    return kept || !blocking_.sharesRight() ? kept : right_->packWhole(threads, bindings, false);
+  Memory packedRight(Team& team, const Bindings& bindings) const {
+    Memory kept = origin_ ? keptRight(team, bindings) : nullptr;
+    return kept || !blocking_.sharesRight() ? kept : right_->packWhole(team, bindings, false);
   }
 
-  Memory keptRight(Threads& threads, const Bindings& bindings) const {
+  Memory keptRight(Team& team, const Bindings& bindings) const {
     Run& run = bindings.run;
     if (Memory claimed = run.take(call)) return claimed;
     const NodeId owner = origin_->owner();
     Buffer& buffer = run.bufferOf(owner);
     Packing packing{keyIn(run), right_->packedBytes()};
     packing.allowance = shape_.coding ? packing.bytes : run.graph().byteCount(owner);
-    packing.pack = [&] { return right_->packWhole(threads, bindings, true); };
+    packing.pack = [&] { return right_->packWhole(team, bindings, true); };
     if (bindings.operand(1) == nullptr) {
       if (Memory kept = buffer.forms.kept(packing.key)) return kept;
       run.set(bindings.operands[1], run.bufferOf(bindings.operands[1]).contents());
@@ -144,12 +171,12 @@ class ContractionRoutine final : public Routine {
             block.columns.count >= kPanelsToRepayPacking * multiplier_.width());
   }
 
-  std::vector<int32_t> rowStarts(Threads& threads, const Bindings& bindings) const {
+  std::vector<int32_t> rowStarts(Team& team, const Bindings& bindings) const {
     if (!multiplier_.dot().biases_right) return {};
     constexpr int64_t kRowsInTask = 8 * kTileRows;
     std::vector<int32_t> starts(shape_.batch() * rows_);
     const int64_t strips = ceilDiv(rows_, kRowsInTask);
-    inTasks(threads, shape_.batch() * strips, 8 * std::ssize(starts) * shape_.depth(),
+    inTasks(team, shape_.batch() * strips, 8 * std::ssize(starts) * shape_.depth(),
             [&](int64_t number) {
               const Block block{number / strips, shareOf(rows_, number % strips, strips), {0, 1}};
               LeftFactor::Reader left = leftOf(bindings, block);
@@ -161,7 +188,7 @@ class ContractionRoutine final : public Routine {
     return starts;
   }
 
-  void computeInParts(Threads& threads, const Factors& factors, const Blocking::Grid& grid) const {
+  void computeInParts(Team& team, const Factors& factors, const Blocking::Grid& grid) const {
     const int64_t parts = blocking_.parts();
     const int64_t blocks = blocking_.blockCount(grid);
     const int64_t bytes = shape_.batch() * rows_ * columns_ * sum_bytes_;
@@ -173,7 +200,7 @@ class ContractionRoutine final : public Routine {
       return viewOf(part == 0 && result != nullptr ? result : partials.get() + (place * bytes),
                     block);
     };
-    inTasks(threads, blocks * parts, blocking_.products(), [&](int64_t number) {
+    inTasks(team, blocks * parts, blocking_.products(), [&](int64_t number) {
       const Block block = blocking_.blockOf(grid, number % blocks);
       multiply(factors, block, block.columns.count, number / blocks,
                sumsOf(number / blocks, block));
@@ -182,7 +209,7 @@ class ContractionRoutine final : public Routine {
     const auto add = type == DType::F32   ? addRows<float>
                      : type == DType::F64 ? addRows<double>
                                           : addRows<uint32_t>;
-    inTasks(threads, blocks, 4 * parts * bytes, [&](int64_t number) {
+    inTasks(team, blocks, 4 * parts * bytes, [&](int64_t number) {
       const Block block = blocking_.blockOf(grid, number);
       for (int64_t row = 0; row < block.rows.count; ++row) {
         for (int64_t part = 1; part < parts; ++part)
@@ -205,6 +232,11 @@ class ContractionRoutine final : public Routine {
                 const MatrixView& sums) const {
     const Bindings& bindings = factors.bindings;
     const Interval numbers = shareOf(left_.blockCount(), part, blocking_.parts());
+    if (!factors.pieces.empty()) {
+      stream(std::span(factors.pieces).subspan(numbers.first, numbers.count),
+             {block.columns.first, columns}, sums);
+      return;
+    }
     LeftFactor::Reader reader = leftOf(bindings, block);
     const auto readLeft = [&](const DepthBlock& depth) -> const LeftBlock& {
       LeftBlock& left = reader.read(depth);
@@ -224,35 +256,50 @@ class ContractionRoutine final : public Routine {
                                 left_.deepestBlock());
       for (int64_t number = numbers.first; number < numbers.end(); ++number) {
         const DepthBlock depth = left_.block(number);
-        multiplier_.multiply(readLeft(depth), right.read(depth), columns, sums,
+        multiplier_.multiply(readLeft(depth), right.read(depth), {0, columns}, sums,
                              number > numbers.first, nullptr);
       }
       return;
     }
 
-    const RightBlock right = right_->inWhole(factors.packed, block.batch).from(block.columns.first);
-    const int64_t start = left_.block(numbers.first).elements.first;
-    const auto multiplyStrip = [&](const LeftBlock& left, int64_t number, Interval strip) {
-      const auto [runs, elements] = left_.block(number);
+    const RightBlock right = right_->inWhole(factors.packed, block.batch);
+    for (int64_t number = numbers.first; number < numbers.end(); ++number) {
+      const DepthBlock depth = left_.block(number);
       const Panels next = number + 1 < numbers.end()
-                              ? right.panels.from(strip.first, elements.end())
-                              : right.panels.from(strip.end(), start);
-      multiplier_.multiply(left, right.from(strip.first, elements.first, runs.first), strip.count,
-                           sums.from(0, strip.first), number > numbers.first, next.data);
-    };
-    if (rows_ > kMaxStreamingRows || packsLeft(block) || multiplier_.tile().spread) {
-      for (int64_t number = numbers.first; number < numbers.end(); ++number)
-        multiplyStrip(readLeft(left_.block(number)), number, {0, columns});
-      return;
+                              ? right.panels.from(block.columns.first, depth.elements.end())
+                              : right.panels.from(block.columns.end());
+      multiplier_.multiply(readLeft(depth),
+                           right.from(block.columns.first, depth.elements.first, depth.runs.first),
+                           {0, columns}, sums, number > numbers.first, next.data);
     }
-    std::vector<LeftBlock> lefts;
-    lefts.reserve(numbers.count);
-    for (int64_t number = numbers.first; number < numbers.end(); ++number)
-      lefts.push_back(readLeft(left_.block(number)));
-    for (int64_t first = 0; first < columns; first += multiplier_.width()) {
-      for (int64_t i = 0; i < numbers.count; ++i)
-        multiplyStrip(lefts[i], numbers.first + i,
-                      {first, std::min(multiplier_.width(), columns - first)});
+  }
+
+  /// With few rows, all tasks have all of them, and so the same blocks of the left factor.
+  std::vector<Piece> piecesOf(const Factors& factors) const {
+    LeftFactor::Reader reader = leftOf(factors.bindings, {0, {0, rows_}, {0, 1}});
+    const RightBlock right = right_->inWhole(factors.packed, 0);
+    std::vector<Piece> pieces;
+    pieces.reserve(left_.blockCount());
+    for (int64_t number = 0; number < left_.blockCount(); ++number) {
+      const DepthBlock depth = left_.block(number);
+      Piece& piece = pieces.emplace_back(reader.read(depth),
+                                         right.from(0, depth.elements.first, depth.runs.first));
+      if (!factors.row_starts.empty()) piece.left.row_starts = factors.row_starts.data();
+      piece.bytes = right.panels.bytesAlong(depth.elements.count);
+    }
+    return pieces;
+  }
+
+  /// Reads each panel from end to end, which is the order of memory.
+  void stream(std::span<const Piece> pieces, Interval columns, MatrixView sums) const {
+    const int64_t width = multiplier_.width();
+    for (int64_t first = columns.first; first < columns.end();
+         first += width, sums = sums.from(0, width)) {
+      const int64_t offset = pieces[0].right.panels.bytesFor(first);
+      for (const auto& [left, right, bytes] : pieces) {
+        multiplier_.multiply(left, right, {first, std::min(width, columns.end() - first)}, sums,
+                             &left != &pieces[0].left, right.panels.data + offset + bytes);
+      }
     }
   }
 

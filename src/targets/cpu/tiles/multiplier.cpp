@@ -153,7 +153,7 @@ void Multiplier::addToRowStarts(const LeftBlock& left, int32_t* row_starts) {
   }
 }
 
-void Multiplier::multiply(const LeftBlock& left, const RightBlock& right, int64_t columns,
+void Multiplier::multiply(const LeftBlock& left, const RightBlock& right, Interval columns,
                           const MatrixView& result, bool accumulates,
                           const std::byte* upcoming) const {
   const Panels& panels = right.panels;
@@ -180,11 +180,12 @@ void Multiplier::multiply(const LeftBlock& left, const RightBlock& right, int64_
                 .prefetch_step = decoder_fetches ? 0 : ceilDiv(step_bytes, tiles),
                 .row_starts = left.row_starts,
                 .least_code = right.least_code};
-  for (int64_t first = 0, number = 0; first < columns; first += width_, ++number) {
+  for (int64_t first = 0, number = columns.first / width_; first < columns.count;
+       first += width_, ++number) {
     work.panel = panels.data + (number * panels.panelBytes());
-    work.prefetch = upcoming == nullptr        ? work.panel
-                    : first + width_ < columns ? work.panel + panels.panelBytes()
-                                               : upcoming;
+    work.prefetch = upcoming == nullptr              ? work.panel
+                    : first + width_ < columns.count ? work.panel + panels.panelBytes()
+                                                     : upcoming;
     work.result = result.from(0, first).data;
     for (size_t i = 0; i < work.parameters.size(); ++i)
       work.parameters[i] = right.parameters[i].data + (number * right.parameters[i].panelBytes());
@@ -199,11 +200,11 @@ void Multiplier::multiply(const LeftBlock& left, const RightBlock& right, int64_
       work.panel = widened.get();
     }
     if (for_unit) {
-      for_unit->multiply(work, std::min(columns - first, width_), width_);
-    } else if (first + width_ <= columns) {
+      for_unit->multiply(work, std::min(columns.count - first, width_), width_);
+    } else if (first + width_ <= columns.count) {
       function(&work);
     } else {
-      multiplyLastPanel(function, work, columns - first);
+      multiplyLastPanel(function, work, columns.count - first);
     }
   }
 }

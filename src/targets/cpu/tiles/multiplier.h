@@ -83,9 +83,10 @@ class Multiplier {
   /// For `LeftBlock::row_starts`, which begin as zeros.
   static void addToRowStarts(const LeftBlock& left, int32_t* row_starts);
 
-  /// The result's columns are contiguous. Unless `upcoming` is null, the panels are far away: each
-  /// is fetched during the one before, and `upcoming` during the last.
-  void multiply(const LeftBlock& left, const RightBlock& right, int64_t columns,
+  /// `result` is for the `columns` of `right`, and has them contiguous. Unless `upcoming` is null,
+  /// the panels are far away: each is fetched during the one before, and `upcoming` during the
+  /// last.
+  void multiply(const LeftBlock& left, const RightBlock& right, Interval columns,
                 const MatrixView& result, bool accumulates, const std::byte* upcoming) const;
 
  private:

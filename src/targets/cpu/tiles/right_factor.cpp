@@ -51,11 +51,12 @@ RightFactor::RightFactor(const Graph& graph, NodeId call, const Contraction& sha
   if (shape.coding) {
     codes_ = shape.coding->codes;
     groups_ = shape.right.sizes[2];
+    exact_scale_ = multiplier.tile().decoding->exactScale();
     for (const Coding::Adjustment& adjustment : shape.coding->adjustments)
       add(adjustment.layout, 1);
   }
   appendToKey(key_, Ints{batch_, panels_.width, panels_.group, is_biased_ ? 1 : 0,
-                         codes_ ? static_cast<int64_t>(*codes_) : -1});
+                         exact_scale_ ? 1 : 0, codes_ ? static_cast<int64_t>(*codes_) : -1});
 
   if (std::ranges::is_sorted(parts_[0].depth.memoryOrder())) return;
   // Going along the depth in the source's order reads each of its cache lines once.
@@ -99,6 +100,20 @@ RightBlock RightFactor::inWhole(const std::byte* packed, int64_t batch) const {
       .from(batch * (lines() / batch_));
 }
 
+RightFactor::Header RightFactor::headerFor(const Routine::Bindings& bindings) const {
+  const std::optional<int64_t> least =
+      leastOfNibbles(std::span(bindings.operand(1), value_bytes_), *codes_);
+  if (least && exact_scale_) {
+    const size_t operand = 2 + *exact_scale_;
+    const std::span scales(reinterpret_cast<const uint16_t*>(bindings.operand(operand)),
+                           bindings.run.graph().elementCount(bindings.operands[operand]));
+    constexpr uint32_t kLargest = std::bit_cast<uint32_t>(Decoding::kMaxExactScale) >> 16U;
+    if (std::ranges::any_of(scales, [](uint32_t bits) { return (bits & 0x7FFFU) > kLargest; }))
+      return {};
+  }
+  return {least.has_value(), least.value_or(0)};
+}
+
 NibbleFormat RightFactor::nibblesOf(const RightBlock& block) const {
   return {panels_.width / vectors_, vectors_ * panels_.group, block.least_code};
 }
@@ -132,18 +147,14 @@ void RightFactor::packInto(const RightBlock& block, const Routine::Bindings& bin
   }
 }
 
-Memory RightFactor::packWhole(Threads& threads, const Routine::Bindings& bindings,
-                              bool stays) const {
-  const std::optional<int64_t> least =
-      stays && codes_ ? leastOfNibbles(std::span(bindings.operand(1), value_bytes_), *codes_)
-                      : std::nullopt;
-  const Header header{least.has_value(), least.value_or(0)};
+Memory RightFactor::packWhole(Team& team, const Routine::Bindings& bindings, bool stays) const {
+  const Header header = stays && codes_ ? headerFor(bindings) : Header{};
   Memory memory = HostPool::instance().allocate(bytesOf(wholeAt(nullptr, header), lines()));
   if (codes_) std::construct_at(reinterpret_cast<Header*>(memory.get()), header);
   Ints depths;
   listOffsets(parts_[0].depth, {0, depth_}, depths);
   const int64_t strips = ceilDiv(columns_, kPanelsInStrip * panels_.width);
-  inTasks(threads, batch_ * strips, 8 * batch_ * columns_ * depth_, [&](int64_t number) {
+  inTasks(team, batch_ * strips, 8 * batch_ * columns_ * depth_, [&](int64_t number) {
     const Interval columns = shareOf(columns_, number % strips, strips, panels_.width);
     packInto(inWhole(memory.get(), number / strips).from(columns.first), bindings, number / strips,
              columns, depths, order_, {0, groups_});

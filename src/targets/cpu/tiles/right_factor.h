@@ -23,7 +23,7 @@ class RightFactor {
   bool isLossless() const { return is_lossless_; }
 
   /// If it is to stay, codes take four bits where they can.
-  Memory packWhole(Threads& threads, const Routine::Bindings& bindings, bool stays) const;
+  Memory packWhole(Team& team, const Routine::Bindings& bindings, bool stays) const;
   Memory unpackWhole(const std::byte* packed) const;
   /// One product of the batch, in what `packWhole` has made.
   RightBlock inWhole(const std::byte* packed, int64_t batch) const;
@@ -69,6 +69,7 @@ class RightFactor {
                      Header header) const;
   RightBlock wholeAt(const std::byte* packed, Header header) const;
   int64_t bytesOf(const RightBlock& block, int64_t lines) const;
+  Header headerFor(const Routine::Bindings& bindings) const;
   NibbleFormat nibblesOf(const RightBlock& block) const;
   void packInto(const RightBlock& block, const Routine::Bindings& bindings, int64_t batch,
                 Interval columns, IntSpan depths, IntSpan order, Interval groups) const;
@@ -82,6 +83,8 @@ class RightFactor {
   int64_t vectors_;
   bool is_biased_;
   std::optional<DType> codes_;
+  /// See `Decoding::exactScale`.
+  std::optional<size_t> exact_scale_;
   int64_t value_bytes_;
   std::vector<Part> parts_;
   /// The words of the depth as they lie in memory, unless that is their own order.

@@ -3,9 +3,9 @@
 #include <memory>
 
 #include "passes/fusion.h"
+#include "runtime/run/run.h"
 #include "support/interval.h"
 #include "targets/cpu/code.h"
-#include "targets/cpu/team.h"
 
 namespace weft::cpu {
 
@@ -26,8 +26,8 @@ class Routine : public Plan::Step {
   };
 
   void run(Run& run) const final {
-    compute(run.context<Team>(), {run.addresses(), run.trace().scalars, run.graph().operands(call),
-                                  run.addresses()[call + 1], run});
+    compute(run.host().team, {run.addresses(), run.trace().scalars, run.graph().operands(call),
+                              run.addresses()[call + 1], run});
   }
   size_t footprint() const final { return 2048; }
 
@@ -38,17 +38,17 @@ class Routine : public Plan::Step {
   virtual bool claimPackedOperands(Run& /*run*/) const { return false; }
 
  private:
-  virtual void compute(Threads& threads, const Bindings& bindings) const = 0;
+  virtual void compute(Team& team, const Bindings& bindings) const = 0;
 };
 
 /// The multiplications of one task.
 inline constexpr int64_t kTaskProducts = 400'000;
 
 /// Calls `job` for each number below `count`, on as many threads as `products` of work repay.
-inline void inTasks(Threads& threads, int64_t count, int64_t products,
+inline void inTasks(Team& team, int64_t count, int64_t products,
                     const std::function<void(int64_t)>& job) {
   const int64_t tasks = std::min(tasksFor(products, kTaskProducts), count);
-  parallelFor(threads, tasks, [&](int64_t task) {
+  parallelFor(team, tasks, [&](int64_t task) {
     const Interval jobs = shareOf(count, task, tasks);
     for (int64_t number = jobs.first; number < jobs.end(); ++number) job(number);
   });

@@ -103,13 +103,13 @@ class SparseRoutine final : public Routine {
                 Ints{shape_.indices.offset, shape_.entries(), shape_.rows, shape_.depth});
   }
 
-  void compute(Threads& threads, const Bindings& bindings) const override {
+  void compute(Team& team, const Bindings& bindings) const override {
     const Memory memory = rowIndex(bindings);
     const RowIndex index(shape_, memory.get());
     const int64_t blocks = ceilDiv(shape_.rows, ceilDiv(kBlockElements, shape_.columns));
     const int64_t work =
         kCostOfGathering * (shape_.entries() + shape_.rows) * roundUp(shape_.columns, 16);
-    inTasks(threads, blocks, work, [&](int64_t block) {
+    inTasks(team, blocks, work, [&](int64_t block) {
       const Interval rows = shareOf(shape_.rows, block, blocks);
       row_kernel_.run(bindings, index, rows);
       if (epilogue_)

@@ -4,6 +4,19 @@
 
 namespace weft::cpu {
 
+bool Decoding::hasExactZeroPoint() const {
+  return !adjustments.empty() && adjustments[0].op == Op::Sub &&
+         byteSize(adjustments[0].parameter) == 1 && !isFloat8(adjustments[0].parameter) &&
+         adjustments[0].rounding == DType::F32;
+}
+
+std::optional<size_t> Decoding::exactScale() const {
+  const size_t next = hasExactZeroPoint() ? 1 : 0;
+  const bool scales = next < adjustments.size() && adjustments[next].op == Op::Mul &&
+                      adjustments[next].parameter == DType::BF16;
+  return scales ? std::optional(next) : std::nullopt;
+}
+
 std::string toString(const Tile& tile) {
   std::ostringstream out;
   out << nameOf(tile.left_type) << " times " << nameOf(tile.right_type) << ", " << tile.vectors

@@ -28,6 +28,13 @@ struct Decoding {
   bool has_nibbles = false;
   /// It multiplies nothing, and writes a panel for a plain tile that has many rows to go through.
   bool writes_panel = false;
+
+  /// Whether the first adjustment subtracts a byte.
+  bool hasExactZeroPoint() const;
+  /// The adjustment that comes first or next, if it multiplies by a BF16. With nibbles, all up to
+  /// there is one multiply-add, which is exact unless a scale is above `kMaxExactScale`.
+  std::optional<size_t> exactScale() const;
+  static constexpr float kMaxExactScale = 0x1p100;
 };
 
 /// A batch of narrow products that lie side by side in the lanes. Each has `columns` of them, and

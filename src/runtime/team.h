@@ -1,0 +1,71 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <functional>
+
+namespace weft {
+
+class Host;
+
+/// The host's threads, as the executor uses them for work of its own.
+///
+/// Left to itself, an idle OpenMP thread either spins for milliseconds, on a core that the program
+/// needs, or falls asleep between any two kernels. So they are gathered once, and then wait here:
+/// they stay awake between kernels, and sleep soon after the last. A member that comes too late for
+/// a job is not waited for.
+class Team {
+ public:
+  /// It is told its member's number, and how many are asked.
+  using Worker = std::function<void(int, int)>;
+
+  explicit Team(Host& host) : host_(host) {}
+
+  /// Work that has a head start shares the cores with the program. If there is none to spare, one
+  /// member then stands down until the program waits: all would wait for whoever had lost its core.
+  void setHeadStart(bool has_head_start) { has_head_start_ = has_head_start; }
+
+  /// Runs `worker` on the caller. The others may run it too, even twice. That suits `parallelFor`.
+  void run(const Worker& worker);
+  /// Runs `worker` once on each member. It must not throw.
+  void runOnEach(const Worker& worker);
+
+  void gather();
+  /// Gives the threads back to the host. It has to come before the caller runs a library, which
+  /// would otherwise have none.
+  void part();
+  /// In the child of a fork, which has none of the threads.
+  void forgetMembers();
+  /// How many jobs it has been given.
+  uint64_t jobs() const { return jobs_; }
+
+ private:
+  struct Job {
+    const Worker& worker;
+    int size;
+  };
+
+  bool isProgramOnACore() const;
+  void serve(int member, int size);
+
+  Host& host_;
+  /// Zero unless it is gathered.
+  int size_ = 0;
+  uint64_t jobs_ = 0;
+  Worker serve_ = [this](int member, int size) { serve(member, size); };
+  std::atomic<bool> fills_cores_ = false;
+  std::atomic<bool> has_head_start_ = false;
+  /// These change with each call for the members, and for the one that may stand down.
+  alignas(64) std::atomic<uint32_t> calls_ = 0;
+  std::atomic<uint32_t> calls_for_last_ = 0;
+  std::atomic<const Job*> job_ = nullptr;
+  std::atomic<bool> is_dismissed_ = false;
+  alignas(64) std::atomic<int> busy_ = 0;
+};
+
+/// Calls `task` for each number below `count`. A thread starts on a share of its own, so that one
+/// kernel finds in its cache what the last one left there. It then helps the others, because they
+/// share the cores with the recording thread. An exception is passed on once all have stopped.
+void parallelFor(Team& team, int64_t count, const std::function<void(int64_t)>& task);
+
+}  // namespace weft
