@@ -39,6 +39,7 @@ class Span(NamedTuple):
 
 def draw_graph(path: Path) -> None:
     """The model of "A first model"."""
+    weft.sync()  # Earlier work could bring about a head start.
     model = nn.Sequential(nn.Linear(64, 256), nn.GELU(), nn.Linear(256, 10)).to("weft")
     with torch.no_grad():
         y = model(torch.randn(128, 64).to("weft")).softmax(-1)

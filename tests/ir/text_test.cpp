@@ -3,6 +3,7 @@
 #include <set>
 
 #include "ir/attention.h"
+#include "ir/contraction.h"
 #include "ir/convolution.h"
 #include "ir/parser.h"
 #include "ir/printer.h"
@@ -36,6 +37,11 @@ void addCalls(Expr x, Expr whole) {
   layer.output(input(graph, layer.input_sizes), filter);
 
   const Layout heads = Layout::rowMajor({1, 1, 4, 6});
+  const Layout rows = Layout::rowMajor({1, 4, 1, 6});
+  const Coding coding{
+      DType::F8E4M3, DType::BF16, {{Op::Mul, Layout::rowMajor({1, 4, 1}), DType::BF16}}};
+  addContractionOfCodes(graph, std::array{x.id(), x.to(DType::U8).id(), x.id()},
+                        {.left = rows, .right = rows, .coding = coding});
   attend(std::array{x, x, x}, {.query = heads, .key = heads, .value = heads, .is_causal = true});
   attendBackward(std::array{x, x, x, x, x, x, x},
                  {heads, heads, heads, Layout::rowMajor({1, 1, 4, 4}), heads, false, 7});

@@ -27,6 +27,13 @@ TEST(Layouts, AReductionFollowsItsDimension) {
             "%2 = View f32[2, 4, 1] %1 strides [4, 1, 0] offset 0\n");
 }
 
+TEST(Layouts, AnOrderCanComeInAndGoOut) {
+  const Rewritten program = programOf("%0 = Input f32[2, 3] slot 4\n%1 = Exp f32[2, 3] %0");
+  const Rewritten chosen = chooseLayouts(program.graph, program.outputs, {{{4, {1, 0}}}, true});
+  EXPECT_EQ(toString(chosen.graph), "%0 = Input f32[3, 2] slot 4\n%1 = Exp f32[3, 2] %0\n");
+  EXPECT_EQ(chosen.output_orders.at(0), (Ints{1, 0}));
+}
+
 TEST(Layouts, WithoutAnAnchorNothingMoves) {
   const std::string text =
       "%0 = Input f32[2, 3] slot 0\n"

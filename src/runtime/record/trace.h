@@ -30,9 +30,9 @@ struct Buffer {
     Range range;
   };
 
-  /// Memory that has the value with its dimensions permuted, until that has been unpacked.
+  /// Memory that has the value with its dimensions permuted.
   struct Reordered {
-    std::weak_ptr<std::byte> memory;
+    Memory memory;
     DType type;
     Ints sizes;
     Ints order;
@@ -42,8 +42,8 @@ struct Buffer {
   Forms forms;
   uint64_t ticket = 0;
   SkippedWrite skipped_write;
-  /// The executor's note.
-  std::unique_ptr<Reordered> reordered;
+  /// The executor's note. It lasts until the value is unpacked.
+  std::weak_ptr<const Reordered> reordered;
 
   /// The plain form. Throws if the value was lost.
   Memory contents();

@@ -20,7 +20,7 @@ constexpr size_t kFirstHeadStartLength = 48;
 constexpr int64_t kProductsPerByte = 16;
 /// Beside more work than this for each node, recording takes too little time to be worth a cut.
 constexpr int64_t kMaxProductsPerNode = int64_t{16} << 20;
-/// A program that is let run on leaves its core in one piece, and these hold few tensors.
+/// A program that is let run on leaves its core in one piece.
 constexpr uint64_t kMaxHeadStarts = 32;
 /// One trace running and one ready keeps the executor busy; more would only hold memory.
 constexpr uint64_t kMaxRunAhead = 2;
@@ -201,6 +201,8 @@ void Tracer::flush(Sync& sync) {
   head_start_length_ = sync.cause != FlushCause::HeadStart
                            ? kFirstHeadStartLength
                            : std::max(kHeadStartLength, is_arithmetic ? 2 * head_start_length_ : 0);
+  retained_ahead_ =
+      sync.cause == FlushCause::HeadStart ? retained_ahead_ + recorder_.retainedBytes() : 0;
   streamed_bytes_ = products_ = 0;
   computed_weight_ = nullptr;
   is_head_start_due_ = false;
@@ -226,7 +228,7 @@ void Tracer::flush(Sync& sync) {
 void Tracer::flush(FlushCause cause) {
   Sync sync(*this, cause, Sync::Kind::Starts);
   flush(sync);
-  limitRunAhead(sync, cause == FlushCause::HeadStart ? kMaxHeadStarts : kMaxRunAhead,
+  limitRunAhead(sync, cause == FlushCause::HeadStart ? mostHeadStarts() : kMaxRunAhead,
                 /*interruptible=*/true);
 }
 
@@ -235,7 +237,7 @@ void Tracer::flushInOperator(FlushCause cause) {
   Sync sync(*this, cause, Sync::Kind::Starts);
   flush(sync);
   if (cause == FlushCause::HeadStart) {
-    limitRunAhead(sync, kMaxHeadStarts, /*interruptible=*/false);
+    limitRunAhead(sync, mostHeadStarts(), /*interruptible=*/false);
     return;
   }
   limitRunAhead(sync, kMaxRunAhead + 1, /*interruptible=*/false);
@@ -252,6 +254,10 @@ bool Tracer::isWorthAHeadStart() const {
   return !executor_.isInBadFork() && length >= head_start_length_ &&
          std::max(streamed_bytes_, products_ / kProductsPerByte) >= kHeadStartBytes &&
          std::cmp_less_equal(products_ / kMaxProductsPerNode, length);
+}
+
+uint64_t Tracer::mostHeadStarts() const {
+  return retained_ahead_ > kMaxRetainedBytes ? kMaxRunAhead + 1 : kMaxHeadStarts;
 }
 
 void Tracer::beforeProduct(const Storage& weight, int64_t bytes, int64_t products) {

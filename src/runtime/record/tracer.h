@@ -90,6 +90,7 @@ class Tracer : Immovable {
   bool isOverBudget() const;
   void recordPostponed();
   bool isWorthAHeadStart() const;
+  uint64_t mostHeadStarts() const;
   void flushInOperator(FlushCause cause);
   void limitRunAhead(Sync& sync, uint64_t traces, bool interruptible);
 
@@ -118,6 +119,8 @@ class Tracer : Immovable {
   bool is_head_start_due_ = false;
   bool is_deterministic_ = false;
   ThreadSettings settings_;
+  /// By the head starts since any other flush.
+  std::atomic<int64_t> retained_ahead_ = 0;
   // The latest tasks that have such work.
   uint64_t last_fallible_ = 0;
   uint64_t last_with_calls_ = 0;

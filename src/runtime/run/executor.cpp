@@ -121,8 +121,9 @@ std::optional<std::vector<Memory>> Executor::evaluate(const Trace& trace, NodeSp
   for (const NodeId id : nodes) {
     probe.outputs.push_back({.node = id, .buffer = std::make_shared<Buffer>()});
   }
-  if (attempt(probe, nullptr)) return std::nullopt;
+  const bool has_failed = attempt(probe, nullptr).has_value();
   host_.team.part();
+  if (has_failed) return std::nullopt;
   std::vector<Memory> values;
   values.reserve(nodes.size());
   for (const Trace::Output& output : probe.outputs) values.push_back(output.buffer->forms.plain());

@@ -24,14 +24,16 @@ std::byte* copyInOrder(std::byte* to, const std::byte* from, const Layout& layou
 void storeReordered(Buffer& buffer, Memory memory, const Graph& graph, NodeId node,
                     const Ints& order) {
   const DType type = graph[node].type;
-  buffer.reordered = std::make_unique<Buffer::Reordered>(memory, type, graph.sizes(node), order);
+  const auto stored =
+      std::make_shared<const Buffer::Reordered>(std::move(memory), type, graph.sizes(node), order);
+  buffer.reordered = stored;
   const Layout layout =
       Layout::rowMajor(inOrder(graph.shape(node), order)).permuted(inverseOf(order));
-  buffer.forms.setUnpacking([memory = std::move(memory), layout = layout.coalesced(), type] {
+  buffer.forms.setUnpacking([stored, layout = layout.coalesced(), type] {
     constexpr std::array kCopies{copyInOrder<1>, copyInOrder<2>, copyInOrder<4>, copyInOrder<8>};
     Memory plain = HostPool::instance().allocate(product(layout.sizes) * byteSize(type));
-    kCopies[std::countr_zero(static_cast<uint64_t>(byteSize(type)))](plain.get(), memory.get(),
-                                                                     layout, 0);
+    kCopies[std::countr_zero(static_cast<uint64_t>(byteSize(type)))](
+        plain.get(), stored->memory.get(), layout, 0);
     return plain;
   });
 }
@@ -39,20 +41,18 @@ void storeReordered(Buffer& buffer, Memory memory, const Graph& graph, NodeId no
 ReorderedInputs::ReorderedInputs(Trace& trace, const Capabilities& capabilities) : trace_(trace) {
   orders_.frees_outputs = trace.has_head_start && capabilities.shares_host_memory;
   if (std::ranges::none_of(trace.inputs,
-                           [](const auto& input) { return input && input->reordered; }))
+                           [](const auto& input) { return input && !input->reordered.expired(); }))
     return;
   const Graph& graph = trace.graph;
   for (NodeId id = 0; id < graph.size(); ++id) {
     if (graph[id].op != Op::Input) continue;
     const size_t slot = graph.slot(id);
-    const Buffer::Reordered* stored = trace.inputs[slot]->reordered.get();
+    const auto stored = trace.inputs[slot]->reordered.lock();
     if (stored == nullptr || stored->type != graph[id].type || stored->sizes != graph.sizes(id))
       continue;
-    Memory memory = stored->memory.lock();
-    if (!memory) continue;
     orders_.inputs[slot] = stored->order;
     swaps_.push_back({slot, trace.inputs[slot], std::make_shared<Buffer>()});
-    swaps_.back().stand_in->forms.setPlain(std::move(memory));
+    swaps_.back().stand_in->forms.setPlain(stored->memory);
   }
   for (const Swap& swap : swaps_) trace.inputs[swap.slot] = swap.stand_in;
 }

@@ -133,7 +133,9 @@ int64_t Run::growthFrom(size_t first) {
 void Run::letGoOfInputs(size_t number) {
   const StepMemory& memory = plan_.steps[number]->memory;
   for (const NodeId id : memory.releases) {
-    if (is_short_of_memory_ || graph()[id].op != Op::Input || !isOurs(id, memory)) continue;
+    // An input that the run does not hold may yet have to be unpacked.
+    if (is_short_of_memory_ || graph()[id].op != Op::Input || !values_[id] || !isOurs(id, memory))
+      continue;
     is_committed_ = is_committed_ || memory_.hasRoomFor(growthFrom(number));
     is_short_of_memory_ = !is_committed_;
     if (is_committed_) bufferOf(id).forms.setPlain(nullptr);

@@ -18,10 +18,33 @@ bool areMatrices(Arguments arguments) {
 
 Expr transposedMatrix(Expr matrix) { return matrix.permute(Ints{1, 0}); }
 
-Tensor multiplyBytes(const Tensor& left, const Tensor& right) {
+void requireBytes(const Tensor& left, const Tensor& right) {
   require((left.scalar_type() == at::kChar || left.scalar_type() == at::kByte) &&
-          right.scalar_type() == at::kChar && left.size(1) == right.size(0));
-  return tensorOf(tiledProduct(read(left), read(right)));
+          right.scalar_type() == at::kChar && left.dim() == 2 && right.dim() == 2 &&
+          left.size(1) == right.size(0));
+}
+
+/// A GPU's library refuses few rows, and sizes that are not round.
+bool isProductOfBytesGenerated(Arguments arguments) {
+  const Tensor& left = arguments[0].toTensor();
+  const Tensor& right = arguments[1].toTensor();
+  return capabilities().generates_products || left.dim() != 2 || right.dim() != 2 ||
+         left.scalar_type() != at::kChar || left.size(0) <= 16 || right.size(0) % 8 != 0 ||
+         right.size(1) % 8 != 0;
+}
+
+Tensor multiplyBytes(const Tensor& left, const Tensor& right) {
+  requireBytes(left, right);
+  if (suitsTiles(left.size(0) * right.numel()))
+    return tensorOf(tiledProduct(read(left), read(right)));
+  const Expr rows = read(left).to(DType::I32).reshape(Ints{left.size(0), 1, left.size(1)});
+  const Expr sums = sum(rows * transposedMatrix(read(right)).to(DType::I32), dimBit(2));
+  return tensorOf(sums.reshape(Ints{left.size(0), right.size(1)}));
+}
+
+Tensor productOfBytes(const Tensor& left, const Tensor& right) {
+  requireBytes(left, right);
+  return makeTensor({left.size(0), right.size(1)}, {right.size(1), 1}, at::kInt);
 }
 
 DType rowsTypeOf(const Tensor& rows) {
@@ -97,7 +120,8 @@ void beforeQuantizedProduct(Arguments arguments) {
 }  // namespace
 
 void addQuantizedProducts(OperatorTable& table) {
-  table.lowerIf("_int_mm", areMatrices, multiplyBytes);
+  table.lowerIf("_int_mm", isProductOfBytesGenerated, multiplyBytes);
+  table.shapeRule("_int_mm", productOfBytes);
   table.lowerIf("_weight_int8pack_mm", areMatrices, multiplyByInt8);
   table.lowerIf("_weight_int4pack_mm_for_cpu", areMatrices, multiplyByInt4);
   for (const char* name : {"_int_mm", "_weight_int8pack_mm", "_weight_int4pack_mm_for_cpu"})

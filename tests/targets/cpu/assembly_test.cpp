@@ -47,7 +47,8 @@ TEST_P(Assembly, ATileKeepsItsSumsInRegisters) {
 }
 
 INSTANTIATE_TEST_SUITE_P(Targets, Assembly,
-                         ::testing::Values(Machine{x86("+avx,+avx2,+fma,+f16c"),
+                         ::testing::Values(Machine{{"x86_64-linux-gnu", "haswell",
+                                                    "+avx,+avx2,+fma,+f16c"},
                                                    R"(vfmadd\d+ps.*%ymm)"},
                                            Machine{x86("+avx,+avx2,+avx512f,+avx512bw,+avx512vl"),
                                                    R"(vfmadd\d+ps.*%zmm)"},

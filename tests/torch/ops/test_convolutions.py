@@ -7,6 +7,7 @@ import random
 import pytest
 import torch
 import torch.nn.functional as F
+import torch_weft as weft
 from harness import (
     assert_same,
     check,
@@ -163,6 +164,42 @@ def test_nothing_is_converted_between_layers():
 
     # Each layer is its convolution, and one tiny kernel for the norm's scale.
     assert launches(4) - launches(2) == 2 * 2 * 2
+
+
+@cpu_only
+@pytest.mark.parametrize("fails", [False, True])
+def test_a_head_start_converts_nothing_and_leaves_every_value_whole(fails):
+    x, w = whole_numbers(1, 64, 30, 30), whole_numbers(64, 64, 3, 3)
+
+    def network(x, w):
+        kept = [x]
+        for _ in range(40):
+            kept.append(F.conv2d(kept[-1], w, padding=1).sign())
+        return kept
+
+    expected, x, w = network(x, w), x.to("weft"), w.to("weft")
+    with counting() as counts, torch.no_grad():
+        last = network(x, w)[-1]
+    assert counts.flushes > 2
+    # The input is turned, and so is the result.
+    assert counts.kernels_launched == 40 + 2
+    assert_same(last, expected[-1])
+    with torch.no_grad():
+        kept = network(x, w)
+    # A copy in that order shares the memory, and is the last to hold it once the value is unpacked.
+    copies = [y.contiguous(memory_format=torch.channels_last) for y in kept[3:]]
+    weft.sync(wait=True)
+    assert_same(kept[3:], expected[3:])
+    for each in copies:
+        each += 100
+    weft.sync(wait=True)
+    assert_same([y * 2 for y in kept[3:]], [y * 2 for y in expected[3:]])
+    if fails:
+        x[from_device([5])]
+        kept[1].zero_()
+        with pytest.raises(IndexError):
+            kept[1].cpu()
+    assert_same([kept[2].flatten() + 1, *kept], [expected[2].flatten() + 1, *expected])
 
 
 BETWEEN = {

@@ -234,6 +234,12 @@ def test_integer_products(seed):
     assert torch.equal(b.cpu(), right)
 
 
+@pytest.mark.parametrize("sizes", [(1, 1, 1), (3, 7, 5), (16, 64, 8), (40, 9, 64)])
+def test_small_and_uneven_products_of_bytes(sizes):
+    rows, depth, columns = sizes
+    check(torch._int_mm, codes(rows, depth), codes(columns, depth).t())
+
+
 @cpu_only
 def test_integer_sums_wrap_around():
     a = torch.full((2, 140_000), -128, dtype=torch.int8)

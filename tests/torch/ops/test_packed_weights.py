@@ -3,6 +3,7 @@
 import io
 import os
 import threading
+import time
 
 import pytest
 import torch
@@ -129,6 +130,18 @@ def test_another_thread_may_read_it_meanwhile():
     reader.join()
     assert len(copies) == 50
     assert all(torch.equal(copy, original) for copy in copies)
+
+
+def test_it_may_be_moved_away_while_work_that_needs_it_runs():
+    x, w, original, expected = layer()
+    use(x, w, expected)
+    slow = torch.zeros(1500, 1500, device="weft")
+    y = (x + (slow @ slow).mean()) @ w
+    weft.sync()
+    time.sleep(0.005)
+    assert torch.equal(w.cpu(), original)
+    del w
+    assert torch.equal(y.cpu(), x.cpu() @ original)
 
 
 def test_a_second_form_is_dropped_under_pressure():
