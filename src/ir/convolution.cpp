@@ -49,9 +49,9 @@ Expr correlate(Expr image, std::vector<Slide> slides, const Strided& filter, DTy
   int64_t taps = 0;
   for (const Slide& slide : slides) taps += slide.taps;
   // 16-bit floats are multiplied in pairs, and a margin cannot split one.
-  const bool has_long_runs =
-      channels >= kMinChannelsForMargins && (channels % 2 == 0 || !isNarrowFloat(factor_type));
-  if (!(has_long_runs || has_groups_in_lanes) || taps > kMaxMarginTaps) {
+  const bool splits_pairs = isNarrowFloat(factor_type) && channels % 2 != 0 && !has_groups_in_lanes;
+  if ((has_groups_in_lanes ? groups : 1) * channels < kMinChannelsForMargins || splits_pairs ||
+      taps > kMaxMarginTaps) {
     image = padForWindows(image, 1, slides, image.constant(0));
     contraction.left = patchesOf(image, slides, groups);
   }

@@ -135,7 +135,7 @@ class AttentionRoutine : public Routine {
         const Interval part = shareOf(depth, block, blocks, group);
         readLeft(left.from(0, part.first), rows, part.count, group);
         multiplier.multiply(left_, {right.from(0, part.first)}, {0, columns}, result,
-                            accumulates || block > 0, nullptr);
+                            accumulates || block > 0);
       }
     }
 

@@ -23,6 +23,21 @@ BlockKernel::BlockKernel(KernelCache& cache, const Group& group) {
   }
 }
 
+std::span<const std::byte> BlockKernel::rowsInMemory(std::span<std::byte* const> addresses,
+                                                     NodeId sums, Interval rows) const {
+  const Ints& values = arguments_.values;
+  for (const auto& [access, element_bytes, node] : cursors_) {
+    if (node == kNoNode || node == sums || access.strides[0] < 0 ||
+        access.strides[1] != Access::kUnit || values[access.strides[0]] != values[1]) {
+      continue;
+    }
+    const int64_t row_bytes = values[1] * element_bytes;
+    return std::span(addresses[node] + values[access.base] + (rows.first * row_bytes),
+                     rows.count * row_bytes);
+  }
+  return {};
+}
+
 void BlockKernel::run(std::span<std::byte* const> addresses, IntSpan scalars, Interval rows,
                       Interval columns, std::span<const Place> places) const {
   Ints arguments = arguments_.bound(addresses, scalars);

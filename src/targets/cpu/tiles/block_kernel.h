@@ -24,6 +24,11 @@ class BlockKernel {
   void run(std::span<std::byte* const> addresses, IntSpan scalars, Interval rows, Interval columns,
            std::span<const Place> places = {}) const;
 
+  /// Some whole rows of the first value, besides `sums`, that it goes through row by row. It may
+  /// have none.
+  std::span<const std::byte> rowsInMemory(std::span<std::byte* const> addresses, NodeId sums,
+                                          Interval rows) const;
+
  private:
   /// How an access's base moves with the block.
   struct Cursor {

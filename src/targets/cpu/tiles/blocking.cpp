@@ -39,7 +39,9 @@ Blocking::Blocking(const Contraction& shape, const Multiplier& multiplier, const
       is_left_scattered_(left.isScattered()),
       streams_(rows_ <= kMaxStreamingRows && batch_ == 1 && !is_left_scattered_ &&
                !multiplier.tile().spread),
-      panel_bytes_(multiplier.panelsAt(nullptr, shape.depth()).panelBytes()) {
+      panel_bytes_(multiplier.panelsAt(nullptr, shape.depth()).panelBytes()),
+      has_small_right_(batch_ == 1 && rows_ >= kEnoughBlocks * kMinFreeRows &&
+                       right.packedBytes() <= Multiplier::blockBytes() * 3 / 4) {
   const int64_t depth = std::max(left.deepestBlock(), multiplier.blockDepth() / 2);
   const int64_t fitting = Multiplier::blockBytes() / (depth * byteSize(multiplier.dot().left));
   widest_ = {fitting / kTileRows * kTileRows, roundUp(fitting, panel_width_)};
@@ -68,11 +70,13 @@ Blocking::Grid Blocking::gridFor(int64_t threads, bool is_right_packed) const {
                        std::clamp<int64_t>(kStreamedTaskBytes / panel_bytes_, 1, kEnoughBlocks))};
   }
   Grid grid{ceilDiv(rows_, widest_.rows), ceilDiv(columns_, widest_.columns)};
+  const auto canCutRowsFreely = [&] { return rows_ / (grid.rows + 1) >= kMinFreeRows; };
   // The sums stay in the cache for the epilogue too.
   while (is_right_packed && !is_left_scattered_ &&
          rows_ / grid.rows * (columns_ / grid.columns) * sum_bytes_ >
              Multiplier::blockBytes() / 2) {
-    ++(rows_ / grid.rows >= 2 * kMinBlockRows || columns_ / grid.columns < 4 * panel_width_
+    ++((has_small_right_ && canCutRowsFreely()) || rows_ / grid.rows >= 2 * kMinBlockRows ||
+               columns_ / grid.columns < 4 * panel_width_
            ? grid.rows
            : grid.columns);
   }
@@ -80,8 +84,9 @@ Blocking::Grid Blocking::gridFor(int64_t threads, bool is_right_packed) const {
   while (is_right_packed && !is_left_scattered_ && threads > 1 &&
          parts_ * blockCount(grid) < free_tasks) {
     const int64_t panels = ceilDiv(columns_, panel_width_);
-    const bool can_cut_rows = rows_ / (grid.rows + 1) >= kMinFreeRows;
-    if (grid.columns < panels && !(can_cut_rows && rows_ / grid.rows > columns_ / grid.columns)) {
+    const bool can_cut_rows = canCutRowsFreely();
+    if (grid.columns < panels &&
+        !(can_cut_rows && (has_small_right_ || rows_ / grid.rows > columns_ / grid.columns))) {
       // Into equal shares.
       grid.columns = ceilDiv(panels, ceilDiv(panels, grid.columns) - 1);
     } else if (can_cut_rows) {

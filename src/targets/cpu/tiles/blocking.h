@@ -29,6 +29,9 @@ class Blocking {
   /// Whether there are so few rows that the time goes to reading a right factor that is packed
   /// whole. A block then has all of them.
   bool streams() const { return streams_; }
+  /// Whether all of it stays in the cache from one block to the next. Blocks then have all its
+  /// columns.
+  bool hasSmallRight() const { return has_small_right_; }
   /// How many tasks share the depth of one block.
   int64_t parts() const { return parts_; }
   /// The work, as `inTasks` takes it.
@@ -48,6 +51,7 @@ class Blocking {
   bool is_left_scattered_;
   bool streams_;
   int64_t panel_bytes_;
+  bool has_small_right_;
   bool shares_right_;
   /// The largest block, in elements.
   Grid widest_;

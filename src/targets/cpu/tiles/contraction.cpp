@@ -257,21 +257,40 @@ class ContractionRoutine final : public Routine {
       for (int64_t number = numbers.first; number < numbers.end(); ++number) {
         const DepthBlock depth = left_.block(number);
         multiplier_.multiply(readLeft(depth), right.read(depth), {0, columns}, sums,
-                             number > numbers.first, nullptr);
+                             number > numbers.first);
       }
       return;
     }
 
     const RightBlock right = right_->inWhole(factors.packed, block.batch);
+    const std::span wanted = wantedAfter(bindings, block);
     for (int64_t number = numbers.first; number < numbers.end(); ++number) {
       const DepthBlock depth = left_.block(number);
       const Panels next = number + 1 < numbers.end()
                               ? right.panels.from(block.columns.first, depth.elements.end())
                               : right.panels.from(block.columns.end());
+      const Interval share = shareOf(std::ssize(wanted), number - numbers.first, numbers.count);
+      const Lookahead ahead{wanted.empty() ? next.data : nullptr,
+                            wanted.subspan(share.first, share.count)};
       multiplier_.multiply(readLeft(depth),
                            right.from(block.columns.first, depth.elements.first, depth.runs.first),
-                           {0, columns}, sums, number > numbers.first, next.data);
+                           {0, columns}, sums, number > numbers.first, ahead);
     }
+  }
+
+  /// If the right factor is in the cache already: the more of what the epilogue will go through,
+  /// and the next block's rows of the left factor.
+  std::span<const std::byte> wantedAfter(const Bindings& bindings, const Block& block) const {
+    if (!blocking_.hasSmallRight() || block.rows.first == 0 || block.columns.count < row_stride_)
+      return {};
+    const std::span own = epilogue_
+                              ? epilogue_->rowsInMemory(bindings.addresses, call + 1, block.rows)
+                              : std::span<const std::byte>();
+    const int64_t row_bytes = left_.contiguousRowBytes();
+    const int64_t next_bytes = std::min(block.rows.count, rows_ - block.rows.end()) * row_bytes;
+    if (std::ssize(own) >= next_bytes) return own;
+    const int64_t start = shape_.left.offset * byteSize(multiplier_.tile().left_type);
+    return std::span(bindings.operand(0) + start + (block.rows.end() * row_bytes), next_bytes);
   }
 
   /// With few rows, all tasks have all of them, and so the same blocks of the left factor.
@@ -298,7 +317,7 @@ class ContractionRoutine final : public Routine {
       const int64_t offset = pieces[0].right.panels.bytesFor(first);
       for (const auto& [left, right, bytes] : pieces) {
         multiplier_.multiply(left, right, {first, std::min(width, columns.end() - first)}, sums,
-                             &left != &pieces[0].left, right.panels.data + offset + bytes);
+                             &left != &pieces[0].left, {right.panels.data + offset + bytes});
       }
     }
   }

@@ -69,6 +69,12 @@ DepthBlock LeftFactor::block(int64_t number) const {
   return {{run, 1}, {(run * run_length_) + piece.first, piece.count}};
 }
 
+int64_t LeftFactor::contiguousRowBytes() const {
+  const bool is_plain =
+      rows_.rank() == 1 && depth_.isContiguous() && rows_.strides[0] == product(depth_.sizes);
+  return is_plain && edges_.empty() ? rows_.strides[0] * element_bytes_ : 0;
+}
+
 bool LeftFactor::isScattered() const {
   constexpr int64_t kFarStep = 512;
   constexpr int64_t kShortRun = 6;

@@ -21,6 +21,8 @@ class LeftFactor {
   int64_t deepestBlock() const { return deepest_; }
   /// Whether a tile that read it in place would waste most of each cache line or of its time.
   bool isScattered() const;
+  /// Zero unless it is a plain matrix, whose rows follow each other.
+  int64_t contiguousRowBytes() const;
   /// Whether it cannot be read in place at all, since its words do not lie together.
   bool needsPacking() const { return needs_packing_; }
 

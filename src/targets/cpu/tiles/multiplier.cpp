@@ -155,7 +155,7 @@ void Multiplier::addToRowStarts(const LeftBlock& left, int32_t* row_starts) {
 
 void Multiplier::multiply(const LeftBlock& left, const RightBlock& right, Interval columns,
                           const MatrixView& result, bool accumulates,
-                          const std::byte* upcoming) const {
+                          const Lookahead& ahead) const {
   const Panels& panels = right.panels;
   const MachineCode* decoder = decoders_[panels.element_bits == 4 ? 1 : 0].get();
   const auto function = (plain_ ? *plain_ : *decoder).as<TileFunction>();
@@ -168,7 +168,11 @@ void Multiplier::multiply(const LeftBlock& left, const RightBlock& right, Interv
   const int64_t tiles = ceilDiv(left.rows, kTileRows);
   // Whichever takes longer fetches the next codes.
   const bool decoder_fetches = widened && (tiles == 1 || for_unit);
-  const int64_t step_bytes = upcoming == nullptr ? 0 : panels.bytesAlong(panels.group);
+  const int64_t other_bytes =
+      ahead.other.empty() ? 0 : ceilDiv(std::ssize(ahead.other), ceilDiv(columns.count, width_));
+  const int64_t step_bytes = ahead.next_panel != nullptr
+                                 ? panels.bytesAlong(panels.group)
+                                 : ceilDiv(other_bytes, left.runs * left.run_steps);
 
   TileWork work{.left = left.starts.data(),
                 .rows = left.rows,
@@ -183,9 +187,13 @@ void Multiplier::multiply(const LeftBlock& left, const RightBlock& right, Interv
   for (int64_t first = 0, number = columns.first / width_; first < columns.count;
        first += width_, ++number) {
     work.panel = panels.data + (number * panels.panelBytes());
-    work.prefetch = upcoming == nullptr              ? work.panel
-                    : first + width_ < columns.count ? work.panel + panels.panelBytes()
-                                                     : upcoming;
+    if (ahead.next_panel != nullptr) {
+      work.prefetch =
+          first + width_ < columns.count ? work.panel + panels.panelBytes() : ahead.next_panel;
+    } else {
+      work.prefetch =
+          other_bytes > 0 ? ahead.other.data() + (first / width_ * other_bytes) : work.panel;
+    }
     work.result = result.from(0, first).data;
     for (size_t i = 0; i < work.parameters.size(); ++i)
       work.parameters[i] = right.parameters[i].data + (number * right.parameters[i].panelBytes());

@@ -64,6 +64,15 @@ struct RightBlock {
   }
 };
 
+/// What is fetched into the cache during a product of blocks.
+struct Lookahead {
+  /// If not null, the panels are far away: each is fetched during the one before, and this during
+  /// the last.
+  const std::byte* next_panel = nullptr;
+  /// Otherwise, whatever will be needed next.
+  std::span<const std::byte> other;
+};
+
 /// Multiplies blocks on one thread, with the tile that suits the host's registers.
 class Multiplier {
  public:
@@ -83,11 +92,9 @@ class Multiplier {
   /// For `LeftBlock::row_starts`, which begin as zeros.
   static void addToRowStarts(const LeftBlock& left, int32_t* row_starts);
 
-  /// `result` is for the `columns` of `right`, and has them contiguous. Unless `upcoming` is null,
-  /// the panels are far away: each is fetched during the one before, and `upcoming` during the
-  /// last.
+  /// `result` is for the `columns` of `right`, and has them contiguous.
   void multiply(const LeftBlock& left, const RightBlock& right, Interval columns,
-                const MatrixView& result, bool accumulates, const std::byte* upcoming) const;
+                const MatrixView& result, bool accumulates, const Lookahead& ahead = {}) const;
 
  private:
   void multiplyLastPanel(TileFunction function, TileWork work, int64_t columns) const;
