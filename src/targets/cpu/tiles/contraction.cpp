@@ -12,6 +12,8 @@ namespace {
 
 /// Packing the left factor pays only if this many panels then use it.
 constexpr int64_t kPanelsToRepayPacking = 3;
+/// What memory delivers while a request is under way, several times over.
+constexpr int64_t kBytesAhead = 8192;
 
 /// Products that lie in the lanes become one, with all their columns.
 Contraction shapeOf(const Graph& graph, NodeId call) {
@@ -115,8 +117,8 @@ class ContractionRoutine final : public Routine {
   struct Piece {
     LeftBlock left;
     RightBlock right;
-    /// Of each panel.
-    int64_t bytes = 0;
+    /// How many bytes on its panel is fetched. Several tiles share the fetching of the next piece.
+    int64_t reach = 0;
   };
 
   /// What the tasks of one run share.
@@ -304,7 +306,7 @@ class ContractionRoutine final : public Routine {
       Piece& piece = pieces.emplace_back(reader.read(depth),
                                          right.from(0, depth.elements.first, depth.runs.first));
       if (!factors.row_starts.empty()) piece.left.row_starts = factors.row_starts.data();
-      piece.bytes = right.panels.bytesAlong(depth.elements.count);
+      piece.reach = rows_ > kTileRows ? right.panels.bytesAlong(depth.elements.count) : kBytesAhead;
     }
     return pieces;
   }
@@ -315,9 +317,9 @@ class ContractionRoutine final : public Routine {
     for (int64_t first = columns.first; first < columns.end();
          first += width, sums = sums.from(0, width)) {
       const int64_t offset = pieces[0].right.panels.bytesFor(first);
-      for (const auto& [left, right, bytes] : pieces) {
+      for (const auto& [left, right, reach] : pieces) {
         multiplier_.multiply(left, right, {first, std::min(width, columns.end() - first)}, sums,
-                             &left != &pieces[0].left, {right.panels.data + offset + bytes});
+                             &left != &pieces[0].left, {right.panels.data + offset + reach});
       }
     }
   }

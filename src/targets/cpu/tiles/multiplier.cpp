@@ -106,6 +106,9 @@ Multiplier::Multiplier(KernelCache& cache, Tile tile, int64_t rows, int64_t colu
   static const int64_t first_cache = cacheBytes(_SC_LEVEL1_DCACHE_SIZE, int64_t{32} << 10);
   block_depth_ =
       dot_.group * std::clamp<int64_t>(first_cache / (tile_.vectors * vector_bytes), 128, 512);
+  // One tile reads a panel once, and sums of BF16 are rounded far more than a long chain rounds
+  // them.
+  if (rows <= kDecodingRows && dot_.group == 2) block_depth_ *= 4;
   if (dot_.left == DType::BF16 && rows >= kUnitRows) unit_ = MatrixUnit::current;
 
   if (!tile_.decoding) {
