@@ -37,7 +37,7 @@ def test_a_layer_is_eagers_with_no_wait_and_no_float_weight(name, dtype):
             torch.weft.reset_peak_memory_stats()
             y = ours(x.to("weft"))
         assert not counts.library_calls
-        # In bfloat16, a result near zero is off by the rounding of the product that it is made from.
+        # In bfloat16, a result near zero is off by the rounding of the product behind it.
         torch.testing.assert_close(
             y.cpu(), layer(x), **({"rtol": 2**-6, "atol": 2**-7} if dtype == torch.bfloat16 else {})
         )

@@ -17,7 +17,10 @@ pytestmark = [
 FLAGS = set(pathlib.Path("/proc/cpuinfo").read_text().split())
 OPS = pathlib.Path(__file__).parents[2] / "torch" / "ops"
 #: Those whose results or counts depend on the tiles.
-CHOSEN = "16_bit or eagers_bits or integer or narrower or comes_back or odd_depth or four_bits or infinities"
+CHOSEN = (
+    "16_bit or eagers_bits or integer or narrower or comes_back or odd_depth or four_bits"
+    " or infinities"
+)
 
 
 def passes(chosen, prelude="", **environment):

@@ -66,7 +66,8 @@ def large_convolution(chooser):
         except RuntimeError:
             continue
         if y.numel() > 0 and (x if options[3] else y).numel() * w[0].numel() > 140_000:
-            return with_gradients(lambda *inputs: torch.convolution(*inputs, *options)), x, w, b
+            break
+    return with_gradients(lambda *inputs: torch.convolution(*inputs, *options)), x, w, b
 
 
 @pytest.mark.parametrize("seed", range(100))
