@@ -3,28 +3,11 @@
 #include "runtime/run/plan_builder.h"
 #include "support/system_memory.h"
 #include "targets/cpu/launch.h"
+#include "targets/cpu/plan.h"
 #include "targets/cpu/preparation.h"
 
 namespace weft::cpu {
 namespace {
-
-struct CpuPlan final : Plan {
-  void run(Run& run) const override {
-    Team& team = run.host().team;
-    team.setHeadStart(run.trace().has_head_start);
-    const uint64_t jobs = team.jobs();
-    Run::Context context;
-    for (size_t s = 0; s < steps.size(); ++s) {
-      if (steps[s]->is_library_call) team.part();
-      if (served[s] == nullptr || !served[s]->claimPackedOperands(run)) run.perform(s, context);
-    }
-    // Or they would spin after a library call.
-    if (team.jobs() != jobs) team.gather();
-  }
-
-  /// See `Preparation`.
-  std::vector<const Routine*> served;
-};
 
 std::unique_ptr<Plan::Step> planStep(KernelCache& cache, const Graph& graph,
                                      const ScheduledStep& step) {
