@@ -74,6 +74,7 @@ std::pair<std::string, std::string> explainTensors(const std::vector<at::Tensor>
 void defineDiagnostics(py::module_& module) {
   module.def("totals", totals);
   module.def("replays", [] { return metrics()[Counter::Replays]; });
+  module.def("runs_on_caller", [] { return metrics()[Counter::RunsOnCaller]; });
   module.def("target_counts", [] { return aten::backend().target->counts(); });
   module.def("kernel_costs", [] { return rowsOf(metrics().kernels()); });
   module.def("library_costs", [] { return rowsOf(metrics().libraryCalls()); });
@@ -86,6 +87,7 @@ void defineDiagnostics(py::module_& module) {
   module.def("copy_once_flushed", aten::copyOnceFlushed, py::call_guard<py::gil_scoped_release>());
   module.def("set_debug_modes",
              [](bool blocks, bool audits) { tracer().setModes({blocks, audits}); });
+  module.def("has_debug_modes", [] { return tracer().modes().blocks || tracer().modes().audits; });
   module.def("raise_debug_level",
              [](int level) { raiseDebugLevel(static_cast<DebugLevel>(level)); });
   module.def("start_profiling", aten::startProfiling);

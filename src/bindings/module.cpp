@@ -65,6 +65,7 @@ PYBIND11_MODULE(_C, module) {
              [] { return weft::aten::libraryTraits().has_several_attentions; });
   module.def("library_device", weft::aten::libraryDevice);
   module.def("flush", [] { tracer().flush(FlushCause::Sync); });
+  module.def("is_capturing", [] { return tracer().isCapturing(); });
   module.def("end_step", [] { tracer().flush(FlushCause::OptimizerStep); });
   module.def("synchronize", torch::wrap_pybind_function(synchronize));
   module.def("drain", [] { executor().drain(/*interruptible=*/true); });

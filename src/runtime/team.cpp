@@ -45,7 +45,7 @@ bool Team::isProgramOnACore() const {
 }
 
 void Team::gather() {
-  if (size_ > 0) return;
+  if (size_ > 0 || has_guest_) return;
   is_dismissed_ = false;
   size_ = host_.forkTeam(serve_);
   const Affinity affinity = Affinity::ofThisThread();
@@ -53,7 +53,7 @@ void Team::gather() {
 }
 
 void Team::part() {
-  if (size_ == 0) return;
+  if (size_ == 0 || has_guest_) return;
   is_dismissed_ = true;
   announce(calls_);
   announce(calls_for_last_);

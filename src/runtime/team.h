@@ -4,6 +4,8 @@
 #include <cstdint>
 #include <functional>
 
+#include "support/immovable.h"
+
 namespace weft {
 
 class Host;
@@ -30,6 +32,17 @@ class Team {
   /// Runs `worker` once on each member. It must not throw.
   void runOnEach(const Worker& worker);
 
+  /// While one exists, another thread stands in for the executor's. It leads the members if they
+  /// are gathered, and otherwise works alone: only the executor's can gather them, or part.
+  class Guest : Immovable {
+   public:
+    explicit Guest(Team& team) : team_(team) { team.has_guest_ = true; }
+    ~Guest() { team_.has_guest_ = false; }
+
+   private:
+    Team& team_;
+  };
+
   void gather();
   /// Gives the threads back to the host. It has to come before the caller runs a library, which
   /// would otherwise have none.
@@ -52,6 +65,7 @@ class Team {
   /// Zero unless it is gathered.
   int size_ = 0;
   uint64_t jobs_ = 0;
+  bool has_guest_ = false;
   Worker serve_ = [this](int member, int size) { serve(member, size); };
   std::atomic<bool> fills_cores_ = false;
   std::atomic<bool> has_head_start_ = false;

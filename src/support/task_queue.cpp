@@ -16,8 +16,7 @@ TaskQueue::~TaskQueue() {
 uint64_t TaskQueue::submit(std::function<void()> task) {
   if (is_inline_) {
     task();
-    done_ = ++submitted_;
-    return done_;
+    return countAsDone();
   }
   std::unique_lock lock(mutex_);
   if (!thread_.joinable()) thread_ = std::thread([this] { serve(); });
@@ -26,6 +25,12 @@ uint64_t TaskQueue::submit(std::function<void()> task) {
   lock.unlock();
   has_work_.notify_one();
   return ticket;
+}
+
+uint64_t TaskQueue::countAsDone() {
+  // In this order, nobody can wait for it.
+  ++done_;
+  return ++submitted_;
 }
 
 bool TaskQueue::wait(uint64_t ticket, std::chrono::milliseconds patience) {

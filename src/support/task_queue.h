@@ -23,6 +23,8 @@ class TaskQueue : Immovable {
 
   /// A task must not throw.
   uint64_t submit(std::function<void()> task);
+  /// Gives a number to a task that the caller has run itself. All earlier ones must be done.
+  uint64_t countAsDone();
   bool isInline() const { return is_inline_; }
   uint64_t lastSubmitted() const { return submitted_; }
   bool isDone(uint64_t ticket) const { return done_.load(std::memory_order_acquire) >= ticket; }

@@ -22,6 +22,18 @@ size_t footprintOfPlan(const Plan& plan) {
   return bytes;
 }
 
+std::string keyOf(const Trace& trace, NodeSpan outputs, const Orders& orders) {
+  std::string key = trace.repeated ? trace.repeated->digest() : trace.graph.key();
+  appendToKey(key, outputs);
+  key += static_cast<char>(trace.device);
+  key += static_cast<char>(orders.frees_outputs);
+  for (const auto& [slot, order] : orders.inputs) {
+    appendToKey(key, std::array{slot});
+    appendToKey(key, order);
+  }
+  return key;
+}
+
 }  // namespace
 
 PlanCache::PlanCache(Host& host, Target& target, Metrics& metrics, std::filesystem::path folder)
@@ -31,16 +43,14 @@ PlanCache::PlanCache(Host& host, Target& target, Metrics& metrics, std::filesyst
       plans_(kPlanCacheBytes),
       kernels_(host, metrics, std::move(folder), target.fingerprint()) {}
 
+std::shared_ptr<const Plan> PlanCache::find(const Trace& trace, NodeSpan outputs,
+                                            const Orders& orders) {
+  return plans_.find(keyOf(trace, outputs, orders));
+}
+
 std::shared_ptr<const Plan> PlanCache::planFor(const Trace& trace, NodeSpan outputs,
                                                const Orders& orders) {
-  std::string key = trace.graph.key();
-  appendToKey(key, outputs);
-  key += static_cast<char>(trace.device);
-  key += static_cast<char>(orders.frees_outputs);
-  for (const auto& [slot, order] : orders.inputs) {
-    appendToKey(key, std::array{slot});
-    appendToKey(key, order);
-  }
+  std::string key = keyOf(trace, outputs, orders);
   if (std::shared_ptr<const Plan> known = plans_.find(key)) return known;
 
   const Stopwatch stopwatch(metrics_, Counter::CompileNanoseconds);

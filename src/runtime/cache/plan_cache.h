@@ -11,6 +11,8 @@ class PlanCache {
   PlanCache(Host& host, Target& target, Metrics& metrics, std::filesystem::path folder);
 
   std::shared_ptr<const Plan> planFor(const Trace& trace, NodeSpan outputs, const Orders& orders);
+  /// Null unless it has been made already.
+  std::shared_ptr<const Plan> find(const Trace& trace, NodeSpan outputs, const Orders& orders);
   KernelCache& kernels() { return kernels_; }
 
  private:

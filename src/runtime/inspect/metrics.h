@@ -18,6 +18,7 @@ enum class Counter : uint8_t {
   OpsRecorded,
   Replays,
   Flushes,
+  RunsOnCaller,
   HostReads,
   PlansBuilt,
   KernelsCompiled,

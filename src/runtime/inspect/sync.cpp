@@ -10,7 +10,7 @@ Sync::Sync(Tracer& tracer, const Reason& reason, Kind kind)
       metrics_(tracer.executor().metrics()) {
   Host& host = tracer.executor().host();
   tally.cause = toString(reason, site);
-  if (Tracer::isCapturing()) throw Uncapturable("it needs " + tally.cause);
+  if (tracer.isCapturing()) throw Uncapturable("it needs " + tally.cause);
   tally.blocks = kind == Kind::Waits;
   tally.count = 1;
   // Blocking is for finding errors, and must not add any. Nor must a setting or a full pool.

@@ -12,6 +12,7 @@
 namespace weft {
 
 class Caller;
+class Recorder;
 
 /// Counts what a recorder is given, and so says which of two things the program did first.
 using Moment = uint64_t;
@@ -79,6 +80,8 @@ class Caller : public std::enable_shared_from_this<Caller>, Immovable {
   std::atomic<int> sync_bans = 0;
   /// What it last recorded with. The recorder's lock guards this.
   int thread_count = 0;
+  /// Where its work goes while it captures a StaticGraph.
+  std::atomic<Recorder*> capture = nullptr;
 
   // For the executor thread, or for when that has none of this caller's work.
 

@@ -42,8 +42,18 @@ uint64_t Recorder::newTraceNumber() {
 }
 
 void Recorder::requireOwn(const Storage& storage) const {
-  if (storage.home_ != this) throw Uncapturable("it uses a tensor that is not among its arguments");
+  if (storage.home_ != this) {
+    throw Uncapturable(is_capture && !borrows ? "it uses a tensor that is not among its arguments"
+                                              : "another thread uses a tensor that it writes");
+  }
   ensure(storage.device_ == device_, "a trace spans two devices");
+}
+
+/// Comes before a write.
+void Recorder::claim(Storage& storage) {
+  if (borrows && storage.device_ != device_) throw Uncapturable("it uses several GPUs");
+  if (borrows && !storage.isPending() && !storage.home_->is_capture) storage.home_ = this;
+  requireOwn(storage);
 }
 
 void Recorder::beginUnit() {
@@ -107,7 +117,20 @@ Expr Recorder::input(const std::shared_ptr<Buffer>& buffer, int64_t bytes, DType
   return {graph(), buffer->input};
 }
 
+/// One for each storage, since those that share a value now may not at a replay.
+const std::shared_ptr<Buffer>& Recorder::standInFor(Storage& storage) {
+  if (storage.device_ != device_) throw Uncapturable("it uses several GPUs");
+  const auto [place, is_new] = borrowed_places_.emplace(&storage, borrowed_.size());
+  if (is_new) {
+    ++storage.holders;
+    borrowed_.push_back({&storage, std::make_shared<Buffer>()});
+  }
+  return borrowed_[place->second].stand_in;
+}
+
 Expr Recorder::contents(Storage& storage, DType type, IntSpan sizes) {
+  if (borrows && storage.home_ != this)
+    return input(standInFor(storage), storage.bytes_, type, sizes);
   requireOwn(storage);
   if (storage.isPending()) return {graph(), storage.pending_};
   if (const Failure* cause = causeOfLoss(storage)) std::rethrow_exception(cause->error_of_loss);
@@ -141,13 +164,13 @@ void Recorder::write(Storage& storage, IntSpan sizes, IntSpan strides, int64_t o
 }
 
 void Recorder::assign(Storage& storage, Expr value) {
-  requireOwn(storage);
+  claim(storage);
   // A storage needs no shape, so copies of one value share a node.
   if (value.op() == Op::View) value = withoutReshapes(value);
   ensure(graph().byteCount(value.id()) == storage.bytes_, "a value does not fill its storage");
   noteNewValue(storage);
   // A new copy of a value that is in memory is ready as it stands.
-  if (!storage.hasValue() && value.op() == Op::Input) {
+  if (!storage.hasValue() && value.op() == Op::Input && !borrows) {
     storage.buffer_ = trace_.inputs[graph().slot(value.id())];
     return;
   }
@@ -162,12 +185,12 @@ void Recorder::assign(Storage& storage, Expr value) {
 
 void Recorder::assign(Storage& storage, Memory memory, DType type,
                       std::unique_ptr<KnownIntegers> known) {
-  requireOwn(storage);
+  claim(storage);
   auto buffer = std::make_shared<Buffer>();
   buffer->forms.setPlain(std::move(memory));
   buffer->known = std::move(known);
   noteNewValue(storage);
-  if (!storage.hasValue()) {
+  if (!storage.hasValue() && !borrows) {
     storage.buffer_ = std::move(buffer);
     return;
   }
@@ -190,10 +213,10 @@ void Recorder::forget(Storage& storage) {
 }
 
 void Recorder::adopt(Storage& storage) {
+  if (!storage.home_->borrows) storage.buffer_.reset();
   storage.home_ = this;
-  storage.version_ = 0;
   storage.pending_ = kNoNode;
-  storage.buffer_.reset();
+  storage.version_ = storage.hasValue() ? ++last_version_ : 0;
 }
 
 std::vector<NodeId> Recorder::pendingNodes() const {
@@ -212,23 +235,28 @@ int64_t Recorder::addError(CheckError error) {
 }
 
 bool Recorder::checkOnHost(Expr failed, Expr culprit, const CheckError& error) {
+  return checkOnHost(trace_, failed.id(), culprit.id(), error);
+}
+
+bool Recorder::checkOnHost(const Trace& trace, NodeId failed, NodeId culprit,
+                           const CheckError& error) {
   using Kind = HostValues::Verdict::Kind;
   const int64_t scanned =
-      kAlwaysScanned + (kScannedForEachIndex * graph().elementCount(failed.id()));
+      kAlwaysScanned + (kScannedForEachIndex * trace.graph.elementCount(failed));
   const auto judge = [&](HostValues& values) {
-    const HostValues::Verdict verdict = values.judge(failed.id(), culprit.id());
+    const HostValues::Verdict verdict = values.judge(failed, culprit);
     if (verdict.kind == Kind::Fails) {
       std::rethrow_exception(host_.errorOf(error.kind, error.messageAtCall(verdict.culprit)));
     }
     return verdict.kind == Kind::Passes;
   };
-  HostValues foreseen(trace_, visibility(), scanned);
+  HostValues foreseen(trace, visibility(), scanned);
   if (judge(foreseen)) return true;
   // What the device has computed can raise the error, but it does not spare the check: the graph
   // would then change with each wait.
   const uint64_t finished = finished_;
   if (foreseen.missedTask() != 0 && foreseen.missedTask() <= finished) {
-    HostValues computed(trace_, visibility(finished), scanned);
+    HostValues computed(trace, visibility(finished), scanned);
     judge(computed);
   }
   return false;
@@ -295,8 +323,13 @@ Trace Recorder::cut(uint64_t ticket) {
   trace_number_ = newTraceNumber();
   Trace finished = std::exchange(trace_, {});
   finished.device = device_;
+  if (finished.repeated && finished.graph.size() == finished.repeated->graph().size())
+    return finished;
+  finished.repeated.reset();
   // Programs repeat themselves.
   trace_.graph.reserveLike(finished.graph);
+  trace_.scalars.reserve(finished.scalars.size());
+  trace_.inputs.reserve(finished.inputs.size());
   trace_.writes.reserve(finished.writes.size());
   trace_.units.reserve(finished.units.size());
   trace_.operators.reserve(finished.operators.size());

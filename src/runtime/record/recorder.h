@@ -1,5 +1,7 @@
 #pragma once
 
+#include <unordered_map>
+
 #include "ir/expr.h"
 #include "runtime/host.h"
 #include "runtime/record/storage.h"
@@ -12,7 +14,14 @@ struct Visibility;
 /// Work cannot be captured, because it needs values or reaches beyond its arguments.
 class Uncapturable : public std::runtime_error {
  public:
-  using std::runtime_error::runtime_error;
+  /// `reason` may also be the message of an earlier one.
+  explicit Uncapturable(const std::string& reason)
+      : std::runtime_error(reason.starts_with(kLead) ? reason : std::string(kLead) + reason) {}
+
+  const char* reason() const { return what() + kLead.size(); }
+
+ private:
+  static constexpr std::string_view kLead = "weft cannot capture this work: ";
 };
 
 /// Builds the current trace. It is not thread-safe; `Tracer` guards it.
@@ -28,6 +37,14 @@ class Recorder {
 
   /// Whether its trace never runs: see `Capture`.
   bool is_capture = false;
+  /// Whether such a one may use others' storages: see `StaticGraph`. It knows nothing of their
+  /// values. One that it writes to becomes its own.
+  bool borrows = false;
+  /// A storage that it has read, which has gained a holder, and what stood in for its value.
+  struct Borrowed {
+    Storage* storage;
+    std::shared_ptr<Buffer> stand_in;
+  };
 
   Graph& graph() { return trace_.graph; }
   const Trace& trace() const { return trace_; }
@@ -60,7 +77,7 @@ class Recorder {
   void relocate(Storage& storage, Memory memory);
   /// Must be called before a storage is destroyed.
   void forget(Storage& storage);
-  /// Takes over a storage of a recorder that is gone, without its value.
+  /// Takes over a storage of a recorder that is gone, with no value but what that had borrowed.
   void adopt(Storage& storage);
 
   /// Fails the program where `failed` holds. `culprit` is an I64 of the same shape. If the host can
@@ -100,12 +117,16 @@ class Recorder {
 
  private:
   friend class Fragment;
+  friend class StaticGraph;
 
   static uint64_t newTraceNumber();
   void requireOwn(const Storage& storage) const;
+  void claim(Storage& storage);
   void beginUnit();
   Visibility visibility(uint64_t finished = 0) const;
   void noteNewValue(Storage& storage);
+  bool checkOnHost(const Trace& trace, NodeId failed, NodeId culprit, const CheckError& error);
+  const std::shared_ptr<Buffer>& standInFor(Storage& storage);
   Expr input(const std::shared_ptr<Buffer>& buffer, int64_t bytes, DType type, IntSpan sizes);
 
   const Host& host_;
@@ -122,6 +143,9 @@ class Recorder {
   Moment now_ = 0;
   uint64_t caller_id_ = 0;
   uint64_t doubted_ = 0;
+  /// Of the storages in `borrowed_`.
+  std::unordered_map<const Storage*, size_t> borrowed_places_;
+  std::vector<Borrowed> borrowed_;
 };
 
 }  // namespace weft

@@ -37,6 +37,9 @@ class Storage {
   }
   bool awaitsFiller() const { return filler_ && !hasValue(); }
 
+  /// How often `Tracer::destroy` has to be called for it to go. The tracer's lock guards this.
+  int holders = 1;
+
  private:
   friend class Recorder;
 

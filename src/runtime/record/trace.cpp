@@ -24,6 +24,7 @@ Moment Trace::momentOf(NodeId id) const {
 
 void Trace::adopt(Subgraph part) {
   graph = std::move(part.graph);
+  repeated.reset();
   for (Write& write : writes) write.node = part.numbers[write.node];
   for (Output& output : outputs) output.node = part.numbers[output.node];
   for (Turn& turn : turns) turn.first = part.numbers[turn.first];

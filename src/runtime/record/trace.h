@@ -10,6 +10,7 @@
 #include "runtime/record/caller.h"
 #include "runtime/record/check.h"
 #include "runtime/record/operators.h"
+#include "runtime/record/repeated_graph.h"
 
 namespace weft {
 
@@ -63,6 +64,9 @@ class LibraryCall {
   virtual ~LibraryCall() = default;
   /// Must not write to `arguments`. Fills the preallocated `results`, and sets the null ones.
   virtual void run(std::span<const Memory> arguments, std::span<Memory> results) = 0;
+
+  /// Whether any thread can run it, in a moment and without waiting for another.
+  virtual bool isBrief() const { return false; }
 
   /// Empty if its launches cannot be captured. Calls that have the same signature, and the
   /// same addresses, launch the same work.
@@ -146,6 +150,8 @@ struct Trace {
   void adopt(Subgraph part);
 
   Graph graph;
+  /// Set if that has lent `graph`.
+  std::shared_ptr<RepeatedGraph> repeated;
   Ints scalars;
   std::vector<std::shared_ptr<Buffer>> inputs;
   std::vector<std::shared_ptr<LibraryCall>> calls;

@@ -40,7 +40,8 @@ Tracer::~Tracer() {
 Storage* Tracer::create(int64_t bytes) {
   executor_.checkNotInBadFork();
   const std::scoped_lock lock(mutex_);
-  Recorder& home = isCapturing() ? *Recorder::current() : recorder_;
+  Recorder* const capture = captureInUse();
+  Recorder& home = capture != nullptr ? *capture : recorder_;
   const int device = currentDevice();
   if (&home != &recorder_ && home.device() != device) throw Uncapturable("it uses several GPUs");
   if (free_ids_.empty()) {
@@ -61,6 +62,7 @@ Storage* Tracer::find(uint32_t id) {
 void Tracer::destroy(Storage* storage) {
   std::unique_ptr<Storage> owner;  // Its memory is freed outside the lock.
   const std::scoped_lock lock(mutex_);
+  if (--storage->holders > 0) return;
   storage->home().forget(*storage);
   if (storage == computed_weight_) {
     computed_weight_ = nullptr;
@@ -118,18 +120,34 @@ int Tracer::pendingDevice() {
   return recorder_.device();
 }
 
-bool Tracer::isCapturing() {
+bool Tracer::hasCaptureOnThread() {
   const Recorder* recorder = Recorder::current();
-  return recorder != nullptr && recorder->is_capture;
+  return recorder != nullptr && recorder->is_capture && !recorder->borrows;
+}
+
+Recorder* Tracer::captureInUse() {
+  if (hasCaptureOnThread()) return Recorder::current();
+  return static_captures_.load(std::memory_order_relaxed) > 0 ? caller().capture.load() : nullptr;
+}
+
+void Tracer::adoptStoragesOf(const Recorder& capture) {
+  const std::scoped_lock lock(mutex_);
+  for (const std::unique_ptr<Storage>& storage : storages_) {
+    if (storage && &storage->home() == &capture) recorder_.adopt(*storage);
+  }
+  // Some are pending no longer.
+  ++cuts_;
+  cuts_.notify_all();
 }
 
 Recording::Recording(Tracer& tracer, const char* name) : tracer_(tracer) {
   Caller& caller = tracer.caller();
   std::unique_lock lock = tracer.lockForRecording(caller);
-  if (outer_ == nullptr || !outer_->is_capture) recorder_ = &tracer.recorder_;
+  recorder_ = tracer.captureInUse();
+  if (recorder_ == nullptr) recorder_ = &tracer.recorder_;
   if (tracer.recording_depth_ == 0) {
     stopwatch_.emplace(tracer.metrics_, Counter::TraceNanoseconds);
-    if (tracer.postponer_) tracer.recordPostponed();
+    if (tracer.postponer_ && !recorder_->is_capture) tracer.recordPostponed();
     recorder_->beginTurn(caller);
     if (name != nullptr) recorder_->beginOperator(name);
     tracer.is_deterministic_ |= !tracer.executor_.target().capabilities.scatters_in_order &&
@@ -153,17 +171,14 @@ Recording::~Recording() {
 Capture::Capture(Tracer& tracer)
     : tracer_(tracer),
       recorder_(tracer.host_, tracer.executor_.target().capabilities, tracer.executor_.finished()) {
-  if (Tracer::isCapturing()) throw Uncapturable("it calls another compiled function");
+  if (Tracer::hasCaptureOnThread()) throw Uncapturable("it calls another compiled function");
   recorder_.is_capture = true;
   recorder_.setDevice(currentDevice());
   Recorder::current() = &recorder_;
 }
 
 Capture::~Capture() {
-  const std::scoped_lock lock(tracer_.mutex_);
-  for (const std::unique_ptr<Storage>& storage : tracer_.storages_) {
-    if (storage && &storage->home() == &recorder_) tracer_.recorder_.adopt(*storage);
-  }
+  tracer_.adoptStoragesOf(recorder_);
   Recorder::current() = outer_;
 }
 
@@ -225,7 +240,16 @@ void Tracer::flush(Sync& sync) {
   cuts_.notify_all();
 }
 
+void Tracer::flushForReplay() {
+  std::unique_lock lock(mutex_);
+  if (recorder_.length() == 0 && !postponed_) return;
+  lock.unlock();
+  flush(FlushCause::Replay);
+}
+
 void Tracer::flush(FlushCause cause) {
+  // The work of a StaticGraph starts with its replays.
+  if (isCapturing() && !hasCaptureOnThread()) return;
   Sync sync(*this, cause, Sync::Kind::Starts);
   flush(sync);
   limitRunAhead(sync, cause == FlushCause::HeadStart ? mostHeadStarts() : kMaxRunAhead,
@@ -320,6 +344,7 @@ uint64_t Tracer::flushFallibleWork(Sync& sync) {
 std::shared_ptr<Buffer> Tracer::flushValueOf(Storage& storage, Sync& sync) {
   const std::scoped_lock lock(mutex_);
   ensure(recording_depth_ == 0, "a wait in the middle of an operator");
+  if (&storage.home() != &recorder_) throw Uncapturable("another thread reads a tensor that it writes");
   recordPostponed();
   if (storage.isPending()) flush(sync);
   if (!storage.hasValue()) {

@@ -46,7 +46,9 @@ class Tracer : Immovable {
   /// Whether the calling thread is in a Recording.
   bool isRecording();
   /// Whether it is under a Capture.
-  static bool isCapturing();
+  static bool hasCaptureOnThread();
+  /// Whether it is, or its caller is capturing a StaticGraph.
+  bool isCapturing() { return captureInUse() != nullptr; }
   /// Lets `extend` add to this caller's postponed work, or start some. The recorder is held
   /// meanwhile, and what is read from it stays valid until that work is recorded.
   void postpone(const std::function<void(std::unique_ptr<Postponed>&, Recorder&)>& extend);
@@ -55,6 +57,8 @@ class Tracer : Immovable {
 
   /// Starts the pending work, and then waits if the executor is far behind.
   void flush(FlushCause cause);
+  /// The same, before or after a replay, and cheaply if there is none.
+  void flushForReplay();
   /// Starts it, and no more.
   void flush(Sync& sync);
   /// Comes before an operator that makes `products` multiplications with the `bytes` of `weight`,
@@ -83,7 +87,10 @@ class Tracer : Immovable {
  private:
   friend class Capture;
   friend class Recording;
+  friend class StaticGraph;
 
+  Recorder* captureInUse();
+  void adoptStoragesOf(const Recorder& capture);
   ThreadSettings currentSettings() const;
   bool hasPendingCalls() const { return postponed_ || !recorder_.trace().calls.empty(); }
   std::unique_lock<std::recursive_mutex> lockForRecording(Caller& caller);
@@ -102,6 +109,8 @@ class Tracer : Immovable {
   int recording_depth_ = 0;
   Recorder recorder_;
   std::shared_ptr<Caller> own_caller_;
+  /// How many callers are capturing a StaticGraph.
+  std::atomic<int> static_captures_ = 0;
   std::unique_ptr<Postponed> postponed_;
   std::shared_ptr<Caller> postponer_;
   std::atomic<DebugModes> modes_;
@@ -144,7 +153,7 @@ class Recording : Immovable {
  private:
   Tracer& tracer_;
   Recorder* outer_ = Recorder::current();
-  Recorder* recorder_ = outer_;
+  Recorder* recorder_ = nullptr;
   std::optional<Stopwatch> stopwatch_;
 };
 

@@ -7,6 +7,7 @@
 #include "runtime/run/recovery.h"
 #include "runtime/run/reordering.h"
 #include "runtime/run/run.h"
+#include "runtime/run/transfer.h"
 #include "support/scope_exit.h"
 
 namespace weft {
@@ -14,6 +15,12 @@ namespace {
 
 /// After each of them, the rest of a trace is planned again.
 constexpr int kMaxSparingFailures = 8;
+/// A longer trace is seldom brief, and looking for its plan twice would take a while.
+constexpr NodeId kMaxNodesOnCaller = 2048;
+
+void returnGraph(Trace& trace) {
+  if (trace.repeated) trace.repeated->takeBack(std::move(trace.graph));
+}
 
 }  // namespace
 
@@ -50,6 +57,7 @@ uint64_t Executor::enqueue(const ThreadSettings& settings, std::function<void()>
 }
 
 uint64_t Executor::submit(const ThreadSettings& settings, Trace trace, bool is_awaited) {
+  if (is_awaited && runOnCaller(settings, trace)) return tasks_.countAsDone();
   const uint64_t ticket = lastSubmitted() + 1;
   if (is_awaited) awaited_ = ticket;
   // The waits of a nested executor are not the program's.
@@ -58,12 +66,33 @@ uint64_t Executor::submit(const ThreadSettings& settings, Trace trace, bool is_a
     const OnDevice on_device(trace.device);
     if (!trace.comparisons.empty()) audit(trace, *this);
     run(trace);
+    returnGraph(trace);
     // The library call that it is part of goes on.
     if (isNested()) host_.team.part();
   });
 }
 
-std::optional<Executor::Error> Executor::attempt(Trace& trace, Metrics* metrics) {
+bool Executor::runOnCaller(const ThreadSettings& settings, Trace& trace) {
+  const auto is_brief = [](const auto& call) { return call->isBrief(); };
+  if (isNested() || !isDone(lastSubmitted()) || settings != applied_settings_ ||
+      settings.float_mode != ThreadSettings::currentFloatMode() ||
+      trace.graph.size() > kMaxNodesOnCaller || !trace.comparisons.empty() ||
+      !std::ranges::all_of(trace.calls, is_brief) || Transfer::areInUse() || hasFailedWork(trace)) {
+    return false;
+  }
+  const OnDevice on_device(trace.device);
+  const Team::Guest guest(host_.team);
+  const std::optional<Error> error = attempt(trace, &metrics_, /*is_on_caller=*/true);
+  // Recovery plans and compiles, so it is left to the executor's thread.
+  if (error && !error->is_committed) return false;
+  if (error) abandonUnfinished(trace, error->node, error->exception, host_);
+  returnGraph(trace);
+  metrics_.add(Counter::RunsOnCaller);
+  return true;
+}
+
+std::optional<Executor::Error> Executor::attempt(Trace& trace, Metrics* metrics,
+                                                 bool is_on_caller) {
   std::shared_ptr<const Plan> plan;
   std::optional<Run> run;
   try {
@@ -71,7 +100,9 @@ std::optional<Executor::Error> Executor::attempt(Trace& trace, Metrics* metrics)
     outputs.reserve(trace.outputs.size());
     for (const Trace::Output& output : trace.outputs) outputs.push_back(output.node);
     const ReorderedInputs reordered(trace, target_.capabilities);
-    plan = plans_->planFor(trace, outputs, reordered.orders());
+    plan = is_on_caller ? plans_->find(trace, outputs, reordered.orders())
+                        : plans_->planFor(trace, outputs, reordered.orders());
+    if (is_on_caller && !(plan && plan->is_brief)) return Error{};
     std::optional<Stopwatch> stopwatch;
     if (metrics != nullptr) stopwatch.emplace(*metrics, Counter::ExecuteNanoseconds);
     run.emplace(*plan, trace, host_, target_.memory(trace.device), metrics)();
@@ -114,7 +145,7 @@ void Executor::run(Trace& trace) {
 
 std::optional<std::vector<Memory>> Executor::evaluate(const Trace& trace, NodeSpan nodes) {
   // The original still holds the inputs, so none is overwritten.
-  Trace probe{trace.graph, trace.scalars, trace.inputs, trace.calls, trace.checks};
+  Trace probe{trace.graph, nullptr, trace.scalars, trace.inputs, trace.calls, trace.checks};
   probe.operators = trace.operators;
   probe.device = trace.device;
   probe.site = trace.site;

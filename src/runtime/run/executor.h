@@ -10,8 +10,8 @@ class PlanCache;
 /// How often a long wait looks for an interruption.
 inline constexpr std::chrono::milliseconds kInterruptInterval{50};
 
-/// The one thread that does a target's work, in the order in which that is submitted. A task goes
-/// by its ticket. Waiting for one raises none of its failures: that is the `Waiter`'s job.
+/// The one thread that does a target's work, in the order in which that is submitted. While it has
+/// none, a caller may stand in for it. A task goes by its ticket. Waiting for one raises none of its failures: that is the `Waiter`'s job.
 class Executor {
  public:
   /// Kernels persist in `cache_folder`, if there is one.
@@ -76,7 +76,11 @@ class Executor {
   /// As in eager, the writes before a failing operator take effect and the later ones do not: the
   /// trace is cut back and run again. One that cannot be planned, or does not fit, runs in halves.
   void run(Trace& trace);
-  std::optional<Error> attempt(Trace& trace, Metrics* metrics);
+  /// For a trace that its caller is about to wait for: if it is brief, the caller runs it and saves
+  /// two changes of thread. Returns false if that has had no effect.
+  bool runOnCaller(const ThreadSettings& settings, Trace& trace);
+  /// On the caller, it makes no plan and runs only a brief one. Its Error is then empty.
+  std::optional<Error> attempt(Trace& trace, Metrics* metrics, bool is_on_caller = false);
 
   Host& host_;
   Target& target_;
@@ -85,7 +89,7 @@ class Executor {
   std::atomic<uint64_t> awaited_ = 0;
   std::atomic<uint64_t> finished_ = 0;
   bool is_in_bad_fork_ = false;
-  // Its thread's own.
+  // Its thread's own, or its stand-in's.
   std::shared_ptr<PlanCache> plans_;
   ThreadSettings applied_settings_;
   Affinity applied_affinity_;

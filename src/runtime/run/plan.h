@@ -50,6 +50,7 @@ struct Plan {
   std::vector<std::unique_ptr<Step>> steps;
   /// The steps from this one on cannot fail on bad data, and so may overwrite inputs.
   size_t first_safe_step = 0;
+  bool is_brief = false;
   /// Each that its steps use, once, in order of address.
   std::vector<const MachineCode*> kernels;
 };

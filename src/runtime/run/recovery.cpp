@@ -152,15 +152,17 @@ class Pruner {
 
 }  // namespace
 
-void dropFailedWork(Trace& trace) {
+bool hasFailedWork(const Trace& trace) {
   const auto has_failed = [](const Trace::Turn& turn) { return turn.caller->hasFailed(); };
   const auto is_unusable = [](const auto& input) {
     return input && !input->skipped_write.isUsable();
   };
-  if (std::ranges::any_of(trace.turns, has_failed) ||
-      std::ranges::any_of(trace.inputs, is_unusable)) {
-    Pruner(trace).run();
-  }
+  return std::ranges::any_of(trace.turns, has_failed) ||
+         std::ranges::any_of(trace.inputs, is_unusable);
+}
+
+void dropFailedWork(Trace& trace) {
+  if (hasFailedWork(trace)) Pruner(trace).run();
 }
 
 void rewind(Trace& trace, NodeId failed, const std::exception_ptr& error, Host& host,

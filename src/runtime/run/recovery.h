@@ -13,6 +13,8 @@ namespace weft {
 
 /// Before a trace runs: drops the work that earlier failures rule out.
 void dropFailedWork(Trace& trace);
+/// Whether that may find any.
+bool hasFailedWork(const Trace& trace);
 
 /// Fails the caller that recorded node `failed`, and drops its work from that operator on. The
 /// trace's inputs must be as they were. With `drops_all`, none of that work is spared.

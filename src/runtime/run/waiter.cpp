@@ -107,20 +107,20 @@ void Waiter::synchronize(const Reason& reason) {
 
 void Waiter::pause() {
   // One lowering may call another.
-  if (tracer_.isRecording()) return;
+  if (tracer_.isRecording() || tracer_.isCapturing()) return;
   if (tracer_.modes().blocks) synchronize(FlushCause::Blocking);
   tracer_.catchUp();
 }
 
 void Waiter::finishLibraryCalls() {
-  if (executor_.isInBadFork() || (!tracer_.hasLibraryCalls() && !Tracer::isCapturing())) return;
+  if (executor_.isInBadFork() || (!tracer_.hasLibraryCalls() && !tracer_.isCapturing())) return;
   Sync sync(tracer_, FlushCause::Settings);
   sync.tally.wait_nanoseconds +=
       executor_.wait(tracer_.flushLibraryCalls(sync), /*interruptible=*/true);
 }
 
 void Waiter::finish() {
-  if (executor_.isInBadFork()) return;
+  if (executor_.isInBadFork() || tracer_.isCapturing()) return;
   uint64_t ticket = 0;
   {
     Sync sync(tracer_, FlushCause::Sync, Sync::Kind::Starts);
@@ -224,7 +224,7 @@ Memory Waiter::allocate(int64_t bytes) {
     return memory().allocate(bytes);
   } catch (...) {
     const bool can_wait =
-        !tracer_.isRecording() && !Tracer::isCapturing() && !executor_.isInBadFork();
+        !tracer_.isRecording() && !tracer_.isCapturing() && !executor_.isInBadFork();
     if (!can_wait || !host_.isOutOfMemory(std::current_exception())) throw;
   }
   synchronize(FlushCause::OutOfMemory);

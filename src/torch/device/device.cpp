@@ -7,6 +7,7 @@
 
 #include "runtime/cache/disk_cache.h"
 #include "torch/device/generator.h"
+#include "torch/device/graph.h"
 #include "torch/device/memory_accounts.h"
 #include "torch/device/openmp.h"
 #include "torch/device/pinned_allocator.h"
@@ -119,6 +120,9 @@ class DeviceGuard final : public c10::impl::DeviceGuardImplInterface {
   bool queryStream(const c10::Stream& /*target*/) const override { return isFinished(); }
   void synchronizeStream(const c10::Stream& /*target*/) const override { waiter().synchronize(); }
 
+  // NOLINTNEXTLINE(*-override): PyTorch 2.11 does not ask.
+  bool isStreamCapturing(const c10::Stream& /*target*/) const { return tracer().isCapturing(); }
+
   /// Backward records untimed events all the time, and those must not cut the graph.
   void record(void** event, const c10::Stream& /*target*/, c10::DeviceIndex /*index*/,
               c10::EventFlag flag) const override {
@@ -215,6 +219,7 @@ void registerOnce() {
   installLibraryAllocator();
   registerOperators();
   registerAutocast();
+  registerGraphs();
 
   prepareForForks();
   closeAtExit();

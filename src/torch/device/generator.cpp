@@ -60,10 +60,10 @@ const at::Generator& defaultGenerator() {
 }
 
 Draws takeDraws(const std::optional<at::Generator>& generator, int64_t count) {
-  if (Tracer::isCapturing()) {
-    if (generator && generator->defined()) throw Uncapturable("it has a generator of its own");
-    return {};
+  if (generator && generator->defined() && tracer().isCapturing()) {
+    throw Uncapturable("it has a generator of its own");
   }
+  if (Tracer::hasCaptureOnThread()) return {};
   if (NestedDevice* nested = nestedDevice()) {
     return {nested->draws.seed, std::exchange(nested->draws.offset, nested->draws.offset + count)};
   }

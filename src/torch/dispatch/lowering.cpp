@@ -71,13 +71,14 @@ std::pair<Expr, Layout> readStorage(const Tensor& tensor) {
   return {whole, {tensor.sizes().vec(), tensor.strides().vec(), tensor.storage_offset()}};
 }
 
+int64_t bitsOf(const Scalar& value, DType type) {
+  if (isFloat(type) || value.isFloatingPoint()) return encodeNumber(type, value.toDouble());
+  return value.isUnsigned() ? static_cast<int64_t>(value.toUInt64()) : value.toLong();
+}
+
 Expr convertedNumber(const Scalar& value, DType type) {
   require(!value.isComplex() && !value.isSymbolic());
-  if (isFloat(type) || value.isFloatingPoint()) {
-    return recorder().scalar(type, encodeNumber(type, value.toDouble()));
-  }
-  return recorder().scalar(
-      type, value.isUnsigned() ? static_cast<int64_t>(value.toUInt64()) : value.toLong());
+  return recorder().scalar(type, bitsOf(value, type));
 }
 
 Expr number(const Scalar& value, DType type) {

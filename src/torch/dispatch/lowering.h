@@ -54,6 +54,8 @@ std::pair<Expr, Layout> readStorage(const Tensor& tensor);
 
 /// A number that is passed at launch. One that `type` cannot hold wraps around or overflows.
 Expr convertedNumber(const Scalar& value, DType type);
+/// What that node holds.
+int64_t bitsOf(const Scalar& value, DType type);
 /// As `convertedNumber`, but declines a number that `type` cannot hold.
 Expr number(const Scalar& value, DType type);
 

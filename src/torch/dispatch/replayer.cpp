@@ -41,8 +41,6 @@ constexpr size_t kMaxSignatures = 64;
 /// After this many signatures, offsets are left out of them: batches may be slices of one tensor.
 constexpr int kMissesBeforeRebasing = 4;
 constexpr int64_t kWidestElement = 16;
-/// With fewer nodes, the flush would cost more than the head start gains.
-constexpr size_t kMinStartedLength = 128;
 
 /// The part of a storage that arguments lie in, or a number in a host tensor.
 struct Port {
@@ -52,7 +50,10 @@ struct Port {
   int64_t end;
 
   int64_t bytes() const { return end - begin; }
-  bool isWhole() const { return std::cmp_equal(bytes(), tensor.storage().nbytes()); }
+  Fragment::Argument argument() const {
+    if (tensor.is_cpu()) return {nullptr, bitsOf(tensor.item(), typeOf(tensor))};
+    return {&storageOf(tensor.storage()), begin};
+  }
   int64_t firstElement(const Tensor& on) const { return begin / on.element_size(); }
 };
 
@@ -120,11 +121,12 @@ class Binding {
   Recorded record(const Replayer::Function& function) const {
     const Capture capture(tracer());
     std::vector<c10::Storage> storages;
-    std::vector<std::shared_ptr<Buffer>> parameters;
+    std::vector<Fragment::Parameter> parameters;
     for (const Port& port : ports_) {
       Storage& storage = storageOf(storages.emplace_back(makeStorage(port.bytes())));
       Recording(tracer())->assign(storage, nullptr, DType::U8);
-      parameters.push_back(storage.buffer());
+      parameters.push_back({storage.buffer()});
+      if (port.tensor.is_cpu()) parameters.back().number = typeOf(port.tensor);
     }
     Values stand_ins = arguments_;
     for (size_t i = 0; i < arguments_.size(); ++i) {
@@ -147,7 +149,7 @@ class Binding {
       if (i >= ports_.size()) {
         recorded.new_bytes.push_back(storage.bytes());
         if (storage.bytes() > 0) values.push_back(recorder->contents(storage, DType::U8).id());
-      } else if (storage.buffer() != parameters[i]) {
+      } else if (storage.buffer() != parameters[i].stand_in) {
         throw Uncapturable("it resizes an argument");
       } else if (storage.isPending()) {
         if (ports_[i].tensor.is_cpu()) throw Uncapturable("it writes to a host tensor");
@@ -164,11 +166,13 @@ class Binding {
     fresh.reserve(recorded.new_bytes.size());
     for (const int64_t bytes : recorded.new_bytes) fresh.push_back(makeStorage(bytes));
     const Draws draws = takeDraws(std::nullopt, recorded.fragment->drawCount());
+    std::vector<Fragment::Argument> arguments;
+    arguments.reserve(ports_.size());
+    for (const Port& port : ports_) arguments.push_back(port.argument());
+    if (recorded.fragment->length() >= Fragment::kMinOwnTraceLength) tracer().flushForReplay();
     {
       const Recording recorder(tracer());
-      const std::vector<Expr> values = recorded.fragment->replay(
-          *recorder,
-          [&](size_t port, DType type, IntSpan sizes) { return load(port, type, sizes); }, draws);
+      const std::vector<Expr> values = recorded.fragment->replay(*recorder, arguments, draws);
       auto value = values.begin();
       for (const size_t port : recorded.written_ports) store(ports_[port], *value++);
       for (const c10::Storage& storage : fresh) {
@@ -219,15 +223,6 @@ class Binding {
       throw Uncapturable("it returns a view of a host tensor");
     }
     return {hostTensor(tensor), std::nullopt, number};
-  }
-
-  Expr load(size_t number, DType type, IntSpan sizes) const {
-    const Port& port = ports_[number];
-    if (port.tensor.is_cpu()) return read(port.tensor);
-    Storage& storage = storageOf(port.tensor.storage());
-    if (port.isWhole()) return recorder().contents(storage, type, sizes);
-    return recorder().read(storage, type, sizes, rowMajorStrides(sizes),
-                           port.begin / byteSize(type));
   }
 
   static void store(const Port& port, Expr value) {
@@ -281,7 +276,7 @@ std::optional<Values> Replayer::operator()(const Values& arguments, const Functi
   const DebugModes modes = tracer().modes();
   const c10::DeviceIndex programs_device = deviceIndex();
   const OnDeviceOfCall on_device(arguments);
-  if (modes.blocks || modes.audits || Tracer::isCapturing() || on_device.spansDevices() ||
+  if (modes.blocks || modes.audits || tracer().isCapturing() || on_device.spansDevices() ||
       std::ranges::any_of(arguments, is_unusual)) {
     return std::nullopt;
   }
@@ -297,10 +292,10 @@ std::optional<Values> Replayer::operator()(const Values& arguments, const Functi
         const OnDevice as_called(programs_device);
         return function(stand_ins);
       }));
-    } catch (const Uncapturable& reason) {
+    } catch (const Uncapturable& refusal) {
       recorded = std::make_shared<const Recorded>();
       metrics().addCompile("not replaying a compiled function" + placeOf(host().callSite()) + ": " +
-                           reason.what());
+                           refusal.reason());
     }
     if (!recordings_.find(signature)) recordings_.insert(std::move(signature), recorded, 1);
   }
@@ -312,7 +307,7 @@ std::optional<Values> Replayer::operator()(const Values& arguments, const Functi
 void Replayer::startWork() const {
   const OnDevice on_device(tracer().pendingDevice());
   const size_t length = Recording(tracer())->length();
-  if (writes_arguments_ || length >= kMinStartedLength) tracer().flush(FlushCause::Replay);
+  if (writes_arguments_ || length >= Fragment::kMinOwnTraceLength) tracer().flush(FlushCause::Replay);
 }
 
 }  // namespace weft::aten

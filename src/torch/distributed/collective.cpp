@@ -133,7 +133,7 @@ std::shared_ptr<Transfer> startCollective(const std::shared_ptr<Communicator>& c
                                           Collective collective, const at::Tensor& input,
                                           const at::Tensor& output) {
   const char* name = collective.name;
-  if (Tracer::isCapturing()) throw Uncapturable(std::string(name) + " has to run each time");
+  if (tracer().isCapturing()) throw Uncapturable(std::string(name) + " has to run each time");
   Storage* source = input.defined() && input.numel() > 0 ? &storageOf(input) : nullptr;
   Storage* target = output.defined() && output.numel() > 0 ? &storageOf(output) : nullptr;
   auto call = std::make_unique<CollectiveCall>(communicator, std::move(collective), input, output);

@@ -63,7 +63,7 @@ OperatorTable::Handler symbolicHandler(const OperatorHandle& op,
   if (!entry.composition && !entry.shape_rule && !copiesSizes(op)) return nullptr;
   return [op, entry](Arguments arguments, Results& results) {
     const OnDeviceOfCall on_device(arguments);
-    require(!Tracer::isCapturing() && !on_device.spansDevices());
+    require(!tracer().isCapturing() && !on_device.spansDevices());
     if (entry.composition && (entry.is_composed == nullptr || entry.is_composed(arguments)))
       return entry.composition(arguments, results);
     results = postpone(op, arguments, [&](const SymbolicCall& call) {

@@ -10,6 +10,9 @@
 namespace weft::aten {
 namespace {
 
+/// PyTorch starts no team for so little.
+constexpr size_t kMaxBriefBytes = size_t{64} << 10;
+
 bool hasSameLayout(const at::Tensor& a, const at::Tensor& b) {
   for (int64_t d = 0; d < a.dim(); ++d) {
     if (a.size(d) > 1 && a.stride(d) != b.stride(d)) return false;
@@ -41,6 +44,13 @@ class DeferredCall final : public LibraryCall {
     call(arguments, results);
   }
 
+  bool isBrief() const override {
+    size_t bytes = 0;
+    for (const c10::Storage& input : inputs_) bytes += input.nbytes();
+    for (const Result& result : results_) bytes += result.promised.nbytes();
+    return bytes < kMaxBriefBytes;
+  }
+
   std::string signature() const override { return backend().signatureOf(op_, arguments_, inputs_); }
 
   bool capture(void* stream, std::span<const Memory> arguments,
@@ -50,6 +60,9 @@ class DeferredCall final : public LibraryCall {
 
  private:
   void call(std::span<const Memory> arguments, std::span<Memory> results) {
+    // On the program's thread, its modes and its autocast have had their turn already.
+    const c10::impl::ForceDispatchKeyGuard plain(
+        c10::default_included_set, c10::default_excluded_set | c10::python_ks);
     const at::AutoDispatchBelowADInplaceOrView below_autograd;
     const auto unbind = c10::make_scope_exit([&] {
       for (const c10::Storage& input : inputs_) bindStorage(input, nullptr);

@@ -26,7 +26,7 @@ class ImmediateCall {
 
   void run(torch::jit::Stack& stack) {
     const std::string& name = op_.operator_name().name;
-    if (Tracer::isCapturing()) throw Uncapturable(name + " has to run at once");
+    if (tracer().isCapturing()) throw Uncapturable(name + " has to run at once");
     const size_t count = op_.schema().arguments().size();
     const OnDeviceOfCall on_device(op_.schema(), stack);
     openDevice();

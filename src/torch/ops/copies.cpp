@@ -94,6 +94,10 @@ std::unique_ptr<KnownIntegers> keptOnHost(const Tensor& target, const Tensor& so
 
 /// Overwrites a tensor that is all of its storage.
 void uploadInto(const Tensor& target, const Tensor& source, bool non_blocking = false) {
+  // CUDA's graphs read it again at each replay.
+  if (tracer().isCapturing() && source.is_cpu() && isPinned(source.const_data_ptr())) {
+    throw Uncapturable("it copies from pinned memory. Do that before each replay");
+  }
   Storage& storage = storageOf(target);
   Memory memory = waiter().allocate(storage.bytes());
   copyToLibrary(libraryTensor(target, memory), source, non_blocking);
