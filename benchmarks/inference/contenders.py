@@ -11,7 +11,8 @@ from typing import NamedTuple
 from .models import ENCODERS, LANGUAGE_MODELS, LARGE, Array
 
 PEERS = ["onnxruntime", "openvino", "llama.cpp"]
-ENGINES = ["eager", "weft", "weft-compile", *PEERS]
+#: "weft-replay" is a `torch.accelerator.Graph`, which `generate` makes itself for a static cache.
+ENGINES = ["eager", "weft", "weft-replay", "weft-compile", *PEERS]
 #: With "-dynamic", torchao also rounds each product's activations to int8.
 TYPES = ["f32", "bf16", "int8", "int8-dynamic", "int4", "int4-dynamic"]
 #: On |result - exact| / |exact|, by type or width. llama.cpp's float32 has 16-bit keys and values.
@@ -84,12 +85,14 @@ def kinds_of(name: str) -> dict[str, list[str]]:
         return {
             "eager": floats,
             "weft": [*floats, "int8", "int8-dynamic", "int4", "int4-dynamic"],
+            "weft-replay": [*floats, "int8", "int4"],
             "llama.cpp": [*floats, "q8_0", "q4_0"],
         }
     quantised = ["int8-dynamic"] if name in ENCODERS else []
     return {
         "eager": floats,
         "weft": floats + quantised,
+        "weft-replay": floats,
         "weft-compile": floats,
         "onnxruntime": ["f32", *quantised],
         "openvino": floats,

@@ -4,6 +4,7 @@ import gc
 import importlib
 import time
 from collections.abc import Callable
+from typing import Any
 
 import torch
 
@@ -101,6 +102,46 @@ def language_runner(name: str, model: Model, device: str) -> Runner:
     return Runner(step, lambda: given_tokens(lambda _: None), warm_ups=2)
 
 
+def static_runner(name: str, model: Model) -> Runner:
+    ids = models.given_text(name)[1]
+    prompt = torch.tensor([ids[:PROMPT]])
+
+    def generate(tokens: int, **options: object) -> Any:
+        options |= {"max_new_tokens": tokens, "min_new_tokens": tokens, "do_sample": False}
+        return model.generate(prompt.to("weft"), cache_implementation="static", **options)
+
+    def step() -> Figures:
+        clock = Clock(on_weft=True)
+        generate(DECODED + 1, streamer=clock)
+        return clock.figures()
+
+    def result() -> Array:
+        """It is made to choose the given tokens."""
+        out = generate(
+            len(ids) - PROMPT + 1,
+            prefix_allowed_tokens_fn=lambda _, so_far: [ids[min(len(so_far), len(ids) - 1)]],
+            return_dict_in_generate=True,
+            output_logits=True,
+        )
+        logits: Array = out.logits[-1][:, None].cpu().numpy()
+        return logits
+
+    return Runner(step, result, warm_ups=2)
+
+
+def replayed(model: Model, example: torch.Tensor) -> Callable[[torch.Tensor], list[torch.Tensor]]:
+    static, graph = example.to("weft"), torch.accelerator.Graph()
+    with graph:
+        result = model(static)[0]
+
+    def forward(x: torch.Tensor) -> list[torch.Tensor]:
+        static.copy_(x)
+        graph.replay()
+        return [result]
+
+    return forward
+
+
 def on_torch(contender: Contender, settings: Settings) -> Runner:
     name, engine, kind = contender
     device = "cpu" if engine == "eager" else "weft"
@@ -125,11 +166,13 @@ def on_torch(contender: Contender, settings: Settings) -> Runner:
     sizes = weight_sizes(model, kind)
 
     if name in models.LANGUAGE_MODELS:
-        runner = language_runner(name, model, device)
+        is_static = engine == "weft-replay"
+        runner = static_runner(name, model) if is_static else language_runner(name, model, device)
     else:
         x = torch.from_numpy(models.example(name))
         x = x.to(model.dtype) if x.is_floating_point() else x
         forward = torch.compile(model, backend="weft") if engine == "weft-compile" else model
+        forward = replayed(model, x) if engine == "weft-replay" else forward
         runner = timed(lambda: forward(x.to(device))[0].cpu().float().numpy())
     runner.sizes.update(sizes)
     if device == "weft":  # what loading has left behind is not inference's

@@ -4,8 +4,45 @@
 #include <array>
 #include <bit>
 
+#include "support/immovable.h"
+
 namespace weft {
 namespace {
+
+/// Zeros, which at the usual ranks take no allocation.
+class ShortInts : Immovable {
+ public:
+  explicit ShortInts(size_t size) : many_(size > few_.size() ? size : 0), size_(size) {}
+  explicit ShortInts(IntSpan values) : ShortInts(values.size()) {
+    std::ranges::copy(values, data());
+  }
+
+  int64_t& operator[](size_t i) { return data()[i]; }
+  operator IntSpan() { return {data(), size_}; }  // NOLINT(google-explicit-constructor)
+
+ private:
+  int64_t* data() { return many_.empty() ? few_.data() : many_.data(); }
+
+  std::array<int64_t, 8> few_{};
+  Ints many_;
+  size_t size_;
+};
+
+/// As `Expr::layout`, without its sizes.
+struct Selection {
+  explicit Selection(Expr value) : source(value.source()), strides(value.rank()) {
+    const bool is_view = source.id() != value.id();
+    const IntSpan attributes = value.graph().attributes(value.id());
+    if (is_view) offset = attributes[value.rank()];
+    int64_t stride = 1;
+    for (size_t d = value.rank(); d-- > 0; stride *= value.size(d))
+      strides[d] = is_view ? attributes[d] : stride;
+  }
+
+  Expr source;
+  ShortInts strides;
+  int64_t offset = 0;
+};
 
 /// Size-1 dimensions get stride 0, so that equal selections are equal nodes.
 Ints attributesOf(const Layout& layout, size_t index_count = 0) {
@@ -26,19 +63,6 @@ void appendIndices(std::span<const Index> indices, IntSpan sizes, std::vector<No
   }
 }
 
-Ints broadcastSizes(std::initializer_list<Expr> operands) {
-  Ints sizes;
-  for (const Expr& operand : operands) {
-    if (operand.rank() > sizes.size())
-      sizes.insert(sizes.begin(), operand.rank() - sizes.size(), 1);
-    const size_t added = sizes.size() - operand.rank();
-    for (size_t d = 0; d < operand.rank(); ++d) {
-      if (operand.size(d) != 1) sizes[added + d] = operand.size(d);
-    }
-  }
-  return sizes;
-}
-
 }  // namespace
 
 bool Expr::hasSizes(IntSpan sizes) const { return std::ranges::equal(graph_->shape(id_), sizes); }
@@ -57,14 +81,36 @@ Layout Expr::layout() const {
 }
 
 Expr Expr::expand(IntSpan target) const {
-  return hasSizes(target) ? *this : view(source(), layout().expanded(target), type());
+  if (hasSizes(target)) return *this;
+  ensure(target.size() >= rank(), "cannot broadcast to fewer dimensions");
+  Selection own(*this);
+  ShortInts strides(target.size());
+  const size_t added = target.size() - rank();
+  for (size_t d = 0; d < rank(); ++d) {
+    ensure(size(d) == 1 || size(d) == target[added + d], "shapes do not broadcast");
+    if (size(d) != 1) strides[added + d] = own.strides[d];
+  }
+  return view(own.source, target, strides, own.offset, type());
 }
 
 Expr Expr::reshape(IntSpan target) const {
-  return hasSizes(target) ? *this : view(*this, Layout::rowMajor(toInts(target)), type());
+  if (hasSizes(target)) return *this;
+  ShortInts strides(target.size());
+  int64_t stride = 1;
+  for (size_t d = target.size(); d-- > 0; stride *= target[d]) strides[d] = stride;
+  return view(*this, target, strides, 0, type());
 }
 
-Expr Expr::permute(IntSpan order) const { return view(source(), layout().permuted(order), type()); }
+Expr Expr::permute(IntSpan order) const {
+  Selection own(*this);
+  ShortInts sizes(order.size());
+  ShortInts strides(order.size());
+  for (size_t d = 0; d < order.size(); ++d) {
+    sizes[d] = size(order[d]);
+    strides[d] = own.strides[order[d]];
+  }
+  return view(own.source, sizes, strides, own.offset, type());
+}
 
 int64_t encodeNumber(DType type, double value) {
   if (isFloat(type)) return std::bit_cast<int64_t>(value);
@@ -93,21 +139,22 @@ Expr coordinate(Graph& graph, IntSpan sizes, size_t dim) {
   return iota(graph, line);
 }
 
-Expr view(Expr source, const Layout& layout, DType type) {
+Expr view(Expr source, IntSpan sizes, IntSpan strides, int64_t offset, DType type) {
   Graph& graph = source.graph();
-  if (type == source.type() && layout.offset == 0 && source.hasSizes(layout.sizes) &&
-      layout.isContiguous()) {
+  if (type == source.type() && offset == 0 && source.hasSizes(sizes) && isRowMajor(sizes, strides))
     return source;
-  }
-  return {graph,
-          graph.add(Op::View, type, layout.sizes, std::array{source.id()}, attributesOf(layout))};
+  ShortInts attributes(sizes.size() + 1);
+  for (size_t d = 0; d < sizes.size(); ++d) attributes[d] = sizes[d] == 1 ? 0 : strides[d];
+  attributes[sizes.size()] = offset;
+  // The sizes may be those of a node, which adding another can move.
+  return {graph, graph.add(Op::View, type, ShortInts(sizes), std::array{source.id()}, attributes)};
 }
 
 Expr withoutReshapes(Expr value) {
   const Graph& graph = value.graph();
   while (value.source().id() != value.id() &&
          graph.elementCount(value.id()) == graph.elementCount(value.source().id()) &&
-         value.layout().isContiguous()) {
+         isRowMajor(graph.shape(value.id()), graph.attributes(value.id()))) {
     value = value.source();
   }
   return value;
@@ -116,12 +163,13 @@ Expr withoutReshapes(Expr value) {
 Strided stridedOf(Expr value) {
   // Deeper chains are rare, and would make recording quadratic.
   constexpr size_t kMaxViews = 6;
-  std::vector<Expr> views;
-  for (; views.size() < kMaxViews && value.source().id() != value.id(); value = value.source()) {
-    views.push_back(value);
+  std::array<Expr, kMaxViews> views;
+  size_t count = 0;
+  for (; count < kMaxViews && value.source().id() != value.id(); value = value.source()) {
+    views[count++] = value;
   }
-  Strided result{value, views.empty() ? Layout::rowMajor(value.sizes()) : views.back().layout()};
-  for (size_t i = views.size(); i-- > 1;) {
+  Strided result{value, count == 0 ? Layout::rowMajor(value.sizes()) : views[count - 1].layout()};
+  for (size_t i = count; i-- > 1;) {
     const Layout outer = views[i - 1].layout();
     const std::optional<Layout> both = compose(outer, result.layout);
     result = both ? Strided{result.source, *both} : Strided{views[i], outer};
@@ -153,9 +201,9 @@ Expr pad(Expr inside, Expr outside, IntSpan sizes, IntSpan starts) {
 
 Expr reduce(Op combiner, Expr source, DimMask dims, bool unrolled) {
   Graph& graph = source.graph();
-  Ints sizes = source.sizes();
+  ShortInts sizes(graph.shape(source.id()));
   DimMask reduced = 0;
-  for (size_t d = 0; d < sizes.size(); ++d) {
+  for (size_t d = 0; d < source.rank(); ++d) {
     if ((dims & dimBit(d)) == 0 || sizes[d] == 1) continue;
     reduced |= dimBit(d);
     sizes[d] = 1;
@@ -207,7 +255,13 @@ Expr pointwise(Op op, std::initializer_list<Expr> operands) {
     return operand.rank() == 0 ||
            std::ranges::equal(graph.shape(operand.id()), graph.shape(widest->id()));
   });
-  const Ints sizes = aligned ? Ints() : broadcastSizes(operands);
+  ShortInts sizes(graph.shape(widest->id()));
+  for (const Expr& operand : operands) {
+    const size_t added = widest->rank() - operand.rank();
+    for (size_t d = 0; !aligned && d < operand.rank(); ++d) {
+      if (operand.size(d) != 1) sizes[added + d] = operand.size(d);
+    }
+  }
 
   std::array<NodeId, 3> ids{};
   size_t count = 0;

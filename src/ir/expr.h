@@ -59,7 +59,10 @@ Expr iota(Graph& graph, IntSpan sizes);
 Expr coordinate(Graph& graph, IntSpan sizes, size_t dim);
 
 /// Selects from the row-major elements of `source`, whose bytes are read as `type`.
-Expr view(Expr source, const Layout& layout, DType type);
+Expr view(Expr source, IntSpan sizes, IntSpan strides, int64_t offset, DType type);
+inline Expr view(Expr source, const Layout& layout, DType type) {
+  return view(source, layout.sizes, layout.strides, layout.offset, type);
+}
 /// The same elements in the same order, for a reader that needs no shape.
 Expr withoutReshapes(Expr value);
 

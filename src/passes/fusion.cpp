@@ -7,6 +7,18 @@ namespace {
 
 /// The step of a graph's inputs.
 constexpr int kBeforeAll = -1;
+/// Each stage has addresses and totals that are live throughout its kernel, and the time to find
+/// them registers grows with the square of their number.
+constexpr size_t kMaxMembers = 24;
+constexpr int64_t kMaxReductions = 8;
+
+bool fitTogether(const Group& a, const Group& b) {
+  const auto reductions = [](const Group& group) {
+    return std::ranges::count_if(group.members, &Stage::reduces, &Member::stage);
+  };
+  return a.members.size() + b.members.size() <= kMaxMembers &&
+         reductions(a) + reductions(b) <= kMaxReductions;
+}
 
 class Fuser {
  public:
@@ -123,6 +135,7 @@ class Fuser {
   }
 
   void tryMerge(int first, int second) {
+    if (!fitTogether(steps_[first].group, steps_[second].group)) return;
     const bool hoist = canHoist(second, first);
     if (!hoist && !canSink(first, second)) return;
     const int target = hoist ? first : second;

@@ -4,6 +4,7 @@
 #include "passes/epilogues.h"
 #include "passes/inlining.h"
 #include "passes/narrow_weights.h"
+#include "passes/padded_sums.h"
 #include "passes/placement.h"
 #include "passes/product_sums.h"
 
@@ -27,6 +28,7 @@ Schedule schedule(const Graph& recorded, NodeSpan recorded_outputs, const Orders
   program = chooseLayouts(recorded, recorded_outputs, orders);
   program = keepWeightsNarrow(std::move(program));
   program = joinProductSums(std::move(program));
+  program = scatterPaddedSums(std::move(program));
   verify(program.graph, trait::kLaidOut);
   placements = placeValues(program.graph, program.outputs);
   std::vector<Stage> stages = buildStages(program.graph, placements);

@@ -28,13 +28,7 @@ Expr transposedIf(bool transposes, Expr matrix) {
 class SumFinder {
  public:
   SumFinder(const Graph& graph, NodeSpan outputs)
-      : graph_(graph), readers_(graph.size()), sums_(graph.size()) {
-    for (const NodeId output : outputs) ++readers_[output];
-    for (NodeId id = graph.size(); id-- > 0;) {
-      if (readers_[id] == 0 && !graph.mayFail(id)) continue;
-      for (const NodeId operand : graph.operands(id)) ++readers_[operand];
-    }
-  }
+      : graph_(graph), readers_(countReaders(graph, outputs)), sums_(graph.size()) {}
 
   /// For each node. A sum that is part of a longer one is left empty.
   std::vector<ProductSum> run() && {
@@ -144,17 +138,9 @@ Rewritten joinProductSums(Rewritten program) {
     return sum.products.size() >= kMinJoinedProducts;
   };
   if (std::ranges::none_of(sums, isLong)) return program;
-
-  // The separate products are copied too, and are then dead.
-  Rewritten result{.output_orders = std::move(program.output_orders)};
-  std::vector<NodeId> copies;
-  for (NodeId id = 0; id < old.size(); ++id) {
-    copies.push_back(isLong(sums[id]) ? joinProducts(old, sums[id], copies, result.graph).id()
-                                      : result.graph.addCopy(old, id, copies));
-    result.origins.resize(result.graph.size(), program.originOf(id));
-  }
-  for (const NodeId output : program.outputs) result.outputs.push_back(copies[output]);
-  return result;
+  return replaceNodes(program, [&](NodeId id, NodeSpan copies, Graph& graph) {
+    return isLong(sums[id]) ? joinProducts(old, sums[id], copies, graph).id() : kNoNode;
+  });
 }
 
 }  // namespace weft

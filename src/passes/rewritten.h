@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <map>
 
 #include "ir/graph.h"
@@ -17,5 +18,14 @@ struct Rewritten {
 
   NodeId originOf(NodeId id) const { return origins.empty() ? id : origins[id]; }
 };
+
+/// For each node: its uses as an output, or as an operand of a node that is needed.
+std::vector<uint32_t> countReaders(const Graph& graph, NodeSpan outputs);
+
+/// Adds to `graph` what stands for the node `id`, or returns kNoNode to have that copied. `copies`
+/// stand for the earlier nodes.
+using Replacement = std::function<NodeId(NodeId id, NodeSpan copies, Graph& graph)>;
+/// What only the replaced nodes read is copied too, and is then dead.
+Rewritten replaceNodes(const Rewritten& program, const Replacement& replacement);
 
 }  // namespace weft

@@ -21,10 +21,6 @@ Expr filler(Graph& graph, DType type, int64_t bytes) {
   return element.expand(std::array{bytes / byteSize(type)});
 }
 
-Layout layoutOf(IntSpan sizes, IntSpan strides, int64_t offset) {
-  return {Ints(sizes.begin(), sizes.end()), Ints(strides.begin(), strides.end()), offset};
-}
-
 }  // namespace
 
 Recorder*& Recorder::current() {
@@ -141,11 +137,7 @@ Expr Recorder::contents(Storage& storage, DType type, IntSpan sizes) {
 }
 
 Expr Recorder::read(Storage& storage, DType type, IntSpan sizes, IntSpan strides, int64_t offset) {
-  const Expr whole = contents(storage, type, sizes);
-  if (offset == 0 && whole.type() == type && whole.hasSizes(sizes) && isRowMajor(sizes, strides)) {
-    return whole;
-  }
-  return view(whole, layoutOf(sizes, strides, offset), type);
+  return view(contents(storage, type, sizes), sizes, strides, offset, type);
 }
 
 void Recorder::write(Storage& storage, IntSpan sizes, IntSpan strides, int64_t offset, Expr value) {
@@ -154,7 +146,7 @@ void Recorder::write(Storage& storage, IntSpan sizes, IntSpan strides, int64_t o
     assign(storage, value.expand(sizes));
     return;
   }
-  const Layout region = layoutOf(sizes, strides, offset);
+  const Layout region{toInts(sizes), toInts(strides), offset};
   const Ints order = region.memoryOrder();
   if (as_large && region.permuted(order).isContiguous()) {
     assign(storage, value.expand(sizes).permute(order));

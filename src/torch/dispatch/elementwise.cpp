@@ -5,6 +5,8 @@
 namespace weft::aten {
 namespace {
 
+thread_local InPlace* in_place = nullptr;
+
 bool isAccepted(Accepts accepts, DType type) {
   if (accepts == Accepts::Anything) return true;
   if (isWideUnsigned(type)) return false;
@@ -168,6 +170,9 @@ at::ScalarType promotedType(c10::ArrayRef<Operand> operands) {
   return at::native::result_type(state);
 }
 
+InPlace::InPlace(const Tensor& target) : target(target), outer(std::exchange(in_place, this)) {}
+InPlace::~InPlace() { in_place = outer; }
+
 Elementwise::Elementwise(Accepts accepts, std::initializer_list<Operand> operands,
                          at::ScalarType promoted)
     : operands_(operands), model_(findModel(operands)), type_(typeOf(promoted)) {
@@ -196,6 +201,14 @@ Expr Elementwise::as(size_t position, DType type) const {
 
 Tensor Elementwise::result(Expr value) const {
   if (value.type() != DType::Bool) value = value.to(type_);
+  if (InPlace* asked = in_place;
+      asked != nullptr && std::ranges::count(operands_, &asked->target, &Operand::tensor) > 0 &&
+      asked->target.sizes() == (model_ != nullptr ? model_->sizes() : sizes_) &&
+      asked->target.scalar_type() == scalarType(value.type())) {
+    write(asked->target, value);
+    asked->is_written = true;
+    return {};
+  }
   if (model_ != nullptr) return tensorOf(value, model_->sizes(), model_->strides());
   return tensorOf(value, sizes_, pointwiseStrides(sizes_, geometries()));
 }

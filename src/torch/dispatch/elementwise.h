@@ -49,6 +49,17 @@ at::DimVector pointwiseStrides(at::IntArrayRef sizes, c10::ArrayRef<Geometry> op
 
 at::ScalarType promotedType(c10::ArrayRef<Operand> operands);
 
+/// While it exists, a pointwise operator that has `target` itself as an operand writes its result
+/// there if that fits, and makes no tensor.
+struct InPlace : Immovable {
+  explicit InPlace(const Tensor& target);
+  ~InPlace();
+
+  const Tensor& target;
+  bool is_written = false;
+  InPlace* outer;
+};
+
 /// Eager's rules for a pointwise operator: broadcasting, type promotion and the result's strides.
 class Elementwise {
  public:
@@ -63,7 +74,7 @@ class Elementwise {
   /// A parameter that is no operand, and so keeps the precision of the arithmetic.
   Expr parameter(const Scalar& value) const { return number(value, mathType(type_)); }
 
-  /// The value is rounded to the promoted type, unless it is bool.
+  /// The value is rounded to the promoted type, unless it is bool. See also `InPlace`.
   Tensor result(Expr value) const;
 
  private:

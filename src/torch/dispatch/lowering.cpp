@@ -2,6 +2,7 @@
 
 #include <ATen/ExpandUtils.h>
 #include <ATen/MemoryOverlap.h>
+#include <c10/util/strides.h>
 
 namespace weft::aten {
 namespace {
@@ -93,8 +94,11 @@ Tensor tensorOf(Expr value, at::IntArrayRef sizes, at::IntArrayRef strides) {
 }
 
 Tensor tensorOf(Expr value, at::MemoryFormat format) {
-  const Ints sizes = value.sizes();
-  return tensorOf(value, sizes, stridesFor(sizes, format));
+  const IntSpan shape = value.graph().shape(value.id());
+  const at::DimVector sizes(shape.begin(), shape.end());
+  if (format != at::MemoryFormat::Contiguous)
+    return tensorOf(value, sizes, stridesFor(sizes, format));
+  return tensorOf(value, sizes, c10::contiguous_strides(sizes));
 }
 
 Tensor tensorLike(const Tensor& like, Expr value) {

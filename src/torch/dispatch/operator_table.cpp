@@ -165,7 +165,11 @@ class WritingKernel final : public c10::OperatorKernel {
       }
     }
     Results results;
+    std::optional<InPlace> in_place;
+    if (is_pointwise_ && out_count_ == 0 && !tracer().modes().audits)
+      in_place.emplace(inputs[0].toTensor());
     if (!family_.record(inputs, results)) return false;
+    if (in_place && in_place->is_written) return true;
     for (size_t i = 0; i < targets.size(); ++i) {
       if (!fits(results[i], targets[i])) return false;
     }

@@ -1,5 +1,6 @@
 #include "torch/ops/copies.h"
 
+#include <ATen/EmptyTensor.h>
 #include <ATen/ExpandUtils.h>
 #include <ATen/MemoryOverlap.h>
 #include <ATen/TensorIterator.h>
@@ -92,6 +93,21 @@ std::unique_ptr<KnownIntegers> keptOnHost(const Tensor& target, const Tensor& so
   return known;
 }
 
+/// Whether its elements are one short run of bytes in the host's memory, which mean what they say.
+/// Then a copy needs none of PyTorch's machinery, which would take far longer.
+bool isShortRun(const Tensor& tensor) {
+  constexpr size_t kMaxBytes = size_t{32} << 10;
+  return tensor.layout() == at::kStrided && !tensor.is_nested() && !tensor.is_quantized() &&
+         (tensor.is_cpu() ? tensor.has_storage() && tensor.storage().nbytes() > 0
+                          : isOnDevice(tensor) && isLibraryOnHost()) &&
+         tensor.is_contiguous() && tensor.numel() > 0 && tensor.nbytes() <= kMaxBytes &&
+         !tensor.is_conj() && !tensor.is_neg() && !tensor._is_zerotensor();
+}
+
+bool areAlikeShortRuns(const Tensor& a, const Tensor& b) {
+  return a.dtype() == b.dtype() && isShortRun(a) && isShortRun(b) && a.sizes() == b.sizes();
+}
+
 /// Overwrites a tensor that is all of its storage.
 void uploadInto(const Tensor& target, const Tensor& source, bool non_blocking = false) {
   // CUDA's graphs read it again at each replay.
@@ -100,7 +116,11 @@ void uploadInto(const Tensor& target, const Tensor& source, bool non_blocking = 
   }
   Storage& storage = storageOf(target);
   Memory memory = waiter().allocate(storage.bytes());
-  copyToLibrary(libraryTensor(target, memory), source, non_blocking);
+  if (source.is_cpu() && areAlikeShortRuns(target, source)) {
+    std::memcpy(memory.get(), source.const_data_ptr(), target.nbytes());
+  } else {
+    copyToLibrary(libraryTensor(target, memory), source, non_blocking);
+  }
   std::unique_ptr<KnownIntegers> known = keptOnHost(target, source);
   const Recording recorder(tracer());
   recorder->assign(storage, std::move(memory), carrierType(target.scalar_type()), std::move(known));
@@ -117,10 +137,19 @@ void copyIn(const Tensor& target, const Tensor& source, bool non_blocking) {
   copyOnDevice(target, staged, "aten::copy_");
 }
 
-Tensor fetch(const Tensor& tensor, const Reason& reason) {
+Memory fetchStorage(const Tensor& tensor, const Reason& reason) {
   Memory memory = waiter().fetch(storageOf(tensor), reason);
   if (!staysOnDevice(reason.cause)) metrics().add(Counter::HostReads);
-  return libraryTensor(tensor, std::move(memory));
+  return memory;
+}
+
+Tensor fetch(const Tensor& tensor, const Reason& reason) {
+  return libraryTensor(tensor, fetchStorage(tensor, reason));
+}
+
+void fetchShortRun(void* to, const Tensor& tensor, const Reason& reason) {
+  const Memory memory = fetchStorage(tensor, reason);
+  std::memcpy(to, memory.get() + (tensor.storage_offset() * tensor.element_size()), tensor.nbytes());
 }
 
 /// A large host tensor is usually fresh from the system, and faulting its pages in one by one costs
@@ -135,6 +164,10 @@ void askForLargePages(const Tensor& target) {
 }
 
 void copyOut(const Tensor& target, const Tensor& source) {
+  if (target.is_cpu() && areAlikeShortRuns(target, source)) {
+    fetchShortRun(target.mutable_data_ptr(), source, FlushCause::Read);
+    return;
+  }
   if (!isLibraryOnHost() && target.device().type() == libraryTraits().device_type) {
     copyAcrossStreams(target, fetch(source, FlushCause::CopyOnDevice), target.device());
     return;
@@ -203,8 +236,18 @@ thread_local FlushCause cause_of_item = FlushCause::ReadOfNumber;
 
 Scalar item(const Tensor& tensor) {
   TORCH_CHECK(tensor.numel() > 0, "a Tensor with 0 elements cannot be converted to Scalar");
-  const at::AutoDispatchBelowADInplaceOrView below_autograd;
   const OnDevice on_device = onDeviceOf(tensor);
+  if (tensor.numel() == 1 && isShortRun(tensor)) {
+    const auto read = [&](auto number) {
+      fetchShortRun(&number, tensor, cause_of_item);
+      return number;
+    };
+    if (tensor.scalar_type() == at::kFloat) return read(float{});
+    if (tensor.scalar_type() == at::kDouble) return read(double{});
+    if (tensor.scalar_type() == at::kLong) return read(int64_t{});
+    if (tensor.scalar_type() == at::kBool) return read(uint8_t{}) != 0;
+  }
+  const at::AutoDispatchBelowADInplaceOrView below_autograd;
   const Tensor value = fetch(tensor, cause_of_item);
   const OnDeviceStream on_stream;
   return value.as_strided({}, {}).item();
@@ -221,6 +264,23 @@ Tensor converted(const Tensor& self, std::optional<at::ScalarType> type,
                  std::optional<at::Layout> layout, std::optional<c10::Device> device,
                  std::optional<bool> pins, bool non_blocking,
                  std::optional<at::MemoryFormat> format) {
+  const bool only_moves = device && type.value_or(self.scalar_type()) == self.scalar_type() &&
+                          layout.value_or(at::kStrided) == at::kStrided && !pins.value_or(false) &&
+                          !non_blocking &&
+                          format.value_or(at::MemoryFormat::Preserve) == at::MemoryFormat::Preserve;
+  if (only_moves && isLibraryOnHost() && isShortRun(self)) {
+    if (self.is_cpu() && device->type() == kDeviceType) {
+      const OnDevice on_device(checkedIndex(device->index()));
+      Tensor copy = makeTensor(self.sizes(), self.strides(), self.scalar_type());
+      uploadInto(copy, self);
+      return copy;
+    }
+    if (!self.is_cpu() && device->is_cpu()) {
+      Tensor copy = at::detail::empty_strided_cpu(self.sizes(), self.strides(), self.scalar_type());
+      fetchShortRun(copy.mutable_data_ptr(), self, FlushCause::Read);
+      return copy;
+    }
+  }
   std::optional<ReusingHostCopies> reusing;
   if (device && device->is_cpu()) reusing.emplace();
   return at::native::_to_copy(self, type, layout, device, pins, non_blocking, format);
