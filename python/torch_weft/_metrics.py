@@ -57,7 +57,7 @@ class Metrics(_Details):
         syncs: A ``Sync`` for each line and cause: first those that block, then by frequency.
         kernel_costs, library_costs: A ``Cost`` for each name, the costliest first.
         compiles: Why each of the last 64 plans and kernels was made, the oldest first.
-        replays: Runs of graphs from ``torch.compile`` that dispatched no operator.
+        replays: Runs of compiled or captured graphs that dispatched no operator.
         gathers: Runs of operators that had no sharding rule and so gathered, by operator.
     """
 
