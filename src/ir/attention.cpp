@@ -6,16 +6,9 @@ namespace weft {
 namespace {
 
 NodeId addAttention(Op op, std::span<const Expr> operands, const Attention& attention) {
-  Ints attributes{attention.scale_slot};
-  for (const Layout* layout :
-       {&attention.query, &attention.key, &attention.value, &attention.gradient}) {
-    appendLayout(attributes, *layout);
-  }
-  attributes.push_back(attention.is_causal ? 1 : 0);
-  if (attention.mask) appendLayout(attributes, *attention.mask);
   std::vector<NodeId> ids;
   for (const Expr& operand : operands) ids.push_back(operand.id());
-  return operands[0].graph().add(op, mathType(operands[0].type()), {}, ids, attributes);
+  return operands[0].graph().add(op, mathType(operands[0].type()), {}, ids, attention.attributes());
 }
 
 Ints withHeadsInside(const Layout& layout) {
@@ -27,20 +20,18 @@ Ints withHeadsInside(const Layout& layout) {
 Attention Attention::of(const Graph& graph, NodeId id) {
   AttributeReader in(graph.attributes(id));
   const int64_t scale_slot = in.number();
-  Attention result{in.layout(), in.layout(),      in.layout(), std::nullopt,
-                   in.layout(), in.number() != 0, scale_slot};
+  Attention result{in.layout(),      in.layout(), in.layout(),      std::nullopt, in.layout(),
+                   in.number() != 0, scale_slot,  in.number() != 0, in.number()};
   if (!in.isDone()) result.mask = in.layout();
   return result;
 }
 
-Softmax softmaxOfScores(Expr scores) {
-  const DimMask row = dimBit(scores.rank() - 1);
-  const Expr largest = reduce(Op::Max, scores, row);
-  const Expr shift = where(equal(largest, -std::numeric_limits<double>::infinity()), 0, largest);
-  const Expr grown = exp(scores - shift);
-  const Expr total = sum(grown, row);
-  const Expr divisor = where(equal(total, 0), 1, total);
-  return {grown, 1 / divisor, shift + log(divisor)};
+Ints Attention::attributes() const {
+  Ints all{scale_slot};
+  for (const Layout* layout : {&query, &key, &value, &gradient}) appendLayout(all, *layout);
+  all.insert(all.end(), {is_causal ? 1 : 0, drops ? 1 : 0, key_count_slot});
+  if (mask) appendLayout(all, *mask);
+  return all;
 }
 
 std::array<Expr, 2> attend(std::span<const Expr> operands, const Attention& attention) {

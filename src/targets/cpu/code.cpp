@@ -3,6 +3,16 @@
 #include "support/debug.h"
 
 namespace weft::cpu {
+namespace {
+
+KernelCache::Code requestMicrokernel(KernelCache& cache, const auto& tile) {
+  return cache.request("tile " + toString(tile), [&] {
+    return KernelSource{"a microkernel", "it is the first of " + toString(tile),
+                        [tile] { return objectOf(tile); }, load};
+  });
+}
+
+}  // namespace
 
 KernelCache::Code requestCode(KernelCache& cache, const Kernel& kernel) {
   return cache.request("loop nest " + kernel.key(), [&] {
@@ -15,10 +25,11 @@ KernelCache::Code requestCode(KernelCache& cache, const Kernel& kernel) {
 }
 
 KernelCache::Code requestCode(KernelCache& cache, const Tile& tile) {
-  return cache.request("tile " + toString(tile), [&] {
-    return KernelSource{"a microkernel", "it is the first of " + toString(tile),
-                        [tile] { return objectOf(tile); }, load};
-  });
+  return requestMicrokernel(cache, tile);
+}
+
+KernelCache::Code requestCode(KernelCache& cache, const ThinTile& tile) {
+  return requestMicrokernel(cache, tile);
 }
 
 }  // namespace weft::cpu

@@ -8,5 +8,6 @@ namespace weft::cpu {
 
 KernelCache::Code requestCode(KernelCache& cache, const Kernel& kernel);
 KernelCache::Code requestCode(KernelCache& cache, const Tile& tile);
+KernelCache::Code requestCode(KernelCache& cache, const ThinTile& tile);
 
 }  // namespace weft::cpu

@@ -152,6 +152,38 @@ TEST_P(InstructionSets, TilesWidenCodes) {
   }
 }
 
+TEST_P(InstructionSets, ThinTilesScoreAndWeigh) {
+  using enum cpu::ThinTile::Pass;
+  constexpr int64_t kKeys = 7;
+  constexpr int64_t kFeatures = 77;
+  constexpr int64_t kStride = 80;
+  const int64_t rows = cpu::ThinTile::mostRows(processor) - 1;
+  const std::vector<int> keys = numbers(kKeys * kFeatures, -3, 3);
+  std::vector<float> vectors(rows * kStride);
+  std::vector<float> scores(rows * kStride);
+  for (int64_t row = 0; row < rows; ++row)
+    std::ranges::copy(numbers(kFeatures, -3, 3), &vectors[row * kStride]);
+  const cpu::ThinWork work{machine.put<std::byte>(encoded(keys, DType::BF16)),
+                           2 * kFeatures,
+                           kKeys,
+                           machine.put(std::as_bytes(std::span(vectors))),
+                           4 * kStride,
+                           machine.put(std::as_bytes(std::span(scores))),
+                           4 * kStride};
+  for (const auto pass : {Score, Weigh}) {
+    machine.run(cpu::objectOf(cpu::ThinTile{pass, DType::BF16, kFeatures, rows}, processor),
+                machine.put<cpu::ThinWork>({&work, 1}));
+    for (int64_t i = 0; i < rows * std::ssize(keys); ++i) {
+      const int64_t start = i / std::ssize(keys) * kStride;
+      float& score = scores[start + (i / kFeatures % kKeys)];
+      float& feature = vectors[start + (i % kFeatures)];
+      const auto key = static_cast<float>(keys[i % std::ssize(keys)]);
+      pass == Score ? score += feature* key : feature += score * key;
+    }
+  }
+  EXPECT_EQ(machine.get(reinterpret_cast<const float*>(work.vectors), vectors.size()), vectors);
+}
+
 TEST_P(InstructionSets, AKernelComputesASoftmax) {
   constexpr int64_t kRows = 5;
   constexpr int64_t kColumns = 37;

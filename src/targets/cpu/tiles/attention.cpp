@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "ir/attention.h"
+#include "targets/cpu/tiles/heads.h"
 #include "targets/cpu/tiles/routine.h"
 #include "targets/cpu/tiles/score_kernel.h"
 
@@ -15,30 +16,6 @@ constexpr int64_t kMaxQueries = 16 * kTileRows;
 /// The backward pass knows each row's sum, and so can cut the keys too.
 constexpr int64_t kBackwardKeys = 256;
 
-/// An operand or a result, over batch, heads, positions and features.
-struct Heads {
-  NodeId node = kNoNode;
-  Layout layout;
-  int64_t element_bytes = 0;
-
-  int64_t positions() const { return layout.sizes[2]; }
-};
-
-/// A result has its heads inside its positions.
-Heads resultOf(const Graph& graph, NodeId node) {
-  return {node, Layout::rowMajor(graph.sizes(node)).permuted(Ints{0, 2, 1, 3}),
-          byteSize(graph[node].type)};
-}
-
-Heads headsOf(const Graph& graph, NodeId node, Layout layout) {
-  return {node, std::move(layout), byteSize(graph[node].type)};
-}
-
-Heads numberPerQuery(const Graph& graph, NodeId node, const Layout& query) {
-  return headsOf(graph, node,
-                 Layout::rowMajor({query.sizes[0], query.sizes[1], query.sizes[2], 1}));
-}
-
 /// What the forward and the backward pass share.
 class AttentionRoutine : public Routine {
  public:
@@ -46,14 +23,16 @@ class AttentionRoutine : public Routine {
       : shape_(Attention::of(graph, id)),
         type_(graph[graph.operands(id)[0]].type),
         sum_type_(graph[id].type),
-        query_(headsOf(graph, graph.operands(id)[0], shape_.query)),
-        key_(headsOf(graph, graph.operands(id)[1], shape_.key)),
-        value_(headsOf(graph, graph.operands(id)[2], shape_.value)),
+        query_(Heads::of(graph, graph.operands(id)[0], shape_.query)),
+        key_(Heads::of(graph, graph.operands(id)[1], shape_.key)),
+        value_(Heads::of(graph, graph.operands(id)[2], shape_.value)),
         by_keys_(cache, {type_, type_}, query_.positions(), std::numeric_limits<int32_t>::max()),
         by_features_(cache, {type_, type_}, query_.positions(), features()),
-        scores_(cache, type_, shape_.mask.has_value(), graph[id].op == Op::AttendBackward) {
+        scores_(cache, {graph[id].op == Op::Attend ? ScoreKernel::Pass::Forward
+                                                   : ScoreKernel::Pass::Backward,
+                        type_, shape_.mask.has_value(), shape_.drops}) {
     ensure(features() % by_keys_.dot().group == 0, "a head's features are not whole words");
-    if (shape_.mask) mask_ = headsOf(graph, graph.operands(id)[3], *shape_.mask);
+    if (shape_.mask) mask_ = Heads::of(graph, graph.operands(id)[3], *shape_.mask);
   }
 
  protected:
@@ -72,14 +51,34 @@ class AttentionRoutine : public Routine {
     }
 
     MatrixView matrix(const Heads& heads, int64_t head) const {
-      if (heads.node == kNoNode) return {};
-      const Ints& strides = heads.layout.strides;
-      const int64_t offset = heads.layout.offset + (batch_ * strides[0]) + (head * strides[1]);
-      const int64_t bytes = heads.element_bytes;
-      return {bindings_.addresses[heads.node] + (offset * bytes), strides[2] * bytes,
-              strides[3] * bytes};
+      return heads.matrix(bindings_.addresses, batch_, head);
     }
     MatrixView matrix(const Heads& keys) const { return matrix(keys, key_head_); }
+
+    /// Runs the softmax, or its gradient, on some queries of one head.
+    void softmax(ScoreKernel::Block block, int64_t head, Interval queries, Interval keys) {
+      const Attention& shape = routine_.shape_;
+      const IntSpan scalars = bindings_.scalars.subspan(shape.scale_slot);
+      ScoreKernel::Numbers numbers{scalars[0]};
+      if (shape.drops) {
+        const size_t first = shape.mask ? 4 : 3;
+        const auto drawn = [&](size_t i) {
+          return *reinterpret_cast<const int64_t*>(bindings_.operand(first + i));
+        };
+        numbers = {scalars[0], scalars[1], scalars[2], drawn(1)};
+        const Ints& sizes = shape.query.sizes;
+        const int64_t first_row = (((batch_ * sizes[1]) + head) * sizes[2]) + queries.first;
+        counters_.resize(queries.count);
+        for (int64_t row = 0; row < queries.count; ++row) {
+          counters_[row] = static_cast<uint64_t>(drawn(0)) +
+                           ((first_row + row) * routine_.key_.positions()) + keys.first;
+        }
+        block.counters = {reinterpret_cast<std::byte*>(counters_.data()), sizeof(uint64_t)};
+      }
+      block.mask = matrix(routine_.mask_, head).from(queries.first, keys.first);
+      routine_.hideLaterKeys(block.scores, queries, keys);
+      routine_.scores_.run(block, queries.count, keys.count, numbers);
+    }
 
     MatrixView scratch(int64_t rows, int64_t columns, DType type) {
       // An odd number of cache lines, so that the rows do not compete for the same sets.
@@ -167,6 +166,7 @@ class AttentionRoutine : public Routine {
     std::vector<Memory> held_;
     Ints lines_;
     Ints depths_;
+    std::vector<uint64_t> counters_;
     std::vector<std::byte> packed_left_;
     LeftBlock left_;
   };
@@ -232,10 +232,8 @@ class ForwardAttention final : public AttentionRoutine {
  public:
   ForwardAttention(KernelCache& cache, const Graph& graph, NodeId id)
       : AttentionRoutine(cache, graph, id),
-        output_(resultOf(graph, id + 1)),
-        log_sums_(numberPerQuery(graph, id + 2, shape_.query)) {
-    if (query_.positions() == 1 && !shape_.is_causal) stackSharingHeads();
-  }
+        output_(Heads::ofResult(graph, id + 1)),
+        log_sums_(Heads::ofNumberPerQuery(graph, id + 2, shape_.query)) {}
 
   void compute(Team& team, const Bindings& bindings) const override {
     const int64_t fitting = Multiplier::blockBytes() / (key_.positions() * byteSize(sum_type_));
@@ -262,13 +260,11 @@ class ForwardAttention final : public AttentionRoutine {
           };
           const Interval seen{0, keysSeenBy(queries)};
           task.score(rowsOf(query_), queries.count, packed_keys, seen, scores);
-          hideLaterKeys(scores, queries, seen);
-          scores_.run({.scores = scores,
-                       .mask = rowsOf(mask_),
-                       .weights = weights,
-                       .scales = scales,
-                       .log_sums = rowsOf(log_sums_)},
-                      queries.count, seen.count, bindings.scalars[shape_.scale_slot]);
+          task.softmax({.scores = scores,
+                        .weights = weights,
+                        .scales = scales,
+                        .log_sums = rowsOf(log_sums_)},
+                       head, queries, seen);
           task.weigh(weights, queries.count, seen.count, packed_values, rowsOf(output_), false);
           (sum_type_ == DType::F32 ? scaleRows<float> : scaleRows<double>)(rowsOf(output_), scales,
                                                                            queries.count,
@@ -279,19 +275,6 @@ class ForwardAttention final : public AttentionRoutine {
   }
 
  private:
-  /// In decoding, the single queries of the heads that share a key become the rows of one tile.
-  void stackSharingHeads() {
-    const int64_t sharing = query_.layout.sizes[1] / key_.layout.sizes[1];
-    for (Heads* heads : {&query_, &mask_, &output_, &log_sums_}) {
-      if (heads->node == kNoNode) continue;
-      Layout& layout = heads->layout;
-      layout.sizes[2] = sharing;
-      layout.strides[2] = layout.strides[1];
-      layout.sizes[1] /= sharing;
-      layout.strides[1] *= sharing;
-    }
-  }
-
   Heads output_;
   Heads log_sums_;
 };
@@ -300,23 +283,22 @@ class BackwardAttention final : public AttentionRoutine {
  public:
   BackwardAttention(KernelCache& cache, const Graph& graph, NodeId id)
       : AttentionRoutine(cache, graph, id),
-        query_grad_(resultOf(graph, id + 1)),
-        key_grad_(resultOf(graph, id + 2)),
-        value_grad_(resultOf(graph, id + 3)) {
+        query_grad_(Heads::ofResult(graph, id + 1)),
+        key_grad_(Heads::ofResult(graph, id + 2)),
+        value_grad_(Heads::ofResult(graph, id + 3)) {
     const NodeSpan last = graph.operands(id).last(3);
-    output_grad_ = headsOf(graph, last[0], shape_.gradient);
-    log_sums_ = numberPerQuery(graph, last[1], shape_.query);
-    dots_ = numberPerQuery(graph, last[2], shape_.query);
+    output_grad_ = Heads::of(graph, last[0], shape_.gradient);
+    log_sums_ = Heads::ofNumberPerQuery(graph, last[1], shape_.query);
+    dots_ = Heads::ofNumberPerQuery(graph, last[2], shape_.query);
   }
 
   void compute(Team& team, const Bindings& bindings) const override {
-    inTasks(team, keyHeadCount(), 2 * products(), [&](int64_t number) {
-      runHead(Task(*this, bindings, number), bindings.scalars[shape_.scale_slot]);
-    });
+    inTasks(team, keyHeadCount(), 2 * products(),
+            [&](int64_t number) { runHead(Task(*this, bindings, number)); });
   }
 
  private:
-  void runHead(Task task, int64_t scale) const {
+  void runHead(Task task) const {
     const int64_t all_keys = keysSeenBy({0, query_.positions()});
     const Panels keys_across =
         task.packed(by_keys_, task.matrix(key_).transposed(), features(), all_keys);
@@ -351,16 +333,13 @@ class BackwardAttention final : public AttentionRoutine {
           const Interval keys{first, std::min(kBackwardKeys, keysSeenBy(queries) - first)};
           task.score(rowsOf(query_), rows, keys_across, keys, scores);
           task.score(rowsOf(output_grad_), rows, values_across, keys, grads);
-          hideLaterKeys(scores, queries, keys);
-          scores_.run({scores,
-                       rowsOf(mask_).from(0, first),
-                       weights,
-                       grads,
-                       score_grads,
-                       {},
-                       rowsOf(log_sums_),
-                       rowsOf(dots_)},
-                      rows, keys.count, scale);
+          task.softmax({.scores = scores,
+                        .weights = weights,
+                        .grads = grads,
+                        .score_grads = score_grads,
+                        .log_sums = rowsOf(log_sums_),
+                        .dots = rowsOf(dots_)},
+                       head, queries, keys);
           task.weigh(weights.transposed(), keys.count, rows, packed_grads, value_grad.from(first),
                      true);
           task.weigh(score_grads.transposed(), keys.count, rows, packed_queries,
@@ -383,8 +362,9 @@ class BackwardAttention final : public AttentionRoutine {
 }  // namespace
 
 std::unique_ptr<Routine> planAttention(KernelCache& cache, const Graph& graph, NodeId id) {
-  if (graph[id].op == Op::Attend) return std::make_unique<ForwardAttention>(cache, graph, id);
-  return std::make_unique<BackwardAttention>(cache, graph, id);
+  if (graph[id].op != Op::Attend) return std::make_unique<BackwardAttention>(cache, graph, id);
+  if (Attention::of(graph, id).isThin()) return planThinAttention(cache, graph, id);
+  return std::make_unique<ForwardAttention>(cache, graph, id);
 }
 
 }  // namespace weft::cpu

@@ -31,7 +31,7 @@ class Routine : public Plan::Step {
   }
   size_t footprint() const final { return 2048; }
 
-  /// Whether it may keep a packed form of all its operands but the first.
+  /// Whether it may keep a packed form of the operands that make its right factor.
   virtual bool keepsOperands() const { return false; }
   /// Whether that is at hand, so that the operands need not be computed. If so, it stays for the
   /// run.
@@ -59,5 +59,8 @@ std::unique_ptr<Routine> planContraction(KernelCache& cache, const Graph& graph,
 std::unique_ptr<Routine> planSparseProduct(KernelCache& cache, const Graph& graph,
                                            const ScheduledStep& step);
 std::unique_ptr<Routine> planAttention(KernelCache& cache, const Graph& graph, NodeId id);
+std::unique_ptr<Routine> planThinAttention(KernelCache& cache, const Graph& graph, NodeId id);
+std::unique_ptr<Routine> planAppend(const Graph& graph, NodeId id);
+std::unique_ptr<Routine> planGroupedProduct(KernelCache& cache, const Graph& graph, NodeId id);
 
 }  // namespace weft::cpu
