@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <atomic>
 
+#include "runtime/memory/room.h"
 #include "support/ownership.h"
 
 namespace weft {
@@ -31,18 +32,31 @@ void Forms::setUnpacking(std::function<Memory()> unpack) {
   unpack_ = std::move(unpack);
 }
 
+void Forms::setPrefix(std::shared_ptr<const Prefix> prefix) {
+  Memory freed;  // Outside the lock.
+  const std::scoped_lock lock(mutex_);
+  std::swap(plain_, freed);
+  std::swap(prefix_, prefix);
+}
+
+std::shared_ptr<const Prefix> Forms::prefix() const {
+  const std::scoped_lock lock(mutex_);
+  return prefix_;
+}
+
 bool Forms::exist() const {
   const std::scoped_lock lock(mutex_);
-  return plain_ || unpack_;
+  return plain_ || unpack_ || prefix_;
 }
 
 Memory Forms::plain() {
   const std::scoped_lock lock(mutex_);
   packed_runs_ = 0;
-  if (unpack_) {
+  if (unpack_ || prefix_) {
     // Freeing the packed form is the only way to make room, and that takes this first.
     const Overcommit overcommit(true);
-    plain_ = unpack_();
+    plain_ = prefix_ ? prefix_->unpack() : unpack_();
+    prefix_ = nullptr;
     unpack_ = nullptr;
     patience_ *= 2;
   }
@@ -52,7 +66,7 @@ Memory Forms::plain() {
 const Memory& Forms::pinnedPlain() {
   static const Memory absent;
   const std::scoped_lock lock(mutex_);
-  if (unpack_) return absent;
+  if (unpack_ || prefix_) return absent;
   patience_ = std::numeric_limits<int64_t>::max();
   return plain_;
 }

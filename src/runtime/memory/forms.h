@@ -9,6 +9,8 @@
 
 namespace weft {
 
+struct Prefix;
+
 /// How a step lays a value out for itself.
 struct Packing {
   /// Equal for two only if they give the same bytes.
@@ -34,6 +36,10 @@ class Forms {
   void setPlain(Memory memory);
   /// In place of the plain form, how to make it.
   void setUnpacking(std::function<Memory()> unpack);
+  /// In place of any other form, the first rows of a `Room`.
+  void setPrefix(std::shared_ptr<const Prefix> prefix);
+  /// Null if it has none, or has been unpacked since.
+  std::shared_ptr<const Prefix> prefix() const;
   bool exist() const;
   /// Unpacks the value if it has to. Null if there is none.
   Memory plain();
@@ -74,6 +80,7 @@ class Forms {
   Memory plain_;
   /// Set while the plain form is not there. It holds the packed one.
   std::function<Memory()> unpack_;
+  std::shared_ptr<const Prefix> prefix_;
   /// The runs that have needed no plain form since one was last read, and how many it takes for
   /// that to go. The number grows each time that it has to come back.
   int64_t packed_runs_ = 0;
