@@ -155,6 +155,7 @@ void addProducts(OperatorTable& table) {
   table.prelude("mm", beforeProduct<0>);
   table.prelude("addmm", beforeProduct<1>);
   table.cannotFailOnFloats({"mm", "addmm", "bmm", "baddbmm", "addmv"});
+  addGroupedProducts(table);
 }
 
 }  // namespace weft::aten

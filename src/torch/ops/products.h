@@ -23,4 +23,6 @@ Expr tiledProduct(Expr left, Expr right);
 /// `Tracer::beforeProduct`.
 void noteProduct(int64_t rows, const Tensor& weight);
 
+void addGroupedProducts(OperatorTable& table);
+
 }  // namespace weft::aten
