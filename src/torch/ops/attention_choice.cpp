@@ -9,6 +9,7 @@
 #include <array>
 
 #include "torch/device/selection.h"
+#include "torch/ops/attention.h"
 #include "torch/ops/families.h"
 
 namespace weft::aten {
@@ -53,10 +54,22 @@ Tensor withUnitStrides(const Tensor& mask) {
   return like;
 }
 
+bool dropsInFusedOperator(const sdp::sdp_params& call, std::optional<double> scale) {
+  const at::Context& context = at::globalContext();
+  if (call.dropout == 0 || (context.userEnabledMathSDP() && !context.userEnabledFlashSDP()))
+    return false;
+  const Tensor mask = call.attn_mask.value_or(Tensor());
+  return fusesDropout({call.query, call.key, call.value, mask, call.is_causal, scale},
+                      call.dropout) &&
+         (call.enable_gqa || call.query.size(1) == call.key.size(1));
+}
+
 /// Without this, PyTorch gives an outside device the unfused path.
 int64_t chooseKernel(const Tensor& query, const Tensor& key, const Tensor& value,
                      const std::optional<Tensor>& mask, double dropout, bool is_causal,
                      std::optional<double> scale, bool grouped) {
+  if (dropsInFusedOperator({query, key, value, mask, dropout, is_causal, grouped}, scale))
+    return static_cast<int64_t>(at::SDPBackend::overrideable);
   if (const auto choice = choiceAsOnCuda({query, key, value, mask, dropout, false, grouped}))
     return static_cast<int64_t>(*choice);
   // The rule takes a mask with any strides only on the host.

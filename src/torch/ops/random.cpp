@@ -1,3 +1,4 @@
+#include "ir/coins.h"
 #include "torch/device/generator.h"
 #include "torch/ops/formulas.h"
 
@@ -66,8 +67,8 @@ Tensor exponential(const Tensor& self, double rate, const OptionalGenerator& gen
 /// True with probability `chance`.
 Expr coinFlips(const Tensor& like, double chance, const OptionalGenerator& generator) {
   require(chance >= 0 && chance <= 1);
-  const Expr limit = number(static_cast<int64_t>(std::ldexp(chance, 53)), DType::I64);
-  return (randomBits(like, generator) >> 11).to(DType::I64) < limit;
+  const Expr limit = number(limitOfCoin(chance), DType::I64);
+  return comesUp(randomBits(like, generator), limit);
 }
 
 Tensor bernoulli(const Tensor& self, double chance, const OptionalGenerator& generator) {
