@@ -142,10 +142,7 @@ class Appender {
       // It may have the length among its sizes.
       empty(graph_, type, {});
     } else if (isJoin(id)) {
-      // Not through `view`, which adds no node if the room is full.
-      Ints attributes = inRoom(id).strides;
-      attributes.push_back(0);
-      graph_.add(Op::View, type, old_.shape(id), std::array{roomOf(id)}, attributes);
+      view({graph_, roomOf(id)}, inRoom(id), type);
     } else if (growth_of_[id] != nullptr) {
       graph_.add(Op::Input, type, sizesOfRoom(id), {}, old_.attributes(id));
     } else if (const auto attend = rerouted_.find(id); attend != rerouted_.end()) {

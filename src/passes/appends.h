@@ -12,7 +12,7 @@ struct Growth {
   std::vector<NodeId> joins;
   /// Whether a thin Attend reads one of them.
   bool is_attended = false;
-  /// How many rows its memory has room for. That is for the caller to fill in.
+  /// How many rows its memory has room for, which is more than it needs. The caller fills it in.
   int64_t capacity = 0;
 };
 

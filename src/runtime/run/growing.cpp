@@ -29,7 +29,8 @@ GrowingInputs::GrowingInputs(Trace& trace, std::span<NodeId> outputs)
     growth.capacity = room->capacity();
     for (const NodeId join : growth.joins) rooms[join] = room;
     const size_t slot = graph.slot(growth.input);
-    swaps_.push_back({slot, trace.inputs[slot], std::make_shared<Buffer>()});
+    swaps_.push_back({slot, trace.inputs[slot], std::make_shared<Buffer>(), room,
+                      graph.shape(growth.input)[growth.dim]});
     swaps_.back().stand_in->forms.setPlain(room->memory);
     growths.push_back(std::move(growth));
   }
@@ -41,6 +42,7 @@ GrowingInputs::GrowingInputs(Trace& trace, std::span<NodeId> outputs)
         {output.buffer.get(), std::make_shared<Prefix>(room->second, graph.sizes(output.node))});
   }
   recorded_ = std::exchange(trace.graph, appendInPlace(graph, growths, outputs, trace.scalars));
+  repeated_ = std::move(trace.repeated);
   for (const Swap& swap : swaps_) trace.inputs[swap.slot] = swap.stand_in;
 }
 
@@ -48,10 +50,17 @@ GrowingInputs::~GrowingInputs() {
   if (!recorded_) return;
   trace_.graph = std::move(*recorded_);
   trace_.scalars.resize(scalar_count_);
-  for (Swap& swap : swaps_) trace_.inputs[swap.slot] = std::move(swap.original);
-  // The run has left the whole room in each that it got to.
-  for (Grown& grown : grown_) {
-    if (grown.buffer->forms.exist()) grown.buffer->forms.setPrefix(std::move(grown.prefix));
+  trace_.repeated = std::move(repeated_);
+  for (Swap& swap : swaps_) {
+    trace_.inputs[swap.slot] = std::move(swap.original);
+    swap.room->taken = swap.rows;
+  }
+  // The run has left the whole room in each that it got to. Only their rows stay taken.
+  for (auto& [buffer, prefix] : grown_) {
+    if (!buffer->forms.exist()) continue;
+    Room& room = *prefix->room;
+    room.taken = std::max(room.taken, prefix->sizes[room.dim]);
+    buffer->forms.setPrefix(std::move(prefix));
   }
 }
 
@@ -66,7 +75,8 @@ std::shared_ptr<Room> GrowingInputs::roomFor(const Growth& growth) {
   std::shared_ptr<const Prefix> old = buffer->forms.prefix();
   if (old && (old->room->type != type || old->room->dim != growth.dim || old->sizes != sizes))
     old = nullptr;
-  if (old && old->room->taken == sizes[growth.dim] && rows <= old->room->capacity())
+  // It is never filled, or a plain value could be all of its memory.
+  if (old && old->room->taken == sizes[growth.dim] && rows < old->room->capacity())
     return old->room;
   // Any other reader would have to unpack it.
   if (!growth.is_attended) return nullptr;

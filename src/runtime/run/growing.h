@@ -23,6 +23,8 @@ class GrowingInputs : Immovable {
     std::shared_ptr<Buffer> original;
     /// Held here too, so that no step takes it for its own.
     std::shared_ptr<Buffer> stand_in;
+    std::shared_ptr<Room> room;
+    int64_t rows;
   };
   struct Grown {
     Buffer* buffer;
@@ -35,6 +37,8 @@ class GrowingInputs : Immovable {
   size_t scalar_count_;
   /// Empty if nothing grows.
   std::optional<Graph> recorded_;
+  /// What the trace repeats, which its new graph does not.
+  std::shared_ptr<RepeatedGraph> repeated_;
   std::vector<Swap> swaps_;
   std::vector<Grown> grown_;
 };

@@ -187,3 +187,22 @@ def test_a_token_costs_only_its_own_rows():
     assert torch.weft.max_memory_allocated() - before < cache.nbytes / 8
     assert counts.plans_built <= 1
     assert counts.kernels_compiled == 0
+
+
+def test_a_compiled_step_takes_a_cache_with_any_room():
+    def attend_to_more(cache, new):
+        cache = torch.cat([cache, new], 2)
+        return cache, attend(new, cache, cache)
+
+    compiled = torch.compile(attend_to_more, backend="weft", dynamic=False)
+    new = sample(2, 2, 1, 32)
+    for length in (8, 5):
+        expected = sample(2, 2, length, 32)
+        cache = expected.to("weft")
+        for _ in range(length, 9):
+            expected, cache = (
+                attend_to_more(expected, new)[0],
+                attend_to_more(cache, new.to("weft"))[0],
+            )
+            weft.sync()
+        assert_same(compiled(cache, new.to("weft")), attend_to_more(expected, new))
