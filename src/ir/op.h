@@ -70,7 +70,8 @@ struct OpTraits {
 // One OpTraits for each primitive. `Graph` and `Instruction` give their meanings.
 // clang-format off
 #define WEFT_ATTENTION \
-  "slot <int> query <layout> key <layout> value <layout> gradient <layout> causal? * mask <layout>"
+  "slot <int> query <layout> key <layout> value <layout> gradient <layout> causal? " \
+  "drops? key_count_slot <int> * mask <layout>"
 #define WEFT_OPS(X) \
   X(Input,    0, 0,  kGraph | kExternal, "slot <int>", Inputs) \
   X(Empty,    0, 0,  kGraph | kTrivial) \
@@ -97,10 +98,12 @@ struct OpTraits {
   X(ContractCodes, 2, 0, kRoutine | kTakesEpilogue | kVariadic, \
     "left <layout> right <layout> codes <type> weights <type> " \
     "* then <op> <layout> rounded <type>") \
+  X(ContractGroups, 3, 0, kRoutine, "left <layout> right <layout> splits_depth?") \
   X(MultiplySparse, 3, 0, kRoutine | kTakesEpilogue | kMayFail | kTrustsData, \
     "slot <int> rows <int> depth <int> columns <int> indices <layout> values <layout>", Checks) \
   X(Attend,         3, 0, kRoutine | kVariadic, WEFT_ATTENTION, Scalars) \
   X(AttendBackward, 6, 0, kRoutine | kVariadic, WEFT_ATTENTION, Scalars) \
+  X(Append,   2, 0,  kRoutine, "slot <int> along <int> rows <layout>", Scalars) \
   X(Result,   1, 0,  kGraph | kExternal, "preallocated?") \
   \
   X(Cast,  1, 1, kAnywhere | kPointwise)  X(Select, 3, 1, kAnywhere | kPointwise) \

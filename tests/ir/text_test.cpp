@@ -2,9 +2,11 @@
 #include <random>
 #include <set>
 
+#include "ir/append.h"
 #include "ir/attention.h"
 #include "ir/contraction.h"
 #include "ir/convolution.h"
+#include "ir/grouped_product.h"
 #include "ir/parser.h"
 #include "ir/printer.h"
 #include "ir/sparse_product.h"
@@ -44,7 +46,10 @@ void addCalls(Expr x, Expr whole) {
                         {.left = rows, .right = rows, .coding = coding});
   attend(std::array{x, x, x}, {.query = heads, .key = heads, .value = heads, .is_causal = true});
   attendBackward(std::array{x, x, x, x, x, x, x},
-                 {heads, heads, heads, Layout::rowMajor({1, 1, 4, 4}), heads, false, 7});
+                 {heads, heads, heads, Layout::rowMajor({1, 1, 4, 4}), heads, false, 7, true});
+  appendRows(x, view(x, {{4, 1}, {6, 0}}, DType::F32), 1, 4);
+  contractGroups(x, x, whole.reshape(Ints{24}).to(DType::I32),
+                 {x.layout(), Layout::rowMajor({1, 4, 6}), true});
 }
 
 Graph everyPrimitive() {
@@ -90,7 +95,7 @@ TEST(Text, AttributesAreNamed) {
            " slot 3 may_fail \"a call, of [sort]\"\n",
            " slot 2 rows 5 depth 4 columns 6 indices [2, 12] strides [12, 1] offset 0 values [12]",
            " depth_rank 3 batch_follows_rows margin row_dim 1 depth_dim 0 start -1 step 1",
-           " offset 0 causal\n",
+           " offset 0 causal key_count_slot -1\n",
            " mask [1, 1, 4, 4] strides [16, 16, 4, 1] offset 0\n",
            " = Constant f32[] 0.1\n",
        }) {

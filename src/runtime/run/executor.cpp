@@ -4,6 +4,7 @@
 
 #include "runtime/cache/plan_cache.h"
 #include "runtime/inspect/audit.h"
+#include "runtime/run/growing.h"
 #include "runtime/run/recovery.h"
 #include "runtime/run/reordering.h"
 #include "runtime/run/run.h"
@@ -99,6 +100,7 @@ std::optional<Executor::Error> Executor::attempt(Trace& trace, Metrics* metrics,
     std::vector<NodeId> outputs;
     outputs.reserve(trace.outputs.size());
     for (const Trace::Output& output : trace.outputs) outputs.push_back(output.node);
+    const GrowingInputs growing(trace, outputs);
     const ReorderedInputs reordered(trace, target_.capabilities);
     plan = is_on_caller ? plans_->find(trace, outputs, reordered.orders())
                         : plans_->planFor(trace, outputs, reordered.orders());

@@ -1,5 +1,7 @@
 #include "targets/cpu/preparation.h"
 
+#include "targets/cpu/tiles/origin.h"
+
 namespace weft::cpu {
 namespace {
 
@@ -42,9 +44,10 @@ Preparation findPreparation(const Schedule& schedule,
     const auto* routine = dynamic_cast<const Routine*>(steps[s].get());
     if (routine != nullptr && !routine->keepsOperands()) routine = nullptr;
     const NodeSpan operands = graph.operands(step.call);
+    const size_t kept = routine == nullptr ? 0 : rightOperandsOf(graph, step.call).size();
     for (size_t i = 0; i < operands.size(); ++i) {
       i == 1 && routine != nullptr ? readers[operands[i]].add(routine)
-                                   : readPlain(operands[i], i == 0 ? nullptr : routine);
+                                   : readPlain(operands[i], i == 0 || i > kept ? nullptr : routine);
     }
     for (const Member& member : step.group.members) {
       for (const Instruction& load : member.stage.body.code) {

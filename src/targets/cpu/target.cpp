@@ -17,6 +17,8 @@ std::unique_ptr<Plan::Step> planStep(KernelCache& cache, const Graph& graph,
     case Op::Contract:
     case Op::ContractCodes: return planContraction(cache, graph, step);
     case Op::MultiplySparse: return planSparseProduct(cache, graph, step);
+    case Op::ContractGroups: return planGroupedProduct(cache, graph, step.call);
+    case Op::Append: return planAppend(graph, step.call);
     default: return planAttention(cache, graph, step.call);
   }
 }

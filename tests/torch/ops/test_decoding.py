@@ -47,13 +47,10 @@ def test_parts_of_the_keys_may_be_hidden_in_any_way():
     check(attend, sample(5, 1, 1, 64), sample(5, 1, 1000, 64), sample(5, 1, 1000, 64), mask)
 
 
-@cpu_only
-def test_the_unused_end_of_a_static_cache_is_not_read():
+def test_nan_behind_the_mask_reaches_the_result_as_in_eager():
     query, cache = sample(1, 4, 1, 64), sample(2, 1, 4, 600, 64)
-    expected = attend(query, *cache[..., :50, :])
-    cache[..., 50:, :] = torch.nan
-    inputs = query, *cache, torch.arange(600).view(1, -1) < 50
-    assert_same(attend(*(t.to("weft") for t in inputs)), expected)
+    cache[1, 0, 2, 500, 7] = torch.nan
+    check(attend, query, *cache, torch.arange(600).view(1, -1) < 50)
 
 
 @cpu_only

@@ -134,6 +134,11 @@ std::string objectOf(const Tile& tile, const Processor& target) {
   return generate(tile, target, llvm::CodeGenFileType::ObjectFile);
 }
 
+std::string objectOf(const ThinTile& tile, const Processor& target) {
+  return translate(target, llvm::CodeGenFileType::ObjectFile, 1,
+                   [&](llvm::Function& function) { emitThinTile(tile, target, function); });
+}
+
 int64_t lanesOf(const Kernel& kernel, const Processor& target) { return lanesFor(kernel, target); }
 
 std::string assemblyOf(const Tile& tile, const Processor& target) {

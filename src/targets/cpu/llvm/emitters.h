@@ -5,6 +5,7 @@
 #include <llvm/Target/TargetMachine.h>
 
 #include "codegen/kernel.h"
+#include "targets/cpu/tiles/thin_tile.h"
 #include "targets/cpu/tiles/tile.h"
 
 namespace weft::cpu {
@@ -20,6 +21,8 @@ void emitKernel(const Kernel& kernel, unsigned lanes, const Processor& target,
 /// Fills `function`, a TileFunction. It holds one loop for each height that a last tile may have,
 /// so that no number of rows needs another compile.
 void emitTile(const Tile& tile, const Processor& target, llvm::Function& function);
+/// Fills `function`, a ThinFunction.
+void emitThinTile(const ThinTile& tile, const Processor& target, llvm::Function& function);
 
 llvm::TargetMachine& machineFor(const Processor& target);
 

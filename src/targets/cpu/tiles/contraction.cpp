@@ -2,10 +2,9 @@
 // runs the epilogue on it. The left factor is read in place where it can be. The right one is
 // packed: once and for all if it is a weight that stays, and otherwise by each task as it goes.
 
-#include "support/scope_exit.h"
 #include "targets/cpu/tiles/block_kernel.h"
 #include "targets/cpu/tiles/blocking.h"
-#include "targets/cpu/tiles/origin.h"
+#include "targets/cpu/tiles/kept_factor.h"
 
 namespace weft::cpu {
 namespace {
@@ -72,18 +71,15 @@ class ContractionRoutine final : public Routine {
         left_(shape_, multiplier_),
         right_(std::make_shared<RightFactor>(graph, step.call, shape_, multiplier_)),
         blocking_(shape_, multiplier_, left_, *right_,
-                  graph.byteCount(graph.operands(step.call)[1])),
-        origin_(Origin::of(graph, step.call)) {
+                  graph.byteCount(graph.operands(step.call)[1])) {
+    if (std::optional<Origin> origin = Origin::of(graph, step.call))
+      kept_.emplace(right_, std::move(*origin), graph, step.call);
     if (step.hasKernel()) epilogue_.emplace(cache, step.group);
   }
 
-  bool keepsOperands() const override { return origin_.has_value(); }
+  bool keepsOperands() const override { return kept_.has_value(); }
 
-  bool claimPackedOperands(Run& run) const override {
-    // The call has no value of its own.
-    if (!run.value(call)) run.set(call, run.bufferOf(origin_->owner()).forms.kept(keyIn(run)));
-    return run.value(call) != nullptr;
-  }
+  bool claimPackedOperands(Run& run) const override { return kept_ && kept_->claim(run); }
 
   void compute(Team& team, const Bindings& bindings) const override {
     const Memory packed = packedRight(team, bindings);
@@ -131,32 +127,9 @@ class ContractionRoutine final : public Routine {
     std::vector<Piece> pieces;
   };
 
-  std::string keyIn(const Run& run) const { return right_->key() + origin_->keyIn(run); }
-
   Memory packedRight(Team& team, const Bindings& bindings) const {
-    Memory kept = origin_ ? keptRight(team, bindings) : nullptr;
+    Memory kept = kept_ ? kept_->packed(team, bindings) : nullptr;
     return kept || !blocking_.sharesRight() ? kept : right_->packWhole(team, bindings, false);
-  }
-
-  Memory keptRight(Team& team, const Bindings& bindings) const {
-    Run& run = bindings.run;
-    if (Memory claimed = run.take(call)) return claimed;
-    const NodeId owner = origin_->owner();
-    Buffer& buffer = run.bufferOf(owner);
-    Packing packing{keyIn(run), right_->packedBytes()};
-    packing.allowance = shape_.coding ? packing.bytes : run.graph().byteCount(owner);
-    packing.pack = [&] { return right_->packWhole(team, bindings, true); };
-    if (bindings.operand(1) == nullptr) {
-      if (Memory kept = buffer.forms.kept(packing.key)) return kept;
-      run.set(bindings.operands[1], run.bufferOf(bindings.operands[1]).contents());
-    }
-    if (owner == bindings.operands[1] && right_->isLossless() &&
-        packing.bytes <= 2 * run.graph().byteCount(owner)) {
-      packing.unpack = [right = right_](const std::byte* from) { return right->unpackWhole(from); };
-    }
-    Memory plain = run.take(owner);
-    const ScopeExit give_back([&] { run.set(owner, std::move(plain)); });
-    return buffer.forms.packed(packing, plain);
   }
 
   LeftFactor::Reader leftOf(const Bindings& bindings, const Block& block) const {
@@ -344,7 +317,7 @@ class ContractionRoutine final : public Routine {
   LeftFactor left_;
   std::shared_ptr<const RightFactor> right_;
   Blocking blocking_;
-  std::optional<Origin> origin_;
+  std::optional<KeptFactor> kept_;
   std::optional<BlockKernel> epilogue_;
 };
 

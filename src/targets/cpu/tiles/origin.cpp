@@ -17,8 +17,8 @@ bool isCastOfInput(const Graph& graph, NodeId id) {
 }  // namespace
 
 std::optional<Origin> Origin::of(const Graph& graph, NodeId call) {
-  const NodeSpan operands = graph.operands(call).subspan(1);
-  if (graph[call].op == Op::Contract && graph[operands[0]].op != Op::Input &&
+  const NodeSpan operands = rightOperandsOf(graph, call);
+  if (graph[call].op != Op::ContractCodes && graph[operands[0]].op != Op::Input &&
       !isCastOfInput(graph, operands[0])) {
     return std::nullopt;
   }

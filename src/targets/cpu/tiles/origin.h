@@ -4,6 +4,12 @@
 
 namespace weft::cpu {
 
+/// The operands that the right factor of a contraction is made of.
+inline NodeSpan rightOperandsOf(const Graph& graph, NodeId call) {
+  return graph.operands(call).subspan(
+      1, graph[call].op == Op::ContractCodes ? std::dynamic_extent : 1);
+}
+
 /// What the right factor of a contraction is made from, if all of that is there before the graph
 /// begins. Its packed form can then be kept from run to run. It is a weight as it stands, a cast of
 /// one, or codes with their parameters, however they are unpacked.

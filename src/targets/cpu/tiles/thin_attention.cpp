@@ -91,32 +91,8 @@ class ThinAttention final : public Routine {
   int64_t totalsAt() const { return largestAt() + rows_; }
   int64_t partSize() const { return roundUp(totalsAt() + rows_, kLine); }
 
-  /// From the first key that the mask shows to any row, to the last. Most of a cache that was
-  /// allocated ahead is never read.
-  Interval shownAmong(const Head& head, Interval keys) const {
-    if (!mask_.exists()) return keys;
-    int64_t first = keys.end();
-    int64_t end = keys.first;
-    const T* previous = nullptr;
-    for (int64_t row = 0; row < rows_; ++row) {
-      const T* mask = rowOf(mask_, head, row);
-      if (std::exchange(previous, mask) == mask) continue;
-      const auto isShown = [](T added) { return added != kHidden; };
-      first = std::find_if(mask + keys.first, mask + first, isShown) - mask;
-      const std::reverse_iterator known(mask + std::max(first, end));
-      const auto last = std::find_if(std::reverse_iterator(mask + keys.end()), known, isShown);
-      if (last != known) end = last.base() - mask;
-    }
-    return {first, std::max<int64_t>(end - first, 0)};
-  }
-
-  void attendToPart(const Head& head, Interval all_keys, T* part) const {
+  void attendToPart(const Head& head, Interval keys, T* part) const {
     std::fill_n(part, partSize(), 0);
-    const Interval keys = shownAmong(head, all_keys);
-    if (keys.count == 0) {
-      std::fill_n(part + largestAt(), rows_, kHidden);
-      return;
-    }
     // An odd number of cache lines, so that the rows do not compete for the same sets.
     const int64_t stride = roundUp(keys.count, kLine) | kLine;
     const Memory scratch =
