@@ -20,6 +20,7 @@ void addInterpolation(OperatorTable& table);
 void addIndexing(OperatorTable& table);
 void addJoins(OperatorTable& table);
 void addLayerNorm(OperatorTable& table);
+void addLinear(OperatorTable& table);
 void addLosses(OperatorTable& table);
 void addMasks(OperatorTable& table);
 void addPointwise(OperatorTable& table);

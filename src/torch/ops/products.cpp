@@ -10,6 +10,7 @@
 #include "ir/contraction.h"
 #include "torch/device/device.h"
 #include "torch/device/selection.h"
+#include "torch/ops/families.h"
 
 namespace weft::aten {
 namespace {
@@ -63,14 +64,16 @@ Expr matrixProduct(const Tensor& left, const Tensor& right) {
   const DType type = floatTypeOf(left);
   require(typeOf(right) == type && left.size(-1) == right.size(-2) &&
           (left.dim() == 2 || left.size(0) == right.size(0)));
-  Ints sizes = left.sizes().vec();
-  sizes.back() = right.size(-1);
   if (isThin(left, right)) {
+    at::DimVector sizes(left.sizes());
+    sizes.back() = right.size(-1);
     const int64_t batch = left.dim() == 3 ? left.size(0) : 1;
-    const Ints order{0, 1, 3, 2};
+    const std::array<int64_t, 4> order{0, 1, 3, 2};
+    const std::array<int64_t, 4> rows{batch, left.size(-2), 1, left.size(-1)};
+    const std::array<int64_t, 4> columns{batch, 1, left.size(-1), sizes.back()};
     const Expr terms =
-        readMath(left, type).reshape(Ints{batch, left.size(-2), 1, left.size(-1)}) *
-        readMath(right, type).reshape(Ints{batch, 1, left.size(-1), sizes.back()}).permute(order);
+        readMath(left, type).reshape(rows) *
+        readMath(right, type).reshape(columns).permute(order);
     return sum(terms, dimBit(3)).reshape(sizes);
   }
   return tiledProduct(read(left), read(right));
@@ -92,9 +95,8 @@ Tensor multiplyMatrices(const Tensor& left, const Tensor& right) {
   return tensorOf(tiledProduct(bytesBehind(read(left)), bytesBehind(read(right))));
 }
 
-Tensor addMatrixProduct(const Tensor& self, const Tensor& left, const Tensor& right,
-                        const Scalar& beta, const Scalar& alpha) {
-  const Expr product = matrixProduct(left, right);
+Tensor weightedSum(const Tensor& self, Expr product, DType type, const Scalar& beta,
+                   const Scalar& alpha) {
   require(isOnDevice(self) && at::is_expandable_to(self.sizes(), product.sizes()));
   const auto weighted = [](Expr term, const Scalar& value) {
     if (value.isIntegral(false) && value.equal(1)) return term;
@@ -103,8 +105,27 @@ Tensor addMatrixProduct(const Tensor& self, const Tensor& left, const Tensor& ri
     return where(equal(weight, 0), 0, term * weight);
   };
   const Expr scaled = weighted(product, alpha);
-  const Expr addend = weighted(readMath(self, typeOf(left)), beta);
-  return tensorOf((scaled + addend).to(typeOf(left)));
+  const Expr addend = weighted(readMath(self, type), beta);
+  return tensorOf((scaled + addend).to(type));
+}
+
+Tensor addMatrixProduct(const Tensor& self, const Tensor& left, const Tensor& right,
+                        const Scalar& beta, const Scalar& alpha) {
+  return weightedSum(self, matrixProduct(left, right), typeOf(left), beta, alpha);
+}
+
+bool isSmallVectorProduct(Arguments arguments) {
+  const Tensor& matrix = arguments[1].toTensor();
+  return capabilities().generates_products && matrix.numel() <= kMaxThinWeights &&
+         (matrix.scalar_type() == at::kFloat || matrix.scalar_type() == at::kDouble);
+}
+
+Tensor addVectorProduct(const Tensor& self, const Tensor& matrix, const Tensor& vector,
+                        const Scalar& beta, const Scalar& alpha) {
+  require(matrix.dim() == 2 && vector.dim() == 1 && matrix.size(1) == vector.size(0));
+  const DType type = typeOf(matrix);
+  const Expr sums = sum(readMath(matrix, type) * readMath(vector, type), dimBit(1));
+  return weightedSum(self, sums.reshape(matrix.sizes().slice(0, 1)), type, beta, alpha);
 }
 
 }  // namespace
@@ -152,10 +173,12 @@ void addProducts(OperatorTable& table) {
   table.lowerIf("addmm", isGenerated<1, 2>, addMatrixProduct);
   table.lowerIf("bmm", isGenerated<0, 3>, multiplyMatrices);
   table.lowerIf("baddbmm", isGenerated<1, 3>, addMatrixProduct);
+  table.lowerIf("addmv", isSmallVectorProduct, addVectorProduct);
   table.prelude("mm", beforeProduct<0>);
   table.prelude("addmm", beforeProduct<1>);
   table.cannotFailOnFloats({"mm", "addmm", "bmm", "baddbmm", "addmv"});
   addGroupedProducts(table);
+  addLinear(table);
 }
 
 }  // namespace weft::aten
