@@ -27,14 +27,19 @@ NodeId Graph::addLike(Op op, DType type, NodeId like, NodeSpan operands) {
   return append(op, type, nodes_[like].rank, nodes_[like].shape_at, operands);
 }
 
-NodeId Graph::addCopy(const Graph& from, NodeId id, NodeSpan copies, int64_t slot_shift) {
+NodeId Graph::addCopy(const Graph& from, NodeId id, NodeSpan copies, const SlotShifts& shifts) {
   const Node& node = from[id];
   const NodeId copy = append(node.op, node.type, node.rank, dims_.size(), from.operands(id));
   for (NodeId& operand : std::span(operands_).last(node.operand_count)) operand = copies[operand];
   if (isPartialWrite(node.op)) last_partial_write_ = copy;
   for (const int64_t dim : from.shape(id)) dims_.push_back(dim);
   for (const int64_t attribute : from.attributes(id)) attributes_.push_back(attribute);
-  if (slot_shift != 0) attributes_[nodes_[copy].attributes_at] += slot_shift;
+  const auto shift = [&](size_t attribute, SideTable table) {
+    attributes_[nodes_[copy].attributes_at + attribute] += shifts[static_cast<size_t>(table)];
+  };
+  if (traitsOf(node.op).side_table != SideTable::None) shift(0, traitsOf(node.op).side_table);
+  for (size_t i = 0; i < kTablesOfRegions.size() && isControlFlow(node.op); ++i)
+    shift(2 * i, kTablesOfRegions[i]);
   return copy;
 }
 

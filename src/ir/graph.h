@@ -38,7 +38,7 @@ struct IndexedAxis {
   int64_t stride;
 };
 
-/// A straight-line program, in the order in which it was recorded. Values are immutable, never
+/// A program, in the order in which it was recorded. Values are immutable, never
 /// empty, and row-major; everything about strides is a View.
 ///
 ///   Op        Operands              Meaning
@@ -60,7 +60,8 @@ struct IndexedAxis {
 ///   Call      arguments             a library call
 ///   Result    call                  follows its call, in order of results
 ///
-/// For the routines, see `Contraction`, `SparseProduct` and `Attention`. Div truncates and Rem
+/// For the routines, see `Contraction`, `SparseProduct` and `Attention`, and for the nodes that
+/// hold graphs of their own, `ControlFlow`. Div truncates and Rem
 /// takes the dividend's sign; on integers both tolerate any divisor. Max and Min propagate NaN.
 /// RandomBits hashes a 64-bit counter under a 64-bit key.
 class Graph {
@@ -69,9 +70,9 @@ class Graph {
   /// As `add`, with the shape of the node `like`.
   NodeId addLike(Op op, DType type, NodeId like, NodeSpan operands);
 
-  /// Adds a node of another graph, whose nodes have the numbers `copies` here. `slot_shift` is
-  /// added to its slot.
-  NodeId addCopy(const Graph& from, NodeId id, NodeSpan copies, int64_t slot_shift = 0);
+  /// Adds a node of another graph, whose nodes have the numbers `copies` here. `shifts` are
+  /// added to its slots.
+  NodeId addCopy(const Graph& from, NodeId id, NodeSpan copies, const SlotShifts& shifts = {});
 
   NodeId size() const { return static_cast<NodeId>(nodes_.size()); }
   const Node& operator[](NodeId id) const { return nodes_[id]; }
@@ -106,7 +107,8 @@ class Graph {
   std::string_view callName(NodeId call) const { return internedName(attributes(call)[2]); }
   bool mayFail(NodeId id) const {
     return has(nodes_[id].op, trait::kMayFail) ||
-           (nodes_[id].op == Op::Call && attributes(id)[1] != 0);
+           (nodes_[id].op == Op::Call && attributes(id)[1] != 0) ||
+           (isControlFlow(nodes_[id].op) && attributes(id)[2 * kTablesOfRegions.size()] != 0);
   }
   /// Whether an Update or a Scatter has been added since node `id`.
   bool precedesPartialWrite(NodeId id) const { return id < last_partial_write_; }
@@ -119,6 +121,10 @@ class Graph {
   std::string key() const;
 
  private:
+  /// The attributes of control flow start with the first slot and the length of a stretch of each.
+  static constexpr std::array kTablesOfRegions{SideTable::Scalars, SideTable::Checks,
+                                               SideTable::Calls};
+
   NodeId append(Op op, DType type, size_t rank, size_t shape_at, NodeSpan operands);
 
   std::vector<Node> nodes_;

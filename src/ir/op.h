@@ -37,6 +37,7 @@ enum : uint32_t {
   kCall = 1U << 22U,      ///< A step of its own, which its Results follow.
   kTiled = 1U << 23U,     ///< A call of generated code that works on tiles.
   kTakesEpilogue = 1U << 24U,
+  kHasRegions = 1U << 25U,  ///< A call of graphs that it holds.
 
   kGraph = kRecorded | kLaidOut,
   kAnywhere = kGraph | kKernel,
@@ -49,11 +50,14 @@ enum : uint32_t {
   kWrite = kGraph | kStrided | kPartialWrite | kNeverInlined,
   kAnyCall = kGraph | kCall | kExternal | kTakesBuffers,
   kRoutine = kAnyCall | kTiled,
+  kControlFlow = kAnyCall | kHasRegions | kVariadic | kTrustsData,
 };
 }  // namespace trait
 
 /// A list that the recorder keeps beside the graph, and that a node's slot indexes.
 enum class SideTable : uint8_t { None, Inputs, Scalars, Checks, Calls };
+/// Indexed by SideTable.
+using SlotShifts = std::array<int64_t, 5>;
 
 /// All that the passes, the verifier and the text form know of a primitive.
 struct OpTraits {
@@ -71,6 +75,7 @@ struct OpTraits {
 // clang-format off
 #define WEFT_ATTENTION \
   "slot <int> query <layout> key <layout> value <layout> gradient <layout> causal? * mask <layout>"
+#define WEFT_FLOW "scalars <int> + <int> checks <int> + <int> calls <int> + <int> may_fail? "
 #define WEFT_OPS(X) \
   X(Input,    0, 0,  kGraph | kExternal, "slot <int>", Inputs) \
   X(Empty,    0, 0,  kGraph | kTrivial) \
@@ -101,6 +106,10 @@ struct OpTraits {
     "slot <int> rows <int> depth <int> columns <int> indices <layout> values <layout>", Checks) \
   X(Attend,         3, 0, kRoutine | kVariadic, WEFT_ATTENTION, Scalars) \
   X(AttendBackward, 6, 0, kRoutine | kVariadic, WEFT_ATTENTION, Scalars) \
+  X(Loop,     0, 0,  kControlFlow, \
+    WEFT_FLOW "trips <int> reversed? carried <int> sliced <int> body <region>") \
+  X(While,    1, 0,  kControlFlow, WEFT_FLOW "carried <int> body <region>") \
+  X(Branch,   1, 0,  kControlFlow, WEFT_FLOW "then <region> else <region>") \
   X(Result,   1, 0,  kGraph | kExternal, "preallocated?") \
   \
   X(Cast,  1, 1, kAnywhere | kPointwise)  X(Select, 3, 1, kAnywhere | kPointwise) \
@@ -156,6 +165,7 @@ constexpr bool isReduction(Op op) { return has(op, trait::kReduction); }
 constexpr bool isEffect(Op op) { return has(op, trait::kEffect); }
 constexpr bool isContraction(Op op) { return op == Op::Contract || op == Op::ContractCodes; }
 constexpr bool isRoutine(Op op) { return has(op, trait::kTiled); }
+constexpr bool isControlFlow(Op op) { return has(op, trait::kHasRegions); }
 constexpr bool isCall(Op op) { return has(op, trait::kCall); }
 /// A step of its own, across which fusion does not move work.
 constexpr bool isBarrier(Op op) { return has(op, trait::kCall | trait::kPartialWrite); }

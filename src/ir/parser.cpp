@@ -4,7 +4,9 @@
 #include <bit>
 #include <charconv>
 #include <sstream>
+#include <utility>
 
+#include "ir/control_flow.h"
 #include "ir/printer.h"
 #include "ir/verifier.h"
 
@@ -16,7 +18,7 @@ class Parser {
   explicit Parser(std::string_view text) : text_(text) {}
 
   Graph run() && {
-    while (!peek().empty()) parseNode();
+    parseNodesUntil("");
     return std::move(graph_);
   }
 
@@ -113,6 +115,28 @@ class Parser {
     return static_cast<int64_t>(mask);
   }
 
+  std::vector<NodeId> nodeList() {
+    std::vector<NodeId> ids;
+    while (!atEndOfLine() && accept("%")) {
+      ids.push_back(number<NodeId>());
+      if (ids.back() >= graph_.size()) fail("an operand comes after its use");
+    }
+    return ids;
+  }
+
+  Region region() {
+    expect("{");
+    Parser inner(text_);
+    inner.position_ = position_;
+    inner.parseNodesUntil("yield");
+    inner.node_start_ = inner.after(" \n");
+    inner.expect("yield");
+    std::vector<NodeId> outputs = inner.nodeList();
+    inner.expect("}");
+    position_ = inner.position_;
+    return {std::move(inner.graph_), std::move(outputs)};
+  }
+
   void parseAttributes(std::string_view syntax, DType type, size_t rank, Ints& out) {
     std::istringstream words{std::string(syntax)};
     for (std::string word; words >> word && word != "*";) {
@@ -129,6 +153,7 @@ class Parser {
       if (word == "<type>") out.push_back(static_cast<int64_t>(elementType()));
       if (word == "<dims>") out.push_back(dimMask(rank));
       if (word == "<name>") out.push_back(quotedName());
+      if (word == "<region>") region().appendTo(out);
       if (word.ends_with('?')) out.push_back(accept(word.substr(0, word.size() - 1)) ? 1 : 0);
       if (!word.starts_with('<') && !word.ends_with('?')) expect(word);
     }
@@ -142,11 +167,7 @@ class Parser {
     const Op op = primitive();
     const DType type = elementType();
     const Ints sizes = shape();
-    std::vector<NodeId> operands;
-    while (!atEndOfLine() && accept("%")) {
-      operands.push_back(number<NodeId>());
-      if (operands.back() >= graph_.size()) fail("an operand comes after its use");
-    }
+    const std::vector<NodeId> operands = nodeList();
     if (!takesOperands(op, operands.size())) fail("it has the wrong number of operands");
 
     const std::string_view syntax = traitsOf(op).syntax;
@@ -160,6 +181,18 @@ class Parser {
     if (!atEndOfLine()) failExpecting("the end of the line");
     const NodeId id = graph_.add(op, type, sizes, operands, attributes);
     if (const char* problem = findProblem(graph_, id, trait::kRecorded)) fail(problem);
+  }
+
+  void parseNodesUntil(std::string_view end) {
+    std::vector<size_t> starts;
+    while (peek() != end) {
+      parseNode();
+      starts.push_back(node_start_);
+    }
+    for (NodeId id = 0; id < graph_.size(); ++id) {
+      node_start_ = starts[id];
+      if (const char* problem = findProblemInResults(graph_, id)) fail(problem);
+    }
   }
 
   std::string_view text_;

@@ -5,7 +5,7 @@
 #include <cmath>
 #include <sstream>
 
-#include "ir/attributes.h"
+#include "ir/control_flow.h"
 
 namespace weft {
 namespace {
@@ -14,6 +14,15 @@ Ints dimsIn(uint64_t mask) {
   Ints dims;
   for (; mask != 0; mask &= mask - 1) dims.push_back(std::countr_zero(mask));
   return dims;
+}
+
+std::string regionToString(const Region& region) {
+  std::string text = "{\n";
+  std::istringstream lines(toString(region.graph));
+  for (std::string line; std::getline(lines, line);) text += "  " + line + '\n';
+  text += "  yield";
+  for (const NodeId output : region.outputs) text += " %" + std::to_string(output);
+  return text + "\n}";
 }
 
 std::string attributesToString(std::string_view syntax, AttributeReader& in, DType type,
@@ -37,6 +46,7 @@ std::string attributesToString(std::string_view syntax, AttributeReader& in, DTy
     if (word == "<type>") word = nameOf(static_cast<DType>(in.number()));
     if (word == "<dims>") word = toString(dimsIn(in.number()));
     if (word == "<name>") word = '"' + std::string(internedName(in.number())) + '"';
+    if (word == "<region>") word = regionToString(Region::readFrom(in));
     text += ' ' + word;
   }
   return text;

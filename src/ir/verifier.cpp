@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "ir/contraction.h"
+#include "ir/control_flow.h"
 #include "ir/printer.h"
 
 namespace weft {
@@ -132,7 +133,99 @@ Problem checkReduction(const Graph& graph, NodeId id) {
   return isNarrowFloat(graph[id].type) ? "arithmetic on a 16-bit float" : nullptr;
 }
 
+Problem findAnyProblem(const Graph& graph, NodeId id, uint32_t level) {
+  const Problem problem = findProblem(graph, id, level);
+  return problem != nullptr ? problem : findProblemInResults(graph, id);
+}
+
+bool isOneBool(const Graph& graph, NodeId id) {
+  return graph[id].type == DType::Bool && graph.elementCount(id) == 1;
+}
+
+/// Whether `whole` is `parts` times as large as a value of `bytes`.
+bool isMultiple(int64_t whole, int64_t parts, int64_t bytes) {
+  return whole % parts == 0 && whole / parts == bytes;
+}
+
+bool staysInTables(const Graph& graph, NodeId id, const ControlFlow& around) {
+  const auto fits = [](const Interval& inner, const Interval& outer) {
+    return inner.first >= 0 && inner.count >= 0 && inner.first <= outer.count &&
+           inner.count <= outer.count - inner.first;
+  };
+  if (isControlFlow(graph[id].op)) {
+    const ControlFlow inner = ControlFlow::of(graph, id);
+    return fits(inner.scalars, around.scalars) && fits(inner.checks, around.checks) &&
+           fits(inner.calls, around.calls);
+  }
+  switch (traitsOf(graph[id].op).side_table) {
+    case SideTable::Scalars: return fits({graph.attributes(id)[0], 1}, around.scalars);
+    case SideTable::Checks: return fits({graph.attributes(id)[0], 1}, around.checks);
+    case SideTable::Calls: return fits({graph.attributes(id)[0], 1}, around.calls);
+    default: return true;
+  }
+}
+
+Problem checkRegion(const Graph& graph, NodeSpan operands, const ControlFlow& flow,
+                    const Region& region) {
+  const auto& [inner, outputs] = region;
+  for (NodeId id = 0; id < inner.size(); ++id) {
+    // A region's layouts are chosen when it is planned.
+    if (const Problem problem = findAnyProblem(inner, id, trait::kRecorded)) return problem;
+    if (!staysInTables(inner, id, flow)) return "a slot is outside the node's stretch";
+    if (inner[id].op != Op::Input) continue;
+    const size_t slot = inner.slot(id);
+    if (slot >= operands.size() ||
+        !isMultiple(graph.byteCount(operands[slot]), flow.isSliced(slot) ? flow.trips : 1,
+                    inner.byteCount(id))) {
+      return "a region's input does not match an operand";
+    }
+  }
+  if (outputs.size() < flow.carried || (flow.op == Op::While && outputs.size() > flow.carried))
+    return "a body yields the wrong number of values";
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    if (outputs[i] >= inner.size() || isCall(inner[outputs[i]].op))
+      return "a region yields what is not a value";
+    if (i < flow.carried && inner.byteCount(outputs[i]) != graph.byteCount(operands[i]))
+      return "a carried value changes its size";
+  }
+  return nullptr;
+}
+
+Problem checkControlFlow(const Graph& graph, NodeId id) {
+  const ControlFlow flow = ControlFlow::of(graph, id);
+  const NodeSpan operands = graph.operands(id);
+  if (flow.carried > operands.size() || flow.sliced > operands.size() - flow.carried)
+    return "it has the wrong number of operands";
+  if (flow.op == Op::Loop && flow.trips < 1) return "it makes no trip";
+  if (flow.op != Op::Loop && !isOneBool(graph, operands[0])) return "the condition is not one bool";
+  if (flow.op == Op::While && flow.carried == 0) return "the condition is not carried";
+  if (flow.mayFail() != graph.mayFail(id)) return "may_fail does not agree with its regions";
+  for (const Region& region : flow.regions) {
+    if (const Problem problem = checkRegion(graph, operands, flow, region)) return problem;
+  }
+  return nullptr;
+}
+
 }  // namespace
+
+Problem findProblemInResults(const Graph& graph, NodeId id) {
+  if (!isControlFlow(graph[id].op)) return nullptr;
+  const ControlFlow flow = ControlFlow::of(graph, id);
+  NodeId count = 0;
+  while (id + 1 + count < graph.size() && graph[id + 1 + count].op == Op::Result) ++count;
+  for (const auto& [inner, outputs] : flow.regions) {
+    if (outputs.size() != count) return "it needs a Result for each output of a region";
+    for (NodeId i = 0; i < count; ++i) {
+      const NodeId result = id + 1 + i;
+      if ((graph.attributes(result)[0] != 0) != flow.isStacked(i) ||
+          !isMultiple(graph.byteCount(result), flow.isStacked(i) ? flow.trips : 1,
+                      inner.byteCount(outputs[i]))) {
+        return "a Result does not match its region's output";
+      }
+    }
+  }
+  return nullptr;
+}
 
 Problem findProblem(const Graph& graph, NodeId id, uint32_t level) {
   const Op op = graph[id].op;
@@ -148,12 +241,13 @@ Problem findProblem(const Graph& graph, NodeId id, uint32_t level) {
   if (isReduction(op)) return checkReduction(graph, id);
   if (has(op, trait::kStrided)) return checkIndexing(graph, id);
   if (op == Op::Pad) return checkPad(graph, id);
+  if (isControlFlow(op)) return checkControlFlow(graph, id);
   return isContraction(op) ? checkContraction(graph, id) : nullptr;
 }
 
 void verify(const Graph& graph, uint32_t level) {
   for (NodeId id = 0; id < graph.size(); ++id) {
-    if (const Problem problem = findProblem(graph, id, level)) {
+    if (const Problem problem = findAnyProblem(graph, id, level)) {
       throw InternalError(toString(graph, id) + ": " + problem);
     }
   }

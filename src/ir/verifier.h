@@ -10,5 +10,7 @@ namespace weft {
 void verify(const Graph& graph, uint32_t level = trait::kRecorded);
 /// What is wrong with a node whose predecessors are well formed, or null.
 const char* findProblem(const Graph& graph, NodeId id, uint32_t level);
+/// The same for the Results that follow a well-formed node, in a graph that is complete.
+const char* findProblemInResults(const Graph& graph, NodeId id);
 
 }  // namespace weft

@@ -4,6 +4,7 @@
 
 #include "ir/attention.h"
 #include "ir/contraction.h"
+#include "ir/control_flow.h"
 #include "ir/convolution.h"
 #include "ir/parser.h"
 #include "ir/printer.h"
@@ -47,6 +48,22 @@ void addCalls(Expr x, Expr whole) {
                  {heads, heads, heads, Layout::rowMajor({1, 1, 4, 4}), heads, false, 7});
 }
 
+void addRegions(Expr x) {
+  const Expr holds = reduce(Op::Max, x, dimBit(0) | dimBit(1)) < 0;
+  Region inner;
+  inner.outputs = {inner.graph.add(Op::Input, DType::Bool, {}, {}, Ints{0})};
+  Region outer = inner;
+  outer.outputs = {
+      addControlFlow(outer.graph, inner.outputs, {.op = Op::Branch, .regions = {inner, inner}}) + 1};
+  addControlFlow(x.graph(), std::array{holds.id()},
+                 {.op = Op::While, .carried = 1, .regions = {outer}});
+
+  Region row;
+  row.outputs = {exp(input(row.graph, {6})).id()};
+  addControlFlow(x.graph(), std::array{x.id()},
+                 {.trips = 4, .is_reversed = true, .sliced = 1, .regions = {row}});
+}
+
 Graph everyPrimitive() {
   Graph graph;
   const Expr x = input(graph, {4, 6});
@@ -63,6 +80,7 @@ Graph everyPrimitive() {
   update(x, {{3}, {2}, 1}, x.constant(1));
   addPointwise(x, whole);
   addCalls(x, whole);
+  addRegions(x);
   return graph;
 }
 
@@ -158,6 +176,38 @@ TEST(Text, AnErrorNamesItsLineAndCause) {
   for (const auto& [line, cause] : cases) {
     EXPECT_EQ(errorIn("%0 = Input f32[4] slot 0\n\n" + line), "line 3: " + cause);
   }
+}
+
+TEST(Text, ARegionHasToFitItsNode) {
+  const std::string loop = R"(%0 = Input f32[4] slot 0
+%1 = Input f32[6, 4] slot 1
+%2 = Loop bool[] %0 %1 scalars 3 + 1 checks 0 + 0 calls 0 + 0 trips 6 carried 1 sliced 1 body {
+  %0 = Input f32[4] slot 1
+  %1 = Scalar f32[] slot 0
+  %2 = Add f32[4] %0 %1
+  yield %2 %0
+}
+%3 = Result f32[4] %2
+%4 = Result f32[6, 4] %2 preallocated
+)";
+  ASSERT_EQ(toString(parseGraph(loop)), loop);
+  const std::vector<std::array<std::string, 3>> cases{
+      {"trips 6", "trips 0", "line 3: it makes no trip"},
+      {"trips 6", "trips 3", "line 3: a region's input does not match an operand"},
+      {"sliced 1", "sliced 2", "line 3: it has the wrong number of operands"},
+      {"3 + 1", "3 + 0", "line 3: a slot is outside the node's stretch"},
+      {"trips", "may_fail trips", "line 3: may_fail does not agree with its regions"},
+      {"yield %2", "yield %1", "line 3: a carried value changes its size"},
+      {"yield %2 %0", "yield %2", "line 3: it needs a Result for each output of a region"},
+      {"yield %2 %0", "yield %2 %1", "line 3: a Result does not match its region's output"},
+      {"yield %2", "yield %3", "line 7: an operand comes after its use"},
+      {"Add f32", "Add f64", "line 6: the result has another type"},
+  };
+  for (const auto& [right, wrong, error] : cases) {
+    EXPECT_EQ(errorIn(std::string(loop).replace(loop.find(right), right.size(), wrong)), error);
+  }
+  EXPECT_NE(parseGraph(std::string(loop).replace(loop.find("Add"), 3, "Mul")).key(),
+            parseGraph(loop).key());
 }
 
 TEST(Text, DamagedTextIsRefusedOrParsesToAGraphThatPrints) {

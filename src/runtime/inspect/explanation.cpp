@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "codegen/loop_nest.h"
+#include "ir/control_flow.h"
 #include "ir/printer.h"
 #include "ir/subgraph.h"
 
@@ -60,9 +61,10 @@ std::vector<Explanation::Part> partsOf(const Schedule& schedule, Operators opera
   const std::vector<std::vector<NodeId>> works = workOfSteps(schedule);
   for (size_t s = 0; s < works.size(); ++s) {
     const ScheduledStep& step = schedule.steps[s];
-    const Kind kind = !step.isCall()                   ? Kind::Kernel
-                      : isRoutine(graph[step.call].op) ? Kind::Routine
-                                                       : Kind::LibraryCall;
+    const Kind kind = !step.isCall()                       ? Kind::Kernel
+                      : isRoutine(graph[step.call].op)     ? Kind::Routine
+                      : isControlFlow(graph[step.call].op) ? Kind::ControlFlow
+                                                           : Kind::LibraryCall;
     Explanation::Part& part = parts.emplace_back(kind, nameOfWork(operators, works[s]));
     if (step.isCall()) std::ranges::for_each(resultsOf(graph, step.call), stores);
     for (const Member& member : step.group.members) {
@@ -71,6 +73,13 @@ std::vector<Explanation::Part> partsOf(const Schedule& schedule, Operators opera
     for (const NodeId read : readsOf(graph, step)) {
       if (makers[read] + 1 < parts.size() && std::ranges::count(part.reads, makers[read]) == 0) {
         part.reads.push_back(makers[read]);
+      }
+    }
+    if (kind == Kind::ControlFlow) {
+      for (const Region& region : ControlFlow::of(graph, step.call).regions) {
+        for (const Explanation::Part& inner :
+             partsOf(weft::schedule(region.graph, region.outputs), {}))
+          part.code += inner.code;
       }
     }
     if (!step.hasKernel()) continue;
@@ -97,7 +106,7 @@ Explanation explain(const Trace& trace, NodeSpan wanted, NodeSpan kept) {
 
 std::string toString(const Explanation& explanation) {
   if (explanation.graph.empty()) return "Nothing is pending: the values are ready, or running.\n";
-  constexpr std::array kKinds{"", "kernel", "tiled kernel", "library call"};
+  constexpr std::array kKinds{"", "kernel", "tiled kernel", "library call", "control flow"};
   std::ostringstream out;
   out << "Pending graph\n\n" << explanation.graph;
   int number = 0;

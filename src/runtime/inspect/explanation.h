@@ -6,7 +6,7 @@ namespace weft {
 
 /// The pending work behind some values, and the steps that it would become.
 struct Explanation {
-  enum class Kind : uint8_t { Input, Kernel, Routine, LibraryCall };
+  enum class Kind : uint8_t { Input, Kernel, Routine, LibraryCall, ControlFlow };
 
   /// A value that is in memory already, or a step.
   struct Part {
@@ -16,7 +16,7 @@ struct Explanation {
     std::vector<std::string> results;
     /// The earlier parts whose results it reads.
     std::vector<size_t> reads;
-    /// A kernel's loops, or those of a routine's epilogue.
+    /// A kernel's loops, those of a routine's epilogue, or those in some regions.
     std::string code;
   };
 

@@ -26,6 +26,8 @@ struct Capabilities {
   bool scatters_in_order = false;
   /// A few long rows are scanned as well as a library would scan them.
   bool scans_long_rows = false;
+  /// It plans loops and branches. If not, each trip is recorded, and the host reads conditions.
+  bool runs_control_flow = false;
 };
 
 }  // namespace weft

@@ -66,7 +66,9 @@ Plan::Step& PlanBuilder::add(std::span<const size_t> steps,
   request_.kernels.beginStep(calls_library ? "a library call" : name);
 
   Plan::Step& planned = *plan_.steps.emplace_back(make());
-  if (mayFail(graph, first)) plan_.first_safe_step = plan_.steps.size();
+  // An interrupt ends a While as a failure would.
+  const bool may_not_end = first.isCall() && graph[first.call].op == Op::While;
+  if (mayFail(graph, first) || may_not_end) plan_.first_safe_step = plan_.steps.size();
   planned.call = first.call;
   planned.is_library_call = calls_library;
   planned.first_node = first.isCall() ? first.call : first.group.members[0].stage.node;
@@ -76,9 +78,11 @@ Plan::Step& PlanBuilder::add(std::span<const size_t> steps,
     append(planned.memory.releases, std::move(schedule_.memory[s].releases));
   }
   countBytes(planned, graph);
-  if (!calls_library) {
+  // The steps of a region account for its work.
+  const bool has_regions = first.isCall() && isControlFlow(graph[first.call].op);
+  if (!calls_library && !has_regions) {
     planned.cost = &request_.metrics.kernelCost(name);
-  } else if (!name.empty()) {
+  } else if (calls_library && !name.empty()) {
     planned.cost = &request_.metrics.libraryCost(name);
   }
   planned.name = std::move(name);

@@ -1,5 +1,6 @@
 #include "targets/cpu/target.h"
 
+#include "runtime/run/control_steps.h"
 #include "runtime/run/plan_builder.h"
 #include "support/system_memory.h"
 #include "targets/cpu/launch.h"
@@ -9,9 +10,13 @@
 namespace weft::cpu {
 namespace {
 
-std::unique_ptr<Plan::Step> planStep(KernelCache& cache, const Graph& graph,
-                                     const ScheduledStep& step) {
+std::unique_ptr<Plan::Step> planStep(Target& target, const PlanRequest& request,
+                                     const Rewritten& program, const ScheduledStep& step) {
+  KernelCache& cache = request.kernels;
+  const Graph& graph = program.graph;
   if (!step.isCall()) return std::make_unique<Launch>(cache, buildLoopNest(graph, step.group));
+  if (isControlFlow(graph[step.call].op))
+    return planControlFlow(target, request, program, step.call);
   switch (graph[step.call].op) {
     case Op::Call: return std::make_unique<CallStep>();
     case Op::Contract:
@@ -43,7 +48,8 @@ class CpuTarget final : public Target {
                 .min_generated_products = 16384,
                 .factor_type = factorType,
                 .scatters_in_order = true,
-                .scans_long_rows = true}),
+                .scans_long_rows = true,
+                .runs_control_flow = true}),
         host_(host) {
     open(0);
   }
@@ -60,9 +66,8 @@ class CpuTarget final : public Target {
     PlanBuilder builder(request, *plan);
     const Schedule& schedule = builder.schedule();
     for (size_t s = 0; s < schedule.steps.size(); ++s) {
-      builder.add({&s, 1}, [&] {
-        return planStep(request.kernels, schedule.program.graph, schedule.steps[s]);
-      });
+      builder.add({&s, 1},
+                  [&] { return planStep(*this, request, schedule.program, schedule.steps[s]); });
     }
     Preparation preparation = findPreparation(schedule, plan->steps);
     builder.finish();
