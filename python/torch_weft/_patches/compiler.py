@@ -10,6 +10,7 @@ from torch.fx import GraphModule
 from ._table import Original, Undo, edits, wraps
 
 _Key = torch._C.DispatchKey
+_RECURRENT_LAYERS = ("aten::lstm", "aten::gru", "aten::rnn_tanh", "aten::rnn_relu")
 
 
 @edits("torch._dynamo.backends.registry", since="2.11")
@@ -64,7 +65,7 @@ def prefer_decompositions(resolve: Original, op: Any, key: Any, /) -> object:
     """ONNX export fixes an LSTM's length, for it cannot trace a loop in its place."""
     if (
         key in (_Key.AutogradPrivateUse1, _Key.PrivateUse1)
-        and op is torch.ops.aten.lstm.input
+        and op.name().partition(".")[0] in _RECURRENT_LAYERS
         and key not in op.py_kernels
     ):
         return _Key.CompositeImplicitAutograd

@@ -1,21 +1,16 @@
 // On an outside device, PyTorch hands the gates of LSTM and GRU cells to these operators, which
 // have no CPU kernel to fall back on. They are composed of others, and fuse like those.
 
-#include <ATen/Context.h>
 #include <ATen/TensorOperators.h>
 #include <ATen/TensorSubclassLikeUtils.h>
 #include <ATen/TracerMode.h>
-#include <ATen/ops/_thnn_fused_lstm_cell.h>
 #include <ATen/ops/cat.h>
-#include <ATen/ops/dropout.h>
 #include <ATen/ops/gru_cell_native.h>
 #include <ATen/ops/linear.h>
 #include <ATen/ops/lstm_cell_native.h>
-#include <ATen/ops/lstm_native.h>
-#include <ATen/ops/stack.h>
 #include <torch/csrc/autograd/forward_grad.h>
 
-#include "torch/dispatch/autocast.h"
+#include "torch/ops/cells.h"
 #include "torch/ops/composites.h"
 
 namespace weft::aten {
@@ -24,15 +19,10 @@ namespace {
 using OptionalTensor = std::optional<Tensor>;
 
 bool isGiven(const OptionalTensor& tensor) { return tensor && tensor->defined(); }
-Tensor plus(const Tensor& sum, const OptionalTensor& term) {
-  return isGiven(term) ? sum + *term : sum;
-}
 /// Under autocast, a bias has not been cast with the product that it belongs to.
 Tensor biased(const Tensor& gates, const OptionalTensor& bias) {
   return isGiven(bias) ? gates + bias->to(gates.scalar_type()) : gates;
 }
-Tensor sigmoidSlope(const Tensor& y) { return y * (1 - y); }
-Tensor tanhSlope(const Tensor& y) { return 1 - y * y; }
 
 void checkGates(const Tensor& input_gates, const Tensor& hidden_gates, const Tensor& state,
                 int64_t count) {
@@ -48,14 +38,9 @@ std::tuple<Tensor, Tensor, Tensor> lstmCell(const Tensor& input_gates, const Ten
                                             const Tensor& cell, const OptionalTensor& input_bias,
                                             const OptionalTensor& hidden_bias) {
   checkGates(input_gates, hidden_gates, cell, 4);
-  const auto gates =
-      (biased(input_gates, input_bias) + biased(hidden_gates, hidden_bias)).chunk(4, 1);
-  const Tensor in = gates[0].sigmoid();
-  const Tensor forget = gates[1].sigmoid();
-  const Tensor candidate = gates[2].tanh();
-  const Tensor out = gates[3].sigmoid();
-  const Tensor next = forget * cell + in * candidate;
-  return {out * next.tanh(), next, at::cat({in, forget, candidate, out}, 1)};
+  const auto [next, gates] = kLstmCell.step(biased(input_gates, input_bias),
+                                            biased(hidden_gates, hidden_bias), {Tensor(), cell});
+  return {next[0], next[1], at::cat(gates, 1)};
 }
 
 std::tuple<Tensor, Tensor, Tensor> lstmCellBackward(const OptionalTensor& grad_hidden,
@@ -63,15 +48,12 @@ std::tuple<Tensor, Tensor, Tensor> lstmCellBackward(const OptionalTensor& grad_h
                                                     const Tensor& cell, const Tensor& next,
                                                     const Tensor& workspace, bool has_bias) {
   if (!isGiven(grad_hidden) && !isGiven(grad_next)) return {};
-  const auto gates = workspace.chunk(4, 1);
-  const Tensor hidden = plus(next.new_zeros(next.sizes()), grad_hidden);
-  const Tensor squashed = next.tanh();
-  const Tensor total = plus(hidden * gates[3] * tanhSlope(squashed), grad_next);
-  const Tensor grad_gates =
-      at::cat({total * gates[2] * sigmoidSlope(gates[0]), total * cell * sigmoidSlope(gates[1]),
-               total * gates[0] * tanhSlope(gates[2]), hidden * squashed * sigmoidSlope(gates[3])},
-              1);
-  return {grad_gates, total * gates[1], has_bias ? grad_gates.sum(0) : Tensor()};
+  const auto or_zeros = [&](const OptionalTensor& grad) {
+    return isGiven(grad) ? *grad : next.new_zeros(next.sizes());
+  };
+  const Cell::Gradients grads = kLstmCell.gradients({or_zeros(grad_hidden), or_zeros(grad_next)},
+                                                    {Tensor(), cell}, workspace.chunk(4, 1));
+  return {grads.input_gates, grads.states[1], has_bias ? grads.input_gates.sum(0) : Tensor()};
 }
 
 /// The workspace holds the three activated gates, the state, and the state's part of the candidate.
@@ -79,25 +61,18 @@ std::tuple<Tensor, Tensor> gruCell(const Tensor& input_gates, const Tensor& hidd
                                    const Tensor& state, const OptionalTensor& input_bias,
                                    const OptionalTensor& hidden_bias) {
   checkGates(input_gates, hidden_gates, state, 3);
-  const auto inputs = biased(input_gates, input_bias).chunk(3, 1);
-  const auto hiddens = biased(hidden_gates, hidden_bias).chunk(3, 1);
-  const Tensor reset = (inputs[0] + hiddens[0]).sigmoid();
-  const Tensor keep = (inputs[1] + hiddens[1]).sigmoid();
-  const Tensor candidate = (inputs[2] + reset * hiddens[2]).tanh();
-  return {(state - candidate) * keep + candidate,
-          at::cat({reset, keep, candidate, state, hiddens[2]}, 1)};
+  const auto [next, saved] =
+      kGruCell.step(biased(input_gates, input_bias), biased(hidden_gates, hidden_bias), state);
+  return {next[0], at::cat({saved[0], saved[1], saved[2], state, saved[3]}, 1)};
 }
 
 std::tuple<Tensor, Tensor, Tensor, Tensor, Tensor> gruCellBackward(const Tensor& grad,
                                                                    const Tensor& workspace,
                                                                    bool has_bias) {
   const auto saved = workspace.chunk(5, 1);
-  const Tensor candidate = grad * (1 - saved[1]) * tanhSlope(saved[2]);
-  const Tensor reset = candidate * saved[4] * sigmoidSlope(saved[0]);
-  const Tensor keep = grad * (saved[3] - saved[2]) * sigmoidSlope(saved[1]);
-  const Tensor inputs = at::cat({reset, keep, candidate}, 1);
-  const Tensor hiddens = at::cat({reset, keep, candidate * saved[0]}, 1);
-  return {inputs, hiddens, grad * saved[1], has_bias ? inputs.sum(0) : Tensor(),
+  const auto [inputs, hiddens, states] =
+      kGruCell.gradients(grad, saved[3], {saved[0], saved[1], saved[2], saved[4]});
+  return {inputs, hiddens, states[0], has_bias ? inputs.sum(0) : Tensor(),
           has_bias ? hiddens.sum(0) : Tensor()};
 }
 
@@ -150,89 +125,9 @@ Tensor traceableGruCell(const Tensor& input, const Tensor& state, const Tensor& 
                              at::linear(state, hidden_weight, hidden_bias), state, {}, {}));
 }
 
-bool isOneDnnAble(const char* question) {
-  const auto op = c10::Dispatcher::singleton().findSchema({question, ""});
-  torch::jit::Stack answer;
-  if (op) op->callBoxed(answer);
-  return op && answer[0].toBool();
-}
-
-/// Whether eager would hand a plain LSTM to oneDNN, for which autocast casts the states too.
-bool isCastWhole(const Tensor& input) {
-  if (!at::globalContext().userEnabledMkldnn()) return false;
-  switch (input.scalar_type()) {
-    case at::kFloat: return true;
-    case at::kBFloat16: return isOneDnnAble("mkldnn::_is_mkldnn_bf16_supported");
-    case at::kHalf:
-      return !at::GradMode::is_enabled() && isOneDnnAble("mkldnn::_is_mkldnn_fp16_supported");
-    default: return false;
-  }
-}
-
-struct LstmRun {
-  Tensor outputs;
-  Tensor hidden;
-  Tensor cell;
-};
-
-/// One direction of one layer. `weights` are the input's and the state's, and then any biases.
-LstmRun runLstmLayer(const Tensor& input, Tensor hidden, Tensor cell, at::TensorList weights,
-                     bool reversed) {
-  const OptionalTensor bias =
-      weights.size() > 2 ? OptionalTensor(weights[2] + weights[3]) : std::nullopt;
-  std::vector<Tensor> steps = at::linear(input, weights[0], bias).unbind();
-  const Tensor recurrent = weights[1].t().to(steps[0].scalar_type());
-  for (size_t i = 0; i < steps.size(); ++i) {
-    Tensor& step = steps[reversed ? steps.size() - 1 - i : i];
-    std::tie(hidden, cell, std::ignore) =
-        at::_thnn_fused_lstm_cell(step, hidden.mm(recurrent), cell);
-    step = hidden;
-  }
-  return {at::stack(steps), hidden, cell};
-}
-
-/// PyTorch's own composition multiplies the input one step at a time on an outside device. Here
-/// that is one large product for each layer, and so are its gradients.
-std::tuple<Tensor, Tensor, Tensor> lstm(const Tensor& input, at::TensorList state,
-                                        at::TensorList weights, bool has_biases, int64_t layers,
-                                        double dropout, bool training, bool bidirectional,
-                                        bool batch_first) {
-  const int64_t directions = bidirectional ? 2 : 1;
-  const int64_t each = has_biases ? 4 : 2;
-  const bool is_plain = input.dim() == 3 && input.sym_numel() > 0 && layers > 0 &&
-                        state.size() == 2 && std::ssize(weights) == layers * directions * each &&
-                        state[0].dim() == 3 && state[0].sym_sizes() == state[1].sym_sizes() &&
-                        state[0].sym_size(0) == layers * directions;
-  if (!is_plain) {
-    return at::native::lstm(input, state, weights, has_biases, layers, dropout, training,
-                            bidirectional, batch_first);
-  }
-  Tensor sequence = batch_first ? input.transpose(0, 1) : input;
-  std::vector<Tensor> hiddens;
-  std::vector<Tensor> cells;
-  for (int64_t layer = 0; layer < layers; ++layer) {
-    if (layer > 0 && training && dropout != 0) sequence = at::dropout(sequence, dropout, true);
-    std::vector<Tensor> outputs;
-    for (int64_t run = layer * directions; run < (layer + 1) * directions; ++run) {
-      const LstmRun done = runLstmLayer(sequence, state[0][run], state[1][run],
-                                        weights.slice(run * each, each), !outputs.empty());
-      outputs.push_back(done.outputs);
-      hiddens.push_back(done.hidden);
-      cells.push_back(done.cell);
-    }
-    sequence = bidirectional ? at::cat(outputs, 2) : outputs[0];
-  }
-  const std::optional<at::ScalarType> narrow = autocastType();
-  const bool is_cast = narrow && isCastWhole(input);
-  const auto result = [&](const Tensor& tensor) { return is_cast ? tensor.to(*narrow) : tensor; };
-  return {batch_first ? result(sequence).transpose(0, 1) : result(sequence),
-          result(at::stack(hiddens)), result(at::stack(cells))};
-}
-
 }  // namespace
 
 void addRecurrent(OperatorTable& table) {
-  replaceComposite(table, "lstm.input", TORCH_FN(lstm));
   replaceComposite(table, "lstm_cell", TORCH_FN(traceableLstmCell));
   replaceComposite(table, "gru_cell", TORCH_FN(traceableGruCell));
   addCell(table, "_thnn_fused_lstm_cell", TORCH_FN(lstmCell));
