@@ -62,9 +62,11 @@ def test_a_branch_and_its_gradient():
 def test_a_while_loop_waits_only_to_count_its_trips_for_a_gradient():
     x = sample(4)
     compare(grow, x)
+    moved = x.to("weft").requires_grad_()
     with counting() as counts:
-        compare(with_gradient(grow), x.requires_grad_(), waits=True)
-    assert ON_GPU or [s.times for s in counts.syncs if "cpu" not in s.cause and "sync" not in s.cause] == [1]
+        actual = with_gradient(grow)(moved)
+    assert_same(actual, with_gradient(grow)(x.requires_grad_()))
+    assert ON_GPU or counts.host_reads == 1
 
 
 def test_all_three_in_a_compiled_function():
@@ -188,33 +190,30 @@ def test_the_host_follows_a_body_that_cannot_be_recorded(step):
 @cpu_only
 def test_an_endless_loop_stops_at_an_interrupt_and_at_exit():
     result = run_python("""
-        import signal, torch, torch_weft as weft
+        import signal, threading, torch, torch_weft as weft
         x = torch.ones(2, device="weft") + 0
-        weft.sync(wait=True)
 
-        def endless():
+        def step(least):
+            weft.sync(wait=True)
             loop = torch.ops.higher_order.while_loop
-            return loop(lambda x: x.sum() > 0, lambda x: (x.abs(),), (x,), ())[0]
-
-        signal.signal(signal.SIGALRM, signal.default_int_handler)
-        try:
-            y = endless()
+            (y,) = loop(lambda x: x.sum() > least, lambda x: (x.abs(),), (x,), ())
             x.add_(1)
-            signal.setitimer(signal.ITIMER_REAL, 0.2, 0.2)
+            weft.sync()
+            return y
+
+        step(9).cpu()
+        y = step(0)
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        threading.Timer(0.3, signal.raise_signal, [signal.SIGINT]).start()
+        try:
             y.cpu()
         except KeyboardInterrupt:
             pass
-        while True:
-            try:
-                weft.sync(wait=True)
-            except KeyboardInterrupt:  # The first came before the loop had begun.
-                continue
-            except RuntimeError as error:
-                signal.setitimer(signal.ITIMER_REAL, 0)
-                print(error, x.tolist())
-                break
-        y = endless()
-        weft.sync()
+        try:
+            weft.sync(wait=True)
+        except RuntimeError as error:
+            print(error, x.tolist())
+        y = step(0)
     """)
     assert result.returncode == 0, result.stderr
-    assert result.stdout == "weft: a while loop was interrupted before it ended [1.0, 1.0]\n"
+    assert result.stdout == "weft: a while loop was interrupted before it ended [2.0, 2.0]\n"

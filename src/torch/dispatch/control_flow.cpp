@@ -4,6 +4,7 @@
 #include <ATen/ops/stack.h>
 
 #include "runtime/record/regions.h"
+#include "support/scope_exit.h"
 #include "torch/device/device.h"
 #include "torch/device/generator.h"
 #include "torch/dispatch/call_device.h"
@@ -12,6 +13,8 @@
 
 namespace weft::aten {
 namespace {
+
+thread_local bool is_in_loop_body = false;
 
 /// A tensor's type and layout, without its storage.
 struct TensorForm {
@@ -92,6 +95,8 @@ class FlowRecorder {
 
   void capture(const TensorFunction& function) {
     const Capture capture(tracer());
+    const ScopeExit leave([outer = is_in_loop_body] { is_in_loop_body = outer; });
+    is_in_loop_body |= flow_.op != Op::Branch;
     Tensors stand_ins;
     std::vector<uint64_t> versions;
     for (size_t i = 0; i < arguments_.size(); ++i) {
@@ -174,6 +179,8 @@ Tensors joined(std::initializer_list<at::TensorList> lists) {
   for (const at::TensorList list : lists) all.insert(all.end(), list.begin(), list.end());
   return all;
 }
+
+bool isInLoopBody() { return is_in_loop_body; }
 
 bool isPlainValue(const Tensor& tensor) {
   return tensor.defined() && isOnDevice(tensor) && !at::isTensorSubclassLike(tensor) &&

@@ -42,6 +42,9 @@ std::optional<Tensors> recordWhile(const Tensors& carried, const Tensors& invari
 std::optional<Tensors> recordBranch(const at::Tensor& predicate, const Tensors& operands,
                                     const TensorFunction& if_true, const TensorFunction& if_false);
 
+/// Whether the calling thread is recording a loop's body, whose set-up all trips will share.
+bool isInLoopBody();
+
 /// Whether it is an ordinary device tensor with elements that kernels can read.
 bool isPlainValue(const at::Tensor& tensor);
 

@@ -118,14 +118,16 @@ def test_the_graph_does_not_grow_with_the_steps(kind, is_packed):
 
 @cpu_only
 @torch.no_grad()
-def test_a_step_is_a_product_and_a_cell():
-    model = nn.LSTM(30, 50).to("weft")
+@pytest.mark.parametrize("size", [4, 50])
+def test_a_step_is_a_product_and_a_cell(size):
+    model = nn.LSTM(30, size).to("weft")
 
     def launches(steps):
         x = sample(steps, 20, 30).to("weft")
         with counting() as counts:
             output = model(x)
-        assert output[0].shape == (steps, 20, 50)
+        assert output[0].shape == (steps, 20, size)
+        assert not counts.library_calls
         return counts.kernels_launched
 
     assert launches(20) - launches(10) == 10 * 2
