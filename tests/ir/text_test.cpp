@@ -54,7 +54,8 @@ void addRegions(Expr x) {
   inner.outputs = {inner.graph.add(Op::Input, DType::Bool, {}, {}, Ints{0})};
   Region outer = inner;
   outer.outputs = {
-      addControlFlow(outer.graph, inner.outputs, {.op = Op::Branch, .regions = {inner, inner}}) + 1};
+      addControlFlow(outer.graph, inner.outputs, {.op = Op::Branch, .regions = {inner, inner}}) +
+      1};
   addControlFlow(x.graph(), std::array{holds.id()},
                  {.op = Op::While, .carried = 1, .regions = {outer}});
 

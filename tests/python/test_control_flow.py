@@ -75,9 +75,25 @@ def test_all_three_in_a_compiled_function():
 
     inputs = sample(2, 3), sample(5, 2, 3), sample(3, 3)
     moved = [t.to("weft") for t in inputs]
+    compiled = torch.compile(program, backend="weft", fullgraph=True)
+    with counting() as counts, without_waits():
+        actual = [compiled(*moved), compiled(*moved)]
+    assert_same(actual, 2 * [program(*inputs)])
+    assert ON_GPU or counts.replays == 2
+
+
+def test_a_constant_in_a_compiled_branch():
+    def program(x):
+        def scaled(x):
+            return x * torch.tensor([1.0, 2.0], device=x.device)
+
+        return torch.cond(x.sum() > 0, scaled, lambda x: -x, (x,))
+
+    x = sample(2).abs()
+    moved = x.to("weft")
     with without_waits():
-        actual = torch.compile(program, backend="weft", fullgraph=True)(*moved)
-    assert_same(actual, program(*inputs))
+        actual = torch.compile(program, backend="weft", fullgraph=True)(moved)
+    assert_same(actual, x * torch.tensor([1.0, 2.0]))
 
 
 @pytest.mark.parametrize("start", [1, 27])
@@ -162,7 +178,7 @@ def test_a_bad_index_fails_only_where_it_is_reached():
     assert ops.cond(index[0] < 0, look_up, skip, (table, index)).tolist() == table[:3].tolist()
 
     before = table.cpu()
-    with pytest.raises(IndexError, match="9"):  # noqa: PT012
+    with pytest.raises(IndexError, match="9"):
         ops.scan(lambda s, i, table: (s + table[i[None]],), [table[:1]], [index], (table,))
         table.add_(1)
         weft.sync(wait=True)

@@ -26,9 +26,8 @@ void RegionBuilder::addRegion(const Trace& trace, NodeSpan outputs) {
   addAncestors(trace.graph, needed);
   Subgraph kept = subgraphOf(trace.graph, needed);
 
-  Function& function = functions_.emplace_back(
-      Trace{std::move(kept.graph), trace.scalars, trace.inputs, trace.calls, trace.checks});
-  function.trace.draws = trace.draws;
+  Function& function = functions_.emplace_back(trace);
+  function.trace.graph = std::move(kept.graph);
   for (const NodeId output : outputs) function.outputs.push_back(kept.numbers[output]);
   int64_t draws = 0;
   for (const Trace::Draw& draw : trace.draws) draws += draw.count;

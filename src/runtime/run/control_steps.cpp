@@ -48,7 +48,7 @@ class ControlStep : public Plan::Step {
  protected:
   /// The runs of one region, and the values that they pass on to each other. The outer run holds
   /// the operands, so only what a trip has made is ever overwritten.
-  class Trips {
+  class Trips : Immovable {
    public:
     Trips(Run& outer, const ControlStep& step, size_t region)
         : outer_(outer), step_(step), plan_(*step.plans_[region]) {
@@ -62,7 +62,9 @@ class ControlStep : public Plan::Step {
         operands_.push_back(bufferFor(operand));
       trace_.inputs = operands_;
       trace_.outputs.resize(plan_.program.outputs.size());
+      setReuseCertain(step.flow_.op != Op::Branch);
     }
+    ~Trips() { setReuseCertain(false); }
 
     void give(size_t operand, Memory memory) {
       trace_.inputs[operand] = bufferWith(std::move(memory));
@@ -78,6 +80,7 @@ class ControlStep : public Plan::Step {
       Run run = outer_.inner(plan_, trace_);
       for (size_t i = 0; i < places.size(); ++i) run.place(stacked[i], places[i]);
       run();
+      setReuseCertain(false);
       for (size_t i = 0; i < places.size(); ++i) {
         const Memory made = output(carried + i);
         if (made != places[i])
@@ -87,6 +90,13 @@ class ControlStep : public Plan::Step {
     }
 
    private:
+    /// So the first trip packs the weights for all.
+    void setReuseCertain(bool is_certain) {
+      const size_t first = step_.flow_.carried + step_.flow_.sliced;
+      for (const auto& invariant : std::span(operands_).subspan(first))
+        invariant->forms.setReuseCertain(is_certain);
+    }
+
     /// A weight keeps its own buffer, and so its packed form, from one loop to the next.
     std::shared_ptr<Buffer> bufferFor(NodeId operand) const {
       const Graph& graph = outer_.graph();

@@ -73,7 +73,10 @@ class CpuTarget final : public Target {
     builder.finish();
     int64_t bytes = 0;
     for (const auto& step : plan->steps) bytes += step->result_bytes + step->scratch_bytes;
-    plan->is_brief = bytes < 500000;
+    const auto has_regions = [&](const auto& step) {
+      return step->call != kNoNode && isControlFlow(plan->program.graph[step->call].op);
+    };
+    plan->is_brief = bytes < 500000 && std::ranges::none_of(plan->steps, has_regions);
     plan->served = std::move(preparation.served);
     plan->packed_inputs = std::move(preparation.packed_inputs);
     std::erase_if(plan->inputs,

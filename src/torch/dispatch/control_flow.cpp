@@ -47,9 +47,9 @@ class FlowRecorder {
     const OnDevice on_device = onDeviceOf(arguments_[0]);
     try {
       for (const TensorFunction& function : functions) capture(function);
-    } catch (const Uncapturable& reason) {
+    } catch (const Uncapturable& refusal) {
       metrics().addCompile(c10::str("following ", name, " on the host", placeOf(host().callSite()),
-                                    ": ", reason.what()));
+                                    ": ", refusal.reason()));
       return std::nullopt;
     }
     Tensors results = record(name);

@@ -1,7 +1,6 @@
 #include "torch/ops/cells.h"
 
 #include <ATen/TensorOperators.h>
-#include <ATen/ops/cat.h>
 #include <ATen/ops/threshold_backward.h>
 
 namespace weft::aten {
@@ -27,10 +26,9 @@ Cell::Step lstmStep(const Tensor& input_gates, const Tensor& hidden_gates, Tenso
 Cell::Gradients lstmGradients(TensorList grads, TensorList states, TensorList gates) {
   const Tensor squashed = nextCellState(states[1], gates).tanh();
   const Tensor total = grads[0] * gates[3] * tanhSlope(squashed) + grads[1];
-  const Tensor sums = at::cat(
-      {total * gates[2] * sigmoidSlope(gates[0]), total * states[1] * sigmoidSlope(gates[1]),
-       total * gates[0] * tanhSlope(gates[2]), grads[0] * squashed * sigmoidSlope(gates[3])},
-      1);
+  const Tensors sums{
+      total * gates[2] * sigmoidSlope(gates[0]), total * states[1] * sigmoidSlope(gates[1]),
+      total * gates[0] * tanhSlope(gates[2]), grads[0] * squashed * sigmoidSlope(gates[3])};
   return {sums, sums, {Tensor(), total * gates[1]}};
 }
 
@@ -47,9 +45,7 @@ Cell::Gradients gruGradients(TensorList grads, TensorList states, TensorList sav
   const Tensor candidate = grads[0] * (1 - saved[1]) * tanhSlope(saved[2]);
   const Tensor reset = candidate * saved[3] * sigmoidSlope(saved[0]);
   const Tensor keep = grads[0] * (states[0] - saved[2]) * sigmoidSlope(saved[1]);
-  return {at::cat({reset, keep, candidate}, 1),
-          at::cat({reset, keep, candidate * saved[0]}, 1),
-          {grads[0] * saved[1]}};
+  return {{reset, keep, candidate}, {reset, keep, candidate * saved[0]}, {grads[0] * saved[1]}};
 }
 
 template <bool IsRelu>
@@ -64,7 +60,7 @@ template <bool IsRelu>
 Cell::Gradients simpleGradients(TensorList grads, TensorList /*states*/, TensorList next) {
   const Tensor sum =
       IsRelu ? at::threshold_backward(grads[0], next[0], 0) : grads[0] * tanhSlope(next[0]);
-  return {sum, sum, {Tensor()}};
+  return {{sum}, {sum}, {Tensor()}};
 }
 
 }  // namespace

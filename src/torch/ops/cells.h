@@ -12,9 +12,9 @@ struct Cell {
     Tensors activations;
   };
   struct Gradients {
-    at::Tensor input_gates;
-    /// The same tensor, if the cell only adds the two.
-    at::Tensor hidden_gates;
+    /// These two have a tensor for each gate. They are the same if the cell only adds the products.
+    Tensors input_gates;
+    Tensors hidden_gates;
     /// Undefined for a state that only the product reads.
     Tensors states;
   };

@@ -1,6 +1,7 @@
 #include "torch/ops/recurrence.h"
 
 #include <ATen/TensorOperators.h>
+#include <ATen/ops/arange.h>
 #include <ATen/ops/linear.h>
 #include <ATen/ops/where.h>
 #include <torch/csrc/autograd/custom_function.h>
@@ -48,13 +49,24 @@ struct LayerArguments {
   Tensor projection;
 };
 
-Tensor allRows(const Tensor& sequence) { return sequence.flatten(0, 1); }
+/// Gradients that are batched cannot be flattened.
+Tensor allRows(const Tensor& sequence) { return sequence.reshape({-1, sequence.size(2)}); }
 
 Tensor whereActive(const Tensor& mask, const Tensor& active, const Tensor& idle) {
   return mask.defined() ? at::where(mask, active, idle) : active;
 }
 Tensor zeroedIfIdle(const Tensor& mask, const Tensor& active) {
   return mask.defined() ? at::where(mask, active, 0) : active;
+}
+
+/// Concatenates equal matrices along their rows. Choosing between them needs no masked loads.
+Tensor sideBySide(TensorList gates, const Tensor& mask) {
+  const Tensor numbers =
+      at::arange(std::ssize(gates), gates[0].options().dtype(at::kInt)).unsqueeze(1);
+  Tensor all = zeroedIfIdle(mask, gates[0]).unsqueeze(1);
+  for (int64_t i = 1; i < std::ssize(gates); ++i)
+    all = at::where(numbers == i, zeroedIfIdle(mask, gates[i]).unsqueeze(1), all);
+  return all.reshape({all.size(0), -1});
 }
 
 /// One trip is no loop, and fuses with what is around it.
@@ -124,14 +136,14 @@ Tensors backwardPass(const Recurrence& layer, const LayerArguments& given, Tenso
 
     Tensors of_cell = later;
     if (projects) of_cell[0] = later[0].mm(projection);
-    auto [inputs, hiddens, earlier] = cell.gradients(of_cell, states, activations);
-    hiddens = zeroedIfIdle(mask, hiddens);
+    auto [input_gates, hidden_gates, earlier] = cell.gradients(of_cell, states, activations);
+    const Tensor hiddens = sideBySide(hidden_gates, mask);
+    const Tensor inputs = cell.adds_gates ? Tensor() : sideBySide(input_gates, mask);
     const Tensor through_product = hiddens.mm(weight);
     earlier[0] = earlier[0].defined() ? earlier[0] + through_product : through_product;
     for (size_t i = 0; i < earlier.size(); ++i)
       earlier[i] = whereActive(mask, earlier[i], later[i]);
-    return joined({earlier, hiddens, cell.adds_gates ? Tensor() : zeroedIfIdle(mask, inputs),
-                   projects ? zeroedIfIdle(mask, later[0]) : Tensor()});
+    return joined({earlier, hiddens, inputs, projects ? zeroedIfIdle(mask, later[0]) : Tensor()});
   });
 
   TensorQueue queue(results);

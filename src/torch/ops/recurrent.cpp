@@ -53,7 +53,8 @@ std::tuple<Tensor, Tensor, Tensor> lstmCellBackward(const OptionalTensor& grad_h
   };
   const Cell::Gradients grads = kLstmCell.gradients({or_zeros(grad_hidden), or_zeros(grad_next)},
                                                     {Tensor(), cell}, workspace.chunk(4, 1));
-  return {grads.input_gates, grads.states[1], has_bias ? grads.input_gates.sum(0) : Tensor()};
+  const Tensor gates = at::cat(grads.input_gates, 1);
+  return {gates, grads.states[1], has_bias ? gates.sum(0) : Tensor()};
 }
 
 /// The workspace holds the three activated gates, the state, and the state's part of the candidate.
@@ -70,9 +71,11 @@ std::tuple<Tensor, Tensor, Tensor, Tensor, Tensor> gruCellBackward(const Tensor&
                                                                    const Tensor& workspace,
                                                                    bool has_bias) {
   const auto saved = workspace.chunk(5, 1);
-  const auto [inputs, hiddens, states] =
+  const Cell::Gradients grads =
       kGruCell.gradients(grad, saved[3], {saved[0], saved[1], saved[2], saved[4]});
-  return {inputs, hiddens, states[0], has_bias ? inputs.sum(0) : Tensor(),
+  const Tensor inputs = at::cat(grads.input_gates, 1);
+  const Tensor hiddens = at::cat(grads.hidden_gates, 1);
+  return {inputs, hiddens, grads.states[0], has_bias ? inputs.sum(0) : Tensor(),
           has_bias ? hiddens.sum(0) : Tensor()};
 }
 

@@ -89,6 +89,14 @@ def test_gradients_of_gradients(kind, steps):
     compare(model, x, lambda *given: [grad.contiguous() for grad in program(*given)])
 
 
+@pytest.mark.parametrize("kind", [nn.LSTM, nn.GRU, nn.RNN])
+def test_batched_gradients(kind):
+    def program(layer, x, _):
+        return torch.autograd.functional.jacobian(layer, x, vectorize=True).contiguous()
+
+    on_both_devices(kind, torch.float64, program)
+
+
 def test_what_is_past_the_end_of_a_sequence_reaches_nothing():
     def program(model, x):
         return model(rnn.pack_padded_sequence(x, [4, 4, 2]))[0].data
