@@ -149,7 +149,5 @@ def cond(
 
         return fixed.region(flat)
 
-    results = _C.record_branch(
-        predicate.bool(), branch(if_true), branch(if_false), fixed.tensors
-    )
+    results = _C.record_branch(predicate.bool(), branch(if_true), branch(if_false), fixed.tensors)
     return None if results is None else tree_unflatten(results, structures[0])

@@ -58,6 +58,7 @@ void addRegions(Expr x) {
       1};
   addControlFlow(x.graph(), std::array{holds.id()},
                  {.op = Op::While, .carried = 1, .regions = {outer}});
+  addControlFlow(x.graph(), std::array{holds.id()}, {.op = Op::Branch, .regions = {inner, outer}});
 
   Region row;
   row.outputs = {exp(input(row.graph, {6})).id()};

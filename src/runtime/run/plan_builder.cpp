@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "ir/control_flow.h"
 #include "runtime/run/run.h"
 
 namespace weft {
@@ -24,6 +25,17 @@ void countBytes(Plan::Step& planned, const Graph& graph) {
   if (!planned.is_library_call) {
     planned.scratch_bytes = std::min(planned.scratch_bytes, kMaxRoutineScratch);
   }
+}
+
+/// An interrupt ends a While as a failure would, however deep it lies.
+bool mayBeInterrupted(const Graph& graph, NodeId id) {
+  if (!isControlFlow(graph[id].op)) return false;
+  for (const Region& region : ControlFlow::of(graph, id).regions) {
+    for (NodeId inner = 0; inner < region.graph.size(); ++inner) {
+      if (mayBeInterrupted(region.graph, inner)) return true;
+    }
+  }
+  return graph[id].op == Op::While;
 }
 
 template <typename Element>
@@ -66,9 +78,9 @@ Plan::Step& PlanBuilder::add(std::span<const size_t> steps,
   request_.kernels.beginStep(calls_library ? "a library call" : name);
 
   Plan::Step& planned = *plan_.steps.emplace_back(make());
-  // An interrupt ends a While as a failure would.
-  const bool may_not_end = first.isCall() && graph[first.call].op == Op::While;
-  if (mayFail(graph, first) || may_not_end) plan_.first_safe_step = plan_.steps.size();
+  const bool has_regions = first.isCall() && isControlFlow(graph[first.call].op);
+  if (mayFail(graph, first) || (has_regions && mayBeInterrupted(graph, first.call)))
+    plan_.first_safe_step = plan_.steps.size();
   planned.call = first.call;
   planned.is_library_call = calls_library;
   planned.first_node = first.isCall() ? first.call : first.group.members[0].stage.node;
@@ -79,7 +91,6 @@ Plan::Step& PlanBuilder::add(std::span<const size_t> steps,
   }
   countBytes(planned, graph);
   // The steps of a region account for its work.
-  const bool has_regions = first.isCall() && isControlFlow(graph[first.call].op);
   if (!calls_library && !has_regions) {
     planned.cost = &request_.metrics.kernelCost(name);
   } else if (calls_library && !name.empty()) {

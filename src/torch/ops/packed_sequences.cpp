@@ -15,6 +15,9 @@
 namespace weft::aten {
 namespace {
 
+/// A step with so few rows takes as long as reading the weights does.
+constexpr int64_t kFreeRows = 8;
+
 /// All steps at once, with `filling` where a sequence has ended, and up to `length` steps.
 Tensor paddedWith(const Tensor& data, const Ints& batches, const Scalar& filling, int64_t length) {
   const PaddedSteps all(batches, 0, data.device());
@@ -118,8 +121,8 @@ Tensor PaddedSteps::packed(const Tensor& padded) const {
 std::vector<PaddedSteps> cutIntoStretches(IntSpan batches, c10::Device device) {
   std::vector<PaddedSteps> stretches;
   for (int64_t first_row = 0; !batches.empty();) {
-    const auto end =
-        std::ranges::find_if(batches, [&](int64_t batch) { return 2 * batch <= batches.front(); });
+    const int64_t half = batches.front() > kFreeRows ? batches.front() / 2 : 0;
+    const auto end = std::ranges::find_if(batches, [&](int64_t batch) { return batch <= half; });
     stretches.emplace_back(IntSpan(batches.begin(), end), first_row, device);
     first_row += std::reduce(batches.begin(), end);
     batches = {end, batches.end()};

@@ -34,8 +34,8 @@ struct PaddedSteps {
   at::Tensor place_of_row;
 };
 
-/// A stretch ends where the batch has halved. So the filling at most doubles the work, and there
-/// are no more stretches than the batch's size has bits.
+/// A stretch of many rows ends where the batch has halved. So the filling at most doubles the work,
+/// and there are no more stretches than the batch's size has bits.
 std::vector<PaddedSteps> cutIntoStretches(IntSpan batches, c10::Device device);
 
 }  // namespace weft::aten

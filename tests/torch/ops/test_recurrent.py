@@ -64,7 +64,7 @@ def test_outputs_states_and_gradients(kind, options):
 @pytest.mark.parametrize("kind", LAYERS)
 def test_packed_sequences_from_given_states(kind):
     model = LAYERS[kind](5, 6, num_layers=2, bidirectional=True, batch_first=True).double()
-    lengths = [3, 9, 1, 4, 2, 9, 1]
+    lengths = [3, 9, 1, 4, 2, 9, 1] * 3
 
     def program(model, x):
         _, states = model(x[:, :2])
@@ -74,7 +74,7 @@ def test_packed_sequences_from_given_states(kind):
         assert found.tolist() == lengths
         return padded, states
 
-    counts = compare(model, sample(7, 10, 5, dtype=torch.float64), program)
+    counts = compare(model, sample(21, 10, 5, dtype=torch.float64), program)
     assert set(counts.library_calls) <= PRODUCTS
 
 
