@@ -45,13 +45,13 @@ def pass_host_tensors(ops: ModuleType) -> Undo:
 def _record_with(op: Any, record: Callable[..., object]) -> Undo:
     """Gives an operator a kernel for the device. What that declines goes to PyTorch's own."""
 
-    @op.py_impl(DEVICE_KEY)
     def kernel(*args: object, **kwargs: object) -> object:
         results = record(*args, **kwargs)
         if results is not None:
             return results
         return op.py_kernels[torch._C.DispatchKey.CompositeExplicitAutograd](*args, **kwargs)
 
+    op.py_impl(DEVICE_KEY)(kernel)
     return lambda: (op.py_kernels.pop(DEVICE_KEY), op._dispatch_cache.clear())
 
 

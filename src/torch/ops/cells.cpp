@@ -3,6 +3,8 @@
 #include <ATen/TensorOperators.h>
 #include <ATen/ops/threshold_backward.h>
 
+#include <algorithm>
+
 namespace weft::aten {
 namespace {
 
@@ -17,7 +19,10 @@ Tensor nextCellState(const Tensor& cell, TensorList gates) {
 }
 
 Cell::Step lstmStep(const Tensor& input_gates, const Tensor& hidden_gates, TensorList states) {
-  const Tensors sums = (input_gates + hidden_gates).chunk(4, 1);
+  // Added whole, they would be the product's epilogue, which reads the input in narrow blocks.
+  Tensors sums = input_gates.chunk(4, 1);
+  std::ranges::transform(sums, hidden_gates.chunk(4, 1), sums.begin(),
+                         [](const Tensor& input, const Tensor& hidden) { return input + hidden; });
   Tensors gates{sums[0].sigmoid(), sums[1].sigmoid(), sums[2].tanh(), sums[3].sigmoid()};
   const Tensor next = nextCellState(states[1], gates);
   return {{gates[3] * next.tanh(), next}, std::move(gates)};
