@@ -14,12 +14,14 @@ from torch import fx
 from torch._dynamo.backends.common import aot_autograd
 from torch._functorch.partitioners import min_cut_rematerialization_partition
 from torch._inductor import list_mode_options
+from torch._ops import HigherOrderOperator
 from torch._prims.rng_prims import run_and_save_rng_state, run_with_rng_state
 from torch.utils._pytree import tree_leaves
 
 from . import _C, _device_module
 
 _Boxed = Callable[[list[Any]], Any]
+_CONTROL_FLOW = ("scan", "while_loop", "cond")
 aten = torch.ops.aten
 
 
@@ -28,12 +30,30 @@ def _devices_of(node: fx.Node, key: str = "val") -> set[str]:
     return {leaf.device.type for leaf in leaves if isinstance(leaf, torch.Tensor)}
 
 
+def _graphs_in(module: fx.GraphModule) -> list[fx.Graph]:
+    return [inner.graph for inner in module.modules() if isinstance(inner, fx.GraphModule)]
+
+
 def _writes(node: fx.Node) -> bool:
     return isinstance(node.target, torch._ops.OpOverload) and node.target._schema.is_mutable
 
 
+def _regions_of(node: fx.Node) -> dict[fx.Node, fx.GraphModule]:
+    """The functions that a loop or a branch is given."""
+    module = node.graph.owning_module
+    given = {n: getattr(module, str(n.target)) for n in node.all_input_nodes if n.op == "get_attr"}
+    return {n: value for n, value in given.items() if isinstance(value, fx.GraphModule)}
+
+
+def _is_all_on_device(region: fx.GraphModule) -> bool:
+    calls = [node for node in region.graph.nodes if node.op == "call_function"]
+    return all(_is_plain_call(node) and _devices_of(node) <= {"weft"} for node in calls)
+
+
 def _is_plain_call(node: fx.Node) -> bool:
-    """Anything else, such as ``torch.cond`` or a print, has to run each time."""
+    """Anything else, such as a print, has to run each time."""
+    if isinstance(node.target, HigherOrderOperator) and node.target.name() in _CONTROL_FLOW:
+        return all(map(_is_all_on_device, _regions_of(node).values()))
     if isinstance(node.target, torch._ops.OpOverload):
         return node.target.namespace in ("aten", "prims") and node.target is not aten._print.default
     return node.op == "call_function" and not isinstance(node.target, torch._ops.OperatorBase)
@@ -52,7 +72,7 @@ def _device_part(graph: fx.Graph) -> list[fx.Node] | None:
         if any("weft" in _devices_of(n) or n in part for n in (node, *inputs)):
             if _devices_of(node) - {"weft"} or any(_writes(n) and n not in part for n in inputs):
                 return None
-            part[node] = None
+            part |= dict.fromkeys([*_regions_of(node), node])
     return list(part) or None
 
 
@@ -109,8 +129,10 @@ def _replayer(part: list[fx.Node], inputs: list[fx.Node], outputs: list[fx.Node]
     for node in part:
         copies[node] = graph.node_copy(node, copies.__getitem__)
     graph.output([copies[node] for node in outputs])
-    heeds_offsets = any(word in str(node.target) for node in part for word in ("strided", "offset"))
-    return _C.Replayer(_boxed(fx.GraphModule({}, graph)), heeds_offsets)
+    module = fx.GraphModule(part[0].graph.owning_module or {}, graph)
+    targets = [str(node.target) for inner in _graphs_in(module) for node in inner.nodes]
+    heeds_offsets = any(word in target for target in targets for word in ("strided", "offset"))
+    return _C.Replayer(_boxed(module), heeds_offsets)
 
 
 def _replaying(module: fx.GraphModule, part: list[fx.Node]) -> _Boxed:
@@ -190,7 +212,7 @@ def _compile_graph(module: fx.GraphModule, _examples: Sequence[object]) -> _Boxe
 
 def uses_weft(module: fx.GraphModule) -> bool:
     """Whether a graph of Dynamo's, or one inside it, has a tensor on the device."""
-    graphs = [inner.graph for inner in module.modules() if isinstance(inner, fx.GraphModule)]
+    graphs = _graphs_in(module)
     return any("weft" in _devices_of(n, "example_value") for g in graphs for n in g.nodes)
 
 

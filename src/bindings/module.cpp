@@ -43,6 +43,7 @@ PYBIND11_MODULE(_C, module) {
   weft::python::defineDiagnostics(module);
   weft::python::defineAutocast(module);
   weft::python::defineReplayer(module);
+  weft::python::defineControlFlow(module);
   weft::python::defineDistributed(module);
   weft::python::defineLazySizes(module);
   weft::python::defineDlpack(module);

@@ -9,6 +9,7 @@
 namespace weft::python {
 
 void defineAutocast(pybind11::module_& module);
+void defineControlFlow(pybind11::module_& module);
 /// Defines `Replayer`, which wraps a function from a list to a sequence.
 void defineReplayer(pybind11::module_& module);
 /// Defines what shows where time goes and why a sync happened.

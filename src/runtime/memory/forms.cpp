@@ -75,14 +75,16 @@ bool Forms::canReplacePlain(const Packing& packing, const Memory& runs_plain) co
 }
 
 Memory Forms::make(Packed& form, const Packing& packing, bool replaces_plain) {
-  if (++form.misses == kMissesToMakeWay) {
+  const auto fits = [&] {
+    int64_t total = packing.bytes;
+    for (const Packed& other : packed_) total += other.copy && other.copy->get() ? other.bytes : 0;
+    return total <= packing.allowance + std::max(packing.allowance / 16, kPaddingBytes);
+  };
+  if (++form.misses == kMissesToMakeWay || (is_reuse_certain_ && !fits())) {
     for (Packed& other : packed_) other.copy.reset();
   }
-  int64_t total = packing.bytes;
-  for (const Packed& other : packed_) total += other.copy && other.copy->get() ? other.bytes : 0;
   HostPool& pool = HostPool::instance();
-  if (total > packing.allowance + std::max(packing.allowance / 16, kPaddingBytes) ||
-      !(replaces_plain ? pool.hasRoomFor(packing.bytes) : pool.canKeep(packing.bytes))) {
+  if (!fits() || !(replaces_plain ? pool.hasRoomFor(packing.bytes) : pool.canKeep(packing.bytes))) {
     return nullptr;
   }
   Memory memory = packing.pack();
@@ -91,12 +93,13 @@ Memory Forms::make(Packed& form, const Packing& packing, bool replaces_plain) {
 }
 
 Memory Forms::packed(const Packing& packing, Memory& runs_plain) {
-  const auto form = std::ranges::find(packed_, packing.key, &Packed::key);
+  auto form = std::ranges::find(packed_, packing.key, &Packed::key);
   if (form == packed_.end()) {
     if (packed_.size() == kMaxForms)
       std::erase_if(packed_, [](const Packed& f) { return !f.copy; });
-    if (packed_.size() < kMaxForms) packed_.push_back({packing.key, packing.bytes});
-    return nullptr;
+    if (packed_.size() == kMaxForms) return nullptr;
+    form = packed_.insert(packed_.end(), {packing.key, packing.bytes});
+    if (!is_reuse_certain_) return nullptr;
   }
   const std::scoped_lock lock(mutex_);
   const bool replaces_plain = canReplacePlain(packing, runs_plain);

@@ -52,6 +52,8 @@ class Forms {
   ///
   /// `runs_plain` is the run's hold on the plain form. If that goes, it is reset.
   Memory packed(const Packing& packing, Memory& runs_plain);
+  /// While this is so, as in the first trip of a loop, a form is made the first time.
+  void setReuseCertain(bool is_certain) { is_reuse_certain_ = is_certain; }
 
  private:
   struct Packed {
@@ -68,6 +70,7 @@ class Forms {
 
   uint64_t serial_ = newSerial();
   std::vector<Packed> packed_;
+  bool is_reuse_certain_ = false;
 
   /// It guards all that follows.
   mutable std::mutex mutex_;

@@ -166,9 +166,8 @@ std::vector<NodeId> Fragment::append(Recorder& recorder, std::span<const Argumen
   for (const Trace::Draw& draw : trace_.draws) {
     target.draws.push_back({first_scalar + draw.slot, draw.count});
   }
-  // Indexed by SideTable.
-  const std::array<int64_t, 5> shifts{0, 0, first_scalar, extend(target.checks, trace_.checks),
-                                      extend(target.calls, trace_.calls)};
+  const SlotShifts shifts{0, 0, first_scalar, extend(target.checks, trace_.checks),
+                          extend(target.calls, trace_.calls)};
 
   const Graph& graph = checked_.graph->graph();
   const auto load = [&](NodeId input) {
@@ -195,8 +194,7 @@ std::vector<NodeId> Fragment::append(Recorder& recorder, std::span<const Argumen
     } else if (op != Op::Check || !recorder.checkOnHost(target, copies[operands[0]],
                                                         copies[operands[1]],
                                                         trace_.checks[graph.slot(id)])) {
-      copies[id] = target.graph.addCopy(graph, id, copies,
-                                        shifts[static_cast<size_t>(traitsOf(op).side_table)]);
+      copies[id] = target.graph.addCopy(graph, id, copies, shifts);
     }
   }
 

@@ -117,6 +117,7 @@ class Recorder {
 
  private:
   friend class Fragment;
+  friend class RegionBuilder;
   friend class StaticGraph;
 
   static uint64_t newTraceNumber();

@@ -171,7 +171,6 @@ Recording::~Recording() {
 Capture::Capture(Tracer& tracer)
     : tracer_(tracer),
       recorder_(tracer.host_, tracer.executor_.target().capabilities, tracer.executor_.finished()) {
-  if (Tracer::hasCaptureOnThread()) throw Uncapturable("it calls another compiled function");
   recorder_.is_capture = true;
   recorder_.setDevice(currentDevice());
   Recorder::current() = &recorder_;

@@ -74,6 +74,11 @@ void Run::runStep(const Plan::Step& step) {
   blamed_ = step.first_node;
   for (const auto& [node, bytes, donor, base, overwritten] : step.memory.destinations) {
     if (step.call == kNoNode) blamed_ = node;
+    const auto place = std::ranges::find(places_, node, &std::pair<NodeId, Memory>::first);
+    if (place != places_.end()) {
+      set(node, place->second);
+      continue;
+    }
     const bool reuses = donor != kNoNode && hasOwners(values_[donor], 1);
     set(node, reuses ? values_[donor] : memory_.allocate(bytes));
   }

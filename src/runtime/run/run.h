@@ -31,6 +31,9 @@ class Run {
   /// The node of the trace that an exception is put down to.
   NodeId blamed() const { return plan_.program.originOf(blamed_); }
 
+  /// Before it starts: where a step is to write a value, in place of memory from the pool.
+  void place(NodeId id, Memory memory) { places_.emplace_back(id, std::move(memory)); }
+
   // For a plan.
   /// Gives a step its memory, runs it, and frees what dies with it.
   void perform(size_t number, Context& context);
@@ -46,6 +49,11 @@ class Run {
   Own& context() const {
     return static_cast<Own&>(*context_);
   }
+  /// A run of a region's plan, as part of this one.
+  Run inner(const Plan& plan, Trace& trace) const {
+    return {plan, trace, host_, memory_, metrics_};
+  }
+  MemoryPool& memory() const { return memory_; }
   const Trace& trace() const { return trace_; }
   const Graph& graph() const { return plan_.program.graph; }
   LibraryCall& libraryCall(NodeId call) const { return *trace_.calls[graph().slot(call)]; }
@@ -77,6 +85,7 @@ class Run {
   Context* context_ = nullptr;
   std::vector<Memory> values_;
   std::vector<std::byte*> addresses_;
+  std::vector<std::pair<NodeId, Memory>> places_;
   /// How many outputs have a buffer as their previous value.
   std::unordered_map<const Buffer*, int64_t> replacements_;
   NodeId blamed_ = 0;

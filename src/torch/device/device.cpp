@@ -49,7 +49,14 @@ class TorchHost final : public Host {
   void joinTeam() override { endParallelRegion(); }
 
   void block(const std::function<void()>& wait) override { interpreter.block(wait); }
-  void checkInterrupt() override { interpreter.check_signals(); }
+  void checkInterrupt() override {
+    try {
+      interpreter.check_signals();
+    } catch (...) {
+      ++interrupts;
+      throw;
+    }
+  }
   void afterWait() override { issueHeldWarnings(); }
   void afterFailure(const Failure& failure) override { interpreter.forget_undone(failure); }
 

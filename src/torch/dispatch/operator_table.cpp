@@ -297,14 +297,15 @@ torch::Library& makeLibrary(const char* space, DispatchKey key) {
 
 void registerOperators() {
   OperatorTable table(makeLibrary("aten", DispatchKey::PrivateUse1));
-  for (const auto add : {addActivations, addAttention,     addBatchNorm,
-                         addProducts,    addConvolutions,  addCopies,
-                         addCreation,    addEmbeddings,    addGroupNorm,
-                         addIndexing,    addInterpolation, addJoins,
-                         addLayerNorm,   addLosses,        addMasks,
-                         addPointwise,   addPooling,       addQuantizedProducts,
-                         addRandom,      addRecurrent,     addReductions,
-                         addSoftmax,     addViews}) {
+  for (const auto add : {addActivations,    addAttention,     addBatchNorm,
+                         addProducts,       addConvolutions,  addCopies,
+                         addCreation,       addEmbeddings,    addGroupNorm,
+                         addIndexing,       addInterpolation, addJoins,
+                         addLayerNorm,      addLosses,        addMasks,
+                         addPointwise,      addPooling,       addQuantizedProducts,
+                         addRandom,         addRecurrent,     addReductions,
+                         addSoftmax,        addViews,         addRecurrentLayers,
+                         addPackedSequences}) {
     add(table);
   }
   addWiderTypes(table);

@@ -10,6 +10,7 @@
 #include "ir/contraction.h"
 #include "torch/device/device.h"
 #include "torch/device/selection.h"
+#include "torch/dispatch/control_flow.h"
 
 namespace weft::aten {
 namespace {
@@ -23,7 +24,9 @@ constexpr int64_t kMaxThinWeights = int64_t{1} << 15;
 
 std::atomic<bool> has_thresholds = true;
 
-int64_t minProducts() { return has_thresholds ? capabilities().min_generated_products : 0; }
+int64_t minProducts() {
+  return has_thresholds && !isInLoopBody() ? capabilities().min_generated_products : 0;
+}
 
 bool isThin(const Tensor& left, const Tensor& right) {
   if (left.dim() == 3) {
