@@ -50,6 +50,28 @@ bool Kernel::canSplitRows() const {
   return passCount() == 1 && count(Op::Scan) == 0 && std::ranges::none_of(code, may_collide);
 }
 
+std::optional<Kernel::RowIndex> Kernel::rowIndex() const {
+  const auto write = std::ranges::find_if(code, &Instruction::writesMemory);
+  if (inner_rank != 1 || !lanes_are_outer || write == code.end() || !write->isDisplaced() ||
+      moves(*write, outer_rank) || passCount() != 1 || count(Op::Reduce) + count(Op::Scan) > 0) {
+    return std::nullopt;
+  }
+  // The displacement has to be `Min(Max(load, 0), last)`, perhaps times a stride.
+  const Instruction* clamped = &code[write->operands[0]];
+  if (clamped->op == Op::Mul) clamped = &code[clamped->operands[0]];
+  if (clamped->op != Op::Min) return std::nullopt;
+  const RowIndex index{code[clamped->operands[0]].operands[0], clamped->operands[1]};
+  const Instruction& load = code[index.load];
+  if (load.op != Op::Load || load.isDisplaced() || load.operands[1] != kNoValue ||
+      accesses[load.address].leader != kNoValue) {
+    return std::nullopt;
+  }
+  for (int32_t loop = 0; loop < outer_rank; ++loop) {
+    if (moves(load, loop)) return std::nullopt;
+  }
+  return index;
+}
+
 std::vector<bool> Kernel::varyingValues() const {
   std::vector<bool> varying;
   for (const Instruction& own : code) {
@@ -73,12 +95,18 @@ std::string Kernel::key() const {
 }
 
 Ints Arguments::bound(std::span<std::byte* const> addresses, IntSpan scalar_values) const {
-  Ints result = values;
-  for (const auto& [argument, node] : buffers) {
-    result[argument] += reinterpret_cast<int64_t>(addresses[node]);
-  }
-  for (const auto& [argument, slot] : scalars) result[argument] = scalar_values[slot];
+  Ints result(values.size());
+  bind(result.data(), addresses, scalar_values);
   return result;
+}
+
+void Arguments::bind(int64_t* room, std::span<std::byte* const> addresses,
+                     IntSpan scalar_values) const {
+  std::ranges::copy(values, room);
+  for (const auto& [argument, node] : buffers) {
+    room[argument] += reinterpret_cast<int64_t>(addresses[node]);
+  }
+  for (const auto& [argument, slot] : scalars) room[argument] = scalar_values[slot];
 }
 
 std::string toString(const Kernel& kernel) {

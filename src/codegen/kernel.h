@@ -2,6 +2,7 @@
 
 #include <bit>
 #include <cmath>
+#include <optional>
 #include <string>
 
 #include "passes/stage.h"
@@ -53,6 +54,14 @@ struct Kernel {
   int passCount() const;
   /// Whether threads may share one row, by each taking a part of the first inner loop.
   bool canSplitRows() const;
+  /// For a scatter of whole rows, which the steps of its one inner loop send where an index in
+  /// memory says: that load, and the Index that it is clamped to. Steps with different indices
+  /// cannot collide, and so threads may share them out.
+  struct RowIndex {
+    ValueId load;
+    ValueId last;
+  };
+  std::optional<RowIndex> rowIndex() const;
 
   /// Whether an instruction's address moves along a loop.
   bool moves(const Instruction& instruction, int32_t loop) const {
@@ -86,6 +95,8 @@ struct Arguments {
 
   /// `addresses` is indexed by node, and `scalar_values` by slot.
   Ints bound(std::span<std::byte* const> addresses, IntSpan scalar_values) const;
+  /// The same, into room for as many as `values`.
+  void bind(int64_t* room, std::span<std::byte* const> addresses, IntSpan scalar_values) const;
 };
 
 std::string toString(const Kernel& kernel);

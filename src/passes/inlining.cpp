@@ -4,6 +4,8 @@
 #include <map>
 #include <utility>
 
+#include "passes/written_runs.h"
+
 namespace weft {
 namespace {
 
@@ -396,9 +398,37 @@ Stage buildPartialWrite(const Graph& graph, std::vector<Placement>& placements, 
   return stage;
 }
 
+/// Whether a scatter moves enough whole rows for threads to share them out by their one index.
+bool scattersManyRows(const Graph& graph, NodeId id) {
+  if (graph.indices(id).size() != 1) return false;
+  const int64_t rows = graph.elementCount(sourceOfIndex(graph, graph.indices(id)[0]));
+  return rows >= kManyScatteredRows && rows * kTinyExtent < graph.elementCount(graph.regionOf(id));
+}
+
+/// Puts in memory the indices that the host will read: to share out a scatter's rows, or to keep
+/// what it replaces in an input that has to survive a failure.
+void exposeIndices(const Graph& graph, std::vector<Placement>& placements) {
+  NodeId last_fallible = graph.size();
+  while (last_fallible > 0 && !graph.mayFail(--last_fallible)) {
+  }
+  std::vector<bool> must_survive(graph.size());
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    if (placements[id] != Placement::Stage || !isPartialWrite(graph[id].op)) continue;
+    const NodeId base = graph.operands(id)[0];
+    must_survive[id] = graph[base].op == Op::Input ? id < last_fallible : must_survive[base];
+    if (!scattersManyRows(graph, id) && !(must_survive[id] && runsOfSmallWrite(graph, id)))
+      continue;
+    for (const NodeId index : graph.indices(id)) {
+      Placement& placement = placements[sourceOfIndex(graph, index)];
+      if (placement == Placement::Inline) placement = Placement::Stage;
+    }
+  }
+}
+
 }  // namespace
 
 std::vector<Stage> buildStages(const Graph& graph, std::vector<Placement>& placements) {
+  exposeIndices(graph, placements);
   std::vector<Stage> stages;
   // Readers come first, since they may ask for more stages.
   for (NodeId id = graph.size(); id-- > 0;) {

@@ -5,6 +5,9 @@
 
 namespace weft {
 
+/// With fewer rows, a scatter is not worth sorting.
+inline constexpr int64_t kManyScatteredRows = 2048;
+
 /// Builds the stages, in program order, by inlining values into them. Views, pads and gathers turn
 /// into index expressions here.
 ///

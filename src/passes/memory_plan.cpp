@@ -47,6 +47,16 @@ bool canWriteOver(const Graph& graph, const Group& group, const Member& writer, 
   return true;
 }
 
+/// Null unless the write is small, and its indices are in memory when it starts.
+std::shared_ptr<const WrittenRuns> runsToUndo(const Graph& graph, const Stage& write) {
+  std::optional<WrittenRuns> runs = runsOfSmallWrite(graph, write.node);
+  const auto is_loaded = [&](const WrittenRuns::Index& index) {
+    return write.findLoad(index.source) != nullptr;
+  };
+  if (!runs || !std::ranges::all_of(runs->indices, is_loaded)) return nullptr;
+  return std::make_shared<const WrittenRuns>(std::move(*runs));
+}
+
 Destination destinationOf(const Graph& graph, const Group& group, const Member& member,
                           std::vector<NodeId>& dying) {
   const NodeId id = member.node();
@@ -59,6 +69,7 @@ Destination destinationOf(const Graph& graph, const Group& group, const Member& 
     destination.base = base;
     destination.overwritten = overwrittenRuns(graph, id);
     if (!member.stage.needs_fresh_buffer) donor = std::ranges::find(dying, base);
+    if (donor != dying.end()) destination.undone = runsToUndo(graph, member.stage);
   }
   if (donor != dying.end()) {
     destination.donor = *donor;

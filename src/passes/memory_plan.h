@@ -1,8 +1,10 @@
 #pragma once
 
+#include <memory>
 #include <optional>
 
 #include "passes/fusion.h"
+#include "passes/written_runs.h"
 
 namespace weft {
 
@@ -16,6 +18,8 @@ struct Destination {
   NodeId base = kNoNode;
   /// Long runs of bytes that the write replaces anyway, and that a copy of `base` can skip.
   std::optional<Layout> overwritten;
+  /// If not null, a write over `donor` can be undone by putting these back.
+  std::shared_ptr<const WrittenRuns> undone;
 };
 
 struct StepMemory {

@@ -1,11 +1,14 @@
 #include "runtime/team.h"
 
 #include <algorithm>
-#include <array>
+#include <bit>
 #include <chrono>
 #include <exception>
+#include <span>
+#include <utility>
 
 #include "runtime/host.h"
+#include "runtime/inspect/census.h"
 #include "runtime/memory/pool.h"
 
 namespace weft {
@@ -13,6 +16,12 @@ namespace {
 
 /// Longer than the usual gap between two parallel kernels, and short beside a time slice.
 constexpr std::chrono::microseconds kPatience{150};
+/// The bounds on a task's work. Claiming a shorter one would take a good part of its time.
+constexpr int64_t kFewestTasks = 8;
+constexpr int64_t kLongestTask = kBriefWork / kFewestTasks;
+constexpr int64_t kShortestTask = 1250;
+
+thread_local bool is_solo = false;
 
 void relax() {
 #if defined(__x86_64__)
@@ -38,7 +47,61 @@ void announce(std::atomic<uint32_t>& calls) {
   calls.notify_all();
 }
 
+/// Each sleeper that wakes does this in its turn, so nobody spends long in the system.
+void wakeTwo(std::atomic<uint32_t>& calls) {
+  calls.notify_one();
+  calls.notify_one();
+}
+
+/// The tasks of one job, in a share for each thread.
+class Shares {
+ public:
+  static constexpr int kMost = 64;
+
+  Shares(int64_t tasks, int threads)
+      : tasks_(tasks),
+        count_(static_cast<int>(std::min<int64_t>({tasks, threads, kMost}))),
+        open_(~uint64_t{0} >> (kMost - count_)) {}
+
+  /// Goes through the worker's own share, and then through those that still have tasks.
+  void work(int worker, TaskRef task) {
+    int share = worker % count_;
+    for (uint64_t open = open_; open != 0; open = open_) {
+      share = (share + std::countr_zero(std::rotr(open, share))) % kMost;
+      const int64_t first = tasks_ * share / count_;
+      const int64_t last = (tasks_ * (share + 1) / count_) - 1;
+      int64_t number = 0;
+      while ((number = first + claims_[share].count++) < last) task(number);
+      open_ &= ~(uint64_t{1} << share);
+      if (number == last) task(number);
+    }
+  }
+
+ private:
+  struct alignas(64) Claims {
+    std::atomic<int64_t> count = 0;
+  };
+
+  int64_t tasks_;
+  int count_;
+  alignas(64) std::atomic<uint64_t> open_;
+  std::array<Claims, kMost> claims_;
+};
+
 }  // namespace
+
+Solo::Solo() : was_on_(std::exchange(is_solo, true)) {}
+Solo::~Solo() { is_solo = was_on_; }
+bool Solo::isOn() { return is_solo; }
+
+int Team::threads() const { return is_solo ? 1 : host_.threadCount(); }
+
+int64_t Team::tasksFor(int64_t work) const {
+  if (work < kFewestTasks * kShortestTask) return 1;
+  const int count = threads();
+  const int64_t task = std::clamp(2 * kLongestTask / count, kShortestTask, kLongestTask);
+  return count == 1 || work < kFewestTasks * task ? 1 : work / task;
+}
 
 bool Team::isProgramOnACore() const {
   return has_head_start_ && fills_cores_ && host_.waiting_threads == 0;
@@ -63,7 +126,7 @@ void Team::part() {
 
 void Team::forgetMembers() {
   size_ = 0;
-  busy_ = 0;
+  for (Seat& seat : seats_) seat.busy = 0;
 }
 
 void Team::runOnEach(const Worker& worker) {
@@ -72,64 +135,71 @@ void Team::runOnEach(const Worker& worker) {
   host_.joinTeam();
 }
 
-void Team::run(const Worker& worker) {
+void Team::run(int64_t most, const Worker& worker) {
   gather();
   ++jobs_;
-  const Job job{worker, isProgramOnACore() ? size_ - 1 : size_};
+  const int available = isProgramOnACore() ? size_ - 1 : size_;
+  const Job job{worker, static_cast<int>(std::min<int64_t>(most, available))};
   if (job.size <= 1) {
     worker(0, 1);
     return;
   }
   job_ = &job;
-  announce(calls_);
+  asked_ = job.size;
+  ++calls_;
+  wakeTwo(calls_);
   if (job.size == size_) announce(calls_for_last_);
   worker(0, job.size);
   job_ = nullptr;
-  if (spinUntil([&] { return busy_ == 0; })) return;
-  for (int busy = busy_; busy != 0; busy = busy_) busy_.wait(busy);
+  // One that was asked for an earlier job may be looking at this one.
+  for (const Seat& seat : std::span(seats_).first(std::min<size_t>(size_, seats_.size()))) {
+    if (seat.busy == 0 || spinUntil([&] { return seat.busy == 0; })) continue;
+    for (int busy = seat.busy; busy != 0; busy = seat.busy) seat.busy.wait(busy);
+  }
 }
 
 void Team::serve(int member, int size) {
   const bool is_last = member == size - 1;
-  const std::atomic<uint32_t>& calls = is_last ? calls_for_last_ : calls_;
+  std::atomic<uint32_t>& calls = is_last ? calls_for_last_ : calls_;
+  std::atomic<int>& busy = seats_[member % seats_.size()].busy;
   for (uint32_t seen = calls; !is_dismissed_; seen = calls) {
-    // In this order, the leader either waits for this member, or has withdrawn the job.
-    ++busy_;
-    if (const Job* job = job_.load(); job != nullptr && member < job->size)
-      job->worker(member, job->size);
-    if (--busy_ == 0) busy_.notify_one();
+    if (member < asked_) {
+      // In this order, the leader either waits for this member, or has withdrawn the job.
+      ++busy;
+      if (const Job* job = job_.load(); job != nullptr && member < job->size)
+        job->worker(member, job->size);
+      if (--busy == 0) busy.notify_one();
+    }
     spinUntil([&] { return calls != seen || (is_last && isProgramOnACore()); });
+    if (calls != seen) continue;
     calls.wait(seen);
+    wakeTwo(calls);
   }
 }
 
-void parallelFor(Team& team, int64_t count, const std::function<void(int64_t)>& task) {
-  if (count <= 1) {
-    if (count == 1) task(0);
+void parallelFor(Team& team, int64_t count, TaskRef task) {
+  if (count <= 1 || is_solo) {
+    for (int64_t number = 0; number < count; ++number) task(number);
     return;
   }
-  constexpr int kMaxShares = 64;
-  struct alignas(64) Share {
-    std::atomic<int64_t> claimed = 0;
-  };
-  std::array<Share, kMaxShares> shares;
+  if (Census* census = Census::current()) {
+    census->runTasks(team.threads(), count, task);
+    return;
+  }
+  Shares shares(count, team.threads());
   std::atomic_flag failed;
   std::exception_ptr error;
   const bool may_overcommit = Overcommit::isAllowed();
-  team.run([&](int worker, int team_size) {
+  const auto work = [&](int worker, int /*size*/) {
     const Overcommit overcommit(may_overcommit);
-    const int share_count = std::min(team_size, kMaxShares);
+    const Solo solo;
     try {
-      for (int visited = 0; visited < share_count; ++visited) {
-        const int share = (worker + visited) % share_count;
-        const int64_t begin = count * share / share_count;
-        const int64_t end = count * (share + 1) / share_count;
-        for (int64_t number = 0; (number = begin + shares[share].claimed++) < end;) task(number);
-      }
+      shares.work(worker, task);
     } catch (...) {
       if (!failed.test_and_set()) error = std::current_exception();
     }
-  });
+  };
+  team.run(count, std::cref(work));
   if (error) std::rethrow_exception(error);
 }
 

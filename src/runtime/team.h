@@ -1,12 +1,30 @@
 #pragma once
 
+#include <array>
 #include <atomic>
 #include <cstdint>
 #include <functional>
 
+#include "support/immovable.h"
+
 namespace weft {
 
 class Host;
+
+/// Work is estimated in nanoseconds on one thread. Waking the team for less than this does not pay.
+inline constexpr int64_t kBriefWork = 80'000;
+
+/// While one exists, the calling thread does all of its tasks itself, and leaves the team alone.
+class Solo : Immovable {
+ public:
+  Solo();
+  ~Solo();
+
+  static bool isOn();
+
+ private:
+  bool was_on_;
+};
 
 /// The host's threads, as the executor uses them for work of its own.
 ///
@@ -25,8 +43,15 @@ class Team {
   /// member then stands down until the program waits: all would wait for whoever had lost its core.
   void setHeadStart(bool has_head_start) { has_head_start_ = has_head_start; }
 
-  /// Runs `worker` on the caller. The others may run it too, even twice. That suits `parallelFor`.
-  void run(const Worker& worker);
+  /// How many threads the calling one's work is to be cut for.
+  int threads() const;
+  /// Into how many tasks `work` is best cut. The more threads wait for a step, the less of it is
+  /// worth sharing, and the shorter its last task has to be.
+  int64_t tasksFor(int64_t work) const;
+
+  /// Runs `worker` on the caller. The others, up to `most` in all, may run it too, even twice. That
+  /// suits `parallelFor`.
+  void run(int64_t most, const Worker& worker);
   /// Runs `worker` once on each member. It must not throw.
   void runOnEach(const Worker& worker);
 
@@ -45,6 +70,11 @@ class Team {
     int size;
   };
 
+  /// Members count themselves in and out of a job on lines of their own, or all would queue at one.
+  struct alignas(64) Seat {
+    std::atomic<int> busy = 0;
+  };
+
   bool isProgramOnACore() const;
   void serve(int member, int size);
 
@@ -59,13 +89,32 @@ class Team {
   alignas(64) std::atomic<uint32_t> calls_ = 0;
   std::atomic<uint32_t> calls_for_last_ = 0;
   std::atomic<const Job*> job_ = nullptr;
+  /// The size of the latest job.
+  std::atomic<int> asked_ = 0;
   std::atomic<bool> is_dismissed_ = false;
-  alignas(64) std::atomic<int> busy_ = 0;
+  std::array<Seat, 64> seats_;
+};
+
+/// Refers to a function of a task's number. Unlike a `std::function`, it allocates nothing.
+class TaskRef {
+ public:
+  template <std::invocable<int64_t> Function>
+  TaskRef(const Function& function)  // NOLINT(google-explicit-constructor)
+      : function_(&function), call_([](const void* erased, int64_t number) {
+          (*static_cast<const Function*>(erased))(number);
+        }) {}
+
+  void operator()(int64_t number) const { call_(function_, number); }
+
+ private:
+  const void* function_;
+  void (*call_)(const void*, int64_t);
 };
 
 /// Calls `task` for each number below `count`. A thread starts on a share of its own, so that one
 /// kernel finds in its cache what the last one left there. It then helps the others, because they
 /// share the cores with the recording thread. An exception is passed on once all have stopped.
-void parallelFor(Team& team, int64_t count, const std::function<void(int64_t)>& task);
+/// Tasks run `Solo`.
+void parallelFor(Team& team, int64_t count, TaskRef task);
 
 }  // namespace weft

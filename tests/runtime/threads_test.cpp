@@ -8,8 +8,10 @@ namespace {
 /// A team of real threads, which the sanitizers can follow.
 class TeamHost : public Host {
  public:
+  static constexpr int kSize = 3;
+
+  int threadCount() const override { return kSize; }
   int forkTeam(const Team::Worker& worker) override {
-    constexpr int kSize = 3;
     for (int number = 1; number < kSize; ++number) others_.emplace_back(worker, number, kSize);
     return kSize;
   }

@@ -30,6 +30,8 @@ struct Plan {
     int64_t result_bytes = 0;
     /// A guess at what it allocates for itself while it runs.
     int64_t scratch_bytes = 0;
+    /// A guess at its nanoseconds on one of the host's threads, if there is one.
+    std::optional<int64_t> work;
     /// After the operators of the first trace that had this plan.
     std::string name;
     /// Null if it accounts for its own work.
@@ -50,6 +52,12 @@ struct Plan {
   std::vector<std::unique_ptr<Step>> steps;
   /// The steps from this one on cannot fail on bad data, and so may overwrite inputs.
   size_t first_safe_step = 0;
+  /// Whether its memory is the host's, and a step's work is done when it returns. Small writes to
+  /// inputs can then be undone, and so are made in place even before that step.
+  bool can_undo_writes = false;
+  /// Library calls aside, it has too little work to be worth a thread switch, and it leaves the
+  /// host's team alone.
+  bool is_brief = false;
   /// Each that its steps use, once, in order of address.
   std::vector<const MachineCode*> kernels;
 };

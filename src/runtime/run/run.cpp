@@ -15,8 +15,12 @@ void Run::operator()() {
     Buffer& buffer = bufferOf(input);
     set(input, buffer.forms.exist() ? buffer.forms.plainForPacking() : buffer.contents());
   }
-  for (const Trace::Output& output : trace_.outputs) ++replacements_[output.previous.get()];
+  for (const Trace::Output& output : trace_.outputs) {
+    if (output.previous) replaced_.push_back(output.previous.get());
+  }
+  std::ranges::sort(replaced_);
   restartClock();
+  const ScopeExit undo([&] { undo_log_.reset(); });
   try {
     plan_.run(*this);
   } catch (const FailedCheck& failed) {
@@ -27,6 +31,7 @@ void Run::operator()() {
     if (is_committed_) fillOutputs();
     throw;
   }
+  if (undo_log_) undo_log_->forget();
   fillOutputs();
 }
 
@@ -49,21 +54,48 @@ void Run::set(NodeId id, Memory memory) {
 }
 
 void Run::perform(size_t number, Context& context) {
-  if (host_.is_closing) throw std::runtime_error("the process is ending");
   const Plan::Step& step = *plan_.steps[number];
   context_ = &context;
-  if (Transfer::areInUse()) awaitTransfers(step);
-  if (number >= plan_.first_safe_step) letGoOfInputs(number);
+  admit(number);
   const Overcommit overcommit(is_committed_ || Overcommit::isAllowed());
   try {
     runStep(step);
   } catch (...) {
-    // A value counts as made only once its step is done.
-    for (const Destination& destination : step.memory.destinations)
-      values_[destination.node].reset();
+    discardResults(step);
     throw;
   }
-  for (const NodeId dead : step.memory.releases) values_[dead].reset();
+  release(step);
+}
+
+void Run::performTogether(std::span<const size_t> numbers, Context& context,
+                          const std::function<void()>& work) {
+  context_ = &context;
+  for (const size_t number : numbers) admit(number);
+  const Overcommit overcommit(is_committed_ || Overcommit::isAllowed());
+  int64_t estimate = 0;
+  try {
+    const auto span = host_.span("kernels beside", plan_.steps[numbers[0]]->name);
+    for (const size_t number : numbers) {
+      provideMemory(*plan_.steps[number]);
+      estimate += plan_.steps[number]->work.value_or(0);
+    }
+    work();
+  } catch (...) {
+    for (const size_t number : numbers) discardResults(*plan_.steps[number]);
+    throw;
+  }
+  const Clock::time_point start = std::exchange(last_finish_, Clock::now());
+  for (const size_t number : numbers) {
+    const Plan::Step& step = *plan_.steps[number];
+    charge(step, (last_finish_ - start) * step.work.value_or(0) / std::max<int64_t>(estimate, 1));
+    release(step);
+  }
+}
+
+void Run::admit(size_t number) {
+  if (host_.is_closing) throw std::runtime_error("the process is ending");
+  if (Transfer::areInUse()) awaitTransfers(*plan_.steps[number]);
+  if (number >= plan_.first_safe_step) letGoOfInputs(number);
 }
 
 void Run::runStep(const Plan::Step& step) {
@@ -71,20 +103,54 @@ void Run::runStep(const Plan::Step& step) {
   const auto span = step.cost == nullptr
                         ? nullptr
                         : host_.span(step.is_library_call ? "call" : "kernel", step.name);
-  blamed_ = step.first_node;
-  for (const auto& [node, bytes, donor, base, overwritten] : step.memory.destinations) {
-    if (step.call == kNoNode) blamed_ = node;
-    const bool reuses = donor != kNoNode && hasOwners(values_[donor], 1);
-    set(node, reuses ? values_[donor] : memory_.allocate(bytes));
-  }
+  provideMemory(step);
   // A step is charged with the time since the last one ended, which takes one reading of the clock.
-  const ScopeExit charge([&] {
+  const ScopeExit finish([&] {
     const Clock::time_point start = std::exchange(last_finish_, Clock::now());
-    if (metrics_ == nullptr || step.cost == nullptr) return;
-    step.cost->add(last_finish_ - start);
-    if (!step.is_library_call) metrics_->add(Counter::KernelsLaunched);
+    charge(step, last_finish_ - start);
   });
   step.run(*this);
+}
+
+void Run::provideMemory(const Plan::Step& step) {
+  blamed_ = step.first_node;
+  for (const Destination& destination : step.memory.destinations) {
+    if (step.call == kNoNode) blamed_ = destination.node;
+    set(destination.node, canOverwriteDonor(destination, step.memory)
+                              ? values_[destination.donor]
+                              : memory_.allocate(destination.bytes));
+  }
+}
+
+bool Run::canOverwriteDonor(const Destination& destination, const StepMemory& memory) {
+  const NodeId donor = destination.donor;
+  if (donor == kNoNode) return false;
+  if (hasOwners(values_[donor], 1)) return true;
+  // The other owner may be an input's buffer, which an earlier write may have left with the memory.
+  if (!destination.undone || !plan_.can_undo_writes || is_committed_ ||
+      !hasOwners(values_[donor], 2)) {
+    return false;
+  }
+  if (graph()[donor].op == Op::Input && isOurs(donor, memory)) {
+    if (!undo_log_) undo_log_.emplace();
+    undo_log_->cover(bufferOf(donor), addresses_[donor], destination.bytes);
+  }
+  return undo_log_ && undo_log_->tryKeep(addresses_[donor], *destination.undone, addresses_);
+}
+
+void Run::charge(const Plan::Step& step, Clock::duration time) {
+  if (metrics_ == nullptr || step.cost == nullptr) return;
+  step.cost->add(time);
+  if (!step.is_library_call) metrics_->add(Counter::KernelsLaunched);
+}
+
+/// A value counts as made only once its step is done.
+void Run::discardResults(const Plan::Step& step) {
+  for (const Destination& destination : step.memory.destinations) values_[destination.node].reset();
+}
+
+void Run::release(const Plan::Step& step) {
+  for (const NodeId dead : step.memory.releases) values_[dead].reset();
 }
 
 void Run::awaitTransfers(const Plan::Step& step) {
@@ -103,7 +169,8 @@ void Run::awaitTransfers(const Plan::Step& step) {
 bool Run::isOurs(NodeId input, const StepMemory& memory) {
   const std::shared_ptr<Buffer>& buffer = trace_.inputs[graph().slot(input)];
   const bool is_donor = std::ranges::count(memory.destinations, input, &Destination::donor) > 0;
-  return hasOwners(buffer, 1 + (is_donor ? replacements_[buffer.get()] : 0));
+  return hasOwners(buffer,
+                   1 + (is_donor ? std::ssize(std::ranges::equal_range(replaced_, buffer.get())) : 0));
 }
 
 /// The most that the steps from `first` on add to the memory in use, if they let go of inputs.
@@ -130,15 +197,21 @@ int64_t Run::growthFrom(size_t first) {
 }
 
 /// After that there is no going back, so it is done only if the rest of the plan will fit.
+bool Run::tryCommit(size_t number) {
+  if (is_committed_ || is_short_of_memory_) return is_committed_;
+  is_committed_ = memory_.hasRoomFor(growthFrom(number));
+  is_short_of_memory_ = !is_committed_;
+  if (is_committed_ && undo_log_) undo_log_->forget();
+  return is_committed_;
+}
+
 void Run::letGoOfInputs(size_t number) {
+  if (undo_log_) tryCommit(number);
   const StepMemory& memory = plan_.steps[number]->memory;
   for (const NodeId id : memory.releases) {
     // An input that the run does not hold may yet have to be unpacked.
-    if (is_short_of_memory_ || graph()[id].op != Op::Input || !values_[id] || !isOurs(id, memory))
-      continue;
-    is_committed_ = is_committed_ || memory_.hasRoomFor(growthFrom(number));
-    is_short_of_memory_ = !is_committed_;
-    if (is_committed_) bufferOf(id).forms.setPlain(nullptr);
+    if (graph()[id].op == Op::Input && values_[id] && isOurs(id, memory) && tryCommit(number))
+      bufferOf(id).forms.setPlain(nullptr);
   }
 }
 

@@ -1,16 +1,17 @@
 #pragma once
 
 #include <algorithm>
-#include <unordered_map>
 
 #include "runtime/run/plan.h"
+#include "runtime/run/undo_log.h"
 
 namespace weft {
 
 /// One attempt at following a plan: the values so far, and the memory that they are in.
 ///
-/// Inputs stay untouched until the last step that may fail has run, and also if memory may run out.
-/// Until then the run can be thrown away, and a shorter trace tried in its place.
+/// Inputs survive until the last step that may fail has run, and also if memory may run out. Until
+/// then the run can be thrown away, and a shorter trace tried in its place: only small writes are
+/// made to them, and those are undone.
 class Run {
  public:
   /// What a target's steps share during one run, such as its threads or a queue of launches.
@@ -34,6 +35,10 @@ class Run {
   // For a plan.
   /// Gives a step its memory, runs it, and frees what dies with it.
   void perform(size_t number, Context& context);
+  /// The same for some steps that cannot fail, and that neither read nor overwrite what another
+  /// needs. `work` does the work of all, whose time is shared out by their estimates.
+  void performTogether(std::span<const size_t> numbers, Context& context,
+                       const std::function<void()>& work);
   /// The time since the last step is not the next one's.
   void restartClock() { last_finish_ = Clock::now(); }
   /// There is no telling which of the values have been computed.
@@ -65,8 +70,15 @@ class Run {
   void awaitTransfers(const Plan::Step& step);
   bool isOurs(NodeId input, const StepMemory& memory);
   int64_t growthFrom(size_t first);
+  bool tryCommit(size_t number);
   void letGoOfInputs(size_t number);
+  void admit(size_t number);
+  bool canOverwriteDonor(const Destination& destination, const StepMemory& memory);
+  void provideMemory(const Plan::Step& step);
   void runStep(const Plan::Step& step);
+  void charge(const Plan::Step& step, Clock::duration time);
+  void discardResults(const Plan::Step& step);
+  void release(const Plan::Step& step);
   void fillOutputs();
 
   const Plan& plan_;
@@ -77,8 +89,9 @@ class Run {
   Context* context_ = nullptr;
   std::vector<Memory> values_;
   std::vector<std::byte*> addresses_;
-  /// How many outputs have a buffer as their previous value.
-  std::unordered_map<const Buffer*, int64_t> replacements_;
+  /// The outputs' previous values, in order of address.
+  std::vector<const Buffer*> replaced_;
+  std::optional<UndoLog> undo_log_;
   NodeId blamed_ = 0;
   bool is_committed_ = false;
   bool is_short_of_memory_ = false;

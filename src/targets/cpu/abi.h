@@ -35,7 +35,13 @@ struct Slice {
   std::byte* rows = nullptr;
   int64_t row_bytes = 0;
   Fault* faults = nullptr;
+  /// For a kernel with a row index: if not null, the inner loop goes through this list of its steps.
+  /// The list goes on for `kStepsAhead` more.
+  const int32_t* order = nullptr;
 };
+
+/// How far a kernel looks ahead for rows that indices pick.
+inline constexpr int64_t kStepsAhead = 12;
 
 /// Room for one lane of any type, in `partials` and `rows`.
 inline constexpr int64_t kLaneBytes = 8;

@@ -1,17 +1,27 @@
 #include "targets/cpu/launch.h"
 
 #include <algorithm>
+#include <bit>
 #include <cstring>
+#include <utility>
 
+#include "passes/inlining.h"
+#include "runtime/memory/scratch.h"
 #include "runtime/run/run.h"
 #include "support/bytes.h"
-#include "support/interval.h"
+#include "targets/cpu/sorted_rows.h"
 
 namespace weft::cpu {
 namespace {
 
-/// Work is counted in vector instructions.
-constexpr int64_t kTaskWork = 24'000;
+/// Of vector instructions. A vector that goes to or from memory counts as several.
+constexpr int64_t kInstructionsPerMicrosecond = 2400;
+constexpr int64_t kTrafficCost = 2;
+/// Of getting a step under way, in nanoseconds.
+constexpr int64_t kLaunchWork = 200;
+/// A part of a split row.
+constexpr int64_t kPartInstructions = 6000;
+constexpr int64_t kCopiedBytesPerNanosecond = 16;
 /// Enough tasks to keep many cores level, and few enough that claiming them costs nothing.
 constexpr int64_t kMaxTasks = 256;
 /// A band of this many rows stays in the cache while its columns are walked.
@@ -22,22 +32,49 @@ constexpr int64_t kOrderedBandItems = 16;
 /// Narrow rows come in taller bands, so that the cache misses of many are under way at once.
 constexpr int64_t kOrderedBandVectors = 192;
 
-/// Copies `bytes`, but for the `skipped` runs.
-void copyAround(std::byte* to, const std::byte* from, int64_t bytes,
+/// Copies the bytes of `range`, but for the `skipped` runs.
+void copyAround(std::byte* to, const std::byte* from, Interval range,
                 const std::optional<Layout>& skipped) {
   const size_t last = skipped ? skipped->rank() - 1 : 0;
   const int64_t runs = skipped ? product(IntSpan(skipped->sizes).first(last)) : 0;
-  int64_t done = 0;
-  for (int64_t run = 0; run < runs; ++run) {
+  const auto startOf = [&](int64_t run) {
     int64_t start = skipped->offset;
-    int64_t rest = run;
-    for (size_t d = last; d-- > 0; rest /= skipped->sizes[d]) {
-      start += rest % skipped->sizes[d] * skipped->strides[d];
-    }
-    std::memcpy(to + done, from + done, start - done);
-    done = start + skipped->sizes[last];
+    for (size_t d = last; d-- > 0; run /= skipped->sizes[d])
+      start += run % skipped->sizes[d] * skipped->strides[d];
+    return start;
+  };
+  // The first run that ends within the range, or after it.
+  int64_t run = 0;
+  for (int64_t end = runs; run < end;) {
+    const int64_t middle = (run + end) / 2;
+    startOf(middle) + skipped->sizes[last] > range.first ? end = middle : run = middle + 1;
   }
-  std::memcpy(to + done, from + done, bytes - done);
+  for (int64_t done = range.first; done < range.end(); ++run) {
+    const int64_t stop = run < runs ? std::min(startOf(run), range.end()) : range.end();
+    if (stop > done) std::memcpy(to + done, from + done, stop - done);
+    done = stop == range.end() ? stop : stop + skipped->sizes[last];
+  }
+}
+
+void copyBase(Run& run, const Destination& destination) {
+  Team& team = run.host().team;
+  const int64_t tasks =
+      std::min(team.tasksFor(destination.bytes / kCopiedBytesPerNanosecond), kMaxTasks);
+  parallelFor(team, tasks, [&](int64_t task) {
+    copyAround(run.addresses()[destination.node], run.addresses()[destination.base],
+               shareOf(destination.bytes, task, tasks, 64), destination.overwritten);
+  });
+}
+
+int64_t costOfInstruction(const Kernel& kernel, const Instruction& code, int64_t lanes) {
+  const int64_t cost = costOf(code.op);
+  if (code.op != Op::Load && !code.writesMemory()) return cost;
+  const Access& access = kernel.accesses[code.address];
+  const int32_t stride = kernel.laneLoop() < 0 ? Access::kZero : access.strides[kernel.laneLoop()];
+  const bool goes_by_lanes =
+      stride >= 0 || (code.isDisplaced() && stride == Access::kZero && code.writesMemory());
+  if (goes_by_lanes) return cost * lanes;
+  return stride == Access::kZero || access.leader != kNoValue ? cost : cost + kTrafficCost;
 }
 
 }  // namespace
@@ -52,10 +89,12 @@ Launch::Launch(KernelCache& cache, LoopNest nest)
   items_ = product(IntSpan(steps).first(kernel.outer_rank));
   const int64_t row_steps = product(IntSpan(steps).subspan(kernel.outer_rank));
 
-  int64_t item_work = 0;
+  int64_t item_cost = 0;
   for (const Instruction& instruction : kernel.code) {
-    item_work += costOf(instruction.op) * (instruction.block % 2 == 1 ? row_steps : 1);
+    item_cost += costOfInstruction(kernel, instruction, lanes) *
+                 (instruction.isInInnerLoop() ? row_steps : 1);
   }
+  work = kLaunchWork + (items_ * item_cost * 1000 / kInstructionsPerMicrosecond);
   spilled_rows_ = kernel.count(Op::Spill);
   row_bytes_ = row_steps * lanes * kLaneBytes;
 
@@ -63,7 +102,7 @@ Launch::Launch(KernelCache& cache, LoopNest nest)
   if (kernel.canSplitRows()) {
     const int64_t wanted = kernel.lanes_are_outer
                                ? std::min(row_steps / kBandRows, kMaxTasks)
-                               : std::min(item_work / kTaskWork, kMaxTasks / items_);
+                               : std::min(item_cost / kPartInstructions, kMaxTasks / items_);
     const int64_t unit = kernel.inner_rank == 1 && !kernel.lanes_are_outer ? lanes : 1;
     part_extent_ = ceilDiv(row_extent_, std::max<int64_t>(wanted, 1) * unit) * unit;
     parts_ = ceilDiv(row_extent_, part_extent_);
@@ -75,10 +114,17 @@ Launch::Launch(KernelCache& cache, LoopNest nest)
                               kernel.count(Op::Reduce) + kernel.count(Op::Scan) == 0;
   band_extent_ = walks_in_order ? std::max(kOrderedBandRows, kOrderedBandVectors / along_lanes)
                                 : std::max<int64_t>(part_extent_, 1);
-  const int64_t most_tasks = walks_in_order
-                                 ? items_ / along_lanes * ceilDiv(along_lanes, kOrderedBandItems)
-                                 : items_ * parts_;
-  tasks_ = std::min({tasksFor(items_ * item_work, kTaskWork), most_tasks, kMaxTasks});
+  efficient_tasks_ = walks_in_order
+                         ? items_ / along_lanes * ceilDiv(along_lanes, kOrderedBandItems)
+                         : items_ * parts_;
+
+  const std::optional<Kernel::RowIndex> index = kernel.rowIndex();
+  if (index && row_extent_ >= kManyScatteredRows && std::in_range<int32_t>(row_extent_)) {
+    const Access& access = kernel.accesses[kernel.code[index->load].address];
+    const int32_t stride = access.strides.back();
+    row_index_ = {access.base, stride >= 0 ? arguments_.values[stride] : Access::strideOf(stride),
+                  arguments_.values[kernel.accesses[kernel.code[index->last].address].base]};
+  }
 }
 
 size_t Launch::footprint() const {
@@ -86,50 +132,100 @@ size_t Launch::footprint() const {
          footprintOf(arguments_.values, arguments_.buffers, arguments_.scalars, arguments_.checks);
 }
 
+bool Launch::canRunBesideOthers() const {
+  return arguments_.checks.empty() && efficient_tasks_ == items_ * parts_ && !row_index_ &&
+         std::ranges::all_of(memory.destinations,
+                             [](const Destination& to) { return to.base == kNoNode; });
+}
+
+Launch::Call Launch::callFor(const Run& run, int64_t* arguments) const {
+  arguments_.bind(arguments, run.addresses(), run.trace().scalars);
+  Memory partials = partial_bytes_ > 0 ? allocateScratch(partial_bytes_) : nullptr;
+  const Slice slice{.row_part = parts_ > 1 ? RowPart::Partial : RowPart::Whole,
+                    .part_count = parts_,
+                    .partials = partials.get(),
+                    .row_bytes = row_bytes_};
+  return {arguments, slice, std::move(partials)};
+}
+
+int64_t Launch::tasksOf(int64_t wanted, const Team& team) const {
+  if (wanted <= 1) return 1;
+  const int64_t threads = team.threads();
+  return std::min({wanted, items_ * parts_, std::max(efficient_tasks_, threads),
+                   std::max(kMaxTasks, 4 * threads)});
+}
+
+void Launch::runBands(const int64_t* arguments, Slice& slice, Interval rows) const {
+  slice.row_end = rows.first;
+  do {
+    slice.row_begin = slice.row_end;
+    slice.row_end = std::min(slice.row_begin + band_extent_, rows.end());
+    code_->as<KernelFunction>()(arguments, &slice);
+  } while (slice.row_end < rows.end());
+}
+
 /// A task is a range of (part, item) pairs, with the items running fastest.
-void Launch::runTask(int64_t task, const int64_t* arguments, Slice slice) const {
-  const Memory rows =
-      spilled_rows_ > 0 ? HostPool::instance().allocate(spilled_rows_ * row_bytes_) : nullptr;
+void Launch::runTask(const Call& call, int64_t task, int64_t tasks) const {
+  const Memory rows = spilled_rows_ > 0 ? allocateScratch(spilled_rows_ * row_bytes_) : nullptr;
+  Slice slice = call.slice;
   slice.rows = rows.get();
-  const int64_t share = ceilDiv(items_ * parts_, tasks_);
-  const int64_t end = std::min((task + 1) * share, items_ * parts_);
-  for (int64_t at = task * share; at < end; at += slice.end_item - slice.first_item) {
+  const Interval pairs = shareOf(items_ * parts_, task, tasks);
+  for (int64_t at = pairs.first; at < pairs.end(); at += slice.end_item - slice.first_item) {
     slice.part = at / items_;
     slice.first_item = at % items_;
-    slice.end_item = std::min(items_, slice.first_item + end - at);
-    slice.row_end = slice.part * part_extent_;
-    const int64_t part_end = std::min(slice.row_end + part_extent_, row_extent_);
-    do {
-      slice.row_begin = slice.row_end;
-      slice.row_end = std::min(slice.row_begin + band_extent_, part_end);
-      code_->as<KernelFunction>()(arguments, &slice);
-    } while (slice.row_end < part_end);
+    slice.end_item = std::min(items_, slice.first_item + pairs.end() - at);
+    const int64_t first = slice.part * part_extent_;
+    runBands(call.arguments, slice, {first, std::min(part_extent_, row_extent_ - first)});
   }
 }
 
-void Launch::run(Run& run) const {
-  const std::span addresses = run.addresses();
-  for (const Destination& destination : memory.destinations) {
-    if (!run.needsCopy(destination)) continue;
-    copyAround(addresses[destination.node], addresses[destination.base], destination.bytes,
-               destination.overwritten);
-  }
-  const Ints arguments = arguments_.bound(addresses, run.trace().scalars);
-  std::vector<Fault> faults(arguments_.checks.size());
-  const Memory partials =
-      partial_bytes_ > 0 ? HostPool::instance().allocate(partial_bytes_) : nullptr;
+/// A task is a bucket of a scatter's rows, with some of their columns.
+void Launch::runSorted(Team& team, const Call& call, int64_t tasks) const {
+  const auto buckets = static_cast<int64_t>(std::bit_ceil<uint64_t>(
+      std::min(ceilDiv(tasks, efficient_tasks_), row_index_->last + 1)));
+  const int64_t strips = std::min(ceilDiv(tasks, buckets), items_);
+  // NOLINTNEXTLINE(performance-no-int-to-ptr)
+  const auto* first = reinterpret_cast<const int64_t*>(call.arguments[row_index_->address_argument]);
+  const SortedRows sorted(team, {first, row_index_->stride, row_extent_, row_index_->last}, buckets);
+  parallelFor(team, buckets * strips, [&](int64_t task) {
+    const Interval items = shareOf(items_, task % strips, strips);
+    Slice slice = call.slice;
+    slice.first_item = items.first;
+    slice.end_item = items.end();
+    slice.order = sorted.order();
+    runBands(call.arguments, slice, sorted.bucket(task / strips));
+  });
+}
 
-  Slice slice{.end_item = items_,
-              .row_part = parts_ > 1 ? RowPart::Partial : RowPart::Whole,
-              .part_count = parts_,
-              .partials = partials.get(),
-              .row_bytes = row_bytes_,
-              .faults = faults.data()};
-  parallelFor(run.host().team, tasks_,
-              [&](int64_t task) { runTask(task, arguments.data(), slice); });
-  if (partials) {
-    slice.row_part = RowPart::Combine;
-    code_->as<KernelFunction>()(arguments.data(), &slice);
+void Launch::combineParts(const Call& call, Interval items) const {
+  Slice slice = call.slice;
+  slice.row_part = RowPart::Combine;
+  slice.first_item = items.first;
+  slice.end_item = items.end();
+  code_->as<KernelFunction>()(call.arguments, &slice);
+}
+
+void Launch::run(Run& run) const {
+  for (const Destination& destination : memory.destinations) {
+    if (run.needsCopy(destination)) copyBase(run, destination);
+  }
+  const Memory arguments = allocateScratch(std::ssize(arguments_.values) * int64_t{sizeof(int64_t)});
+  Call call = callFor(run, reinterpret_cast<int64_t*>(arguments.get()));
+  std::vector<Fault> faults(arguments_.checks.size());
+  call.slice.faults = faults.data();
+
+  Team& team = run.host().team;
+  const int64_t wanted = team.tasksFor(work.value_or(0));
+  if (row_index_ && wanted > 1 && efficient_tasks_ < team.threads()) {
+    runSorted(team, call, std::min<int64_t>(wanted, 2 * int64_t{team.threads()}));
+  } else {
+    const int64_t tasks = tasksOf(wanted, team);
+    parallelFor(team, tasks, [&](int64_t task) { runTask(call, task, tasks); });
+  }
+  if (call.partials) {
+    const int64_t tasks = std::min(team.tasksFor(partial_bytes_ / kCopiedBytesPerNanosecond), items_);
+    parallelFor(team, tasks,
+                [&](int64_t task) { combineParts(call, shareOf(items_, task, tasks)); });
   }
 
   std::optional<FailedCheck> earliest;
@@ -139,6 +235,45 @@ void Launch::run(Run& run) const {
     }
   }
   if (earliest) throw FailedCheck(*earliest);
+}
+
+void Launch::runTogether(std::span<const Launch* const> launches, Run& run) {
+  Team& team = run.host().team;
+  size_t argument_count = 0;
+  int64_t all_work = 0;
+  for (const Launch* launch : launches) {
+    argument_count += launch->arguments_.values.size();
+    all_work += launch->work.value_or(0);
+  }
+  const int64_t wanted =
+      std::min(team.tasksFor(all_work), std::max(kMaxTasks, 4 * int64_t{team.threads()}));
+
+  Ints arguments(argument_count);
+  std::vector<Call> calls;
+  calls.reserve(launches.size());
+  // Where each one's tasks start, and then where they all end.
+  Ints starts{0};
+  int64_t partial_bytes = 0;
+  int64_t* room = arguments.data();
+  for (const Launch* launch : launches) {
+    calls.push_back(launch->callFor(run, room));
+    room += launch->arguments_.values.size();
+    const int64_t share = ceilDiv(wanted * launch->work.value_or(0), all_work);
+    starts.push_back(starts.back() + launch->tasksOf(share, team));
+    partial_bytes += launch->partial_bytes_;
+  }
+  parallelFor(team, starts.back(), [&](int64_t task) {
+    const size_t at = std::ranges::upper_bound(starts, task) - starts.begin() - 1;
+    launches[at]->runTask(calls[at], task - starts[at], starts[at + 1] - starts[at]);
+  });
+  const int64_t tasks =
+      std::min(team.tasksFor(partial_bytes / kCopiedBytesPerNanosecond), std::ssize(launches) * 8);
+  parallelFor(team, tasks, [&](int64_t task) {
+    for (size_t at = 0; at < launches.size(); ++at) {
+      const Interval items = shareOf(launches[at]->items_, task, tasks);
+      if (calls[at].partials && items.count > 0) launches[at]->combineParts(calls[at], items);
+    }
+  });
 }
 
 }  // namespace weft::cpu

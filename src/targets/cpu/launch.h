@@ -2,6 +2,7 @@
 
 #include "codegen/loop_nest.h"
 #include "runtime/run/plan.h"
+#include "support/interval.h"
 #include "targets/cpu/code.h"
 
 namespace weft::cpu {
@@ -15,13 +16,38 @@ class Launch final : public Plan::Step {
   void run(Run& run) const override;
   size_t footprint() const override;
 
+  /// Whether it only makes whole new values, and cannot fail.
+  bool canRunBesideOthers() const;
+  /// For some that can, and that are independent: their tasks make one job.
+  static void runTogether(std::span<const Launch* const> launches, Run& run);
+
  private:
-  void runTask(int64_t task, const int64_t* arguments, Slice slice) const;
+  /// What the tasks of one run share.
+  struct Call {
+    const int64_t* arguments;
+    Slice slice;
+    Memory partials;
+  };
+
+  /// A scatter's index, as `Kernel::rowIndex` finds it.
+  struct RowIndex {
+    int32_t address_argument;
+    int64_t stride;
+    int64_t last;
+  };
+
+  Call callFor(const Run& run, int64_t* arguments) const;
+  int64_t tasksOf(int64_t wanted, const Team& team) const;
+  void runBands(const int64_t* arguments, Slice& slice, Interval rows) const;
+  void runTask(const Call& call, int64_t task, int64_t tasks) const;
+  void runSorted(Team& team, const Call& call, int64_t tasks) const;
+  void combineParts(const Call& call, Interval items) const;
 
   KernelCache::Code code_;
   Arguments arguments_;
   int64_t items_ = 1;
-  int64_t tasks_ = 1;
+  /// It has no more tasks than this unless threads would be idle.
+  int64_t efficient_tasks_ = 1;
   int64_t row_extent_ = 0;
   int64_t part_extent_ = 0;
   /// How much of a part one call does.
@@ -30,6 +56,7 @@ class Launch final : public Plan::Step {
   int64_t partial_bytes_ = 0;
   int64_t row_bytes_ = 0;
   int64_t spilled_rows_ = 0;
+  std::optional<RowIndex> row_index_;
 };
 
 }  // namespace weft::cpu

@@ -50,10 +50,11 @@ class KernelEmitter {
   /// The value that a scalar will have a few steps on. No prefetcher foresees rows that indices
   /// pick, and each costs a trip to memory.
   Value* lookAhead(const State& state) {
-    constexpr int64_t kSteps = 12;
     const int loop = state.follows;
     Value* left = b_.CreateSub(b_.CreateSub(argument(loop), positions_[loop]), b_.index(1));
-    Value* steps = b_.CreateBinaryIntrinsic(llvm::Intrinsic::smin, left, b_.index(kSteps));
+    Value* steps = b_.CreateBinaryIntrinsic(llvm::Intrinsic::smin, left, b_.index(kStepsAhead));
+    if (takes_order_ && loop == kernel_.outer_rank)
+      steps = b_.CreateSub(ordered(kStepsAhead, b_.CreateAdd(positions_[loop], steps)), positions_[loop]);
     const std::vector<State> present = states_;
     std::vector<bool> is_needed(&state - states_.data() + 1);
     is_needed.back() = true;
@@ -72,6 +73,15 @@ class KernelEmitter {
     Value* result = state.value;
     std::ranges::copy(present, states_.begin());
     return result;
+  }
+
+  /// The step that the slice's order has `ahead` of this turn, or `usual` if there is no order.
+  Value* ordered(int64_t ahead, Value* usual) {
+    Value* order = pointerField(offsetof(Slice, order));
+    Value* has_order = b_.CreateIsNotNull(order);
+    Value* entry = b_.CreateGEP(b_.getInt32Ty(), order, b_.CreateAdd(turn_, b_.index(ahead)));
+    Value* step = b_.CreateLoad(b_.getInt32Ty(), b_.CreateSelect(has_order, entry, slice_));
+    return b_.CreateSelect(has_order, b_.CreateZExt(step, b_.getInt64Ty()), usual);
   }
 
   Value* invariant(Type* type, Value* base, size_t offset) {
@@ -208,7 +218,8 @@ class KernelEmitter {
     Value* begin = is_first ? field(offsetof(Slice, row_begin)) : b_.index(0);
     Value* end = is_first ? field(offsetof(Slice, row_end)) : argument(loop);
     b_.loop(begin, end, loop == lane_loop_ ? lanes_ : 1, [&](Value* position) {
-      advance(loop, position, end, block);
+      turn_ = position;
+      advance(loop, takes_order_ ? ordered(0, position) : position, end, block);
       emitLevel(levelOfLoop(kernel_, loop), block);
       if (loop + 1 < kernel_.rank()) {
         emitInnerLoop(loop + 1, block);
@@ -502,6 +513,7 @@ class KernelEmitter {
 
   const Kernel& kernel_;
   std::vector<bool> varying_ = kernel_.varyingValues();
+  bool takes_order_ = kernel_.rowIndex().has_value();
   unsigned lanes_;
   int lane_loop_;
   Builder b_;
@@ -511,6 +523,8 @@ class KernelEmitter {
   std::vector<State> states_;
   /// Of the loops that have been entered, but for the lanes'.
   std::vector<Value*> positions_;
+  /// The count of the deepest inner loop.
+  Value* turn_ = nullptr;
   /// How many vectors of the current row have been done.
   llvm::AllocaInst* row_position_ = nullptr;
 };

@@ -1,6 +1,6 @@
 #include "targets/cpu/tiles/block_kernel.h"
 
-#include "runtime/memory/pool.h"
+#include "runtime/memory/scratch.h"
 
 namespace weft::cpu {
 
@@ -59,7 +59,7 @@ void BlockKernel::run(std::span<std::byte* const> addresses, IntSpan scalars, In
   const int64_t vectors = ceilDiv(columns.count, lanes_);
   const int64_t row_bytes = vectors * lanes_ * kLaneBytes;
   const Memory spills =
-      spilled_rows_ > 0 ? HostPool::instance().allocate(spilled_rows_ * row_bytes) : nullptr;
+      spilled_rows_ > 0 ? allocateScratch(spilled_rows_ * row_bytes) : nullptr;
   const Slice slice{.end_item = rows.count * (lanes_are_outer_ ? vectors : 1),
                     .row_end = columns.count,
                     .rows = spills.get(),

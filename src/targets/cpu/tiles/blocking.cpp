@@ -9,7 +9,7 @@ constexpr int64_t kMinBlocksInPart = 4;
 constexpr int64_t kTasksPerThread = 4;
 /// Where no task packs anything, a cut costs little, and saves waiting for the last task.
 constexpr int64_t kFreeTasksPerThread = 12;
-constexpr int64_t kMinFreeProducts = 8 * kTaskProducts;
+constexpr int64_t kMinFreeProducts = 3'200'000;
 constexpr int64_t kMinFreeRows = 8 * kTileRows;
 /// In elements. Cutting a smaller block costs more than uneven threads do.
 constexpr int64_t kSmallBlock = 6144;
@@ -63,7 +63,8 @@ Blocking::Blocking(const Contraction& shape, const Multiplier& multiplier, const
 }
 
 /// Cuts the result so that blocks fit the cache, and then further until the threads are level.
-Blocking::Grid Blocking::gridFor(int64_t threads, bool is_right_packed) const {
+Blocking::Grid Blocking::gridFor(const Team& team, bool is_right_packed) const {
+  const int64_t threads = team.threads();
   if (streams_ && is_right_packed) {
     const int64_t panels = ceilDiv(columns_, panel_width_);
     return {1, ceilDiv(panels,
@@ -96,7 +97,7 @@ Blocking::Grid Blocking::gridFor(int64_t threads, bool is_right_packed) const {
     }
   }
   const int64_t wanted =
-      std::min(threads == 1 ? 1 : threads * kTasksPerThread, tasksFor(products_, kTaskProducts));
+      std::min(threads * kTasksPerThread, team.tasksFor(workOfProducts(products_)));
   while (true) {
     const int64_t tasks = parts_ * blockCount(grid);
     const int64_t height = rows_ / grid.rows;

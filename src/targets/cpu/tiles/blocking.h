@@ -37,7 +37,7 @@ class Blocking {
   /// The work, as `inTasks` takes it.
   int64_t products() const { return products_; }
 
-  Grid gridFor(int64_t threads, bool is_right_packed) const;
+  Grid gridFor(const Team& team, bool is_right_packed) const;
   int64_t blockCount(const Grid& grid) const { return batch_ * grid.rows * grid.columns; }
   Block blockOf(const Grid& grid, int64_t number) const;
 

@@ -39,16 +39,6 @@ Tile tileOf(const Graph& graph, NodeId call) {
   return tile;
 }
 
-/// Each thread has its own, which stays in its cache. From the pool, it would come from another's.
-std::byte* roomForSums(int64_t bytes) {
-  struct alignas(64) Line {
-    std::array<std::byte, 64> bytes;
-  };
-  thread_local std::vector<Line> lines;
-  lines.resize(std::max<size_t>(lines.size(), ceilDiv(bytes, sizeof(Line))));
-  return lines[0].bytes.data();
-}
-
 template <typename T>
 void addRows(std::byte* to, const std::byte* from, int64_t count) {
   auto* sums = reinterpret_cast<T*>(to);
@@ -75,6 +65,7 @@ class ContractionRoutine final : public Routine {
                   graph.byteCount(graph.operands(step.call)[1])),
         origin_(Origin::of(graph, step.call)) {
     if (step.hasKernel()) epilogue_.emplace(cache, step.group);
+    work = workOfProducts(blocking_.products());
   }
 
   bool keepsOperands() const override { return origin_.has_value(); }
@@ -89,8 +80,7 @@ class ContractionRoutine final : public Routine {
     const Memory packed = packedRight(team, bindings);
     Factors factors{bindings, packed.get(), rowStarts(team, bindings)};
     if (packed && blocking_.streams()) factors.pieces = piecesOf(factors);
-    const Blocking::Grid grid =
-        blocking_.gridFor(bindings.run.host().threadCount(), packed != nullptr);
+    const Blocking::Grid grid = blocking_.gridFor(team, packed != nullptr);
     if (blocking_.parts() > 1) {
       computeInParts(team, factors, grid);
       return;
@@ -105,8 +95,8 @@ class ContractionRoutine final : public Routine {
       // With room for whole panels; but a single column is compiled to be contiguous.
       const int64_t width =
           row_stride_ == 1 ? 1 : roundUp(block.columns.count, multiplier_.width());
-      const MatrixView sums{roomForSums(block.rows.count * width * sum_bytes_), width * sum_bytes_,
-                            sum_bytes_};
+      const Memory room = allocateScratch(block.rows.count * width * sum_bytes_);
+      const MatrixView sums{room.get(), width * sum_bytes_, sum_bytes_};
       multiply(factors, block, width, 0, sums);
       finish(bindings, block, sums);
     });

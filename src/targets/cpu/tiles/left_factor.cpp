@@ -2,6 +2,8 @@
 
 #include <array>
 
+#include "runtime/memory/scratch.h"
+
 namespace weft::cpu {
 namespace {
 
@@ -88,7 +90,7 @@ LeftFactor::Reader::Reader(const LeftFactor& factor, const std::byte* data, Inte
     : factor_(factor), data_(data) {
   if (packs) {
     scratch_ =
-        HostPool::instance().allocate(roundUp(rows.count, kTileRows) * factor.element_bytes_ *
+        allocateScratch(roundUp(rows.count, kTileRows) * factor.element_bytes_ *
                                       roundUp(factor.deepest_, factor.group_));
   }
   listOffsets(factor.rows_, rows, row_offsets_);

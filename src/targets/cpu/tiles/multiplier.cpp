@@ -6,6 +6,8 @@
 #include <cstring>
 #include <utility>
 
+#include "runtime/memory/scratch.h"
+
 namespace weft::cpu {
 namespace {
 
@@ -47,7 +49,7 @@ class RowsForUnit {
         depth_(2 * left.runs * left.run_steps),
         // An odd number of cache lines, and the same for all blocks, since it is compiled in.
         stride_(roundUp(2 * block_depth, kCacheLine) | kCacheLine),
-        memory_(HostPool::instance().allocate(rows_ * stride_)) {
+        memory_(allocateScratch(rows_ * stride_)) {
     const int64_t piece = left.step == kWordBytes ? left.run_steps : 1;
     for (int64_t row = 0; row < rows_; ++row) {
       std::byte* to = memory_.get() + (row * stride_);
@@ -164,7 +166,7 @@ void Multiplier::multiply(const LeftBlock& left, const RightBlock& right, Interv
   const auto function = (plain_ ? *plain_ : *decoder).as<TileFunction>();
   const Memory widened =
       decoder != nullptr && plain_
-          ? HostPool::instance().allocate(left.runs * left.run_steps * width_ * kWordBytes)
+          ? allocateScratch(left.runs * left.run_steps * width_ * kWordBytes)
           : nullptr;
   std::optional<RowsForUnit> for_unit;
   if (unit_ != nullptr && unit_->isEnabled()) for_unit.emplace(*unit_, left, block_depth_);

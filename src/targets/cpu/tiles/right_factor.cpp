@@ -2,6 +2,7 @@
 
 #include <cstring>
 
+#include "runtime/memory/scratch.h"
 #include "support/bytes.h"
 
 namespace weft::cpu {
@@ -130,7 +131,7 @@ void RightFactor::packInto(const RightBlock& block, const Routine::Bindings& bin
   Memory staged;
   if (wide.element_bits == 4) {
     wide.element_bits = 8;
-    staged = HostPool::instance().allocate(wide.bytesFor(columns.count));
+    staged = allocateScratch(wide.bytesFor(columns.count));
     wide.data = staged.get();
   }
   const std::byte* source = sourceOf(0);
@@ -190,7 +191,7 @@ RightFactor::Reader::Reader(const RightFactor& factor, const Routine::Bindings& 
                             int64_t batch, Interval columns, int64_t deepest)
     : factor_(factor), bindings_(bindings), batch_(batch), columns_(columns) {
   const int64_t groups = ceilDiv(deepest * factor.groups_, factor.depth_);
-  scratch_ = HostPool::instance().allocate(
+  scratch_ = allocateScratch(
       factor.bytesOf(factor.blockAt(nullptr, columns.count, deepest, groups, {}), columns.count));
 }
 

@@ -101,15 +101,14 @@ class SparseRoutine final : public Routine {
     appendToKey(index_key_, shape_.indices.strides);
     appendToKey(index_key_,
                 Ints{shape_.indices.offset, shape_.entries(), shape_.rows, shape_.depth});
+    work = workOfProducts(products());
   }
 
   void compute(Team& team, const Bindings& bindings) const override {
     const Memory memory = rowIndex(bindings);
     const RowIndex index(shape_, memory.get());
     const int64_t blocks = ceilDiv(shape_.rows, ceilDiv(kBlockElements, shape_.columns));
-    const int64_t work =
-        kCostOfGathering * (shape_.entries() + shape_.rows) * roundUp(shape_.columns, 16);
-    inTasks(team, blocks, work, [&](int64_t block) {
+    inTasks(team, blocks, products(), [&](int64_t block) {
       const Interval rows = shareOf(shape_.rows, block, blocks);
       row_kernel_.run(bindings, index, rows);
       if (epilogue_)
@@ -118,6 +117,10 @@ class SparseRoutine final : public Routine {
   }
 
  private:
+  int64_t products() const {
+    return kCostOfGathering * (shape_.entries() + shape_.rows) * roundUp(shape_.columns, 16);
+  }
+
   Memory rowIndex(const Bindings& bindings) const {
     const int64_t bytes = RowIndex::bytesFor(shape_);
     const auto sort = [&] {

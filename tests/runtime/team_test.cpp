@@ -1,0 +1,64 @@
+#include <thread>
+
+#include "tests/runtime/fixture.h"
+
+namespace weft::testing {
+namespace {
+
+/// More members than a job has shares.
+class CrowdHost : public Host {
+ public:
+  static constexpr int kSize = 70;
+
+  ~CrowdHost() override { team.part(); }
+  int threadCount() const override { return kSize; }
+  int forkTeam(const Team::Worker& worker) override {
+    has_forked = true;
+    for (int number = 1; number < kSize; ++number) others_.emplace_back(worker, number, kSize);
+    return kSize;
+  }
+  void joinTeam() override { others_.clear(); }
+
+  bool has_forked = false;
+
+ private:
+  std::vector<std::jthread> others_;
+};
+
+TEST(Team, EachTaskRunsOnce) {
+  CrowdHost host;
+  for (const int64_t count : {2, 500, 3, 64, 65, 70, 7, 1000}) {
+    std::vector<int> runs(count);
+    parallelFor(host.team, count, [&](int64_t task) {
+      std::this_thread::yield();
+      parallelFor(host.team, 2, [&](int64_t /*half*/) { ++runs[task]; });
+    });
+    EXPECT_EQ(runs, std::vector(count, 2));
+  }
+}
+
+TEST(Team, ASoloThreadLeavesItAlone) {
+  CrowdHost host;
+  EXPECT_GT(host.team.tasksFor(kBriefWork), CrowdHost::kSize / 2);
+  const Solo solo;
+  int runs = 0;
+  parallelFor(host.team, 100, [&](int64_t /*task*/) { ++runs; });
+  EXPECT_EQ(runs, 100);
+  EXPECT_EQ(host.team.tasksFor(100 * kBriefWork), 1);
+  EXPECT_FALSE(host.has_forked);
+}
+
+TEST_F(RuntimeTest, OnlyAPlanWithLittleWorkIsBrief) {
+  const auto isBrief = [&](int64_t count) {
+    Trace trace;
+    const Expr x(trace.graph, trace.graph.add(Op::Input, DType::F32, Ints{count}, {}, Ints{0}));
+    const std::array outputs{exp(x).id()};
+    KernelCache kernels(*host, runtime.metrics, {}, "");
+    return target->plan({trace, outputs, kernels, runtime.metrics, {}})->is_brief;
+  };
+  EXPECT_TRUE(isBrief(1000));
+  EXPECT_FALSE(isBrief(10'000'000));
+}
+
+}  // namespace
+}  // namespace weft::testing
