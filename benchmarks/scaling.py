@@ -3,60 +3,91 @@
 Steps are cut into tasks for that many threads, but one thread runs and times them all. Each task
 then counts for the thread that would be free first, and each job costs 2 microseconds. The bound
 is for the executor's kernels and routines: it leaves out Python and library calls, and takes
-memory to keep up. Other processes hardly disturb it.
+memory to keep up. Other processes hardly disturb it. The narrow share of the work is in jobs with
+fewer tasks than threads, or in none.
 
     python scaling.py                     # every workload, on 64 threads
     python scaling.py resnet_train --threads 16 --steps 10
 """
 
 import argparse
+import collections
+import heapq
 import importlib
+import math
 import os
 import warnings
 from typing import Any, NamedTuple
 
 WARM_UPS = 3
-RUNS = 2
+RUNS = 4
+JOB_NANOSECONDS = 2000
 
 
-class Row(NamedTuple):
-    """All steps of one name. Times are in seconds."""
+class Step(NamedTuple):
+    """Times are in nanoseconds."""
 
     name: str
-    runs: int
-    work: float
-    #: With fewer tasks than threads.
-    narrow_work: float
-    span: float
+    serial: int
+    jobs: list[list[int]]
+
+    def shape(self) -> tuple[str, tuple[int, ...]]:
+        return self.name, tuple(map(len, self.jobs))
+
+    def work(self, most_tasks: float = math.inf) -> int:
+        return self.serial + sum(sum(job) for job in self.jobs if len(job) <= most_tasks)
+
+    def span(self, threads: int) -> int:
+        total = self.serial
+        for job in self.jobs:
+            free_at = [0] * threads
+            for task in job:
+                heapq.heapreplace(free_at, free_at[0] + task)
+            total += max(free_at) + JOB_NANOSECONDS
+        return total
 
 
-def take_census(step: Any) -> list[Row]:
+def quickest(runs: tuple[Step, ...]) -> Step:
+    """The least time of each task, since an interrupt in just one would hold up its whole job."""
+    runs = tuple(run for run in runs if run.shape() == runs[0].shape())
+    jobs = zip(*(run.jobs for run in runs), strict=True)
+    times = [[min(task) for task in zip(*job, strict=True)] for job in jobs]
+    return Step(runs[0].name, min(run.serial for run in runs), times)
+
+
+def take_census(step: Any) -> list[Step]:
     import torch_weft
 
-    for i in range(WARM_UPS):
-        step(i).cpu()
-    torch_weft.sync(wait=True)
-    torch_weft._C.start_census()
-    for i in range(RUNS):
-        step(i).cpu()
-    torch_weft.sync(wait=True)
-    return [Row(*row) for row in torch_weft._C.stop_census()]
+    runs = []
+    for _ in range(WARM_UPS + RUNS):
+        torch_weft._C.start_census()
+        step(0).cpu()
+        torch_weft.sync(wait=True)
+        runs.append([Step(*row) for row in torch_weft._C.stop_census()])
+    alike = [run for run in reversed(runs[WARM_UPS:]) if len(run) == len(runs[-1])]
+    return [quickest(each) for each in zip(*alike, strict=True)]
 
 
-def report(name: str, rows: list[Row], listed: int) -> None:
-    own = [row for row in rows if not row.name.startswith("library: ")]
-    work, span = sum(row.work for row in own), sum(row.span for row in own)
-    narrow = sum(row.narrow_work for row in own)
-    library = sum(row.work for row in rows) - work
+def report(name: str, steps: list[Step], threads: int, listed: int) -> None:
+    library = sum(step.work() for step in steps if step.name.startswith("library: "))
+    steps = [step for step in steps if not step.name.startswith("library: ")]
+    work, span = sum(step.work() for step in steps), sum(step.span(threads) for step in steps)
+    narrow = sum(step.work(threads - 1) for step in steps)
     print(
-        f"{name:24}{work / RUNS * 1e3:9.1f}{narrow / work:9.0%}{work / span:8.1f}x"
-        f"{library / RUNS * 1e3:12.1f}",
+        f"{name:24}{work / 1e6:9.1f}{narrow / work:9.0%}{work / span:8.1f}x{library / 1e6:12.1f}",
         flush=True,
     )
-    for row in sorted(own, key=lambda row: -row.span)[:listed]:
+    kinds = collections.defaultdict(list)
+    for step in steps:
+        kinds[step.shape()].append(step)
+    spans = {kind: sum(step.span(threads) for step in alike) for kind, alike in kinds.items()}
+    for kind in sorted(spans, key=lambda kind: -spans[kind])[:listed]:
+        alike = kinds[kind]
+        own, serial = sum(step.work() for step in alike), sum(step.serial for step in alike)
         print(
-            f"{row.span / span:8.0%} of the span:{row.runs // RUNS:5} of"
-            f"{row.work / row.runs * 1e6:8.0f} us,{row.work / row.span:5.1f}x  {row.name[:90]}"
+            f"{spans[kind] / span:8.0%} of the span:{len(alike):4} of{own / len(alike) / 1e3:6.0f} us,"
+            f"{serial / len(alike) / 1e3:4.0f} serial,{own / spans[kind]:5.1f}x,"
+            f" tasks {list(kind[1])}, {kind[0][:60]}"
         )
 
 
@@ -85,7 +116,7 @@ def main() -> None:
         torch.set_num_threads(1)
         step = build("weft", lambda f: f)
         torch.set_num_threads(args.threads)
-        report(name, take_census(step), args.steps)
+        report(name, take_census(step), args.threads, args.steps)
 
 
 if __name__ == "__main__":

@@ -16,10 +16,33 @@ constexpr int64_t kMaxMultiPassRow = int64_t{1} << 18;
 /// A kernel that goes down its columns uses one cache line of each row, so far fewer of them stay.
 constexpr int64_t kMaxMultiPassColumn = 512;
 
-bool allowsSeveralPasses(const Loops& loops) {
-  const bool walks_columns =
-      !loops.empty() && !loops.back().inner && loops.back().extent > kTinyExtent;
-  return innerCount(loops) <= (walks_columns ? kMaxMultiPassColumn : kMaxMultiPassRow);
+/// Whether it reads memory that lies along an outer loop, and none that lies along an inner one.
+bool readsDownColumns(const Group& group) {
+  bool reads_down = false;
+  for (const Member& member : group.members) {
+    for (const Instruction& load : member.stage.body.code) {
+      if (load.op != Op::Load) continue;
+      const Ints& strides = member.stage.body.addressOf(load).strides;
+      bool moves_inside = false;
+      bool lies_outside = false;
+      for (size_t d = 0; d < group.loops.size(); ++d) {
+        const auto [extent, inner] = group.loops[d];
+        if (inner && strides[d] == 1) return false;
+        moves_inside |= inner && strides[d] != 0;
+        lies_outside |= !inner && strides[d] == 1 && extent > kTinyExtent;
+      }
+      reads_down |= moves_inside && lies_outside;
+    }
+  }
+  return reads_down;
+}
+
+bool allowsSeveralPasses(const Loops& loops, const Group& first, const Group& second) {
+  const int64_t length = innerCount(loops);
+  if (length <= kMaxMultiPassColumn) return true;
+  const bool ends_outside = !loops.back().inner && loops.back().extent > kTinyExtent;
+  return length <= kMaxMultiPassRow && !ends_outside && !readsDownColumns(first) &&
+         !readsDownColumns(second);
 }
 
 bool onlyChecks(const Group& group) {
@@ -97,7 +120,7 @@ bool merge(Group& parent, const std::vector<bool>& shared, Group& child, bool ch
     assignBlocks(first);
     return first;
   };
-  if (!allowsSeveralPasses(alignment->loops) && combine(parent, child).passCount() > 1) {
+  if (!allowsSeveralPasses(alignment->loops, parent, child) && combine(parent, child).passCount() > 1) {
     return false;
   }
   parent = combine(std::move(parent), std::move(child));

@@ -183,7 +183,7 @@ void parallelFor(Team& team, int64_t count, TaskRef task) {
     return;
   }
   if (Census* census = Census::current()) {
-    census->runTasks(team.threads(), count, task);
+    census->runTasks(count, task);
     return;
   }
   Shares shares(count, team.threads());

@@ -1,15 +1,11 @@
 #include "runtime/inspect/census.h"
 
-#include <algorithm>
 #include <ctime>
 #include <optional>
-#include <vector>
+#include <utility>
 
 namespace weft {
 namespace {
-
-/// What it takes to start a job on threads that are awake, and to hear that they are done.
-constexpr int64_t kJobOverhead = 2000;
 
 std::optional<Census> running_census;
 
@@ -23,18 +19,18 @@ int64_t readClock(clockid_t clock) {
 
 void Census::start() { running_census.emplace(); }
 
-Census::Rows Census::stop() {
-  Rows rows = running_census ? std::move(running_census->rows_) : Rows();
-  running_census.reset();
-  return rows;
+std::vector<Census::Step> Census::stop() {
+  std::optional<Census> census = std::exchange(running_census, std::nullopt);
+  return census ? std::move(census->steps_) : std::vector<Step>();
 }
 
 Census* Census::current() { return running_census ? &*running_census : nullptr; }
 
 /// The thread's own clock is as slow to read as a short task is to run. So it is read only after a
 /// gap in which the thread may have lost its core.
-int64_t Census::now() {
+int64_t Census::lap() {
   constexpr int64_t kShortGap = 20'000;
+  const int64_t start = last_reading_ - time_away_;
   int64_t wall = readClock(CLOCK_MONOTONIC);
   if (wall - last_reading_ > kShortGap) {
     const int64_t own = readClock(CLOCK_THREAD_CPUTIME_ID);
@@ -42,38 +38,29 @@ int64_t Census::now() {
     time_away_ = wall - own;
   }
   last_reading_ = wall;
-  return wall - time_away_;
+  return wall - time_away_ - start;
 }
 
 void Census::beginStep() {
-  saved_ = wide_work_ = 0;
-  step_start_ = now();
+  present_ = {};
+  lap();
 }
 
-void Census::endStep(const std::string& name) {
-  const int64_t work = now() - step_start_;
-  Row& row = rows_[name];
-  ++row.runs;
-  row.work += work;
-  row.narrow_work += work - wide_work_;
-  row.span += work - saved_;
-}
-
-void Census::runTasks(int threads, int64_t count, TaskRef task) {
+void Census::runTasks(int64_t count, TaskRef task) {
   const Solo solo;
-  const int64_t start = now();
-  std::vector<int64_t> free_at(threads);
-  int64_t time = start;
+  present_.serial += lap();
+  Ints& times = present_.jobs.emplace_back(count);
+  lap();
   for (int64_t number = 0; number < count; ++number) {
     task(number);
-    const int64_t end = now();
-    std::ranges::pop_heap(free_at, std::greater());
-    free_at.back() += end - time;
-    std::ranges::push_heap(free_at, std::greater());
-    time = end;
+    times[number] = lap();
   }
-  saved_ += time - start - std::ranges::max(free_at) - kJobOverhead;
-  if (count >= threads) wide_work_ += time - start;
+}
+
+void Census::endStep(std::string name) {
+  present_.serial += lap();
+  present_.name = std::move(name);
+  steps_.push_back(std::exchange(present_, {}));
 }
 
 }  // namespace weft

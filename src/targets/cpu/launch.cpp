@@ -22,6 +22,9 @@ constexpr int64_t kLaunchWork = 200;
 /// A part of a split row.
 constexpr int64_t kPartInstructions = 6000;
 constexpr int64_t kCopiedBytesPerNanosecond = 16;
+constexpr int64_t kWorkOfSkipping = 20;
+/// Sorting a row of a scatter, and reading it out of turn, costs as much as this many of its vectors.
+constexpr int64_t kCostOfSorting = 3;
 /// Enough tasks to keep many cores level, and few enough that claiming them costs nothing.
 constexpr int64_t kMaxTasks = 256;
 /// A band of this many rows stays in the cache while its columns are walked.
@@ -58,8 +61,11 @@ void copyAround(std::byte* to, const std::byte* from, Interval range,
 
 void copyBase(Run& run, const Destination& destination) {
   Team& team = run.host().team;
-  const int64_t tasks =
-      std::min(team.tasksFor(destination.bytes / kCopiedBytesPerNanosecond), kMaxTasks);
+  const std::optional<Layout>& skipped = destination.overwritten;
+  const int64_t bytes = destination.bytes - (skipped ? product(skipped->sizes) : 0);
+  const int64_t runs = skipped ? product(skipped->sizes) / skipped->sizes.back() : 0;
+  const int64_t work = (bytes / kCopiedBytesPerNanosecond) + (runs * kWorkOfSkipping);
+  const int64_t tasks = std::min(team.tasksFor(work), kMaxTasks);
   parallelFor(team, tasks, [&](int64_t task) {
     copyAround(run.addresses()[destination.node], run.addresses()[destination.base],
                shareOf(destination.bytes, task, tasks, 64), destination.overwritten);
@@ -216,8 +222,10 @@ void Launch::run(Run& run) const {
 
   Team& team = run.host().team;
   const int64_t wanted = team.tasksFor(work.value_or(0));
-  if (row_index_ && wanted > 1 && efficient_tasks_ < team.threads()) {
-    runSorted(team, call, std::min<int64_t>(wanted, 2 * int64_t{team.threads()}));
+  const int64_t threads = team.threads();
+  if (row_index_ && wanted > 1 && efficient_tasks_ < threads &&
+      items_ + kCostOfSorting < items_ * threads) {
+    runSorted(team, call, std::min<int64_t>(wanted, 2 * threads));
   } else {
     const int64_t tasks = tasksOf(wanted, team);
     parallelFor(team, tasks, [&](int64_t task) { runTask(call, task, tasks); });

@@ -1,5 +1,5 @@
-// The gradients of embeddings and of their bags. A plain lookup is `index_select`, and the forward
-// pass of a bag stays with the library, which is faster there.
+// Embedding bags, and the gradients of embeddings. A plain lookup is `index_select`. The forward
+// pass of bags that differ in size stays with the library, which is faster there.
 
 #include "ir/compaction.h"
 #include "torch/device/selection.h"
@@ -75,6 +75,67 @@ Results bagShapes(const Tensor& weight, const Tensor& indices, const Tensor& off
           resultOf(counts, indices), resultOf(mode == BagMode::Max ? sizes : counts, indices)};
 }
 
+/// The size of the bags, if their offsets are a pending `arange` that cuts `count` indices evenly.
+/// That is how PyTorch passes a matrix of indices.
+std::optional<int64_t> sizeOfEvenBags(const Tensor& offsets, int64_t count) {
+  const Graph& graph = recorder().graph();
+  const auto is_number = [&](NodeId id, int64_t value) {
+    return graph[id].op == Op::Scalar && recorder().trace().scalars[graph.slot(id)] == value;
+  };
+  if (!isOnDevice(offsets) || offsets.numel() == 0 || count % offsets.numel() != 0)
+    return std::nullopt;
+  const int64_t size = count / offsets.numel();
+  NodeId sum = read(offsets).id();
+  if (graph[sum].op == Op::Cast && std::in_range<int32_t>(count)) sum = graph.operands(sum)[0];
+  if (graph[sum].op != Op::Add || graph[sum].type != DType::I64 ||
+      !is_number(graph.operands(sum)[0], 0)) {
+    return std::nullopt;
+  }
+  const NodeId steps = graph.operands(sum)[1];
+  const bool is_even = graph[steps].op == Op::Mul && is_number(graph.operands(steps)[0], size) &&
+                       graph[graph.operands(steps)[1]].op == Op::Iota;
+  return is_even ? std::optional(size) : std::nullopt;
+}
+
+/// Which bag each index is in.
+Expr bagOfEach(int64_t bags, int64_t size) {
+  const Ints sizes{bags, size};
+  return coordinate(recorder().graph(), sizes, 0).expand(sizes);
+}
+
+template <bool ForwardOnly>
+Results evenBags(const Tensor& weight, const Tensor& indices, const Tensor& offsets,
+                 bool by_frequency, int64_t mode_number, bool sparse, const Tensor& scales,
+                 bool has_end_offset, int64_t padding_index) {
+  const auto mode = static_cast<BagMode>(mode_number);
+  require(mode != BagMode::Max && !has_end_offset && padding_index < 0 && isOnDevice(indices) &&
+          isLibraryOnHost() && !isNarrowFloat(floatTypeOf(weight)));
+  const Results shapes = bagShapes<ForwardOnly>(weight, indices, offsets, by_frequency, mode_number,
+                                                sparse, scales, has_end_offset, padding_index);
+  const int64_t bags = offsets.numel();
+  const int64_t size = sizeOfEvenBags(offsets, indices.numel()).value_or(0);
+  require(size > 0);
+  const Ints each{bags, size, 1};
+  std::optional<Expr> factors;
+  if (scales.defined()) factors = read(scales).reshape(each);
+
+  Selection rows(weight);
+  rows.layout() = {{bags, size, weight.size(1)}, {0, 0, weight.stride(1)}, rows.layout().offset};
+  rows.index(0, Selection::readIndex(indices).reshape(each), Negatives::Refused, ErrorKind::Runtime);
+  const Expr terms = rows.read("embedding_bag: ");
+  Expr totals = sum(factors ? terms * *factors : terms, dimBit(1));
+  if (mode == BagMode::Mean) totals = totals / number(size, totals.type());
+
+  const DType index_type = typeOf(indices);
+  // Eager leaves the sizes of sums as zeros.
+  const Expr counts = number(mode == BagMode::Mean ? size : 0, index_type).expand(Ints{bags});
+  return {tensorOf(totals.reshape(shapes[0].sizes())),
+          shapes[1].numel() == 0
+              ? shapes[1]
+              : tensorOf(bagOfEach(bags, size).to(index_type).reshape(indices.sizes())),
+          tensorOf(counts), tensorOf(counts)};
+}
+
 Tensor bagBackwardShape(const Tensor& grad, const Tensor& /*indices*/, const Tensor& /*offsets*/,
                         const Tensor& /*bags*/, const Tensor& /*counts*/, const Tensor& /*winners*/,
                         int64_t rows, bool /*by_frequency*/, int64_t /*mode*/, bool sparse) {
@@ -98,8 +159,10 @@ Tensor bagBackward(const Tensor& grad, const Tensor& indices, const Tensor& offs
   if (mode == BagMode::Mean) {
     shares = shares * (1 / max(read(counts), 1).to(shares.type())).reshape(Ints{grad.size(0), 1});
   }
-  const Index bag{runOfEach(indices.numel(), Selection::readIndex(offsets)).reshape(column),
-                  {grad.size(0), grad.size(1)}};
+  const std::optional<int64_t> size = sizeOfEvenBags(offsets, indices.numel());
+  const Expr bags = size ? inMemory(bagOfEach(offsets.numel(), *size))
+                         : runOfEach(indices.numel(), Selection::readIndex(offsets));
+  const Index bag{bags.reshape(column), {grad.size(0), grad.size(1)}};
   Expr terms = gather(shares, {{indices.numel(), grad.size(1)}, {0, 1}}, {&bag, 1});
   if (scales.defined()) terms = terms * readMath(scales, terms.type()).reshape(column);
   return sumOfRows(rows, positions, terms, padding_index);
@@ -111,6 +174,8 @@ void addEmbeddings(OperatorTable& table) {
   table.lowerChecked({"embedding_dense_backward"}, embeddingBackward);
   table.shapeRule("_embedding_bag", bagShapes<false>);
   table.shapeRule("_embedding_bag_forward_only", bagShapes<true>);
+  table.lowerChecked({"_embedding_bag"}, evenBags<false>);
+  table.lowerChecked({"_embedding_bag_forward_only"}, evenBags<true>);
   table.shapeRule("_embedding_bag_backward", bagBackwardShape);
   table.lowerChecked({"_embedding_bag_backward"}, bagBackward);
 }

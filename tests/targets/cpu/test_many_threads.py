@@ -26,7 +26,7 @@ def on_weft(*tensors):
 
 
 def census_of(function, *inputs):
-    """For each step's name, whether most of its work had tasks for all of 16 threads."""
+    """Each step's name, and whether it had tasks for all of 16 threads."""
     inputs = on_weft(*inputs)
     with threads(16):
         weft.sync(wait=True)
@@ -37,7 +37,7 @@ def census_of(function, *inputs):
         finally:
             rows = weft._C.stop_census()
     del results
-    return {name: narrow < work for name, _, work, narrow, _ in rows}
+    return [(name, any(len(tasks) >= 16 for tasks in jobs)) for name, _, jobs in rows]
 
 
 def small_updates(*tensors):
@@ -96,13 +96,13 @@ def test_the_bits_do_not_depend_on_the_threads(name):
 @pytest.mark.parametrize("name", ["index_add", "sums", "product", "convolution"])
 def test_a_step_has_tasks_for_all_threads(name):
     function, inputs = PROGRAMS[name]
-    assert any(census_of(function, *inputs).values())
+    assert any(is_wide for _, is_wide in census_of(function, *inputs))
 
 
 def test_small_steps_run_side_by_side():
     function, inputs = PROGRAMS["small steps"]
     rows = census_of(function, *inputs)
-    assert any(is_wide for name, is_wide in rows.items() if name.startswith("beside: "))
+    assert any(is_wide for name, is_wide in rows if name.startswith("beside: "))
 
 
 def test_a_bad_index_among_many_rows_is_reported():

@@ -51,10 +51,6 @@ class KernelEmitter {
   /// pick, and each costs a trip to memory.
   Value* lookAhead(const State& state) {
     const int loop = state.follows;
-    Value* left = b_.CreateSub(b_.CreateSub(argument(loop), positions_[loop]), b_.index(1));
-    Value* steps = b_.CreateBinaryIntrinsic(llvm::Intrinsic::smin, left, b_.index(kStepsAhead));
-    if (takes_order_ && loop == kernel_.outer_rank)
-      steps = b_.CreateSub(ordered(kStepsAhead, b_.CreateAdd(positions_[loop], steps)), positions_[loop]);
     const std::vector<State> present = states_;
     std::vector<bool> is_needed(&state - states_.data() + 1);
     is_needed.back() = true;
@@ -64,15 +60,33 @@ class KernelEmitter {
         if (is_needed[id] && operand != kNoValue) is_needed[operand] = true;
       }
     }
+    // Where each item has indices of its own, as a bag does, there may be too few to look along.
+    const int before = kernel_.outer_rank - 2;
+    bool takes_next_item = false;
+    for (size_t id = 0; id < is_needed.size(); ++id)
+      takes_next_item |= is_needed[id] && kernel_.moves(*states_[id].code, before);
+    takes_next_item &= kernel_.lanes_are_outer && loop >= kernel_.outer_rank;
+    const int along = takes_next_item ? before : loop;
+    Value* steps = stepsAhead(along, takes_next_item ? 1 : kStepsAhead);
     for (size_t id = 0; id < is_needed.size(); ++id) {
       if (!is_needed[id]) continue;
       State& later = states_[id];
-      if (later.access != nullptr) later.address = addressAt(later, loop, steps);
+      if (later.access != nullptr) later.address = addressAt(later, along, steps);
       later.value = compute(later);
     }
     Value* result = state.value;
     std::ranges::copy(present, states_.begin());
     return result;
+  }
+
+  /// From the present position in a loop to one that comes a little later.
+  Value* stepsAhead(int loop, int64_t count) {
+    Value* position = positions_[loop];
+    Value* later =
+        b_.CreateBinaryIntrinsic(llvm::Intrinsic::smin, b_.CreateSub(argument(loop), b_.index(1)),
+                                 b_.CreateAdd(position, b_.index(count)));
+    if (takes_order_ && loop == kernel_.outer_rank) later = ordered(count, later);
+    return b_.CreateSub(later, position);
   }
 
   /// The step that the slice's order has `ahead` of this turn, or `usual` if there is no order.
@@ -372,6 +386,13 @@ class KernelEmitter {
     constexpr int64_t kBytesAcrossColumns = 192;
     if (state.code->block != 1 || !state.hasOwnAddress() || state.code->isDisplaced() ||
         !kernel_.moves(*state.code, kernel_.outer_rank - 1)) {
+      return;
+    }
+    if (takes_order_ && kernel_.moves(*state.code, kernel_.outer_rank)) {
+      Value* distance = b_.CreateMul(stepsAhead(kernel_.outer_rank, kStepsAhead), stride(state, kernel_.outer_rank));
+      memory_.prefetchVector({location.type,
+                              b_.CreateGEP(b_.memoryType(location.type), location.pointer, distance),
+                              location.stride});
       return;
     }
     const bool walks_columns =

@@ -201,7 +201,7 @@ class ContractionRoutine final : public Routine {
     const auto add = type == DType::F32   ? addRows<float>
                      : type == DType::F64 ? addRows<double>
                                           : addRows<uint32_t>;
-    inTasks(team, blocks, 4 * parts * bytes, [&](int64_t number) {
+    inTasks(team, blocks, 4 * (parts + 4) * bytes, [&](int64_t number) {
       const Block block = blocking_.blockOf(grid, number);
       for (int64_t row = 0; row < block.rows.count; ++row) {
         for (int64_t part = 1; part < parts; ++part)

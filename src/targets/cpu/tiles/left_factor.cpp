@@ -99,8 +99,10 @@ LeftFactor::Reader::Reader(const LeftFactor& factor, const std::byte* data, Inte
     const Margin& margin = edge.margin;
     listOffsets(edge.position_of_row, rows, offsets_);
     for (int64_t row = 0; row < rows.count; ++row) {
+      const int64_t start = margin.start + (offsets_[row] * margin.step);
+      if (start >= 0 && start + ((edge.taps - 1) * margin.dilation) < margin.size) continue;
       for (int64_t tap = 0; tap < edge.taps; ++tap) {
-        const int64_t at = margin.start + (offsets_[row] * margin.step) + (tap * margin.dilation);
+        const int64_t at = start + (tap * margin.dilation);
         missing_taps_[row] |= static_cast<uint64_t>(at < 0 || at >= margin.size)
                               << (edge.first_bit + tap);
       }
@@ -143,27 +145,22 @@ LeftBlock& LeftFactor::Reader::read(const DepthBlock& block) {
     block_.assign(panels, std::ssize(row_offsets_), factor_.keeps_runs_ ? block.runs.count : 1);
     return block_;
   }
-  const bool has_margins = !factor_.edges_.empty();
-  if (has_margins) findTaps(block.runs);
+  if (!factor_.edges_.empty()) findTaps(block.runs);
   listOffsets(factor_.runs_, block.runs, offsets_);
   const int64_t bytes = factor_.element_bytes_;
   const std::byte* first =
       data_ + (block.elements.first % factor_.run_length_ * factor_.step_ * bytes);
-  const auto assign = [&](auto start) {
-    block_.assign(std::ssize(row_offsets_), block.runs.count,
-                  block.elements.count / block.runs.count / group, factor_.step_ * bytes * group,
-                  start);
-  };
-  const auto inside = [first, bytes, rows = row_offsets_.data(), runs = offsets_.data()](
-                          int64_t row, int64_t run) {
-    return first + ((rows[row] + runs[run]) * bytes);
-  };
-  if (has_margins) {
-    assign([&](int64_t row, int64_t run) {
-      return (missing_taps_[row] & taps_[run]) != 0 ? kZeros.data() : inside(row, run);
-    });
-  } else {
-    assign(inside);
+  block_.assign(std::ssize(row_offsets_), block.runs.count,
+                block.elements.count / block.runs.count / group, factor_.step_ * bytes * group,
+                [first, bytes, rows = row_offsets_.data(), runs = offsets_.data()](int64_t row, int64_t run) {
+                  return first + (rows[row] * bytes) + (runs[run] * bytes);
+                });
+  for (int64_t row = 0; row < std::ssize(missing_taps_); ++row) {
+    const uint64_t missing = missing_taps_[row];
+    if (missing == 0) continue;
+    for (int64_t run = 0; run < block.runs.count; ++run) {
+      if ((missing & taps_[run]) != 0) block_.starts[block_.placeOf(row, run)] = kZeros.data();
+    }
   }
   return block_;
 }

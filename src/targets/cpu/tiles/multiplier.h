@@ -36,18 +36,22 @@ struct LeftBlock {
     starts.resize(roundUp(rows, kTileRows) * runs);
     const std::byte** at = starts.data();
     for (int64_t first = 0; first < row_count; first += kTileRows) {
-      const int64_t height = std::min(kTileRows, row_count - first);
+      // With no branches, the rows' part of each start is found once for all runs.
+      const int64_t last = row_count - 1;
       for (int64_t run = 0; run < run_count; ++run, at += kTileRows) {
-        for (int64_t i = 0; i < height; ++i) at[i] = start(first + i, run);
+#pragma GCC unroll 6
+        for (int64_t i = 0; i < kTileRows; ++i) at[i] = start(std::min(first + i, last), run);
       }
     }
   }
   /// For rows that have been packed in panels of `kTileRows`.
   void assign(const Panels& panels, int64_t row_count, int64_t run_count);
 
-  const std::byte* startOf(int64_t row, int64_t run) const {
-    return starts[(((row / kTileRows * runs) + run) * kTileRows) + (row % kTileRows)];
+  /// Its place in `starts`.
+  int64_t placeOf(int64_t row, int64_t run) const {
+    return (((row / kTileRows * runs) + run) * kTileRows) + (row % kTileRows);
   }
+  const std::byte* startOf(int64_t row, int64_t run) const { return starts[placeOf(row, run)]; }
 };
 
 /// Some panels of the right factor.

@@ -59,7 +59,7 @@ class Packer {
       copies ? copyPanels(first, end) : gatherPanels(first, std::min(end, count));
       first = end;
     }
-    if (words_ * kGroup < std::ssize(depths_)) packLastWords();
+    if (std::ssize(depths_) % kGroup != 0) packLastWords();
   }
 
  private:
@@ -267,13 +267,14 @@ class Packer {
   /// Those that the depth does not fill.
   void packLastWords() const {
     const int64_t width = panels_.width;
-    const IntSpan rest = depths_.subspan(words_ * kGroup);
+    const int64_t whole = std::ssize(depths_) / kGroup;
+    const IntSpan rest = depths_.subspan(whole * kGroup);
     for (int64_t line = 0; line < roundUp(std::ssize(lines_), width); ++line) {
       std::array<T, kGroup> elements{};
       for (size_t i = 0; line < std::ssize(lines_) && i < std::min(rest.size(), elements.size());
            ++i)
         elements[i] = source_[lines_[line] + rest[i]];
-      panelOf(line / width * width)[(words_ * width) + (line % width)] =
+      panelOf(line / width * width)[(whole * width) + (line % width)] =
           std::bit_cast<Word>(elements);
     }
   }
@@ -283,8 +284,8 @@ class Packer {
   IntSpan lines_;
   IntSpan depths_;
   IntSpan order_;
-  /// The whole ones.
-  int64_t words_ = std::ssize(depths_) / kGroup;
+  /// The whole ones that it takes.
+  int64_t words_ = order_.empty() ? std::ssize(depths_) / kGroup : std::ssize(order_);
 };
 
 /// Calls `action` with an element and a word of the panels' types.

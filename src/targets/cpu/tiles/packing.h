@@ -31,8 +31,8 @@ struct Panels {
 /// Sets `offsets` to those of some of a layout's elements, counted in row-major order.
 void listOffsets(const Layout& layout, Interval elements, Ints& offsets);
 
-/// Copies `source[lines[l] + depths[d]]` to line `l` and depth `d`. It takes the whole words in
-/// `order`, if that is given, and is quick wherever four lines or four words are neighbours.
+/// Copies `source[lines[l] + depths[d]]` to line `l` and depth `d`. If `order` is given, it takes
+/// only those of the whole words. It is quick wherever four lines or four words are neighbours.
 void pack(const Panels& panels, const std::byte* source, IntSpan lines, IntSpan depths,
           IntSpan order = {});
 /// The way back.

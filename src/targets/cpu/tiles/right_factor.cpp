@@ -10,6 +10,10 @@ namespace {
 
 /// A task packs this many panels at a time.
 constexpr int64_t kPanelsInStrip = 4;
+constexpr int64_t kMinPackedWords = 64;
+constexpr int64_t kPackingTasksPerThread = 4;
+/// Of an element, in multiplications.
+constexpr int64_t kCostOfPacking = 16;
 
 bool coversAll(Layout layout, int64_t count) {
   layout = layout.permuted(layout.memoryOrder());
@@ -154,11 +158,31 @@ Memory RightFactor::packWhole(Team& team, const Routine::Bindings& bindings, boo
   if (codes_) std::construct_at(reinterpret_cast<Header*>(memory.get()), header);
   Ints depths;
   listOffsets(parts_[0].depth, {0, depth_}, depths);
-  const int64_t strips = ceilDiv(columns_, kPanelsInStrip * panels_.width);
-  inTasks(team, batch_ * strips, 8 * batch_ * columns_ * depth_, [&](int64_t number) {
-    const Interval columns = shareOf(columns_, number % strips, strips, panels_.width);
-    packInto(inWhole(memory.get(), number / strips).from(columns.first), bindings, number / strips,
-             columns, depths, order_, {0, groups_});
+  const int64_t products = kCostOfPacking * batch_ * columns_ * depth_;
+  const int64_t wanted = ceilDiv(
+      std::min(team.tasksFor(workOfProducts(products)), kPackingTasksPerThread * team.threads()),
+      batch_);
+  // Where there are too few strips, they are cut along the depth, and then into single panels.
+  const int64_t words = depth_ / panels_.group;
+  const bool can_cut_depth = !codes_ && !is_biased_ && depth_ % panels_.group == 0;
+  const int64_t most_cuts = can_cut_depth ? ceilDiv(words, kMinPackedWords) : 1;
+  const int64_t panels = ceilDiv(columns_, panels_.width);
+  const int64_t strips =
+      std::clamp(ceilDiv(wanted, most_cuts), ceilDiv(panels, kPanelsInStrip), panels);
+  const int64_t cuts = std::min(ceilDiv(wanted, strips), most_cuts);
+  inTasks(team, batch_ * strips * cuts, products, [&](int64_t number) {
+    const int64_t batch = number / (strips * cuts);
+    const Interval columns = shareOf(columns_, number / cuts % strips, strips, panels_.width);
+    const RightBlock block = inWhole(memory.get(), batch).from(columns.first);
+    if (isInterleaved()) {
+      const Interval turns = shareOf(words, number % cuts, cuts, 4);
+      packInto(block, bindings, batch, columns, depths,
+               IntSpan(order_).subspan(turns.first, turns.count), {0, groups_});
+      return;
+    }
+    const Interval part = shareOf(depth_, number % cuts, cuts, 16 * panels_.group);
+    packInto(block.from(0, part.first), bindings, batch, columns,
+             IntSpan(depths).subspan(part.first, part.count), {}, {0, groups_});
   });
   return memory;
 }

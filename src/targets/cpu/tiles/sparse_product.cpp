@@ -107,7 +107,10 @@ class SparseRoutine final : public Routine {
   void compute(Team& team, const Bindings& bindings) const override {
     const Memory memory = rowIndex(bindings);
     const RowIndex index(shape_, memory.get());
-    const int64_t blocks = ceilDiv(shape_.rows, ceilDiv(kBlockElements, shape_.columns));
+    // Rows differ in their entries, so each thread needs several blocks.
+    const int64_t level = std::min(team.tasksFor(work.value_or(0)), int64_t{4} * team.threads());
+    const int64_t blocks =
+        std::clamp(level, ceilDiv(shape_.rows, ceilDiv(kBlockElements, shape_.columns)), shape_.rows);
     inTasks(team, blocks, products(), [&](int64_t block) {
       const Interval rows = shareOf(shape_.rows, block, blocks);
       row_kernel_.run(bindings, index, rows);
