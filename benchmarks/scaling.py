@@ -4,7 +4,7 @@ Steps are cut into tasks for that many threads, but one thread runs and times th
 then counts for the thread that would be free first, and each job costs 2 microseconds. The bound
 is for the executor's kernels and routines: it leaves out Python and library calls, and takes
 memory to keep up. Other processes hardly disturb it. The narrow share of the work is in jobs with
-fewer tasks than threads, or in none.
+fewer tasks than threads, or in none. Work that the cutting adds does not count towards the bound.
 
     python scaling.py                     # every workload, on 64 threads
     python scaling.py resnet_train --threads 16 --steps 10
@@ -31,6 +31,9 @@ class Step(NamedTuple):
     serial: int
     jobs: list[list[int]]
 
+    def is_library_call(self) -> bool:
+        return self.name.startswith("library: ")
+
     def shape(self) -> tuple[str, tuple[int, ...]]:
         return self.name, tuple(map(len, self.jobs))
 
@@ -55,26 +58,37 @@ def quickest(runs: tuple[Step, ...]) -> Step:
     return Step(runs[0].name, min(run.serial for run in runs), times)
 
 
-def take_census(step: Any) -> list[Step]:
+def take_censuses(step: Any, threads: int) -> tuple[list[Step], list[Step]]:
+    """For one thread and for many, in turns."""
+    import torch
     import torch_weft
 
-    runs = []
-    for _ in range(WARM_UPS + RUNS):
+    def run(count: int) -> list[Step]:
+        torch.set_num_threads(count)
         torch_weft._C.start_census()
         step(0).cpu()
         torch_weft.sync(wait=True)
-        runs.append([Step(*row) for row in torch_weft._C.stop_census()])
-    alike = [run for run in reversed(runs[WARM_UPS:]) if len(run) == len(runs[-1])]
-    return [quickest(each) for each in zip(*alike, strict=True)]
+        return [Step(*row) for row in torch_weft._C.stop_census()]
+
+    def least(runs: tuple[list[Step], ...]) -> list[Step]:
+        alike = [run for run in reversed(runs) if len(run) == len(runs[-1])]
+        return [quickest(each) for each in zip(*alike, strict=True)]
+
+    for _ in range(WARM_UPS):
+        run(1)
+    uncut, cut = zip(*((run(1), run(threads)) for _ in range(RUNS)), strict=True)
+    return least(uncut), least(cut)
 
 
-def report(name: str, steps: list[Step], threads: int, listed: int) -> None:
-    library = sum(step.work() for step in steps if step.name.startswith("library: "))
-    steps = [step for step in steps if not step.name.startswith("library: ")]
+def report(name: str, uncut: list[Step], steps: list[Step], threads: int, listed: int) -> None:
+    library = sum(step.work() for step in uncut if step.is_library_call())
+    alone = sum(step.work() for step in uncut) - library
+    steps = [step for step in steps if not step.is_library_call()]
     work, span = sum(step.work() for step in steps), sum(step.span(threads) for step in steps)
     narrow = sum(step.work(threads - 1) for step in steps)
     print(
-        f"{name:24}{work / 1e6:9.1f}{narrow / work:9.0%}{work / span:8.1f}x{library / 1e6:12.1f}",
+        f"{name:24}{alone / 1e6:9.1f}{work / 1e6:9.1f}{narrow / work:9.0%}"
+        f"{min(alone, work) / span:8.1f}x{library / 1e6:12.1f}",
         flush=True,
     )
     kinds = collections.defaultdict(list)
@@ -108,15 +122,14 @@ def main() -> None:
     workloads = importlib.import_module(args.module).WORKLOADS
     if unknown := set(args.names) - {*workloads, *(group for group, _ in workloads.values())}:
         parser.error(f"unknown workloads {sorted(unknown)}; choose from {list(workloads)}")
-    print(f"{'':24}  work ms   narrow    bound  library ms")
+    print(f"{'':24} uncut ms   cut ms   narrow    bound  library ms")
     for name, (group, build) in workloads.items():
         if args.names and not {name, group} & set(args.names):
             continue
         torch.manual_seed(0)
         torch.set_num_threads(1)
         step = build("weft", lambda f: f)
-        torch.set_num_threads(args.threads)
-        report(name, take_census(step), args.threads, args.steps)
+        report(name, *take_censuses(step, args.threads), args.threads, args.steps)
 
 
 if __name__ == "__main__":

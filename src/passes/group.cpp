@@ -63,6 +63,28 @@ bool writesAllow(const Graph& graph, const Group& writer, const Group& other) {
   });
 }
 
+/// The value whose rows a group picks by index and adds up, as an embedding bag does.
+NodeId tableOf(const Group& group) {
+  for (const Member& member : group.members) {
+    if (!member.stage.reduces() || group.loops.back().inner) continue;
+    for (const Instruction& load : member.stage.body.code) {
+      if (load.op == Op::Load && load.isDisplaced() &&
+          member.stage.body.addressOf(load).strides.back() == 1) {
+        return load.node();
+      }
+    }
+  }
+  return kNoNode;
+}
+
+/// Those kernels wait for memory, and in one they would push each other's rows out of the cache.
+bool haveTablesOfTheirOwn(const Group& first, const Group& second) {
+  const NodeId table = tableOf(first);
+  if (table == kNoNode) return false;
+  const NodeId other = tableOf(second);
+  return other != kNoNode && other != table;
+}
+
 bool readsAtSameIteration(const Group& reader, const LoopMap& reader_map, const Group& producer,
                           const LoopMap& producer_map) {
   for (const Member& member : reader.members) {
@@ -183,7 +205,7 @@ bool tryFuse(const Graph& graph, Group& parent, Group& child) {
     for (const Member& member : group->members) instructions += member.stage.body.code.size();
   }
   if (instructions > kMaxInstructions || !writesAllow(graph, parent, child) ||
-      !writesAllow(graph, child, parent)) {
+      !writesAllow(graph, child, parent) || haveTablesOfTheirOwn(parent, child)) {
     return false;
   }
   const int64_t parent_count = iterationCount(parent.loops);

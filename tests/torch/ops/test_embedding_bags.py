@@ -64,3 +64,12 @@ def test_other_ranges_of_offsets_are_not_taken_for_bags_of_one_size(arange):
 def test_a_bad_index_in_a_bag_of_one_size_is_reported(bad):
     with pytest.raises(RuntimeError, match=f"index {bad} is out of bounds"):
         F.embedding_bag(from_device([[1, 2], [bad, 3]]), torch.ones(11, 8, device="weft")).cpu()
+
+
+@cpu_only
+def test_bags_of_different_tables_do_not_share_a_kernel():
+    def bags(first, second, indices):
+        return F.embedding_bag(indices[0], first), F.embedding_bag(indices[1], second)
+
+    tables = whole_numbers(11, 37), whole_numbers(11, 37)
+    check(bags, *tables, torch.randint(0, 11, (2, 6, 9)), kernels=2)

@@ -16,6 +16,7 @@ constexpr int64_t kSmallBlock = 6144;
 /// Bounds on a right factor that is packed whole for one product.
 constexpr int64_t kAlwaysSharedBytes = int64_t{4} << 20;
 constexpr int64_t kMaxSharedBytes = int64_t{32} << 20;
+constexpr int64_t kMaxRepacks = 8;
 /// A block of products in the lanes reads this many elements from a run of zeros.
 constexpr int64_t kMaxSpreadColumns = 1024;
 constexpr int64_t kMaxStreamingRows = 6 * kTileRows;
@@ -47,8 +48,8 @@ Blocking::Blocking(const Contraction& shape, const Multiplier& multiplier, const
   widest_ = {fitting / kTileRows * kTileRows, roundUp(fitting, panel_width_)};
   if (multiplier.tile().spread) widest_.columns = std::min(widest_.columns, kMaxSpreadColumns);
   const int64_t affordable = std::clamp(2 * right_value_bytes, kAlwaysSharedBytes, kMaxSharedBytes);
-  shares_right_ =
-      right.isInterleaved() || (rows_ > 2 * widest_.rows && right.packedBytes() <= affordable);
+  can_share_right_ = right.packedBytes() <= affordable;
+  shares_right_ = right.isInterleaved() || (rows_ > 2 * widest_.rows && can_share_right_);
   // What a block packs for itself should be used for longer, even from the third cache.
   if (is_left_scattered_) widest_.columns *= shares_right_ ? 10 : 2;
   if (!shares_right_) widest_.rows *= 2;
@@ -60,6 +61,11 @@ Blocking::Blocking(const Contraction& shape, const Multiplier& multiplier, const
   const int64_t most =
       std::min(left.blockCount() / kMinBlocksInPart, ceilDiv(kEnoughBlocks, blocks));
   while (2 * parts_ <= most) parts_ *= 2;
+}
+
+/// The more threads share the rows, the more often each panel would be packed.
+bool Blocking::sharesRight(const Team& team) const {
+  return shares_right_ || (can_share_right_ && gridFor(team, false).rows > kMaxRepacks);
 }
 
 /// Cuts the result so that blocks fit the cache, and then further until the threads are level.

@@ -25,7 +25,7 @@ class Blocking {
            const RightFactor& right, int64_t right_value_bytes);
 
   /// Whether the right factor is packed before the tasks start, even if it is not kept.
-  bool sharesRight() const { return shares_right_; }
+  bool sharesRight(const Team& team) const;
   /// Whether there are so few rows that the time goes to reading a right factor that is packed
   /// whole. A block then has all of them.
   bool streams() const { return streams_; }
@@ -52,6 +52,7 @@ class Blocking {
   bool streams_;
   int64_t panel_bytes_;
   bool has_small_right_;
+  bool can_share_right_;
   bool shares_right_;
   /// The largest block, in elements.
   Grid widest_;

@@ -125,7 +125,7 @@ class ContractionRoutine final : public Routine {
 
   Memory packedRight(Team& team, const Bindings& bindings) const {
     Memory kept = origin_ ? keptRight(team, bindings) : nullptr;
-    return kept || !blocking_.sharesRight() ? kept : right_->packWhole(team, bindings, false);
+    return kept || !blocking_.sharesRight(team) ? kept : right_->packWhole(team, bindings, false);
   }
 
   Memory keptRight(Team& team, const Bindings& bindings) const {

@@ -10,8 +10,13 @@ namespace {
 /// Words that are done for all lines before the next: few enough for the first cache.
 constexpr int64_t kCopiedWords = 8;
 constexpr int64_t kGatheredWords = 128;
+constexpr size_t kStagedBytes = size_t{32} << 10;
 /// The source is often in main memory, and is read in pieces too short for the hardware to foresee.
 constexpr int64_t kCopiedWordsAhead = 16;
+constexpr int64_t kFarLinesAhead = 8;
+/// Lines that are this near each other, as a filter's input channels are, share their cache lines.
+constexpr int64_t kNearSpacing = 64;
+constexpr int64_t kNearLinesAhead = 16;
 
 using ByteVector [[gnu::vector_size(16)]] = uint8_t;
 using HalfVector [[gnu::vector_size(16)]] = uint16_t;
@@ -164,14 +169,33 @@ class Packer {
     }
   }
 
+  /// A filter's taps go to rows far apart, which often share their sets in the cache. So words that
+  /// are taken out of turn are gathered side by side first, and each row is then written whole.
   void gatherPanels(int64_t first, int64_t end) const {
-    for (int64_t start = 0; start < words_; start += kGatheredWords) {
-      const Interval turns{start, std::min(kGatheredWords, words_ - start)};
+    const int64_t width = panels_.width;
+    std::array<Word, kStagedBytes / sizeof(Word)> staged;
+    const bool stages = !order_.empty();
+    const int64_t most = stages ? std::min(kGatheredWords, std::ssize(staged) / width) : kGatheredWords;
+    for (int64_t start = 0; start < words_; start += most) {
+      const Interval turns{start, std::min(most, words_ - start)};
       const Chunk chunk = chunkOf(turns);
-      for (int64_t line = first; line < end; line += panels_.width) {
-        gatherPanel(panelOf(line), lines_.subspan(line, std::min(panels_.width, end - line)), turns,
-                    chunk);
+      for (int64_t line = first; line < end; line += width) {
+        Word* panel = panelOf(line);
+        gatherPanel(stages ? staged.data() : panel + (start * width),
+                    lines_.subspan(line, std::min(width, end - line)), turns, chunk);
+        if (stages) copyRows(panel, staged.data(), turns);
       }
+    }
+  }
+
+  void copyRows(Word* panel, const Word* staged, Interval turns) const {
+    constexpr int64_t kRowsAhead = 6;
+    constexpr int64_t kWordsInLine = 64 / sizeof(Word);
+    const int64_t width = panels_.width;
+    for (int64_t turn = turns.first; turn < turns.end(); ++turn, staged += width) {
+      const Word* later = panel + (order_[std::min(turn + kRowsAhead, words_ - 1)] * width);
+      for (int64_t at = 0; at < width; at += kWordsInLine) __builtin_prefetch(later + at, 1);
+      std::memcpy(panel + (order_[turn] * width), staged, width * sizeof(Word));
     }
   }
 
@@ -190,7 +214,9 @@ class Packer {
   Chunk chunkOf(Interval turns) const {
     Chunk chunk;
     for (int64_t turn = turns.first; turn < turns.end(); ++turn) {
-      const Move<1> move = moveOf(turn);
+      const int64_t width = panels_.width;
+      const int64_t to = (turn - turns.first) * width;
+      const Move<1> move{moveOf(turn).from, {to}};
       const bool is_row = areNeighbours(move.from);
       if (turn + 4 > turns.end() || !areSpaced(turn, is_row ? kGroup : 1)) {
         chunk.ones.add(move);
@@ -198,21 +224,21 @@ class Packer {
       }
       (is_row ? chunk.rows : chunk.zips)
           .add({move.from,
-                {move.to[0], moveOf(turn + 1).to[0], moveOf(turn + 2).to[0],
-                 moveOf(turn + 3).to[0]}});
+                {to, to + width, to + (2 * width), to + (3 * width)}});
       turn += 3;
     }
     return chunk;
   }
 
+  /// `panel` has room for the words of `turns`, in that order.
   void gatherPanel(Word* panel, IntSpan lines, Interval turns, const Chunk& chunk) const {
     const int64_t count = std::ssize(lines);
     for (int64_t turn = turns.first;
          count < std::max<int64_t>(panels_.width, 4) && turn < turns.end(); ++turn) {
-      const auto [from, to] = moveOf(turn);
-      std::fill_n(panel + to[0], panels_.width, Word{0});
+      Word* to = panel + ((turn - turns.first) * panels_.width);
+      std::fill_n(to, panels_.width, Word{0});
       for (int64_t line = 0; count < 4 && line < count; ++line)
-        panel[to[0] + line] = wordAt(source_ + lines[line], from);
+        to[line] = wordAt(source_ + lines[line], moveOf(turn).from);
     }
     for (int64_t line = 0; count >= 4 && line < count; line += 4) {
       // The last four may overlap the ones before.
@@ -230,21 +256,23 @@ class Packer {
       for (const auto& [from, place] : moves) copyFour<true>(to + place[0], lines[0], from);
       return;
     }
+    const int64_t ahead = kNearLinesAhead * (lines[1] - lines[0]);
     for (const auto [from, place] : moves) {
+      __builtin_prefetch(lines[0] + from[0] + ahead);
       store(to + place[0], Quad{wordAt(lines[0], from), wordAt(lines[1], from),
                                 wordAt(lines[2], from), wordAt(lines[3], from)});
     }
   }
 
-  /// Meanwhile asks for the same words of the lines that come eight later, if they are evenly
-  /// spaced.
+  /// Meanwhile asks for the same words of the lines that come later, if they are evenly spaced.
   template <bool Zips>
   [[gnu::noinline]] static void transposeFours(Word* to, Lines lines,
                                                std::span<const Move<4>> moves) {
     const int64_t spacing = lines[1] - lines[0];
+    const int64_t ahead = spacing < kNearSpacing ? kNearLinesAhead : kFarLinesAhead;
     int64_t turn = 0;
     for (const Move<4>& move : moves) {
-      __builtin_prefetch(lines[0] + move.from[0] + ((8 + (turn++ & 3)) * spacing));
+      __builtin_prefetch(lines[0] + move.from[0] + ((ahead + (turn++ & 3)) * spacing));
       Quad a;
       Quad b;
       Quad c;
