@@ -110,7 +110,10 @@ def cases() -> dict[str, Case]:
             lambda x, w: F.conv2d(x, w, padding=1),
             [image(4, 64, 56, 56), image(64, 64, 3, 3)],
         ),
-        "convolution 1x1, channels last": (F.conv2d, [image(4, 256, 28, 28), image(128, 256, 1, 1)]),
+        "convolution 1x1, channels last": (
+            F.conv2d,
+            [image(4, 256, 28, 28), image(128, 256, 1, 1)],
+        ),
         "embedding bag": (
             lambda i, w: F.embedding_bag(i, w),
             [indices(20_000, 500, 23), rand(20_000, 36)],

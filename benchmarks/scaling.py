@@ -17,6 +17,7 @@ import importlib
 import math
 import os
 import warnings
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 WARM_UPS = 3
@@ -58,7 +59,7 @@ def quickest(runs: tuple[Step, ...]) -> Step:
     return Step(runs[0].name, min(run.serial for run in runs), times)
 
 
-def take_censuses(step: Any, threads: int) -> tuple[list[Step], list[Step]]:
+def take_censuses(step: Callable[[int], Any], threads: int) -> tuple[list[Step], list[Step]]:
     """For one thread and for many, in turns."""
     import torch
     import torch_weft
@@ -99,9 +100,9 @@ def report(name: str, uncut: list[Step], steps: list[Step], threads: int, listed
         alike = kinds[kind]
         own, serial = sum(step.work() for step in alike), sum(step.serial for step in alike)
         print(
-            f"{spans[kind] / span:8.0%} of the span:{len(alike):4} of{own / len(alike) / 1e3:6.0f} us,"
-            f"{serial / len(alike) / 1e3:4.0f} serial,{own / spans[kind]:5.1f}x,"
-            f" tasks {list(kind[1])}, {kind[0][:60]}"
+            f"{spans[kind] / span:8.0%} of the span:{len(alike):4} of"
+            f"{own / len(alike) / 1e3:6.0f} us,{serial / len(alike) / 1e3:4.0f} serial,"
+            f"{own / spans[kind]:5.1f}x, tasks {list(kind[1])}, {kind[0][:60]}"
         )
 
 

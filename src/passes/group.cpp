@@ -142,7 +142,8 @@ bool merge(Group& parent, const std::vector<bool>& shared, Group& child, bool ch
     assignBlocks(first);
     return first;
   };
-  if (!allowsSeveralPasses(alignment->loops, parent, child) && combine(parent, child).passCount() > 1) {
+  if (!allowsSeveralPasses(alignment->loops, parent, child) &&
+      combine(parent, child).passCount() > 1) {
     return false;
   }
   parent = combine(std::move(parent), std::move(child));

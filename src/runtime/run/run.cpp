@@ -169,8 +169,8 @@ void Run::awaitTransfers(const Plan::Step& step) {
 bool Run::isOurs(NodeId input, const StepMemory& memory) {
   const std::shared_ptr<Buffer>& buffer = trace_.inputs[graph().slot(input)];
   const bool is_donor = std::ranges::count(memory.destinations, input, &Destination::donor) > 0;
-  return hasOwners(buffer,
-                   1 + (is_donor ? std::ssize(std::ranges::equal_range(replaced_, buffer.get())) : 0));
+  return hasOwners(
+      buffer, 1 + (is_donor ? std::ssize(std::ranges::equal_range(replaced_, buffer.get())) : 0));
 }
 
 /// The most that the steps from `first` on add to the memory in use, if they let go of inputs.

@@ -35,8 +35,8 @@ struct Slice {
   std::byte* rows = nullptr;
   int64_t row_bytes = 0;
   Fault* faults = nullptr;
-  /// For a kernel with a row index: if not null, the inner loop goes through this list of its steps.
-  /// The list goes on for `kStepsAhead` more.
+  /// For a kernel with a row index: if not null, the inner loop goes through this list of its
+  /// steps. The list goes on for `kStepsAhead` more.
   const int32_t* order = nullptr;
 };
 

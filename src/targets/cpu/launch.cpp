@@ -23,7 +23,8 @@ constexpr int64_t kLaunchWork = 200;
 constexpr int64_t kPartInstructions = 6000;
 constexpr int64_t kCopiedBytesPerNanosecond = 16;
 constexpr int64_t kWorkOfSkipping = 20;
-/// Sorting a row of a scatter, and reading it out of turn, costs as much as this many of its vectors.
+/// Sorting a row of a scatter, and reading it out of turn, costs as much as this many of its
+/// vectors.
 constexpr int64_t kCostOfSorting = 3;
 /// Enough tasks to keep many cores level, and few enough that claiming them costs nothing.
 constexpr int64_t kMaxTasks = 256;
@@ -120,9 +121,8 @@ Launch::Launch(KernelCache& cache, LoopNest nest)
                               kernel.count(Op::Reduce) + kernel.count(Op::Scan) == 0;
   band_extent_ = walks_in_order ? std::max(kOrderedBandRows, kOrderedBandVectors / along_lanes)
                                 : std::max<int64_t>(part_extent_, 1);
-  efficient_tasks_ = walks_in_order
-                         ? items_ / along_lanes * ceilDiv(along_lanes, kOrderedBandItems)
-                         : items_ * parts_;
+  efficient_tasks_ = walks_in_order ? items_ / along_lanes * ceilDiv(along_lanes, kOrderedBandItems)
+                                    : items_ * parts_;
 
   const std::optional<Kernel::RowIndex> index = kernel.rowIndex();
   if (index && row_extent_ >= kManyScatteredRows && std::in_range<int32_t>(row_extent_)) {
@@ -187,12 +187,14 @@ void Launch::runTask(const Call& call, int64_t task, int64_t tasks) const {
 
 /// A task is a bucket of a scatter's rows, with some of their columns.
 void Launch::runSorted(Team& team, const Call& call, int64_t tasks) const {
-  const auto buckets = static_cast<int64_t>(std::bit_ceil<uint64_t>(
-      std::min(ceilDiv(tasks, efficient_tasks_), row_index_->last + 1)));
+  const auto buckets = static_cast<int64_t>(
+      std::bit_ceil<uint64_t>(std::min(ceilDiv(tasks, efficient_tasks_), row_index_->last + 1)));
   const int64_t strips = std::min(ceilDiv(tasks, buckets), items_);
   // NOLINTNEXTLINE(performance-no-int-to-ptr)
-  const auto* first = reinterpret_cast<const int64_t*>(call.arguments[row_index_->address_argument]);
-  const SortedRows sorted(team, {first, row_index_->stride, row_extent_, row_index_->last}, buckets);
+  const auto* first =
+      reinterpret_cast<const int64_t*>(call.arguments[row_index_->address_argument]);
+  const SortedRows sorted(team, {first, row_index_->stride, row_extent_, row_index_->last},
+                          buckets);
   parallelFor(team, buckets * strips, [&](int64_t task) {
     const Interval items = shareOf(items_, task % strips, strips);
     Slice slice = call.slice;
@@ -215,7 +217,8 @@ void Launch::run(Run& run) const {
   for (const Destination& destination : memory.destinations) {
     if (run.needsCopy(destination)) copyBase(run, destination);
   }
-  const Memory arguments = allocateScratch(std::ssize(arguments_.values) * int64_t{sizeof(int64_t)});
+  const Memory arguments =
+      allocateScratch(std::ssize(arguments_.values) * int64_t{sizeof(int64_t)});
   Call call = callFor(run, reinterpret_cast<int64_t*>(arguments.get()));
   std::vector<Fault> faults(arguments_.checks.size());
   call.slice.faults = faults.data();
@@ -231,7 +234,8 @@ void Launch::run(Run& run) const {
     parallelFor(team, tasks, [&](int64_t task) { runTask(call, task, tasks); });
   }
   if (call.partials) {
-    const int64_t tasks = std::min(team.tasksFor(partial_bytes_ / kCopiedBytesPerNanosecond), items_);
+    const int64_t tasks =
+        std::min(team.tasksFor(partial_bytes_ / kCopiedBytesPerNanosecond), items_);
     parallelFor(team, tasks,
                 [&](int64_t task) { combineParts(call, shareOf(items_, task, tasks)); });
   }

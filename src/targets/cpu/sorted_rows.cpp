@@ -41,8 +41,7 @@ SortedRows::SortedRows(Team& team, const Indices& indices, int64_t buckets)
   forEachRow([](int64_t /*row*/, int32_t& count) { ++count; });
   int32_t total = 0;
   for (int64_t bucket = 0; bucket < buckets; ++bucket) {
-    for (int64_t piece = 0; piece < pieces; ++piece)
-    {
+    for (int64_t piece = 0; piece < pieces; ++piece) {
       int32_t& place = places[(piece * spacing) + bucket];
       const int32_t count = std::exchange(place, total);
       total += count;

@@ -121,7 +121,8 @@ Results evenBags(const Tensor& weight, const Tensor& indices, const Tensor& offs
 
   Selection rows(weight);
   rows.layout() = {{bags, size, weight.size(1)}, {0, 0, weight.stride(1)}, rows.layout().offset};
-  rows.index(0, Selection::readIndex(indices).reshape(each), Negatives::Refused, ErrorKind::Runtime);
+  rows.index(0, Selection::readIndex(indices).reshape(each), Negatives::Refused,
+             ErrorKind::Runtime);
   const Expr terms = rows.read("embedding_bag: ");
   Expr totals = sum(factors ? terms * *factors : terms, dimBit(1));
   if (mode == BagMode::Mean) totals = totals / number(size, totals.type());

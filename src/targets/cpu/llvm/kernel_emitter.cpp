@@ -389,10 +389,11 @@ class KernelEmitter {
       return;
     }
     if (takes_order_ && kernel_.moves(*state.code, kernel_.outer_rank)) {
-      Value* distance = b_.CreateMul(stepsAhead(kernel_.outer_rank, kStepsAhead), stride(state, kernel_.outer_rank));
-      memory_.prefetchVector({location.type,
-                              b_.CreateGEP(b_.memoryType(location.type), location.pointer, distance),
-                              location.stride});
+      Value* distance = b_.CreateMul(stepsAhead(kernel_.outer_rank, kStepsAhead),
+                                     stride(state, kernel_.outer_rank));
+      memory_.prefetchVector(
+          {location.type, b_.CreateGEP(b_.memoryType(location.type), location.pointer, distance),
+           location.stride});
       return;
     }
     const bool walks_columns =

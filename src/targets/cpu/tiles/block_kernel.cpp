@@ -58,8 +58,7 @@ void BlockKernel::run(std::span<std::byte* const> addresses, IntSpan scalars, In
 
   const int64_t vectors = ceilDiv(columns.count, lanes_);
   const int64_t row_bytes = vectors * lanes_ * kLaneBytes;
-  const Memory spills =
-      spilled_rows_ > 0 ? allocateScratch(spilled_rows_ * row_bytes) : nullptr;
+  const Memory spills = spilled_rows_ > 0 ? allocateScratch(spilled_rows_ * row_bytes) : nullptr;
   const Slice slice{.end_item = rows.count * (lanes_are_outer_ ? vectors : 1),
                     .row_end = columns.count,
                     .rows = spills.get(),

@@ -73,8 +73,8 @@ Blocking::Grid Blocking::gridFor(const Team& team, bool is_right_packed) const {
   const int64_t threads = team.threads();
   if (streams_ && is_right_packed) {
     const int64_t panels = ceilDiv(columns_, panel_width_);
-    return {1, ceilDiv(panels,
-                       std::clamp<int64_t>(kStreamedTaskBytes / panel_bytes_, 1, kEnoughBlocks))};
+    const int64_t most = std::clamp<int64_t>(panels / threads, 1, kEnoughBlocks);
+    return {1, ceilDiv(panels, std::clamp<int64_t>(kStreamedTaskBytes / panel_bytes_, 1, most))};
   }
   Grid grid{ceilDiv(rows_, widest_.rows), ceilDiv(columns_, widest_.columns)};
   const auto canCutRowsFreely = [&] { return rows_ / (grid.rows + 1) >= kMinFreeRows; };

@@ -89,9 +89,8 @@ LeftFactor::Reader::Reader(const LeftFactor& factor, const std::byte* data, Inte
                            bool packs)
     : factor_(factor), data_(data) {
   if (packs) {
-    scratch_ =
-        allocateScratch(roundUp(rows.count, kTileRows) * factor.element_bytes_ *
-                                      roundUp(factor.deepest_, factor.group_));
+    scratch_ = allocateScratch(roundUp(rows.count, kTileRows) * factor.element_bytes_ *
+                               roundUp(factor.deepest_, factor.group_));
   }
   listOffsets(factor.rows_, rows, row_offsets_);
   if (!factor.edges_.empty()) missing_taps_.assign(rows.count, 0);
@@ -150,11 +149,12 @@ LeftBlock& LeftFactor::Reader::read(const DepthBlock& block) {
   const int64_t bytes = factor_.element_bytes_;
   const std::byte* first =
       data_ + (block.elements.first % factor_.run_length_ * factor_.step_ * bytes);
-  block_.assign(std::ssize(row_offsets_), block.runs.count,
-                block.elements.count / block.runs.count / group, factor_.step_ * bytes * group,
-                [first, bytes, rows = row_offsets_.data(), runs = offsets_.data()](int64_t row, int64_t run) {
-                  return first + (rows[row] * bytes) + (runs[run] * bytes);
-                });
+  block_.assign(
+      std::ssize(row_offsets_), block.runs.count, block.elements.count / block.runs.count / group,
+      factor_.step_ * bytes * group,
+      [first, bytes, rows = row_offsets_.data(), runs = offsets_.data()](int64_t row, int64_t run) {
+        return first + (rows[row] * bytes) + (runs[run] * bytes);
+      });
   for (int64_t row = 0; row < std::ssize(missing_taps_); ++row) {
     const uint64_t missing = missing_taps_[row];
     if (missing == 0) continue;

@@ -164,10 +164,9 @@ void Multiplier::multiply(const LeftBlock& left, const RightBlock& right, Interv
   const Panels& panels = right.panels;
   const MachineCode* decoder = decoders_[panels.element_bits == 4 ? 1 : 0].get();
   const auto function = (plain_ ? *plain_ : *decoder).as<TileFunction>();
-  const Memory widened =
-      decoder != nullptr && plain_
-          ? allocateScratch(left.runs * left.run_steps * width_ * kWordBytes)
-          : nullptr;
+  const Memory widened = decoder != nullptr && plain_
+                             ? allocateScratch(left.runs * left.run_steps * width_ * kWordBytes)
+                             : nullptr;
   std::optional<RowsForUnit> for_unit;
   if (unit_ != nullptr && unit_->isEnabled()) for_unit.emplace(*unit_, left, block_depth_);
   const int64_t tiles = ceilDiv(left.rows, kTileRows);

@@ -175,7 +175,8 @@ class Packer {
     const int64_t width = panels_.width;
     std::array<Word, kStagedBytes / sizeof(Word)> staged;
     const bool stages = !order_.empty();
-    const int64_t most = stages ? std::min(kGatheredWords, std::ssize(staged) / width) : kGatheredWords;
+    const int64_t most =
+        stages ? std::min(kGatheredWords, std::ssize(staged) / width) : kGatheredWords;
     for (int64_t start = 0; start < words_; start += most) {
       const Interval turns{start, std::min(most, words_ - start)};
       const Chunk chunk = chunkOf(turns);
@@ -223,8 +224,7 @@ class Packer {
         continue;
       }
       (is_row ? chunk.rows : chunk.zips)
-          .add({move.from,
-                {to, to + width, to + (2 * width), to + (3 * width)}});
+          .add({move.from, {to, to + width, to + (2 * width), to + (3 * width)}});
       turn += 3;
     }
     return chunk;

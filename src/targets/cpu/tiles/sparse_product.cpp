@@ -109,8 +109,8 @@ class SparseRoutine final : public Routine {
     const RowIndex index(shape_, memory.get());
     // Rows differ in their entries, so each thread needs several blocks.
     const int64_t level = std::min(team.tasksFor(work.value_or(0)), int64_t{4} * team.threads());
-    const int64_t blocks =
-        std::clamp(level, ceilDiv(shape_.rows, ceilDiv(kBlockElements, shape_.columns)), shape_.rows);
+    const int64_t blocks = std::clamp(
+        level, ceilDiv(shape_.rows, ceilDiv(kBlockElements, shape_.columns)), shape_.rows);
     inTasks(team, blocks, products(), [&](int64_t block) {
       const Interval rows = shareOf(shape_.rows, block, blocks);
       row_kernel_.run(bindings, index, rows);
