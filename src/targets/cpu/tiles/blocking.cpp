@@ -6,7 +6,9 @@ namespace {
 /// With fewer blocks of the result than this, a long depth is shared among tasks too.
 constexpr int64_t kEnoughBlocks = 16;
 constexpr int64_t kMinBlocksInPart = 4;
-constexpr int64_t kTasksPerThread = 4;
+constexpr int64_t kSpareTasks = 3;
+/// Tasks are level if threads idle for no more than one part in this many.
+constexpr int64_t kLevelParts = 12;
 /// Where no task packs anything, a cut costs little, and saves waiting for the last task.
 constexpr int64_t kFreeTasksPerThread = 12;
 constexpr int64_t kMinFreeProducts = 3'200'000;
@@ -102,13 +104,16 @@ Blocking::Grid Blocking::gridFor(const Team& team, bool is_right_packed) const {
       break;
     }
   }
-  const int64_t wanted =
-      std::min(threads * kTasksPerThread, team.tasksFor(workOfProducts(products_)));
+  // Spare tasks make up for the thread whose core the program has. Where each cut packs something
+  // once more, many threads need no more of them than a few do.
+  const int64_t spare = kSpareTasks * (is_right_packed && !is_left_scattered_ ? threads : 2);
+  const int64_t wanted = std::min(threads + spare, team.tasksFor(workOfProducts(products_)));
   while (true) {
     const int64_t tasks = parts_ * blockCount(grid);
     const int64_t height = rows_ / grid.rows;
     const int64_t width = columns_ / grid.columns;
-    const bool is_level = tasks % threads == 0 || tasks >= threads * kFreeTasksPerThread;
+    const bool is_level =
+        tasks >= threads && (roundUp(tasks, threads) - tasks) * kLevelParts <= tasks;
     const bool is_small = height * width <= kSmallBlock;
     if (wanted <= 1 || (is_level && (tasks >= wanted || is_small))) return grid;
     const bool can_cut_rows = height >= 2 * kTileRows;

@@ -10,7 +10,7 @@ namespace {
 
 /// A task packs this many panels at a time.
 constexpr int64_t kPanelsInStrip = 4;
-constexpr int64_t kMinPackedWords = 64;
+constexpr int64_t kMinPackedWords = 16;
 constexpr int64_t kPackingTasksPerThread = 4;
 /// Of an element, in multiplications.
 constexpr int64_t kCostOfPacking = 16;
@@ -180,7 +180,7 @@ Memory RightFactor::packWhole(Team& team, const Routine::Bindings& bindings, boo
                IntSpan(order_).subspan(turns.first, turns.count), {0, groups_});
       return;
     }
-    const Interval part = shareOf(depth_, number % cuts, cuts, 16 * panels_.group);
+    const Interval part = shareOf(depth_, number % cuts, cuts, kMinPackedWords * panels_.group);
     packInto(block.from(0, part.first), bindings, batch, columns,
              IntSpan(depths).subspan(part.first, part.count), {}, {0, groups_});
   });
