@@ -149,7 +149,8 @@ def main() -> None:
         torch.testing.assert_close(
             function(*moved).cpu(), function(*operands), rtol=1e-3, atol=1e-3
         )
-        eager, ours = [], []
+        eager: list[float] = []
+        ours: list[float] = []
         for _ in range(args.rounds):
             for times, own in ((eager, operands), (ours, moved)):
                 time.sleep(0.015)  # the other's threads stop spinning

@@ -408,8 +408,9 @@ bool scattersManyRows(const Graph& graph, NodeId id) {
 /// Puts in memory the indices that the host will read: to share out a scatter's rows, or to keep
 /// what it replaces in an input that has to survive a failure.
 void exposeIndices(const Graph& graph, std::vector<Placement>& placements) {
-  NodeId last_fallible = graph.size();
-  while (last_fallible > 0 && !graph.mayFail(--last_fallible)) {
+  NodeId last_fallible = 0;
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    if (graph.mayFail(id)) last_fallible = id;
   }
   std::vector<bool> must_survive(graph.size());
   for (NodeId id = 0; id < graph.size(); ++id) {

@@ -94,8 +94,8 @@ Blocking::Grid Blocking::gridFor(const Team& team, bool is_right_packed) const {
          parts_ * blockCount(grid) < free_tasks) {
     const int64_t panels = ceilDiv(columns_, panel_width_);
     const bool can_cut_rows = canCutRowsFreely();
-    if (grid.columns < panels &&
-        !(can_cut_rows && (has_small_right_ || rows_ / grid.rows > columns_ / grid.columns))) {
+    const bool prefers_rows = has_small_right_ || rows_ / grid.rows > columns_ / grid.columns;
+    if (grid.columns < panels && !(can_cut_rows && prefers_rows)) {
       // Into equal shares.
       grid.columns = ceilDiv(panels, ceilDiv(panels, grid.columns) - 1);
     } else if (can_cut_rows) {

@@ -18,6 +18,9 @@ constexpr int64_t kFarLinesAhead = 8;
 constexpr int64_t kNearSpacing = 64;
 constexpr int64_t kNearLinesAhead = 16;
 
+template <typename Word, typename T>
+constexpr int64_t kElementsIn = sizeof(Word) / sizeof(T);  // NOLINT(bugprone-sizeof-expression)
+
 using ByteVector [[gnu::vector_size(16)]] = uint8_t;
 using HalfVector [[gnu::vector_size(16)]] = uint16_t;
 using LongVector [[gnu::vector_size(16)]] = uint64_t;
@@ -68,7 +71,7 @@ class Packer {
   }
 
  private:
-  static constexpr int64_t kGroup = sizeof(Word) / sizeof(T);
+  static constexpr int64_t kGroup = kElementsIn<Word, T>;
   using Quad [[gnu::vector_size(4 * sizeof(Word))]] = Word;
   using Lines = std::array<const T*, 4>;
   /// Where a word's elements lie in a line.
@@ -360,7 +363,7 @@ void pack(const Panels& panels, const std::byte* source, IntSpan lines, IntSpan 
 
 void unpack(const Panels& panels, std::byte* plain, IntSpan lines, IntSpan depths) {
   withTypesOf(panels, [&]<typename T, typename Word>(T, Word) {
-    constexpr int64_t kGroup = sizeof(Word) / sizeof(T);
+    constexpr int64_t kGroup = kElementsIn<Word, T>;
     const int64_t width = panels.width;
     for (int64_t line = 0; line < std::ssize(lines); ++line) {
       const T* from = reinterpret_cast<const T*>(panels.from(line / width * width).data) +
