@@ -3,6 +3,7 @@
 
 #include "bindings/parts.h"
 #include "runtime/cache/disk_cache.h"
+#include "runtime/inspect/census.h"
 #include "runtime/inspect/explanation.h"
 #include "support/debug.h"
 #include "torch/device/profiler.h"
@@ -43,6 +44,13 @@ py::list rowsOf(const std::vector<Metrics::NamedCost>& costs) {
   return rows;
 }
 
+py::list stopCensus() {
+  py::list rows;
+  for (const auto& [name, serial, jobs] : Census::stop())
+    rows.append(py::make_tuple(name, serial, jobs));
+  return rows;
+}
+
 py::list syncRows() {
   py::list rows;
   for (const SyncTally& tally : metrics().syncs()) {
@@ -78,6 +86,8 @@ void defineDiagnostics(py::module_& module) {
   module.def("target_counts", [] { return aten::backend().target->counts(); });
   module.def("kernel_costs", [] { return rowsOf(metrics().kernels()); });
   module.def("library_costs", [] { return rowsOf(metrics().libraryCalls()); });
+  module.def("start_census", Census::start);
+  module.def("stop_census", stopCensus);
   module.def("syncs", syncRows);
   module.def("compiles", [] { return metrics().compiles(); });
   module.def("reset_metrics", [] { metrics().reset(); });

@@ -22,11 +22,4 @@ inline Interval shareOf(int64_t total, int64_t part, int64_t parts, int64_t unit
   return {first, std::min(units * (part + 1) / parts * unit, total) - first};
 }
 
-/// How many tasks `work` makes, if one of `task_work` takes some ten microseconds. Waking the team
-/// takes as long as several, so a little work stays on one thread.
-constexpr int64_t tasksFor(int64_t work, int64_t task_work) {
-  constexpr int64_t kFewestTasks = 8;
-  return work < kFewestTasks * task_work ? 1 : work / task_work;
-}
-
 }  // namespace weft

@@ -66,13 +66,11 @@ class CpuTarget final : public Target {
     }
     Preparation preparation = findPreparation(schedule, plan->steps);
     builder.finish();
-    int64_t bytes = 0;
-    for (const auto& step : plan->steps) bytes += step->result_bytes + step->scratch_bytes;
-    plan->is_brief = bytes < 500000;
     plan->served = std::move(preparation.served);
     plan->packed_inputs = std::move(preparation.packed_inputs);
     std::erase_if(plan->inputs,
                   [&](NodeId id) { return std::ranges::binary_search(plan->packed_inputs, id); });
+    plan->arrange();
     return plan;
   }
 

@@ -186,6 +186,41 @@ Tensor averagePool(const Tensor& input, const Ints& window, const Ints& stride, 
                        reduceTaps(Op::Add, taps, Rank) / pool.divisor(counts_padding, divisor));
 }
 
+/// Whether windows overlap by less than whole steps, and there are few phases, as for the usual 3
+/// taps with a step of 2.
+bool overlapsUnevenly(Slides slides) {
+  const auto is_usual = [](const Slide& s) { return s.step == 2 && s.taps > 2 && s.taps % 2 == 1; };
+  return std::ranges::all_of(slides, is_usual);
+}
+
+/// As `spreadOverWindows`, with a write for each remainder of the positions by their steps. Each
+/// then has only the taps that reach it, and no padding is left to cut off. It suits channels that
+/// lie last, since those fill the vectors.
+Expr spreadByPhases(Expr grad, size_t first, Slides slides, IntSpan sizes) {
+  Expr result = empty(grad.graph(), grad.type(), sizes);
+  int64_t phases = 1;
+  for (const Slide& slide : slides) phases *= slide.step;
+  for (int64_t phase = 0; phase < phases; ++phase) {
+    Layout region = Layout::rowMajor(toInts(sizes));
+    std::vector<Slide> reverse;
+    for (int64_t rest = phase; const Slide& slide : slides) {
+      const size_t d = first + reverse.size();
+      const int64_t remainder = rest % slide.step;
+      rest /= slide.step;
+      const int64_t place = remainder - slide.start;
+      const int64_t taps = ceilDiv(slide.taps - (place % slide.step), slide.step);
+      region.offset += remainder * region.strides[d];
+      region.sizes[d] = ceilDiv(sizes[d] - remainder, slide.step);
+      region.strides[d] *= slide.step;
+      reverse.push_back({region.sizes[d], taps, (place / slide.step) - (taps - 1)});
+    }
+    if (product(region.sizes) == 0) continue;
+    const Expr terms = windows(grad, first, reverse, grad.constant(0));
+    result = update(result, region, reduceTaps(Op::Add, terms, slides.size()));
+  }
+  return result;
+}
+
 template <int64_t Rank>
 Tensor averagePoolBackward(const Tensor& grad, const Tensor& input, const Ints& window,
                            const Ints& stride, const Ints& padding, bool ceil_mode,
@@ -195,8 +230,11 @@ Tensor averagePoolBackward(const Tensor& grad, const Tensor& input, const Ints& 
   require(!isNarrowFloat(typeOf(input)) ||
           std::ranges::all_of(pool.slides(), [](const Slide& s) { return s.taps <= s.step; }));
   const Expr share = pool.gradient(grad) / pool.divisor(counts_padding, divisor);
+  const bool by_phases =
+      Rank == 2 && pool.format() != at::MemoryFormat::Contiguous && overlapsUnevenly(pool.slides());
+  const auto spread = by_phases ? spreadByPhases : spreadOverWindows;
   return averageResult(pool, input,
-                       spreadOverWindows(share, input.dim() - Rank, pool.slides(), input.sizes()));
+                       spread(share, input.dim() - Rank, pool.slides(), input.sizes()));
 }
 
 /// The windows of an adaptive pool, if they all have one size.

@@ -128,3 +128,15 @@ def test_max_pool3d_refuses_without_operators_or_flushes(options):
         F.max_pool3d(pending, **options)
     assert str(actual.value) == str(expected.value)
     assert (weft.metrics().ops_recorded, weft.metrics().flushes) == (0, 0)
+
+
+@pytest.mark.parametrize("sizes", [(9, 12), (1, 6)])
+@pytest.mark.parametrize("options", [(3, 2, 1), ((3, 5), 2, (1, 0), True, False)])
+def test_the_gradient_of_overlapping_averages_with_channels_last(sizes, options):
+    x = torch.randn(2, 20, *sizes).contiguous(memory_format=torch.channels_last)
+
+    def gradient(x):
+        y = F.avg_pool2d(x, *options)
+        return torch.autograd.grad(y, x, y.detach())
+
+    check(gradient, x.requires_grad_())

@@ -156,9 +156,7 @@ class AttentionRoutine : public Routine {
                    [&](int64_t row, int64_t /*run*/) { return left.from(row).data; });
     }
 
-    std::byte* allocate(int64_t bytes) {
-      return held_.emplace_back(HostPool::instance().allocate(bytes)).get();
-    }
+    std::byte* allocate(int64_t bytes) { return held_.emplace_back(allocateScratch(bytes)).get(); }
 
     const AttentionRoutine& routine_;
     const Bindings& bindings_;

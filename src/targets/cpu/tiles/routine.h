@@ -3,6 +3,7 @@
 #include <memory>
 
 #include "passes/fusion.h"
+#include "runtime/memory/scratch.h"
 #include "runtime/run/run.h"
 #include "support/interval.h"
 #include "targets/cpu/code.h"
@@ -41,13 +42,12 @@ class Routine : public Plan::Step {
   virtual void compute(Team& team, const Bindings& bindings) const = 0;
 };
 
-/// The multiplications of one task.
-inline constexpr int64_t kTaskProducts = 400'000;
+/// The work of some multiplications, as a team takes it.
+constexpr int64_t workOfProducts(int64_t products) { return products / 40; }
 
 /// Calls `job` for each number below `count`, on as many threads as `products` of work repay.
-inline void inTasks(Team& team, int64_t count, int64_t products,
-                    const std::function<void(int64_t)>& job) {
-  const int64_t tasks = std::min(tasksFor(products, kTaskProducts), count);
+inline void inTasks(Team& team, int64_t count, int64_t products, TaskRef job) {
+  const int64_t tasks = std::min(team.tasksFor(workOfProducts(products)), count);
   parallelFor(team, tasks, [&](int64_t task) {
     const Interval jobs = shareOf(count, task, tasks);
     for (int64_t number = jobs.first; number < jobs.end(); ++number) job(number);
