@@ -16,10 +16,33 @@ constexpr int64_t kMaxMultiPassRow = int64_t{1} << 18;
 /// A kernel that goes down its columns uses one cache line of each row, so far fewer of them stay.
 constexpr int64_t kMaxMultiPassColumn = 512;
 
-bool allowsSeveralPasses(const Loops& loops) {
-  const bool walks_columns =
-      !loops.empty() && !loops.back().inner && loops.back().extent > kTinyExtent;
-  return innerCount(loops) <= (walks_columns ? kMaxMultiPassColumn : kMaxMultiPassRow);
+/// Whether it reads memory that lies along an outer loop, and none that lies along an inner one.
+bool readsDownColumns(const Group& group) {
+  bool reads_down = false;
+  for (const Member& member : group.members) {
+    for (const Instruction& load : member.stage.body.code) {
+      if (load.op != Op::Load) continue;
+      const Ints& strides = member.stage.body.addressOf(load).strides;
+      bool moves_inside = false;
+      bool lies_outside = false;
+      for (size_t d = 0; d < group.loops.size(); ++d) {
+        const auto [extent, inner] = group.loops[d];
+        if (inner && strides[d] == 1) return false;
+        moves_inside |= inner && strides[d] != 0;
+        lies_outside |= !inner && strides[d] == 1 && extent > kTinyExtent;
+      }
+      reads_down |= moves_inside && lies_outside;
+    }
+  }
+  return reads_down;
+}
+
+bool allowsSeveralPasses(const Loops& loops, const Group& first, const Group& second) {
+  const int64_t length = innerCount(loops);
+  if (length <= kMaxMultiPassColumn) return true;
+  const bool ends_outside = !loops.back().inner && loops.back().extent > kTinyExtent;
+  return length <= kMaxMultiPassRow && !ends_outside && !readsDownColumns(first) &&
+         !readsDownColumns(second);
 }
 
 bool onlyChecks(const Group& group) {
@@ -38,6 +61,28 @@ bool writesAllow(const Graph& graph, const Group& writer, const Group& other) {
              return check.stage.findLoad(base) != nullptr;
            });
   });
+}
+
+/// The value whose rows a group picks by index and adds up, as an embedding bag does.
+NodeId tableOf(const Group& group) {
+  for (const Member& member : group.members) {
+    if (!member.stage.reduces() || group.loops.back().inner) continue;
+    for (const Instruction& load : member.stage.body.code) {
+      if (load.op == Op::Load && load.isDisplaced() &&
+          member.stage.body.addressOf(load).strides.back() == 1) {
+        return load.node();
+      }
+    }
+  }
+  return kNoNode;
+}
+
+/// Those kernels wait for memory, and in one they would push each other's rows out of the cache.
+bool haveTablesOfTheirOwn(const Group& first, const Group& second) {
+  const NodeId table = tableOf(first);
+  if (table == kNoNode) return false;
+  const NodeId other = tableOf(second);
+  return other != kNoNode && other != table;
 }
 
 bool readsAtSameIteration(const Group& reader, const LoopMap& reader_map, const Group& producer,
@@ -97,7 +142,8 @@ bool merge(Group& parent, const std::vector<bool>& shared, Group& child, bool ch
     assignBlocks(first);
     return first;
   };
-  if (!allowsSeveralPasses(alignment->loops) && combine(parent, child).passCount() > 1) {
+  if (!allowsSeveralPasses(alignment->loops, parent, child) &&
+      combine(parent, child).passCount() > 1) {
     return false;
   }
   parent = combine(std::move(parent), std::move(child));
@@ -160,7 +206,7 @@ bool tryFuse(const Graph& graph, Group& parent, Group& child) {
     for (const Member& member : group->members) instructions += member.stage.body.code.size();
   }
   if (instructions > kMaxInstructions || !writesAllow(graph, parent, child) ||
-      !writesAllow(graph, child, parent)) {
+      !writesAllow(graph, child, parent) || haveTablesOfTheirOwn(parent, child)) {
     return false;
   }
   const int64_t parent_count = iterationCount(parent.loops);

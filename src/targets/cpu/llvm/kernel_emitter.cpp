@@ -50,10 +50,7 @@ class KernelEmitter {
   /// The value that a scalar will have a few steps on. No prefetcher foresees rows that indices
   /// pick, and each costs a trip to memory.
   Value* lookAhead(const State& state) {
-    constexpr int64_t kSteps = 12;
     const int loop = state.follows;
-    Value* left = b_.CreateSub(b_.CreateSub(argument(loop), positions_[loop]), b_.index(1));
-    Value* steps = b_.CreateBinaryIntrinsic(llvm::Intrinsic::smin, left, b_.index(kSteps));
     const std::vector<State> present = states_;
     std::vector<bool> is_needed(&state - states_.data() + 1);
     is_needed.back() = true;
@@ -63,15 +60,42 @@ class KernelEmitter {
         if (is_needed[id] && operand != kNoValue) is_needed[operand] = true;
       }
     }
+    // Where each item has indices of its own, as a bag does, there may be too few to look along.
+    const int before = kernel_.outer_rank - 2;
+    bool takes_next_item = false;
+    for (size_t id = 0; id < is_needed.size(); ++id)
+      takes_next_item |= is_needed[id] && kernel_.moves(*states_[id].code, before);
+    takes_next_item &= kernel_.lanes_are_outer && loop >= kernel_.outer_rank;
+    const int along = takes_next_item ? before : loop;
+    Value* steps = stepsAhead(along, takes_next_item ? 1 : kStepsAhead);
     for (size_t id = 0; id < is_needed.size(); ++id) {
       if (!is_needed[id]) continue;
       State& later = states_[id];
-      if (later.access != nullptr) later.address = addressAt(later, loop, steps);
+      if (later.access != nullptr) later.address = addressAt(later, along, steps);
       later.value = compute(later);
     }
     Value* result = state.value;
     std::ranges::copy(present, states_.begin());
     return result;
+  }
+
+  /// From the present position in a loop to one that comes a little later.
+  Value* stepsAhead(int loop, int64_t count) {
+    Value* position = positions_[loop];
+    Value* later =
+        b_.CreateBinaryIntrinsic(llvm::Intrinsic::smin, b_.CreateSub(argument(loop), b_.index(1)),
+                                 b_.CreateAdd(position, b_.index(count)));
+    if (takes_order_ && loop == kernel_.outer_rank) later = ordered(count, later);
+    return b_.CreateSub(later, position);
+  }
+
+  /// The step that the slice's order has `ahead` of this turn, or `usual` if there is no order.
+  Value* ordered(int64_t ahead, Value* usual) {
+    Value* order = pointerField(offsetof(Slice, order));
+    Value* has_order = b_.CreateIsNotNull(order);
+    Value* entry = b_.CreateGEP(b_.getInt32Ty(), order, b_.CreateAdd(turn_, b_.index(ahead)));
+    Value* step = b_.CreateLoad(b_.getInt32Ty(), b_.CreateSelect(has_order, entry, slice_));
+    return b_.CreateSelect(has_order, b_.CreateZExt(step, b_.getInt64Ty()), usual);
   }
 
   Value* invariant(Type* type, Value* base, size_t offset) {
@@ -208,7 +232,8 @@ class KernelEmitter {
     Value* begin = is_first ? field(offsetof(Slice, row_begin)) : b_.index(0);
     Value* end = is_first ? field(offsetof(Slice, row_end)) : argument(loop);
     b_.loop(begin, end, loop == lane_loop_ ? lanes_ : 1, [&](Value* position) {
-      advance(loop, position, end, block);
+      turn_ = position;
+      advance(loop, takes_order_ ? ordered(0, position) : position, end, block);
       emitLevel(levelOfLoop(kernel_, loop), block);
       if (loop + 1 < kernel_.rank()) {
         emitInnerLoop(loop + 1, block);
@@ -363,6 +388,14 @@ class KernelEmitter {
         !kernel_.moves(*state.code, kernel_.outer_rank - 1)) {
       return;
     }
+    if (takes_order_ && kernel_.moves(*state.code, kernel_.outer_rank)) {
+      Value* distance = b_.CreateMul(stepsAhead(kernel_.outer_rank, kStepsAhead),
+                                     stride(state, kernel_.outer_rank));
+      memory_.prefetchVector(
+          {location.type, b_.CreateGEP(b_.memoryType(location.type), location.pointer, distance),
+           location.stride});
+      return;
+    }
     const bool walks_columns =
         kernel_.lanes_are_outer && state.access->strides[lane_loop_] == Access::kUnit;
     memory_.prefetch(location, walks_columns ? kBytesAcrossColumns : kBytesAlongRow);
@@ -502,6 +535,7 @@ class KernelEmitter {
 
   const Kernel& kernel_;
   std::vector<bool> varying_ = kernel_.varyingValues();
+  bool takes_order_ = kernel_.rowIndex().has_value();
   unsigned lanes_;
   int lane_loop_;
   Builder b_;
@@ -511,6 +545,8 @@ class KernelEmitter {
   std::vector<State> states_;
   /// Of the loops that have been entered, but for the lanes'.
   std::vector<Value*> positions_;
+  /// The count of the deepest inner loop.
+  Value* turn_ = nullptr;
   /// How many vectors of the current row have been done.
   llvm::AllocaInst* row_position_ = nullptr;
 };

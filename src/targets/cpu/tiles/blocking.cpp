@@ -6,16 +6,19 @@ namespace {
 /// With fewer blocks of the result than this, a long depth is shared among tasks too.
 constexpr int64_t kEnoughBlocks = 16;
 constexpr int64_t kMinBlocksInPart = 4;
-constexpr int64_t kTasksPerThread = 4;
+constexpr int64_t kSpareTasks = 3;
+/// Tasks are level if threads idle for no more than one part in this many.
+constexpr int64_t kLevelParts = 12;
 /// Where no task packs anything, a cut costs little, and saves waiting for the last task.
 constexpr int64_t kFreeTasksPerThread = 12;
-constexpr int64_t kMinFreeProducts = 8 * kTaskProducts;
+constexpr int64_t kMinFreeProducts = 3'200'000;
 constexpr int64_t kMinFreeRows = 8 * kTileRows;
 /// In elements. Cutting a smaller block costs more than uneven threads do.
 constexpr int64_t kSmallBlock = 6144;
 /// Bounds on a right factor that is packed whole for one product.
 constexpr int64_t kAlwaysSharedBytes = int64_t{4} << 20;
 constexpr int64_t kMaxSharedBytes = int64_t{32} << 20;
+constexpr int64_t kMaxRepacks = 8;
 /// A block of products in the lanes reads this many elements from a run of zeros.
 constexpr int64_t kMaxSpreadColumns = 1024;
 constexpr int64_t kMaxStreamingRows = 6 * kTileRows;
@@ -47,8 +50,8 @@ Blocking::Blocking(const Contraction& shape, const Multiplier& multiplier, const
   widest_ = {fitting / kTileRows * kTileRows, roundUp(fitting, panel_width_)};
   if (multiplier.tile().spread) widest_.columns = std::min(widest_.columns, kMaxSpreadColumns);
   const int64_t affordable = std::clamp(2 * right_value_bytes, kAlwaysSharedBytes, kMaxSharedBytes);
-  shares_right_ =
-      right.isInterleaved() || (rows_ > 2 * widest_.rows && right.packedBytes() <= affordable);
+  can_share_right_ = right.packedBytes() <= affordable;
+  shares_right_ = right.isInterleaved() || (rows_ > 2 * widest_.rows && can_share_right_);
   // What a block packs for itself should be used for longer, even from the third cache.
   if (is_left_scattered_) widest_.columns *= shares_right_ ? 10 : 2;
   if (!shares_right_) widest_.rows *= 2;
@@ -62,12 +65,18 @@ Blocking::Blocking(const Contraction& shape, const Multiplier& multiplier, const
   while (2 * parts_ <= most) parts_ *= 2;
 }
 
+/// The more threads share the rows, the more often each panel would be packed.
+bool Blocking::sharesRight(const Team& team) const {
+  return shares_right_ || (can_share_right_ && gridFor(team, false).rows > kMaxRepacks);
+}
+
 /// Cuts the result so that blocks fit the cache, and then further until the threads are level.
-Blocking::Grid Blocking::gridFor(int64_t threads, bool is_right_packed) const {
+Blocking::Grid Blocking::gridFor(const Team& team, bool is_right_packed) const {
+  const int64_t threads = team.threads();
   if (streams_ && is_right_packed) {
     const int64_t panels = ceilDiv(columns_, panel_width_);
-    return {1, ceilDiv(panels,
-                       std::clamp<int64_t>(kStreamedTaskBytes / panel_bytes_, 1, kEnoughBlocks))};
+    const int64_t most = std::clamp<int64_t>(panels / threads, 1, kEnoughBlocks);
+    return {1, ceilDiv(panels, std::clamp<int64_t>(kStreamedTaskBytes / panel_bytes_, 1, most))};
   }
   Grid grid{ceilDiv(rows_, widest_.rows), ceilDiv(columns_, widest_.columns)};
   const auto canCutRowsFreely = [&] { return rows_ / (grid.rows + 1) >= kMinFreeRows; };
@@ -85,8 +94,8 @@ Blocking::Grid Blocking::gridFor(int64_t threads, bool is_right_packed) const {
          parts_ * blockCount(grid) < free_tasks) {
     const int64_t panels = ceilDiv(columns_, panel_width_);
     const bool can_cut_rows = canCutRowsFreely();
-    if (grid.columns < panels &&
-        !(can_cut_rows && (has_small_right_ || rows_ / grid.rows > columns_ / grid.columns))) {
+    const bool prefers_rows = has_small_right_ || rows_ / grid.rows > columns_ / grid.columns;
+    if (grid.columns < panels && !(can_cut_rows && prefers_rows)) {
       // Into equal shares.
       grid.columns = ceilDiv(panels, ceilDiv(panels, grid.columns) - 1);
     } else if (can_cut_rows) {
@@ -95,13 +104,16 @@ Blocking::Grid Blocking::gridFor(int64_t threads, bool is_right_packed) const {
       break;
     }
   }
-  const int64_t wanted =
-      std::min(threads == 1 ? 1 : threads * kTasksPerThread, tasksFor(products_, kTaskProducts));
+  // Spare tasks make up for the thread whose core the program has. Where each cut packs something
+  // once more, many threads need no more of them than a few do.
+  const int64_t spare = kSpareTasks * (is_right_packed && !is_left_scattered_ ? threads : 2);
+  const int64_t wanted = std::min(threads + spare, team.tasksFor(workOfProducts(products_)));
   while (true) {
     const int64_t tasks = parts_ * blockCount(grid);
     const int64_t height = rows_ / grid.rows;
     const int64_t width = columns_ / grid.columns;
-    const bool is_level = tasks % threads == 0 || tasks >= threads * kFreeTasksPerThread;
+    const bool is_level =
+        tasks >= threads && (roundUp(tasks, threads) - tasks) * kLevelParts <= tasks;
     const bool is_small = height * width <= kSmallBlock;
     if (wanted <= 1 || (is_level && (tasks >= wanted || is_small))) return grid;
     const bool can_cut_rows = height >= 2 * kTileRows;

@@ -25,7 +25,7 @@ class Blocking {
            const RightFactor& right, int64_t right_value_bytes);
 
   /// Whether the right factor is packed before the tasks start, even if it is not kept.
-  bool sharesRight() const { return shares_right_; }
+  bool sharesRight(const Team& team) const;
   /// Whether there are so few rows that the time goes to reading a right factor that is packed
   /// whole. A block then has all of them.
   bool streams() const { return streams_; }
@@ -37,7 +37,7 @@ class Blocking {
   /// The work, as `inTasks` takes it.
   int64_t products() const { return products_; }
 
-  Grid gridFor(int64_t threads, bool is_right_packed) const;
+  Grid gridFor(const Team& team, bool is_right_packed) const;
   int64_t blockCount(const Grid& grid) const { return batch_ * grid.rows * grid.columns; }
   Block blockOf(const Grid& grid, int64_t number) const;
 
@@ -52,6 +52,7 @@ class Blocking {
   bool streams_;
   int64_t panel_bytes_;
   bool has_small_right_;
+  bool can_share_right_;
   bool shares_right_;
   /// The largest block, in elements.
   Grid widest_;

@@ -38,16 +38,6 @@ Tile tileOf(const Graph& graph, NodeId call) {
   return tile;
 }
 
-/// Each thread has its own, which stays in its cache. From the pool, it would come from another's.
-std::byte* roomForSums(int64_t bytes) {
-  struct alignas(64) Line {
-    std::array<std::byte, 64> bytes;
-  };
-  thread_local std::vector<Line> lines;
-  lines.resize(std::max<size_t>(lines.size(), ceilDiv(bytes, sizeof(Line))));
-  return lines[0].bytes.data();
-}
-
 template <typename T>
 void addRows(std::byte* to, const std::byte* from, int64_t count) {
   auto* sums = reinterpret_cast<T*>(to);
@@ -75,6 +65,7 @@ class ContractionRoutine final : public Routine {
     if (std::optional<Origin> origin = Origin::of(graph, step.call))
       kept_.emplace(right_, std::move(*origin), graph, step.call);
     if (step.hasKernel()) epilogue_.emplace(cache, step.group);
+    work = workOfProducts(blocking_.products());
   }
 
   bool keepsOperands() const override { return kept_.has_value(); }
@@ -85,8 +76,7 @@ class ContractionRoutine final : public Routine {
     const Memory packed = packedRight(team, bindings);
     Factors factors{bindings, packed.get(), rowStarts(team, bindings)};
     if (packed && blocking_.streams()) factors.pieces = piecesOf(factors);
-    const Blocking::Grid grid =
-        blocking_.gridFor(bindings.run.host().threadCount(), packed != nullptr);
+    const Blocking::Grid grid = blocking_.gridFor(team, packed != nullptr);
     if (blocking_.parts() > 1) {
       computeInParts(team, factors, grid);
       return;
@@ -101,8 +91,8 @@ class ContractionRoutine final : public Routine {
       // With room for whole panels; but a single column is compiled to be contiguous.
       const int64_t width =
           row_stride_ == 1 ? 1 : roundUp(block.columns.count, multiplier_.width());
-      const MatrixView sums{roomForSums(block.rows.count * width * sum_bytes_), width * sum_bytes_,
-                            sum_bytes_};
+      const Memory room = allocateScratch(block.rows.count * width * sum_bytes_);
+      const MatrixView sums{room.get(), width * sum_bytes_, sum_bytes_};
       multiply(factors, block, width, 0, sums);
       finish(bindings, block, sums);
     });
@@ -129,7 +119,7 @@ class ContractionRoutine final : public Routine {
 
   Memory packedRight(Team& team, const Bindings& bindings) const {
     Memory kept = kept_ ? kept_->packed(team, bindings) : nullptr;
-    return kept || !blocking_.sharesRight() ? kept : right_->packWhole(team, bindings, false);
+    return kept || !blocking_.sharesRight(team) ? kept : right_->packWhole(team, bindings, false);
   }
 
   LeftFactor::Reader leftOf(const Bindings& bindings, const Block& block) const {
@@ -184,7 +174,7 @@ class ContractionRoutine final : public Routine {
     const auto add = type == DType::F32   ? addRows<float>
                      : type == DType::F64 ? addRows<double>
                                           : addRows<uint32_t>;
-    inTasks(team, blocks, 4 * parts * bytes, [&](int64_t number) {
+    inTasks(team, blocks, 4 * (parts + 4) * bytes, [&](int64_t number) {
       const Block block = blocking_.blockOf(grid, number);
       for (int64_t row = 0; row < block.rows.count; ++row) {
         for (int64_t part = 1; part < parts; ++part)

@@ -10,8 +10,16 @@ namespace {
 /// Words that are done for all lines before the next: few enough for the first cache.
 constexpr int64_t kCopiedWords = 8;
 constexpr int64_t kGatheredWords = 128;
+constexpr size_t kStagedBytes = size_t{32} << 10;
 /// The source is often in main memory, and is read in pieces too short for the hardware to foresee.
 constexpr int64_t kCopiedWordsAhead = 16;
+constexpr int64_t kFarLinesAhead = 8;
+/// Lines that are this near each other, as a filter's input channels are, share their cache lines.
+constexpr int64_t kNearSpacing = 64;
+constexpr int64_t kNearLinesAhead = 16;
+
+template <typename Word, typename T>
+constexpr int64_t kElementsIn = sizeof(Word) / sizeof(T);  // NOLINT(bugprone-sizeof-expression)
 
 using ByteVector [[gnu::vector_size(16)]] = uint8_t;
 using HalfVector [[gnu::vector_size(16)]] = uint16_t;
@@ -59,11 +67,11 @@ class Packer {
       copies ? copyPanels(first, end) : gatherPanels(first, std::min(end, count));
       first = end;
     }
-    if (words_ * kGroup < std::ssize(depths_)) packLastWords();
+    if (std::ssize(depths_) % kGroup != 0) packLastWords();
   }
 
  private:
-  static constexpr int64_t kGroup = sizeof(Word) / sizeof(T);
+  static constexpr int64_t kGroup = kElementsIn<Word, T>;
   using Quad [[gnu::vector_size(4 * sizeof(Word))]] = Word;
   using Lines = std::array<const T*, 4>;
   /// Where a word's elements lie in a line.
@@ -164,14 +172,34 @@ class Packer {
     }
   }
 
+  /// A filter's taps go to rows far apart, which often share their sets in the cache. So words that
+  /// are taken out of turn are gathered side by side first, and each row is then written whole.
   void gatherPanels(int64_t first, int64_t end) const {
-    for (int64_t start = 0; start < words_; start += kGatheredWords) {
-      const Interval turns{start, std::min(kGatheredWords, words_ - start)};
+    const int64_t width = panels_.width;
+    std::array<Word, kStagedBytes / sizeof(Word)> staged;
+    const bool stages = !order_.empty();
+    const int64_t most =
+        stages ? std::min(kGatheredWords, std::ssize(staged) / width) : kGatheredWords;
+    for (int64_t start = 0; start < words_; start += most) {
+      const Interval turns{start, std::min(most, words_ - start)};
       const Chunk chunk = chunkOf(turns);
-      for (int64_t line = first; line < end; line += panels_.width) {
-        gatherPanel(panelOf(line), lines_.subspan(line, std::min(panels_.width, end - line)), turns,
-                    chunk);
+      for (int64_t line = first; line < end; line += width) {
+        Word* panel = panelOf(line);
+        gatherPanel(stages ? staged.data() : panel + (start * width),
+                    lines_.subspan(line, std::min(width, end - line)), turns, chunk);
+        if (stages) copyRows(panel, staged.data(), turns);
       }
+    }
+  }
+
+  void copyRows(Word* panel, const Word* staged, Interval turns) const {
+    constexpr int64_t kRowsAhead = 6;
+    constexpr int64_t kWordsInLine = 64 / sizeof(Word);
+    const int64_t width = panels_.width;
+    for (int64_t turn = turns.first; turn < turns.end(); ++turn, staged += width) {
+      const Word* later = panel + (order_[std::min(turn + kRowsAhead, words_ - 1)] * width);
+      for (int64_t at = 0; at < width; at += kWordsInLine) __builtin_prefetch(later + at, 1);
+      std::memcpy(panel + (order_[turn] * width), staged, width * sizeof(Word));
     }
   }
 
@@ -190,29 +218,30 @@ class Packer {
   Chunk chunkOf(Interval turns) const {
     Chunk chunk;
     for (int64_t turn = turns.first; turn < turns.end(); ++turn) {
-      const Move<1> move = moveOf(turn);
+      const int64_t width = panels_.width;
+      const int64_t to = (turn - turns.first) * width;
+      const Move<1> move{moveOf(turn).from, {to}};
       const bool is_row = areNeighbours(move.from);
       if (turn + 4 > turns.end() || !areSpaced(turn, is_row ? kGroup : 1)) {
         chunk.ones.add(move);
         continue;
       }
       (is_row ? chunk.rows : chunk.zips)
-          .add({move.from,
-                {move.to[0], moveOf(turn + 1).to[0], moveOf(turn + 2).to[0],
-                 moveOf(turn + 3).to[0]}});
+          .add({move.from, {to, to + width, to + (2 * width), to + (3 * width)}});
       turn += 3;
     }
     return chunk;
   }
 
+  /// `panel` has room for the words of `turns`, in that order.
   void gatherPanel(Word* panel, IntSpan lines, Interval turns, const Chunk& chunk) const {
     const int64_t count = std::ssize(lines);
     for (int64_t turn = turns.first;
          count < std::max<int64_t>(panels_.width, 4) && turn < turns.end(); ++turn) {
-      const auto [from, to] = moveOf(turn);
-      std::fill_n(panel + to[0], panels_.width, Word{0});
+      Word* to = panel + ((turn - turns.first) * panels_.width);
+      std::fill_n(to, panels_.width, Word{0});
       for (int64_t line = 0; count < 4 && line < count; ++line)
-        panel[to[0] + line] = wordAt(source_ + lines[line], from);
+        to[line] = wordAt(source_ + lines[line], moveOf(turn).from);
     }
     for (int64_t line = 0; count >= 4 && line < count; line += 4) {
       // The last four may overlap the ones before.
@@ -230,21 +259,23 @@ class Packer {
       for (const auto& [from, place] : moves) copyFour<true>(to + place[0], lines[0], from);
       return;
     }
+    const int64_t ahead = kNearLinesAhead * (lines[1] - lines[0]);
     for (const auto [from, place] : moves) {
+      __builtin_prefetch(lines[0] + from[0] + ahead);
       store(to + place[0], Quad{wordAt(lines[0], from), wordAt(lines[1], from),
                                 wordAt(lines[2], from), wordAt(lines[3], from)});
     }
   }
 
-  /// Meanwhile asks for the same words of the lines that come eight later, if they are evenly
-  /// spaced.
+  /// Meanwhile asks for the same words of the lines that come later, if they are evenly spaced.
   template <bool Zips>
   [[gnu::noinline]] static void transposeFours(Word* to, Lines lines,
                                                std::span<const Move<4>> moves) {
     const int64_t spacing = lines[1] - lines[0];
+    const int64_t ahead = spacing < kNearSpacing ? kNearLinesAhead : kFarLinesAhead;
     int64_t turn = 0;
     for (const Move<4>& move : moves) {
-      __builtin_prefetch(lines[0] + move.from[0] + ((8 + (turn++ & 3)) * spacing));
+      __builtin_prefetch(lines[0] + move.from[0] + ((ahead + (turn++ & 3)) * spacing));
       Quad a;
       Quad b;
       Quad c;
@@ -267,13 +298,14 @@ class Packer {
   /// Those that the depth does not fill.
   void packLastWords() const {
     const int64_t width = panels_.width;
-    const IntSpan rest = depths_.subspan(words_ * kGroup);
+    const int64_t whole = std::ssize(depths_) / kGroup;
+    const IntSpan rest = depths_.subspan(whole * kGroup);
     for (int64_t line = 0; line < roundUp(std::ssize(lines_), width); ++line) {
       std::array<T, kGroup> elements{};
       for (size_t i = 0; line < std::ssize(lines_) && i < std::min(rest.size(), elements.size());
            ++i)
         elements[i] = source_[lines_[line] + rest[i]];
-      panelOf(line / width * width)[(words_ * width) + (line % width)] =
+      panelOf(line / width * width)[(whole * width) + (line % width)] =
           std::bit_cast<Word>(elements);
     }
   }
@@ -283,8 +315,8 @@ class Packer {
   IntSpan lines_;
   IntSpan depths_;
   IntSpan order_;
-  /// The whole ones.
-  int64_t words_ = std::ssize(depths_) / kGroup;
+  /// The whole ones that it takes.
+  int64_t words_ = order_.empty() ? std::ssize(depths_) / kGroup : std::ssize(order_);
 };
 
 /// Calls `action` with an element and a word of the panels' types.
@@ -331,7 +363,7 @@ void pack(const Panels& panels, const std::byte* source, IntSpan lines, IntSpan 
 
 void unpack(const Panels& panels, std::byte* plain, IntSpan lines, IntSpan depths) {
   withTypesOf(panels, [&]<typename T, typename Word>(T, Word) {
-    constexpr int64_t kGroup = sizeof(Word) / sizeof(T);
+    constexpr int64_t kGroup = kElementsIn<Word, T>;
     const int64_t width = panels.width;
     for (int64_t line = 0; line < std::ssize(lines); ++line) {
       const T* from = reinterpret_cast<const T*>(panels.from(line / width * width).data) +
