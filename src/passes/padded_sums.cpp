@@ -52,7 +52,8 @@ Term termAt(const Graph& graph, NodeId id, const std::vector<uint32_t>& readers)
 bool areApart(const Graph& graph, NodeId pad, NodeId other) {
   for (size_t d = 0; d < graph[pad].rank; ++d) {
     const auto precedes = [&](NodeId a, NodeId b) {
-      return graph.attributes(a)[d] + graph.shape(graph.operands(a)[0])[d] <= graph.attributes(b)[d];
+      return graph.attributes(a)[d] + graph.shape(graph.operands(a)[0])[d] <=
+             graph.attributes(b)[d];
     };
     if (precedes(pad, other) || precedes(other, pad)) return true;
   }

@@ -191,9 +191,9 @@ std::vector<NodeId> Fragment::append(Recorder& recorder, std::span<const Argumen
     const NodeSpan operands = graph.operands(id);
     if (op == Op::Input) {
       copies[id] = shapedAs(load(id), graph, id);
-    } else if (op != Op::Check || !recorder.checkOnHost(target, copies[operands[0]],
-                                                        copies[operands[1]],
-                                                        trace_.checks[graph.slot(id)])) {
+    } else if (op != Op::Check ||
+               !recorder.checkOnHost(target, copies[operands[0]], copies[operands[1]],
+                                     trace_.checks[graph.slot(id)])) {
       copies[id] = target.graph.addCopy(graph, id, copies, shifts);
     }
   }

@@ -24,7 +24,8 @@ void StaticGraph::stopCapturing() {
   const std::scoped_lock lock(tracer_.mutex());
   caller_->capture = nullptr;
   --tracer_.static_captures_;
-  for (const Recorder::Borrowed& borrowed : recorder_->borrowed_) read_.push_back({borrowed.storage});
+  for (const Recorder::Borrowed& borrowed : recorder_->borrowed_)
+    read_.push_back({borrowed.storage});
   tracer_.adoptStoragesOf(*recorder_);
   recorder_.reset();
 }

@@ -343,7 +343,8 @@ uint64_t Tracer::flushFallibleWork(Sync& sync) {
 std::shared_ptr<Buffer> Tracer::flushValueOf(Storage& storage, Sync& sync) {
   const std::scoped_lock lock(mutex_);
   ensure(recording_depth_ == 0, "a wait in the middle of an operator");
-  if (&storage.home() != &recorder_) throw Uncapturable("another thread reads a tensor that it writes");
+  if (&storage.home() != &recorder_)
+    throw Uncapturable("another thread reads a tensor that it writes");
   recordPostponed();
   if (storage.isPending()) flush(sync);
   if (!storage.hasValue()) {

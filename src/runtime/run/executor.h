@@ -11,7 +11,8 @@ class PlanCache;
 inline constexpr std::chrono::milliseconds kInterruptInterval{50};
 
 /// The one thread that does a target's work, in the order in which that is submitted. While it has
-/// none, a caller may stand in for it. A task goes by its ticket. Waiting for one raises none of its failures: that is the `Waiter`'s job.
+/// none, a caller may stand in for it. A task goes by its ticket. Waiting for one raises none of
+/// its failures: that is the `Waiter`'s job.
 class Executor {
  public:
   /// Kernels persist in `cache_folder`, if there is one.

@@ -64,7 +64,8 @@ class AcceleratorGraph final : public at::GraphImplInterface {
 
  private:
   StaticGraph& captured(const char* method) {
-    TORCH_CHECK(graph_ && !graph_->isCapturing(), method, "() needs a graph that has been captured");
+    TORCH_CHECK(graph_ && !graph_->isCapturing(), method,
+                "() needs a graph that has been captured");
     return *graph_;
   }
 

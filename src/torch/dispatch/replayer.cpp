@@ -307,7 +307,8 @@ std::optional<Values> Replayer::operator()(const Values& arguments, const Functi
 void Replayer::startWork() const {
   const OnDevice on_device(tracer().pendingDevice());
   const size_t length = Recording(tracer())->length();
-  if (writes_arguments_ || length >= Fragment::kMinOwnTraceLength) tracer().flush(FlushCause::Replay);
+  if (writes_arguments_ || length >= Fragment::kMinOwnTraceLength)
+    tracer().flush(FlushCause::Replay);
 }
 
 }  // namespace weft::aten

@@ -61,8 +61,8 @@ class DeferredCall final : public LibraryCall {
  private:
   void call(std::span<const Memory> arguments, std::span<Memory> results) {
     // On the program's thread, its modes and its autocast have had their turn already.
-    const c10::impl::ForceDispatchKeyGuard plain(
-        c10::default_included_set, c10::default_excluded_set | c10::python_ks);
+    const c10::impl::ForceDispatchKeyGuard plain(c10::default_included_set,
+                                                 c10::default_excluded_set | c10::python_ks);
     const at::AutoDispatchBelowADInplaceOrView below_autograd;
     const auto unbind = c10::make_scope_exit([&] {
       for (const c10::Storage& input : inputs_) bindStorage(input, nullptr);

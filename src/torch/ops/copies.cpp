@@ -149,7 +149,8 @@ Tensor fetch(const Tensor& tensor, const Reason& reason) {
 
 void fetchShortRun(void* to, const Tensor& tensor, const Reason& reason) {
   const Memory memory = fetchStorage(tensor, reason);
-  std::memcpy(to, memory.get() + (tensor.storage_offset() * tensor.element_size()), tensor.nbytes());
+  std::memcpy(to, memory.get() + (tensor.storage_offset() * tensor.element_size()),
+              tensor.nbytes());
 }
 
 /// A large host tensor is usually fresh from the system, and faulting its pages in one by one costs

@@ -75,8 +75,7 @@ Expr matrixProduct(const Tensor& left, const Tensor& right) {
     const std::array<int64_t, 4> rows{batch, left.size(-2), 1, left.size(-1)};
     const std::array<int64_t, 4> columns{batch, 1, left.size(-1), sizes.back()};
     const Expr terms =
-        readMath(left, type).reshape(rows) *
-        readMath(right, type).reshape(columns).permute(order);
+        readMath(left, type).reshape(rows) * readMath(right, type).reshape(columns).permute(order);
     return sum(terms, dimBit(3)).reshape(sizes);
   }
   return tiledProduct(read(left), read(right));

@@ -17,14 +17,17 @@ def with_device_index(context):
         assert accelerator.current_device_index() == 0
 
 
-def without_graphs(graph):
-    with pytest.raises(RuntimeError, match="not supported"):
-        graph()
+def capture_and_replay(make_graph):
+    count, graph = torch.zeros(1, device="weft"), make_graph()
+    with graph:
+        count += 1
+    graph.replay()
+    assert count.item() == 1
 
 
 #: Whatever is not here is called with no arguments, so that a new function is tried too.
 USES = {
-    "Graph": without_graphs,
+    "Graph": capture_and_replay,
     "device_index": with_device_index,
     "set_device_idx": lambda function: function(0),
     "set_device_index": lambda function: function(0),

@@ -80,7 +80,7 @@ def test_the_executor_is_not_tied_to_the_core_of_its_first_user(binding):
         import torch, torch_weft
 
         def use():
-            (torch.ones(9, device="weft") + 1).cpu()
+            (torch.ones(1 << 22, device="weft") + 1).cpu()
 
         def pinned():
             os.sched_setaffinity(0, {min(everywhere)})

@@ -132,7 +132,7 @@ class GroupedRoutine final : public Routine {
       return;
     }
     Panels panels{nullptr, kTileRows, roundUp(depth.count, word), 8 * left_bytes_, word};
-    scratch = HostPool::instance().allocate(panels.bytesFor(rows.count));
+    scratch = allocateScratch(panels.bytesFor(rows.count));
     panels.data = scratch.get();
     Ints lines;
     Ints depths;

@@ -95,8 +95,7 @@ class ThinAttention final : public Routine {
     std::fill_n(part, partSize(), 0);
     // An odd number of cache lines, so that the rows do not compete for the same sets.
     const int64_t stride = roundUp(keys.count, kLine) | kLine;
-    const Memory scratch =
-        HostPool::instance().allocate(tiles_ * height_ * (width_ + stride) * kBytes);
+    const Memory scratch = allocateScratch(tiles_ * height_ * (width_ + stride) * kBytes);
     T* queries = reinterpret_cast<T*>(scratch.get());
     T* scores = queries + (tiles_ * height_ * width_);
     std::fill(queries, scores, 0);
