@@ -63,6 +63,11 @@ Memory Forms::plain() {
   return plain_;
 }
 
+Memory Forms::plainAtHand() const {
+  const std::scoped_lock lock(mutex_);
+  return plain_;
+}
+
 const Memory& Forms::pinnedPlain() {
   static const Memory absent;
   const std::scoped_lock lock(mutex_);

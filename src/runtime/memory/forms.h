@@ -43,6 +43,8 @@ class Forms {
   bool exist() const;
   /// Unpacks the value if it has to. Null if there is none.
   Memory plain();
+  /// Null if it would have to be unpacked.
+  Memory plainAtHand() const;
   /// For a reader that does not hold the memory: it stays for as long as the value does. Null if
   /// it is not there.
   const Memory& pinnedPlain();

@@ -19,6 +19,12 @@ constexpr int kMaxSparingFailures = 8;
 /// A longer trace is seldom brief, and looking for its plan twice would take a while.
 constexpr NodeId kMaxNodesOnCaller = 2048;
 
+bool readsTransfer(const Trace& trace) {
+  return Transfer::areInUse() && std::ranges::any_of(trace.inputs, [](const auto& input) {
+           return input && Transfer::filling(input->forms.plainAtHand()) != nullptr;
+         });
+}
+
 void returnGraph(Trace& trace) {
   if (trace.repeated) trace.repeated->takeBack(std::move(trace.graph));
 }
@@ -78,7 +84,7 @@ bool Executor::runOnCaller(const ThreadSettings& settings, Trace& trace) {
   if (isNested() || !isDone(lastSubmitted()) || settings != applied_settings_ ||
       settings.float_mode != ThreadSettings::currentFloatMode() ||
       trace.graph.size() > kMaxNodesOnCaller || !trace.comparisons.empty() ||
-      !std::ranges::all_of(trace.calls, is_brief) || Transfer::areInUse() || hasFailedWork(trace)) {
+      !std::ranges::all_of(trace.calls, is_brief) || readsTransfer(trace) || hasFailedWork(trace)) {
     return false;
   }
   const OnDevice on_device(trace.device);

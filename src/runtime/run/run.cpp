@@ -205,7 +205,7 @@ int64_t Run::growthFrom(size_t first) {
 /// After that there is no going back, so it is done only if the rest of the plan will fit.
 bool Run::tryCommit(size_t number) {
   if (is_committed_ || is_short_of_memory_) return is_committed_;
-  is_committed_ = memory_.hasRoomFor(growthFrom(number));
+  is_committed_ = memory_.hasRoomFor(growthFrom(std::min(number, first_pending_)));
   is_short_of_memory_ = !is_committed_;
   if (is_committed_ && undo_log_) undo_log_->forget();
   return is_committed_;

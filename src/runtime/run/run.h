@@ -42,6 +42,8 @@ class Run {
   /// needs. `work` does the work of all, whose time is shared out by their estimates.
   void performTogether(std::span<const size_t> numbers, Context& context,
                        const std::function<void()>& work);
+  /// If steps are taken out of order: none before this one is still to come.
+  void setFirstPending(size_t number) { first_pending_ = number; }
   /// The time since the last step is not the next one's.
   void restartClock() { last_finish_ = Clock::now(); }
   /// There is no telling which of the values have been computed.
@@ -101,6 +103,7 @@ class Run {
   /// The outputs' previous values, in order of address.
   std::vector<const Buffer*> replaced_;
   std::optional<UndoLog> undo_log_;
+  size_t first_pending_ = std::numeric_limits<size_t>::max();
   NodeId blamed_ = 0;
   bool is_committed_ = false;
   bool is_short_of_memory_ = false;

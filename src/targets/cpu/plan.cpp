@@ -48,6 +48,7 @@ void CpuPlan::run(Run& run) const {
     for (size_t number = 0; number < steps.size(); ++number) runStep(number, run, context);
   }
   for (const Wave& wave : waves_) {
+    run.setFirstPending(wave.first_pending);
     if (wave.steps.size() == 1 || team.tasksFor(wave.work) == 1) {
       for (const size_t number : wave.steps) runStep(number, run, context);
       continue;

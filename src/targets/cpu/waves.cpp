@@ -1,6 +1,7 @@
 #include "targets/cpu/waves.h"
 
 #include <algorithm>
+#include <ranges>
 
 namespace weft::cpu {
 namespace {
@@ -53,6 +54,9 @@ std::vector<Wave> formWaves(const Plan& plan, const std::function<bool(size_t)>&
     for (const Destination& to : step.memory.destinations) made_by[to.node] = place + 1;
     if (is_barrier) first_open = place + 1;
   }
+  size_t first_pending = plan.steps.size();
+  for (Wave& wave : std::views::reverse(waves))
+    wave.first_pending = first_pending = std::min(first_pending, wave.steps[0]);
   return waves;
 }
 

@@ -12,6 +12,8 @@ struct Wave {
   std::vector<const Launch*> launches;
   int64_t work = 0;
   int64_t result_bytes = 0;
+  /// The least number in this wave and those after it.
+  size_t first_pending = 0;
 };
 
 /// Puts each small kernel in the earliest recent wave that it can join. Nothing passes a call, a

@@ -176,6 +176,7 @@ def test_running_out_of_memory_leaves_a_prefix_of_the_step(mib):
     (model, optimizer), eager = start("weft"), start("cpu")
     before = [p.detach().clone() for p in eager[0].parameters()]
     step(*eager)
+    at_start = torch.weft.memory_allocated()
     failed = False
     with room_for(mib):
         try:
@@ -183,13 +184,16 @@ def test_running_out_of_memory_leaves_a_prefix_of_the_step(mib):
             weft.sync(wait=True)
         except torch.OutOfMemoryError:
             failed = True
+        assert torch.weft.memory_allocated() <= at_start + mib * 2**20
     assert failed == (mib < 12)
     # Each weight is as it was, has been decayed, or has had the whole step.
     progress = [
         [torch.allclose(ours.cpu(), t, atol=1e-5) for t in (old, 0.9 * old, new)].index(True)
         for ours, old, new in zip(model.parameters(), before, eager[0].parameters(), strict=True)
     ]
-    assert progress == sorted(progress, reverse=True) and progress.count(1) <= 1
+    assert progress == sorted(progress, reverse=True)
+    # The optimizer decays all of them before it steps any.
+    assert not {0, 2} <= set(progress)
     assert failed or progress == [2] * 4
     step(model, optimizer)
     assert all(p.isfinite().all() for p in model.parameters())

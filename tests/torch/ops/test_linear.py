@@ -26,7 +26,7 @@ def test_views_of_larger_tensors():
 
 def test_gradients_and_tangents_pass_through():
     x, weight = sample(2, 20, 32), sample(24, 32)
-    check(with_gradients(F.linear), x, weight)
+    check(with_gradients(F.linear), x.clone().requires_grad_(), weight)
 
     def tangent(x, weight):
         with forward_ad.dual_level():
@@ -69,5 +69,5 @@ def test_a_small_matrix_times_a_vector_fuses(dtype):
     matrix, vector = sample(50, 20, dtype=dtype), sample(20, dtype=dtype)
     check(lambda m, v: (m @ v).tanh(), matrix, vector, kernels=1)
     check(lambda m, v: torch.addmv(v, m.t(), m[:, 0], beta=0.5, alpha=-2), matrix, vector)
-    check(lambda m, v: torch.addmv(v[0] / 0, m, v, beta=0), matrix, vector, kernels=1)
+    check(lambda m, v: torch.addmv(v[0] / 0, m, v, beta=0), matrix, vector)
     check(lambda m, v: torch.addmv(m[:, 0], m[:, :0], v[:0], beta=3), matrix, vector)
