@@ -4,11 +4,12 @@ Each function takes the arguments of PyTorch's operator, below autograd. It retu
 recorded nothing, and PyTorch then follows the control flow on the host.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import fx
+from torch.utils._python_dispatch import TorchDispatchMode, _pop_mode, _push_mode
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
 
 from . import _C
@@ -21,12 +22,62 @@ def _on_device(*values: object) -> bool:
     return all(isinstance(value, torch.Tensor) and value.device.type == "weft" for value in values)
 
 
-def _constants_in(functions: Sequence[object]) -> list[tuple[fx.GraphModule, str]]:
-    """Where traced functions keep tensors of their own on the device."""
-    modules = [m for f in functions if isinstance(f, fx.GraphModule) for m in f.modules()]
+class _HostGuard(TorchDispatchMode):
+    """Refuses what would have an effect on the host, since a region is called only once."""
+
+    supports_higher_order_operators = True
+
+    def __torch_dispatch__(
+        self,
+        op: Any,
+        types: object,
+        args: Sequence[object] = (),
+        kwargs: Any = None,  # noqa: ANN401
+    ) -> object:
+        kwargs = kwargs or {}
+        if not isinstance(op, torch._ops.OpOverload):
+            # Its own functions are guarded in their turn, whether or not they become regions.
+            args = [_guarded(each) if callable(each) else each for each in args]
+        elif _has_effect_on_host(op, args, kwargs):
+            raise RuntimeError(f"{op.name()} has an effect on the host")
+        return op(*args, **kwargs)
+
+
+def _has_effect_on_host(op: Any, args: Sequence[object], kwargs: Any) -> bool:  # noqa: ANN401
+    leaves = tree_leaves((args, kwargs))
+    if any(isinstance(leaf, torch.Generator) and leaf.device.type == "cpu" for leaf in leaves):
+        return True
+    if any(_on_device(leaf) or getattr(leaf, "type", None) == "weft" for leaf in leaves):
+        return False
+    is_random = torch.Tag.nondeterministic_seeded in op.tags
+    return bool(is_random or op._schema.is_mutable or op.namespace != "aten")
+
+
+def _guarded(function: _Function) -> _Function:
+    def call(*arguments: object) -> object:
+        # Entering the mode as a context would also set flags that all threads share.
+        _push_mode(_HostGuard())
+        try:
+            return _quiet(function)(*arguments)
+        finally:
+            _pop_mode()
+
+    call.constants = _constants_of(function)  # type: ignore[attr-defined]
+    return call
+
+
+def _quiet(function: _Function) -> _Function:
+    """A traced function's call prints each error that passes through it."""
+    return function.forward if isinstance(function, fx.GraphModule) else function
+
+
+def _constants_of(function: object) -> list[torch.Tensor]:
+    """The tensors on the device that a traced function keeps."""
+    if not isinstance(function, fx.GraphModule):
+        return getattr(function, "constants", [])
     return [
-        (module, node.target)
-        for module in modules
+        getattr(module, node.target)
+        for module in function.modules()
         if isinstance(module, fx.GraphModule)
         for node in module.graph.find_nodes(op="get_attr")
         if _on_device(getattr(module, node.target, None))
@@ -38,13 +89,8 @@ class _Invariants:
 
     def __init__(self, arguments: Sequence[object], *functions: _Function) -> None:
         self.arguments = arguments
-        self._constants = _constants_in(functions)
-        self._originals = [getattr(*place) for place in self._constants]
-        self.tensors = [a for a in (*arguments, *self._originals) if isinstance(a, torch.Tensor)]
-
-    def _set_constants(self, values: Iterable[torch.Tensor]) -> None:
-        for (module, name), value in zip(self._constants, values, strict=True):
-            setattr(module, name, value)
+        self.tensors = [a for a in arguments if isinstance(a, torch.Tensor)]
+        self.tensors += [constant for each in functions for constant in _constants_of(each)]
 
     def region(self, function: _Function) -> Callable[[_Tensors], list[Any]]:
         """The result takes tensors alone, of which the last stand for ``tensors``."""
@@ -53,16 +99,7 @@ class _Invariants:
             first = len(given) - len(self.tensors)
             stand_ins = iter(given[first:])
             rest = [next(stand_ins) if isinstance(a, torch.Tensor) else a for a in self.arguments]
-            state = torch.get_rng_state()
-            self._set_constants(stand_ins)
-            try:
-                results = tree_leaves(function(*given[:first], *rest))
-            finally:
-                self._set_constants(self._originals)
-            if not torch.equal(state, torch.get_rng_state()):
-                torch.set_rng_state(state)
-                raise RuntimeError("it draws random numbers on the host")
-            return results
+            return tree_leaves(_guarded(function)(*given[:first], *rest))
 
         return call
 
@@ -85,8 +122,8 @@ def _repeat(
         return None
 
     def trip(_holds: torch.Tensor, *arguments: object) -> tuple[object, ...]:
-        following = body(*arguments)
-        return goes_on(*following, *arguments[len(carried) :]), *following
+        following = _quiet(body)(*arguments)
+        return _quiet(goes_on)(*following, *arguments[len(carried) :]), *following
 
     results = _C.record_while(fixed.region(trip), [starts, *carried], fixed.tensors)
     return None if results is None else tuple(results[1:])
@@ -143,7 +180,7 @@ def cond(
 
     def branch(function: _Function) -> Callable[[_Tensors], list[Any]]:
         def flat(*arguments: object) -> list[Any]:
-            leaves, structure = tree_flatten(function(*arguments))
+            leaves, structure = tree_flatten(_quiet(function)(*arguments))
             structures.append(structure)
             return leaves
 

@@ -74,8 +74,6 @@ class Host {
 
   /// Once it is set, the process is ending, and no work goes on.
   std::atomic<bool> is_closing = false;
-  /// How many waits `checkInterrupt` has ended. A loop that may be endless stops at the next.
-  std::atomic<uint64_t> interrupts = 0;
   /// Those of the program's threads that wait for the executor, and so leave their cores to it.
   std::atomic<int> waiting_threads = 0;
   /// The executor thread's.

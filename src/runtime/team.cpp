@@ -108,7 +108,7 @@ bool Team::isProgramOnACore() const {
 }
 
 void Team::gather() {
-  if (size_ > 0 || has_guest_) return;
+  if (size_ > 0) return;
   is_dismissed_ = false;
   size_ = host_.forkTeam(serve_);
   const Affinity affinity = Affinity::ofThisThread();

@@ -55,8 +55,8 @@ class Team {
   /// Runs `worker` once on each member. It must not throw.
   void runOnEach(const Worker& worker);
 
-  /// While one exists, another thread stands in for the executor's. It leads the members if they
-  /// are gathered, and otherwise works alone: only the executor's can gather them, or part.
+  /// While one exists, another thread runs a brief plan in place of the executor's. The members
+  /// stay as they are, since only the executor's can part with them.
   class Guest : Immovable {
    public:
     explicit Guest(Team& team) : team_(team) { team.has_guest_ = true; }

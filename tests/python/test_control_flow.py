@@ -12,6 +12,15 @@ from torch._higher_order_ops import scan, while_loop
 ops = torch.ops.higher_order
 
 
+class Scaled(torch.nn.Module):
+    def __init__(self, scale):
+        super().__init__()
+        self.scale = torch.nn.Buffer(scale)
+
+    def forward(self, x):
+        return x * self.scale
+
+
 def without_waits():
     return contextlib.nullcontext() if ON_GPU else weft.forbid_sync()
 
@@ -233,3 +242,35 @@ def test_an_endless_loop_stops_at_an_interrupt_and_at_exit():
     """)
     assert result.returncode == 0, result.stderr
     assert result.stdout == "weft: a while loop was interrupted before it ended [2.0, 2.0]\n"
+
+
+@pytest.mark.parametrize("sign", [1.0, -1.0])
+@pytest.mark.parametrize("is_nested", [False, True])
+def test_a_branch_has_its_effects_on_the_host_only_if_it_is_taken(sign, is_nested):
+    def run(device):
+        def counted(x):
+            count.add_(1)
+            return x + torch.rand(3).to(device)
+
+        def branch(x):
+            return ops.cond(x.sum() > 0, counted, lambda x: x - 1, (x,))
+
+        torch.manual_seed(0)
+        count, x = torch.zeros(1), torch.full((3,), sign).to(device)
+        y = ops.cond(x.sum() != 0, branch, branch, (x,)) if is_nested else branch(x)
+        return y.cpu(), count, torch.rand(1)
+
+    with torch.inference_mode():
+        torch.testing.assert_close(run("weft"), run("cpu"))
+
+
+def test_recording_a_branch_changes_nothing_that_threads_share():
+    module = torch.fx.symbolic_trace(Scaled(torch.tensor([1.0, 2.0]).to("weft")))
+    constant, seen = module.scale, []
+    forward = module.forward
+    module.forward = lambda x: (seen.append(module.scale), forward(x))[1]
+    x = torch.ones(2, device="weft")
+    with without_waits(), torch.inference_mode():
+        y = ops.cond(x.sum() > 0, module, module, (x,))
+    assert y.tolist() == [1, 2]
+    assert seen and all(each is constant for each in seen)

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable
+from types import FrameType
 from typing import Any
 
 import torch
@@ -11,8 +12,12 @@ from torch.utils._pytree import tree_flatten, tree_map_only, tree_unflatten
 from .. import _C
 from ._table import Original, wraps
 
-#: Their modules keep nothing in Python from one token to the next.
-_STATELESS_PACKAGES = ("torch", "torch_weft", "transformers", "peft")
+#: Their code keeps nothing in Python from one token to the next.
+_STATELESS_PACKAGES = {
+    *("torch", "torch_weft", "torchao"),
+    *("transformers", "peft", "huggingface_hub", "kernels", "packaging"),
+    *sys.stdlib_module_names,
+}
 #: A search that replaces the cache's tensors at each step would only pay for captures.
 _MAX_CAPTURES = 2
 
@@ -23,29 +28,34 @@ def refuse_host_steps(check: Original, self: Any) -> None:
     check(self)
     if torch.compiler.is_compiling() or not _C.is_capturing():
         return
-    if not all(group["capturable"] for group in self.param_groups):
+    if not all(group.get("capturable", True) for group in self.param_groups):
         raise RuntimeError(
             f"weft cannot capture a step of this {type(self).__name__}, which counts its steps on"
             " the host. Make it with capturable=True."
         )
 
 
-def _is_stateless(function: object) -> bool:
-    return getattr(function, "__module__", "").partition(".")[0] in _STATELESS_PACKAGES
+@wraps("torch.optim.adagrad", "adagrad", since="2.13")
+def refuse_host_decay(step: Original, *args: Any, **kwargs: Any) -> None:
+    """Adagrad has no such check, and decays its learning rate by a count on the host."""
+    if kwargs["lr_decay"] and not torch.compiler.is_compiling() and _C.is_capturing():
+        raise RuntimeError("weft cannot capture a step of Adagrad with lr_decay.")
+    step(*args, **kwargs)
 
 
-def _has_effects_in_python(model: nn.Module) -> bool:
-    """A replay runs none of the model's Python, such as the program's hooks."""
-    everyones = nn.modules.module._global_forward_hooks, nn.modules.module._global_forward_pre_hooks
-    return any(everyones) or not all(
-        _is_stateless(function)
-        for module in model.modules()
-        for function in (
-            module.forward,
-            *module._forward_hooks.values(),
-            *module._forward_pre_hooks.values(),
-        )
-    )
+def _is_stateless(module_name: object) -> bool:
+    return str(module_name).partition(".")[0] in _STATELESS_PACKAGES
+
+
+def _has_own_hooks(model: nn.Module) -> bool:
+    """A hook that is not written in Python would escape `_Decoder`'s watch."""
+    module = nn.modules.module
+    tables = [module._global_forward_hooks, module._global_forward_pre_hooks]
+    tables += [
+        t for each in model.modules() for t in (each._forward_hooks, each._forward_pre_hooks)
+    ]
+    hooks = (hook for table in tables for hook in table.values())
+    return not all(_is_stateless(getattr(hook, "__module__", None)) for hook in hooks)
 
 
 def _tensors_of(cache: Any) -> list[torch.Tensor | None] | None:
@@ -78,7 +88,7 @@ class _Decoder:
         signature = structure, [*map(self._describe, inputs), *map(id, states)]
         if signature != self._signature or not states:
             self._signature, self._held, self._graph = signature, (inputs, states), None
-            return self._model(**arguments)
+            return self._call_and_watch(arguments)
         if self._graph is None and self._captures < _MAX_CAPTURES:
             self._capture(inputs, structure)
         if self._graph is None:
@@ -88,6 +98,24 @@ class _Decoder:
                 static.copy_(given)
         self._graph.replay()
         return tree_map_only(torch.Tensor, torch.clone, self._outputs)
+
+    def _call_and_watch(self, arguments: dict[str, Any]) -> Any:
+        """A replay runs no Python, so a call that runs any of the program's own rules it out."""
+
+        def watch(frame: FrameType, _event: str, _argument: object) -> None:
+            modules.add(frame.f_globals.get("__name__"))
+
+        if self._captures == _MAX_CAPTURES:
+            return self._model(**arguments)
+        modules: set[object] = set()
+        outer = sys.gettrace()
+        sys.settrace(watch)
+        try:
+            return self._model(**arguments)
+        finally:
+            sys.settrace(outer)
+            if not all(map(_is_stateless, modules)):
+                self._captures = _MAX_CAPTURES
 
     @staticmethod
     def _describe(value: object) -> object:
@@ -131,7 +159,8 @@ def replay_decoding(
         or not _tensors_of(cache)
         or torch._C._len_torch_dispatch_stack() > 0
         or _C.has_debug_modes()
-        or _has_effects_in_python(self)
+        or _has_own_hooks(self)
+        or sys.gettrace() is not None
     ):
         return bool(is_compiled(self, model_kwargs, generation_config))
     # This copy of the configuration is `generate`'s own, and it hands this part on at once.

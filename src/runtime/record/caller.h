@@ -78,6 +78,8 @@ class Caller : public std::enable_shared_from_this<Caller>, Immovable {
   const uint64_t id = newId();
   /// While there are any, it must not wait for the device.
   std::atomic<int> sync_bans = 0;
+  /// How many of its waits a signal has ended. A loop of its that may be endless stops at the next.
+  std::atomic<uint64_t> interrupts = 0;
   /// What it last recorded with. The recorder's lock guards this.
   int thread_count = 0;
   /// Where its work goes while it captures a StaticGraph.

@@ -21,6 +21,21 @@ Expr filler(Graph& graph, DType type, int64_t bytes) {
   return element.expand(std::array{bytes / byteSize(type)});
 }
 
+/// Like a value that was lost to a failure, it raises at each use until it is overwritten.
+std::shared_ptr<Buffer> neverComputed() {
+  static const auto cause = [] {
+    auto failure = std::make_shared<Failure>();
+    failure->error = failure->error_of_loss = std::make_exception_ptr(std::runtime_error(
+        "this tensor has no value: it was made while weft was capturing work, which has not been "
+        "replayed"));
+    failure->is_raised = failure->is_seen = true;
+    return failure;
+  }();
+  auto buffer = std::make_shared<Buffer>();
+  buffer->skipped_write.cause = cause;
+  return buffer;
+}
+
 }  // namespace
 
 Recorder*& Recorder::current() {
@@ -48,7 +63,10 @@ void Recorder::requireOwn(const Storage& storage) const {
 /// Comes before a write.
 void Recorder::claim(Storage& storage) {
   if (borrows && storage.device_ != device_) throw Uncapturable("it uses several GPUs");
-  if (borrows && !storage.isPending() && !storage.home_->is_capture) storage.home_ = this;
+  if (borrows && !storage.isPending() && !storage.home_->is_capture) {
+    storage.home_ = this;
+    owned_ids.push_back(storage.id_);
+  }
   requireOwn(storage);
 }
 
@@ -127,6 +145,8 @@ const std::shared_ptr<Buffer>& Recorder::standInFor(Storage& storage) {
 Expr Recorder::contents(Storage& storage, DType type, IntSpan sizes) {
   if (borrows && storage.home_ != this)
     return input(standInFor(storage), storage.bytes_, type, sizes);
+  if (storage.home_ != this && substitutes.contains(&storage))
+    return contents(*substitutes.at(&storage), type, sizes);
   requireOwn(storage);
   if (storage.isPending()) return {graph(), storage.pending_};
   if (const Failure* cause = causeOfLoss(storage)) std::rethrow_exception(cause->error_of_loss);
@@ -205,7 +225,9 @@ void Recorder::forget(Storage& storage) {
 }
 
 void Recorder::adopt(Storage& storage) {
+  const bool was_written = storage.isPending();
   if (!storage.home_->borrows) storage.buffer_.reset();
+  if (was_written && !storage.buffer_) storage.buffer_ = neverComputed();
   storage.home_ = this;
   storage.pending_ = kNoNode;
   storage.version_ = storage.hasValue() ? ++last_version_ : 0;

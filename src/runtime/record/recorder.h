@@ -40,6 +40,10 @@ class Recorder {
   /// Whether such a one may use others' storages: see `StaticGraph`. It knows nothing of their
   /// values. One that it writes to becomes its own.
   bool borrows = false;
+  /// Of a capture: the storages that have been its own. Some ids may have passed to others.
+  std::vector<uint32_t> owned_ids;
+  /// Of a capture: for some of others' storages, one of its own that is read instead.
+  std::unordered_map<const Storage*, Storage*> substitutes;
   /// A storage that it has read, which has gained a holder, and what stood in for its value.
   struct Borrowed {
     Storage* storage;

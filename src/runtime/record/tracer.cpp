@@ -51,6 +51,7 @@ Storage* Tracer::create(int64_t bytes) {
   const uint32_t id = free_ids_.back();
   storages_[id] = std::make_unique<Storage>(bytes, id, device, home);
   free_ids_.pop_back();
+  if (capture != nullptr) capture->owned_ids.push_back(id);
   return storages_[id].get();
 }
 
@@ -132,7 +133,8 @@ Recorder* Tracer::captureInUse() {
 
 void Tracer::adoptStoragesOf(const Recorder& capture) {
   const std::scoped_lock lock(mutex_);
-  for (const std::unique_ptr<Storage>& storage : storages_) {
+  for (const uint32_t id : capture.owned_ids) {
+    const std::unique_ptr<Storage>& storage = storages_[id];
     if (storage && &storage->home() == &capture) recorder_.adopt(*storage);
   }
   // Some are pending no longer.

@@ -56,6 +56,7 @@ class ControlStep : public Plan::Step {
       trace_.scalars = stretchOf(around.scalars, step.flow_.scalars);
       trace_.checks = stretchOf(around.checks, step.flow_.checks);
       trace_.calls = stretchOf(around.calls, step.flow_.calls);
+      trace_.turns = {{step.callerIn(outer).shared_from_this(), 0}};
       trace_.device = around.device;
       trace_.has_head_start = around.has_head_start;
       for (const NodeId operand : outer.graph().operands(step.call))
@@ -113,6 +114,7 @@ class ControlStep : public Plan::Step {
     Trace trace_;
   };
 
+  Caller& callerIn(const Run& run) const { return run.trace().callerOf(run.originOf(call)); }
   NodeId result(size_t number) const { return call + 1 + static_cast<NodeId>(number); }
 
   /// Without its regions.
@@ -160,12 +162,12 @@ class WhileStep final : public ControlStep {
   using ControlStep::ControlStep;
 
   void run(Run& run) const override {
-    const Host& host = run.host();
-    const uint64_t interrupts = host.interrupts;
+    const Caller& caller = callerIn(run);
+    const uint64_t interrupts = caller.interrupts;
     Trips trips(run, *this, 0);
     while (*trips.input(0) != std::byte{0}) {
       // All later work waits for this, and it may never end.
-      if (host.interrupts != interrupts || host.is_closing)
+      if (caller.interrupts != interrupts || run.host().is_closing)
         throw std::runtime_error("weft: a while loop was interrupted before it ended");
       trips.runOnce();
     }

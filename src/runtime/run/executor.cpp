@@ -155,6 +155,7 @@ std::optional<std::vector<Memory>> Executor::evaluate(const Trace& trace, NodeSp
   // The original still holds the inputs, so none is overwritten.
   Trace probe{trace.graph, nullptr, trace.scalars, trace.inputs, trace.calls, trace.checks};
   probe.operators = trace.operators;
+  probe.turns = trace.turns;
   probe.device = trace.device;
   probe.site = trace.site;
   for (const NodeId id : nodes) {

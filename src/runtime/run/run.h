@@ -30,7 +30,7 @@ class Run {
   /// Whether inputs may have been overwritten, so that there is no going back.
   bool isCommitted() const { return is_committed_; }
   /// The node of the trace that an exception is put down to.
-  NodeId blamed() const { return plan_.program.originOf(blamed_); }
+  NodeId blamed() const { return originOf(blamed_); }
 
   /// Before it starts: where a step is to write a value, in place of memory from the pool.
   void place(NodeId id, Memory memory) { places_.emplace_back(id, std::move(memory)); }
@@ -63,6 +63,8 @@ class Run {
   MemoryPool& memory() const { return memory_; }
   const Trace& trace() const { return trace_; }
   const Graph& graph() const { return plan_.program.graph; }
+  /// The node of the trace that one of the plan's comes from.
+  NodeId originOf(NodeId id) const { return plan_.program.originOf(id); }
   LibraryCall& libraryCall(NodeId call) const { return *trace_.calls[graph().slot(call)]; }
   Buffer& bufferOf(NodeId input) const { return *trace_.inputs[graph().slot(input)]; }
   /// Indexed by node.

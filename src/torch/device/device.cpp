@@ -53,7 +53,7 @@ class TorchHost final : public Host {
     try {
       interpreter.check_signals();
     } catch (...) {
-      ++interrupts;
+      ++caller().interrupts;
       throw;
     }
   }

@@ -2,6 +2,7 @@
 
 #if __has_include(<ATen/core/GraphImplInterface.h>)
 
+#include <ATen/autocast_mode.h>
 #include <ATen/core/GraphImplInterface.h>
 
 #include <fstream>
@@ -24,12 +25,15 @@ class AcceleratorGraph final : public at::GraphImplInterface {
     static std::atomic<c10::CaptureId_t> last_pool = 0;
     TORCH_CHECK(!graph_, "this graph has been captured already: call reset() first");
     openDevice();
+    // A weight's cast would stand in for it at each replay.
+    at::autocast::clear_cache();
     graph_.emplace(tracer(), takeDraws(std::nullopt, 0));
     pool_ = pool == at::MempoolId_t() ? at::MempoolId_t(++last_pool, 0) : pool;
   }
 
   void capture_end() override {
     TORCH_CHECK(graph_ && graph_->isCapturing(), "capture_end() needs capture_begin() first");
+    at::autocast::clear_cache();
     try {
       graph_->endCapture();
     } catch (...) {

@@ -84,7 +84,9 @@ class FlowRecorder {
     const Recording recorder(tracer());
     recorder->assign(storageOf(storage), nullptr, DType::U8);
     const Expr value = recorder->contents(storageOf(storage), typeOf(like), like.sizes());
-    return isRowMajor(i) ? tensorLike(like, value) : tensorOn(storage, like);
+    if (isRowMajor(i)) return tensorLike(like, value);
+    recorder->substitutes.emplace(&storageOf(like), &storageOf(storage));
+    return tensorOn(storage, like);
   }
 
   /// Changes with any write to it.

@@ -6,7 +6,8 @@
 
 // Records functions of tensors as the regions of a Loop, a While or a Branch (ir/control_flow.h).
 // Each is called once, on stand-ins and below autograd. It may use no device tensor but its
-// arguments, and must not write to those. An undefined tensor passes for an absent one.
+// arguments and the originals of the invariant ones, and must not write to those. It must have no
+// effect on the host. An undefined tensor passes for an absent one.
 //
 // If nothing is returned, nothing has happened, and the caller has to follow the control flow
 // itself. That is so on a target that runs none, and for a function that needs a value on the host.

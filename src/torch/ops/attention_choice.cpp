@@ -4,6 +4,7 @@
 #include <ATen/native/transformers/attention.h>
 #include <ATen/native/transformers/sdp_utils_cpp.h>
 #include <ATen/ops/_fused_sdp_choice_native.h>
+#include <ATen/ops/scaled_dot_product_attention_native.h>
 
 #include <algorithm>
 #include <array>
@@ -80,11 +81,39 @@ int64_t chooseKernel(const Tensor& query, const Tensor& key, const Tensor& value
                                            is_causal, scale, grouped);
 }
 
+/// A copy whose broadcast dimensions stay so.
+Tensor compactCopy(const Tensor& tensor) {
+  Tensor compact = tensor;
+  for (int64_t dim = 0; dim < tensor.dim(); ++dim) {
+    if (tensor.stride(dim) == 0) compact = compact.slice(dim, 0, 1);
+  }
+  return compact.clone().expand(tensor.sizes());
+}
+
+/// With dropout, eager saves neither the query, the key, the mask nor the result, so the program
+/// may change them. The fused operator saves all, and so is given copies, which share their values.
+Tensor attendAboveAutograd(const Tensor& query, const Tensor& key, const Tensor& value,
+                           const std::optional<Tensor>& mask, double dropout, bool is_causal,
+                           std::optional<double> scale, bool grouped) {
+  if (dropout == 0 || !at::GradMode::is_enabled() ||
+      !dropsInFusedOperator({query, key, value, mask, dropout, is_causal, grouped}, scale)) {
+    return at::native::scaled_dot_product_attention(query, key, value, mask, dropout, is_causal,
+                                                    scale, grouped);
+  }
+  const bool copies_mask = mask && mask->defined() && mask->is_floating_point();
+  return at::native::scaled_dot_product_attention(query.clone(), key.clone(), value.clone(),
+                                                  copies_mask ? compactCopy(*mask) : mask, dropout,
+                                                  is_causal, scale, grouped)
+      .clone();
+}
+
 }  // namespace
 
 void addAttentionChoice(OperatorTable& table) {
   at::native::_fused_sdp_choice_stub.set_privateuse1_dispatch_ptr(chooseKernel);
   table.library().impl("_fused_sdp_choice", TORCH_FN(chooseKernel));
+  makeLibrary("aten", c10::DispatchKey::AutogradPrivateUse1)
+      .impl("scaled_dot_product_attention", TORCH_FN(attendAboveAutograd));
 }
 
 }  // namespace weft::aten

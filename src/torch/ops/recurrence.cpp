@@ -169,14 +169,8 @@ Tensors backwardPass(const Recurrence& layer, const LayerArguments& given, Tenso
   return all;
 }
 
-/// Autograd keeps it for the backward pass.
-struct KeptRecurrence : torch::CustomClassHolder {
-  KeptRecurrence(Recurrence layer, size_t argument_count)
-      : layer(std::move(layer)), argument_count(argument_count) {}
-
-  Recurrence layer;
-  size_t argument_count;
-};
+/// Compiled autograd can keep only tensors and numbers.
+constexpr std::array kCells{&kLstmCell, &kGruCell, &kTanhCell, &kReluCell};
 
 }  // namespace
 
@@ -186,24 +180,26 @@ struct RecurrentLayer : torch::autograd::Function<RecurrentLayer> {
                          const Recurrence& layer) {
     Tensors results = forwardPass(layer, {*layer.cell, arguments}, /*saves=*/true);
     const size_t count = layer.cell->state_count + 1;
-    context->save_for_backward(joined({arguments, TensorList(results).slice(count)}));
-    context->saved_data["layer"] =
-        c10::IValue::make_capsule(c10::make_intrusive<KeptRecurrence>(layer, arguments.size()));
+    context->save_for_backward(joined({arguments, TensorList(results).slice(count), layer.mask}));
+    context->saved_data["cell"] = std::ranges::find(kCells, layer.cell) - kCells.begin();
+    context->saved_data["is_reversed"] = layer.is_reversed;
+    context->saved_data["arguments"] = std::ssize(arguments);
     results.resize(count);
     return results;
   }
 
   static Tensors backward(torch::autograd::AutogradContext* context, const Tensors& grads) {
-    const auto kept = c10::static_intrusive_pointer_cast<KeptRecurrence>(
-        context->saved_data["layer"].toCapsule());
-    const Recurrence& layer = kept->layer;
-    const Tensors all = context->get_saved_variables();
-    const LayerArguments given(*layer.cell, TensorList(all).slice(0, kept->argument_count));
+    Tensors all = context->get_saved_variables();
+    const Recurrence layer{kCells[context->saved_data["cell"].toInt()],
+                           context->saved_data["is_reversed"].toBool(), all.back()};
+    all.pop_back();
+    const size_t argument_count = context->saved_data["arguments"].toInt();
+    const LayerArguments given(*layer.cell, TensorList(all).slice(0, argument_count));
     // For a gradient of the gradient, autograd has to see where the saved values come from.
     const Tensors saved =
         at::GradMode::is_enabled()
             ? TensorList(forwardPass(layer, given, /*saves=*/true)).slice(grads.size()).vec()
-            : TensorList(all).slice(kept->argument_count).vec();
+            : TensorList(all).slice(argument_count).vec();
     Tensors results = backwardPass(layer, given, saved, grads,
                                    [&](size_t i) { return context->needs_input_grad(i); });
     results.emplace_back();
@@ -213,9 +209,13 @@ struct RecurrentLayer : torch::autograd::Function<RecurrentLayer> {
 
 Recurrence::Outputs Recurrence::operator()(const Tensor& input, TensorList states,
                                            TensorList weights) const {
-  const Tensors arguments = joined({input, states, weights});
+  Tensors arguments = joined({input, states, weights});
   Tensors results;
   if (at::GradMode::is_enabled() && std::ranges::any_of(arguments, &Tensor::requires_grad)) {
+    // Eager saves fewer of them, so the program may change the rest. A copy shares its value.
+    for (Tensor& argument : arguments) {
+      if (!argument.is_same(weights[1])) argument = argument.clone();
+    }
     results = RecurrentLayer::apply(TensorList(arguments), *this);
   } else {
     const at::NoGradGuard no_gradient;

@@ -1,6 +1,7 @@
 """`torch.accelerator.Graph`, whose replays must do what the captured program would."""
 
 import copy
+import functools
 import gc
 import threading
 
@@ -256,3 +257,50 @@ def test_generate_runs_the_programs_hooks_for_each_token():
     model.get_input_embeddings().register_forward_hook(lambda *_: calls.append(None))
     generated(model, "weft")
     assert len(calls) == 8
+
+
+def test_generate_runs_the_programs_own_functions_for_each_token(monkeypatch):
+    llama, calls = transformers.models.llama.modeling_llama, []
+    rotate = llama.rotate_half
+    counted = functools.wraps(rotate)(lambda x: (calls.append(None), rotate(x))[1])
+    monkeypatch.setattr(llama, "rotate_half", counted)
+    sizes = dict(vocab_size=32, hidden_size=32, intermediate_size=48, num_hidden_layers=1)
+    generated(llama.LlamaForCausalLM(llama.LlamaConfig(num_attention_heads=4, **sizes)), "weft")
+    assert len(calls) == 2 * 8
+
+
+def test_what_a_capture_makes_has_no_value_until_a_replay():
+    x, kept = torch.ones(4, device="weft"), []
+    with pytest.raises(RuntimeError, match="cannot capture"):
+        captured(lambda: (kept.append(x * 2), x.sum().item()))
+    graph, y = captured(lambda: x * 3)
+    for tensor in (kept[0], y):
+        for use in (torch.Tensor.cpu, torch.sin, torch.fft.fft):
+            with pytest.raises(RuntimeError, match="has no value"):
+                use(tensor)
+    graph.replay()
+    assert y.tolist() == [3] * 4
+    assert kept[0].fill_(5).tolist() == [5] * 4
+
+
+def test_a_replay_casts_weights_afresh_under_autocast():
+    layer, x = nn.Linear(4, 4).to("weft"), torch.ones(1, 4, device="weft")
+    with torch.autocast("weft"):
+        before = layer(x)
+        graph, y = captured(lambda: layer(x))
+        assert_same(layer(x), before.cpu())
+    with torch.no_grad():
+        layer.weight.zero_()
+    graph.replay()
+    assert_same(y[0], layer.bias.cpu().bfloat16())
+
+
+@pytest.mark.parametrize(
+    "make", [torch.optim.Adafactor, functools.partial(torch.optim.Adagrad, lr_decay=0.5)]
+)
+def test_a_step_that_depends_on_the_hosts_count_is_refused(make):
+    weight = torch.ones(3, 3, device="weft", requires_grad=True)
+    weight.grad, optimizer = torch.ones_like(weight), make([weight])
+    optimizer.step()
+    with pytest.raises(RuntimeError, match="cannot capture"):
+        captured(optimizer.step)

@@ -45,7 +45,7 @@ def test_the_output_and_the_gradients(kind):
         )
     attend = dropping(is_causal=kind == "causal")
     output = attend(*inputs)
-    assert "Overrideable" in output.grad_fn.name()
+    assert "Overrideable" in output.grad_fn.next_functions[0][0].name()
     assert output.is_contiguous()
     assert_same_as_unfused(with_gradients(attend), *inputs)
 
@@ -94,3 +94,16 @@ def test_the_scores_never_exist_in_full():
     dropping()(q, k, v).sum().backward()
     weft.sync(wait=True)
     assert torch.weft.max_memory_allocated() - before < 4096 * 4096 * 4 / 8
+
+
+def test_what_eager_does_not_save_may_be_changed_before_the_gradient():
+    def gradients(is_changed, *leaves):
+        query, key, value = (t * 1 for t in leaves)
+        mask = torch.zeros(100, 300, dtype=torch.float64, device="weft")
+        result = dropping(attn_mask=mask)(query, key, value)
+        for tensor in (query, key, mask[:, ::2], result) if is_changed else ():
+            tensor += 3
+        return torch.autograd.grad(result.sum(), leaves)
+
+    inputs = heads()
+    torch.testing.assert_close(seeded(gradients, True, *inputs), seeded(gradients, False, *inputs))

@@ -70,4 +70,6 @@ def test_a_small_matrix_times_a_vector_fuses(dtype):
     check(lambda m, v: (m @ v).tanh(), matrix, vector, kernels=1)
     check(lambda m, v: torch.addmv(v, m.t(), m[:, 0], beta=0.5, alpha=-2), matrix, vector)
     check(lambda m, v: torch.addmv(v[0] / 0, m, v, beta=0), matrix, vector)
-    check(lambda m, v: torch.addmv(m[:, 0], m[:, :0], v[:0], beta=3), matrix, vector)
+    check(
+        lambda m, v: torch.addmv(m[:, 0], m[:, :0], v[:0], beta=3), matrix, vector, calls=["addmv"]
+    )

@@ -195,3 +195,27 @@ def test_complex_gradients(kind):
         return torch.autograd.grad(layer(x).abs().sum(), parameters)
 
     on_both_devices(kind, torch.complex128, program)
+
+
+@cpu_only
+def test_what_eager_does_not_save_may_be_changed_before_the_gradient():
+    def gradient(layer, x):
+        layer.weight_ih_l0.requires_grad_(False)
+        loss = layer(x)[0].sum()
+        x.zero_()
+        layer.bias_hh_l0.detach().add_(1)
+        return torch.autograd.grad(loss, layer.weight_hh_l0)[0].contiguous()
+
+    layer, x = nn.GRU(8, 8), sample(3, 2, 8)
+    assert_same(gradient(copy.deepcopy(layer).to("weft"), x.to("weft")), gradient(layer, x))
+
+
+@cpu_only
+def test_compiled_autograd():
+    layer, x = nn.LSTM(4, 4), sample(3, 2, 4)
+    ours = copy.deepcopy(layer).to("weft")
+    layer(x)[0].sum().backward()
+    loss = ours(x.to("weft"))[0].sum()
+    with torch._dynamo.compiled_autograd._enable(lambda graph: graph):
+        loss.backward()
+    assert_same(ours.weight_hh_l0.grad, layer.weight_hh_l0.grad)
