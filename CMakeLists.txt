@@ -45,7 +45,7 @@ if(WEFT_BUILD_TESTS)
   find_package(GTest REQUIRED)
   add_executable(weft_core_tests)
   weft_add_folders(weft_core_tests
-    tests/support tests/ir tests/passes tests/codegen tests/runtime tests/targets/cpu)
+    tests/support tests/ir tests/passes tests/codegen tests/stablehlo tests/runtime tests/targets/cpu)
   target_include_directories(weft_core_tests PRIVATE ${PROJECT_SOURCE_DIR})
   target_compile_definitions(weft_core_tests PRIVATE WEFT_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
   target_compile_options(weft_core_tests PRIVATE -O1)

@@ -27,7 +27,7 @@ target_include_directories(weft_llvm SYSTEM PRIVATE ${LLVM_INCLUDE_DIRS})
 
 add_library(weft_core SHARED)
 weft_add_folders(weft_core
-  src/support src/ir src/passes src/codegen
+  src/support src/ir src/passes src/codegen src/stablehlo
   src/runtime src/runtime/cache src/runtime/inspect src/runtime/memory src/runtime/record src/runtime/run
   src/targets/cpu src/targets/cpu/tiles src/targets/cuda src/targets/cuda/source)
 target_include_directories(weft_core PUBLIC src)

@@ -6,6 +6,11 @@
 
 namespace weft {
 
+inline void appendCounted(Ints& attributes, const auto& list) {
+  attributes.push_back(std::ssize(list));
+  attributes.insert(attributes.end(), list.begin(), list.end());
+}
+
 inline void appendLayout(Ints& attributes, const Layout& layout) {
   attributes.push_back(std::ssize(layout.sizes));
   attributes.insert(attributes.end(), layout.sizes.begin(), layout.sizes.end());
@@ -23,6 +28,7 @@ class AttributeReader {
     const auto rank = static_cast<size_t>(number());
     return {numbers(rank), numbers(rank), number()};
   }
+  Ints counted() { return numbers(static_cast<size_t>(number())); }
   Ints numbers(size_t count) {
     ensure(count <= rest_.size(), "a node lacks attributes");
     const IntSpan taken = rest_.first(count);

@@ -5,14 +5,9 @@
 namespace weft {
 namespace {
 
-void appendCounted(Ints& attributes, const auto& list) {
-  attributes.push_back(std::ssize(list));
-  attributes.insert(attributes.end(), list.begin(), list.end());
-}
-
 template <typename Number>
 std::vector<Number> readCounted(AttributeReader& in) {
-  const Ints list = in.numbers(static_cast<size_t>(in.number()));
+  const Ints list = in.counted();
   return {list.begin(), list.end()};
 }
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "ir/attributes.h"
 #include "ir/contraction.h"
 
 namespace weft {
@@ -81,9 +82,41 @@ Phase phaseOf(const Slide& slide, int64_t size, int64_t remainder) {
           first_tap + ((taps - 1) * slide.step)};
 }
 
+Expr convolve(const Convolution& shape, Convolution::Role role, Expr a, Expr b, IntSpan sizes) {
+  Ints attributes{static_cast<int64_t>(role), shape.groups};
+  appendCounted(attributes, shape.input_sizes);
+  appendCounted(attributes, shape.filter_sizes);
+  for (const Slide& s : shape.slides)
+    attributes.insert(attributes.end(), {s.positions, s.start, s.step, s.dilation});
+  Graph& graph = a.graph();
+  return resultOfRoutine(
+      graph,
+      graph.add(Op::Convolve, mathType(a.type()), {}, std::array{a.id(), b.id()}, attributes),
+      sizes);
+}
+
 }  // namespace
 
+Convolution Convolution::of(const Graph& graph, NodeId id) {
+  AttributeReader in(graph.attributes(id).subspan(1));
+  Convolution result{
+      .groups = in.number(), .input_sizes = in.counted(), .filter_sizes = in.counted()};
+  for (size_t d = 2; d < result.filter_sizes.size(); ++d) {
+    result.slides.push_back(
+        {in.number(), result.filter_sizes[d], in.number(), in.number(), in.number()});
+  }
+  return result;
+}
+
+Ints Convolution::outputSizes() const {
+  Ints sizes{input_sizes[0]};
+  for (const Slide& slide : slides) sizes.push_back(slide.positions);
+  sizes.push_back(filter_sizes[0]);
+  return sizes;
+}
+
 Expr Convolution::output(Expr input, Expr filter) const {
+  if (is_whole) return convolve(*this, Role::Output, input, filter, outputSizes());
   Strided weights = stridedOf(filter.permute(orderWith({0}, 2, std::ssize(slides), {1})));
   weights.layout = byGroup(weights.layout, 0, groups);
   return correlate(input, slides, weights, factor_type);
@@ -92,6 +125,7 @@ Expr Convolution::output(Expr input, Expr filter) const {
 /// With a step, each phase of the input is a convolution of its own, so that no zeros are
 /// multiplied.
 Expr Convolution::inputGradient(Expr grad, Expr filter) const {
+  if (is_whole) return convolve(*this, Role::InputGradient, grad, filter, input_sizes);
   const size_t count = slides.size();
   Strided weights = stridedOf(filter);
   weights.layout =
@@ -127,6 +161,7 @@ Expr Convolution::inputGradient(Expr grad, Expr filter) const {
 }
 
 Expr Convolution::filterGradient(Expr grad, Expr input) const {
+  if (is_whole) return convolve(*this, Role::FilterGradient, grad, input, filter_sizes);
   const int64_t count = std::ssize(slides);
   const Ints taps(filter_sizes.begin() + 2, filter_sizes.end());
 

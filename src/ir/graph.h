@@ -60,10 +60,10 @@ struct IndexedAxis {
 ///   Call      arguments             a library call
 ///   Result    call                  follows its call, in order of results
 ///
-/// For the routines, see `Contraction`, `GroupedProduct`, `SparseProduct`, `Attention` and
-/// `Append`, and for the nodes that hold graphs of their own, `ControlFlow`. Div truncates and Rem
-/// takes the dividend's sign; on integers both tolerate any divisor. Max and Min propagate NaN.
-/// RandomBits hashes a 64-bit counter under a 64-bit key.
+/// For the routines, see `Contraction`, `GroupedProduct`, `SparseProduct`, `Attention`,
+/// `Append`, `Convolution`, `Sorting` and `Sharding`, and for the nodes that hold graphs of their
+/// own, `ControlFlow`. Div truncates and Rem takes the dividend's sign; on integers both tolerate
+/// any divisor. Max and Min propagate NaN. RandomBits hashes a 64-bit counter under a 64-bit key.
 class Graph {
  public:
   NodeId add(Op op, DType type, IntSpan sizes, NodeSpan operands, IntSpan attributes = {});

@@ -75,6 +75,10 @@ Ints Layout::memoryOrder() const {
   return order;
 }
 
+Ints Layout::sizesInMemory() const {
+  return isContiguous() ? sizes : inOrder(sizes, memoryOrder());
+}
+
 Layout Layout::expanded(IntSpan target) const {
   ensure(target.size() >= rank(), "cannot broadcast to fewer dimensions");
   Layout result{toInts(target), Ints(target.size(), 0), offset};

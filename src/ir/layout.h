@@ -31,6 +31,8 @@ struct Layout {
   Layout dimensions(size_t first, size_t end) const;
   /// The dimensions from the largest stride to the smallest.
   Ints memoryOrder() const;
+  /// For a dense one: the sizes of the row-major value that it permutes.
+  Ints sizesInMemory() const;
   /// Broadcasts to `target`, aligning the last dimensions.
   Layout expanded(IntSpan target) const;
 

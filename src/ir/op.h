@@ -109,6 +109,12 @@ struct OpTraits {
   X(Attend,         3, 0, kRoutine | kVariadic, WEFT_ATTENTION, Scalars) \
   X(AttendBackward, 6, 0, kRoutine | kVariadic, WEFT_ATTENTION, Scalars) \
   X(Append,   2, 0,  kRoutine, "slot <int> along <int> rows <layout>", Scalars) \
+  X(Convolve, 2, 0,  kRoutine, \
+    "role <int> groups <int> input <sizes> filter <sizes> " \
+    "* positions <int> start <int> step <int> dilation <int>") \
+  X(Sort,     1, 0,  kRoutine, "along <int> descending?") \
+  X(Shard,    1, 0,  kRoutine, \
+    "mesh <sizes> devices <sizes> * dim <int> axis <int> outer <int> size <int>") \
   X(Loop,     0, 0,  kControlFlow, \
     WEFT_FLOW "trips <int> reversed? carried <int> sliced <int> body <region>") \
   X(While,    1, 0,  kControlFlow, WEFT_FLOW "carried <int> body <region>") \

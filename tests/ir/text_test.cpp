@@ -10,6 +10,8 @@
 #include "ir/grouped_product.h"
 #include "ir/parser.h"
 #include "ir/printer.h"
+#include "ir/sharding.h"
+#include "ir/sorting.h"
 #include "ir/sparse_product.h"
 #include "tests/ir/formulas.h"
 
@@ -35,9 +37,13 @@ void addCalls(Expr x, Expr whole) {
   multiplySparse(5, whole.reshape(Ints{2, 12}), view(x, {{12}, {2}}, DType::F32), x, 2);
 
   const Slide slide{.positions = 8, .taps = 3, .start = -1};
-  const Convolution layer{{slide, slide}, 1, {2, 8, 8, 32}, {32, 32, 3, 3}};
+  Convolution layer{{slide, slide}, 1, {2, 8, 8, 32}, {32, 32, 3, 3}};
   const Expr filter = input(graph, layer.filter_sizes);
   layer.output(input(graph, layer.input_sizes), filter);
+  layer.is_whole = true;
+  layer.inputGradient(input(graph, layer.outputSizes()), filter);
+  sorted(x, {1, true});
+  sharded(x, {{{2, 2}, {0, 1, 2, 3}}, {{1, 0, 1, 2}}});
 
   const Layout heads = Layout::rowMajor({1, 1, 4, 6});
   const Layout rows = Layout::rowMajor({1, 4, 1, 6});
