@@ -13,10 +13,12 @@ TRANSFORMERS := .venv/has-transformers
 ENVIRONMENT := .venv/has-everything
 # Most modules of most packages are never imported, so Python compiles each on its first use.
 INSTALL := $(BIN)/pip install -q -c requirements-dev.txt --no-compile
+PJRT_HEADER := xla-cpu-pjrt; platform_machine == "x86_64"
 unexport PYTHONDONTWRITEBYTECODE
 CORE_DIGEST = find src -type f ! -path '*/torch/*' ! -path 'src/bindings/*' | LC_ALL=C sort | xargs cat | sha256sum
 CXX_FILES = $(shell find src include tests examples benchmarks -name '*.c' -o -name '*.cpp' -o -name '*.h')
 SEES_GPU = $(RUN) -W ignore -c 'import sys, torch; sys.exit(not torch.cuda.is_available())'
+ON_PJRT := WEFT_TARGET=pjrt WEFT_PJRT_PLUGIN=xla_cpu_pjrt CPU_NUM_DEVICES=4
 TORCH_LIBRARIES := libtorch*.so libc10.so libgomp.so.1
 export PATH := $(BIN):$(PATH)
 export PYTHONPATH := $(CURDIR)/tests/common$(if $(PYTHONPATH),:$(PYTHONPATH))
@@ -36,7 +38,7 @@ CMAKE := $(BIN)/cmake
 PREPARED := $(ENVIRONMENT)
 endif
 
-.PHONY: build library build-tools test test-cuda test-emulated test-pretrained soak conformance fuzz \
+.PHONY: build library build-tools test test-cuda test-emulated test-pjrt test-pjrt-all test-pretrained soak conformance fuzz \
         sanitize demo bench bench-peers prebuilt fresh-core wheel test-wheel lint format clean
 
 build:
@@ -63,6 +65,12 @@ test-emulated: build
 	WEFT_TARGET=cuda WEFT_EMULATOR=$(CURDIR)/$(BUILD)/emulator \
 	  PYTHONPATH=$(CURDIR)/tests/targets/cuda/emulator/site:$(PYTHONPATH) \
 	  $(BIN)/pytest -q -n $(JOBS) --dist worksteal $(or $(ARGS),tests/targets/cuda tests/conformance/test_conformance.py)
+
+test-pjrt: build
+	$(ON_PJRT) $(BIN)/pytest -q $(or $(ARGS),tests/targets/pjrt -m 'not slow')
+
+test-pjrt-all: build
+	$(ON_PJRT) $(BIN)/pytest -q -n $(JOBS) --maxprocesses 8 tests/targets/pjrt $(ARGS)
 
 test-pretrained: build
 	$(BIN)/pytest -q tests/pretrained $(ARGS)
@@ -150,7 +158,7 @@ $(BUILD_TOOLS): requirements-dev.txt tools/install_system_packages.sh
 	touch $@
 
 $(TORCH): $(BUILD_TOOLS)
-	$(INSTALL) --compile torch==$(WEFT_TORCH_VERSION) numpy
+	$(INSTALL) --compile torch==$(WEFT_TORCH_VERSION) numpy '$(PJRT_HEADER)'
 	rm -f .venv/has-torch-*
 	touch $@
 

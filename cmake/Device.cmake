@@ -12,7 +12,7 @@ set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${torch_dir}/vers
 
 add_library(weft SHARED)
 weft_add_folders(weft
-  src/targets src/targets/cpu/torch src/targets/cuda/torch
+  src/targets src/targets/cpu/torch src/targets/cuda/torch src/targets/pjrt/torch
   src/torch/device src/torch/dispatch src/torch/library src/torch/ops
   src/torch/distributed src/torch/lazy src/torch/nested src/torch/sparse)
 target_include_directories(weft PRIVATE include)
@@ -26,6 +26,22 @@ target_compile_options(weft PRIVATE -fopenmp)
 # GCC sees an uninitialised read in c10::SmallVector that is not there.
 target_compile_options(weft PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
 target_link_options(weft PRIVATE -fopenmp LINKER:--no-undefined LINKER:-Bsymbolic-functions)
+
+# The header of PJRT's interface comes with OpenXLA's plugin for CPUs, where there is one.
+execute_process(COMMAND ${Python_EXECUTABLE} -c "import sys; print(*sys.path, sep=';', end='')"
+                OUTPUT_VARIABLE python_folders)
+find_path(WEFT_PJRT_INCLUDE pjrt_c_api.h PATHS ${python_folders}
+          PATH_SUFFIXES xla_plugins/xla_cpu_pjrt/include)
+if(WEFT_PJRT_INCLUDE)
+  add_library(weft_pjrt OBJECT)
+  weft_add_folders(weft_pjrt src/targets/pjrt)
+  target_include_directories(weft_pjrt PRIVATE src)
+  target_include_directories(weft_pjrt SYSTEM PRIVATE ${WEFT_PJRT_INCLUDE})
+  target_link_libraries(weft PRIVATE weft_pjrt ${CMAKE_DL_LIBS})
+  set_property(SOURCE src/targets/pjrt/torch/backend.cpp PROPERTY COMPILE_DEFINITIONS WEFT_HAS_PJRT)
+else()
+  message(STATUS "pjrt_c_api.h is not installed, so WEFT_TARGET=pjrt will not work")
+endif()
 
 Python_add_library(_C MODULE WITH_SOABI)
 weft_add_folders(_C src/bindings)

@@ -10,6 +10,7 @@ from ._benchmark import Timing, benchmark  # noqa: E402
 from ._C import UnexpectedSync  # noqa: E402
 from ._callbacks import when_ready  # noqa: E402
 from ._explain import Explanation, explain  # noqa: E402
+from ._export import Exported, export  # noqa: E402
 from ._metrics import Metrics, metrics, reset_metrics  # noqa: E402
 from ._registration import register as _register  # noqa: E402
 from ._sync import forbid_sync, lazy_sizes, sync  # noqa: E402
@@ -26,11 +27,13 @@ def __getattr__(name: str) -> object:
 
 __all__ = [
     "Explanation",
+    "Exported",
     "Metrics",
     "Timing",
     "UnexpectedSync",
     "benchmark",
     "explain",
+    "export",
     "forbid_sync",
     "lazy_sizes",
     "metrics",

@@ -73,7 +73,8 @@ std::pair<std::string, std::string> explainTensors(const std::vector<at::Tensor>
     }
   }
   const std::vector<NodeId> kept = recorder->pendingNodes();
-  const Explanation explanation = explain(recorder->trace(), tensors.empty() ? kept : wanted, kept);
+  const Explanation explanation = explain(recorder->trace(), tensors.empty() ? kept : wanted, kept,
+                                          aten::capabilities().compiles_whole_graphs);
   return {toString(explanation), toSvg(explanation)};
 }
 

@@ -47,6 +47,7 @@ PYBIND11_MODULE(_C, module) {
   weft::python::defineDistributed(module);
   weft::python::defineLazySizes(module);
   weft::python::defineDlpack(module);
+  weft::python::defineWholeGraphs(module);
 
   module.def("device_count", []() -> int { return +weft::aten::deviceCount(); });
   module.def("device_index", []() -> int { return +weft::aten::deviceIndex(); });

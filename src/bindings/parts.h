@@ -19,5 +19,7 @@ void defineDlpack(pybind11::module_& module);
 /// Python, as the device sees it. A forbidden wait raises `unexpected_sync_type`.
 aten::Interpreter interpreter(PyObject* unexpected_sync_type);
 void defineLazySizes(pybind11::module_& module);
+/// Defines exporting, and sharding by a compiler.
+void defineWholeGraphs(pybind11::module_& module);
 
 }  // namespace weft::python

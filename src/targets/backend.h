@@ -28,8 +28,11 @@ class Backend {
       : target(std::move(target)), library(library) {}
   virtual ~Backend() = default;
 
-  // These two open nothing.
+  // These three open nothing.
   virtual int deviceCount() const { return 1; }
+  virtual std::string describeDeviceCount() const {
+    return "PyTorch sees " + std::to_string(deviceCount()) + " GPUs";
+  }
   /// Why a device cannot be used, if it cannot: such as "PyTorch sees no GPU".
   virtual std::optional<std::string> obstacle(int /*device*/) const { return std::nullopt; }
 

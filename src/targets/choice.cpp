@@ -2,6 +2,7 @@
 
 #include "targets/cpu/torch/backend.h"
 #include "targets/cuda/torch/backend.h"
+#include "targets/pjrt/torch/backend.h"
 
 namespace weft {
 namespace {
@@ -14,7 +15,8 @@ struct Option {
 
 /// The first is the default.
 constexpr std::array kOptions{Option{"cpu", cpu::makeBackend},
-                              Option{"cuda", cuda::makeBackend, /*is_experimental=*/true}};
+                              Option{"cuda", cuda::makeBackend, /*is_experimental=*/true},
+                              Option{"pjrt", pjrt::makeBackend, /*is_experimental=*/true}};
 
 std::string_view wantedName() {
   static const auto* name = [] {
@@ -41,7 +43,10 @@ std::optional<std::string> TargetChoice::obstacle(int device) const {
   if (optionNamed(name) == nullptr) {
     std::string names;
     for (const Option& option : kOptions)
-      names.append(names.empty() ? "" : " or ").append(option.name);
+      names.append(names.empty()                 ? ""
+                   : &option == &kOptions.back() ? " or "
+                                                 : ", ")
+          .append(option.name);
     return "WEFT_TARGET must be " + names + ", but it is '" + name + "'";
   }
   if (backend->target->isOpen(device)) return std::nullopt;

@@ -22,10 +22,11 @@ os.environ["PYTHONPATH"] = os.pathsep.join(
 )
 
 ON_GPU = os.environ.get("WEFT_TARGET") == "cuda"
+ON_PJRT = os.environ.get("WEFT_TARGET") == "pjrt"
 EMULATED = "WEFT_EMULATOR" in os.environ
 torch.backends.cudnn.allow_tf32 = False
 
-cpu_only = pytest.mark.skipif(ON_GPU, reason="it is about the CPU target")
+cpu_only = pytest.mark.skipif(ON_GPU or ON_PJRT, reason="it is about the CPU target")
 
 ATTENTION = "aten::_scaled_dot_product_flash_attention_for_cpu"
 #: Library calls if they are small, and always on a GPU.
@@ -111,8 +112,8 @@ def counting():
 
 @contextlib.contextmanager
 def in_cpu_order():
-    """On a GPU, writes that collide are made in order only in deterministic mode."""
-    torch.use_deterministic_algorithms(ON_GPU, warn_only=True)
+    """Elsewhere, writes that collide are made in order only in deterministic mode."""
+    torch.use_deterministic_algorithms(ON_GPU or ON_PJRT, warn_only=True)
     try:
         yield
     finally:

@@ -66,7 +66,7 @@ void KernelCache::load(const std::vector<std::pair<std::string, Request>>& jobs,
     }));
   });
   for (const auto& [key, request] : jobs) {
-    for (Code& code : loaded_.insert(onThisDevice(key), request.code, 1)) {
+    for (Code& code : loaded_.insert(onThisDevice(key), request.code, request.source.weight)) {
       if (code.use_count() > 1) evicted_.push_back(std::move(code));
     }
   }

@@ -22,6 +22,8 @@ struct KernelSource {
   /// Gives object code, which any process may load.
   std::function<std::string()> compile;
   std::function<MachineCode(const std::string& object)> load;
+  /// How many kernels it counts for, of those that may be loaded at once.
+  size_t weight = 1;
 };
 
 /// Finds machine code in memory or on disk, or compiles it. Requests are gathered, so that all the

@@ -22,7 +22,8 @@ size_t footprintOfPlan(const Plan& plan) {
   return bytes;
 }
 
-std::string keyOf(const Trace& trace, NodeSpan outputs, const Orders& orders) {
+std::string keyOf(const Target& target, const Trace& trace, NodeSpan outputs,
+                  const Orders& orders) {
   std::string key = trace.repeated ? trace.repeated->digest() : trace.graph.key();
   appendToKey(key, outputs);
   key += static_cast<char>(trace.device);
@@ -31,6 +32,7 @@ std::string keyOf(const Trace& trace, NodeSpan outputs, const Orders& orders) {
     appendToKey(key, std::array{slot});
     appendToKey(key, order);
   }
+  key += target.planKey(trace);
   return key;
 }
 
@@ -45,12 +47,12 @@ PlanCache::PlanCache(Host& host, Target& target, Metrics& metrics, std::filesyst
 
 std::shared_ptr<const Plan> PlanCache::find(const Trace& trace, NodeSpan outputs,
                                             const Orders& orders) {
-  return plans_.find(keyOf(trace, outputs, orders));
+  return plans_.find(keyOf(target_, trace, outputs, orders));
 }
 
 std::shared_ptr<const Plan> PlanCache::planFor(const Trace& trace, NodeSpan outputs,
                                                const Orders& orders) {
-  std::string key = keyOf(trace, outputs, orders);
+  std::string key = keyOf(target_, trace, outputs, orders);
   if (std::shared_ptr<const Plan> known = plans_.find(key)) return known;
 
   const Stopwatch stopwatch(metrics_, Counter::CompileNanoseconds);

@@ -8,6 +8,8 @@
 #include "ir/control_flow.h"
 #include "ir/printer.h"
 #include "ir/subgraph.h"
+#include "stablehlo/module.h"
+#include "stablehlo/segments.h"
 
 namespace weft {
 namespace {
@@ -89,9 +91,39 @@ std::vector<Explanation::Part> partsOf(const Schedule& schedule, Operators opera
   return parts;
 }
 
+std::vector<Explanation::Part> segmentsAsParts(const Graph& graph, NodeSpan outputs,
+                                               Operators operators) {
+  using Kind = Explanation::Kind;
+  std::vector<Explanation::Part> parts;
+  std::vector<size_t> makers(graph.size());
+  const auto stores = [&](NodeId id) {
+    parts.back().results.push_back('%' + std::to_string(id) + ' ' + typeToString(graph, id));
+    makers[id] = parts.size() - 1;
+  };
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    if (graph[id].op != Op::Input) continue;
+    parts.push_back({Kind::Input, "input"});
+    stores(id);
+  }
+  for (const auto& segment : stablehlo::segmentsOf(graph, outputs, /*checks_first=*/false)) {
+    const bool is_call = segment.call != kNoNode;
+    Explanation::Part& part = parts.emplace_back(
+        is_call ? Kind::LibraryCall : Kind::Executable,
+        nameOfWork(operators, is_call ? NodeSpan(&segment.call, 1) : segment.work));
+    stablehlo::Program program{graph, {}, segment.outputs, segment.checks};
+    for (const NodeId id : segment.arguments) {
+      program.arguments.push_back({id, {graph[id].type, graph.sizes(id)}});
+      if (std::ranges::count(part.reads, makers[id]) == 0) part.reads.push_back(makers[id]);
+    }
+    std::ranges::for_each(segment.outputs, stores);
+    if (!is_call) part.code = stablehlo::print(program).text();
+  }
+  return parts;
+}
+
 }  // namespace
 
-Explanation explain(const Trace& trace, NodeSpan wanted, NodeSpan kept) {
+Explanation explain(const Trace& trace, NodeSpan wanted, NodeSpan kept, bool as_whole_graphs) {
   const std::vector<bool> members = relevantNodes(trace, wanted);
   const Subgraph relevant = subgraphOf(trace.graph, members);
   std::vector<Operator> operators = trace.operators;
@@ -101,12 +133,14 @@ Explanation explain(const Trace& trace, NodeSpan wanted, NodeSpan kept) {
     if (members[id]) outputs.push_back(relevant.numbers[id]);
   }
   return {listing(relevant.graph, operators),
-          partsOf(schedule(relevant.graph, outputs), operators)};
+          as_whole_graphs ? segmentsAsParts(relevant.graph, outputs, operators)
+                          : partsOf(schedule(relevant.graph, outputs), operators)};
 }
 
 std::string toString(const Explanation& explanation) {
   if (explanation.graph.empty()) return "Nothing is pending: the values are ready, or running.\n";
-  constexpr std::array kKinds{"", "kernel", "tiled kernel", "library call", "control flow"};
+  constexpr std::array kKinds{"",          "kernel", "tiled kernel", "library call", "control flow",
+                              "executable"};
   std::ostringstream out;
   out << "Pending graph\n\n" << explanation.graph;
   int number = 0;

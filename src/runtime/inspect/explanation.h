@@ -6,7 +6,7 @@ namespace weft {
 
 /// The pending work behind some values, and the steps that it would become.
 struct Explanation {
-  enum class Kind : uint8_t { Input, Kernel, Routine, LibraryCall, ControlFlow };
+  enum class Kind : uint8_t { Input, Kernel, Routine, LibraryCall, ControlFlow, Executable };
 
   /// A value that is in memory already, or a step.
   struct Part {
@@ -28,7 +28,8 @@ struct Explanation {
 
 /// `trace` has not been cut, and `kept` are the nodes that the program's tensors hold. Those that
 /// lead to `wanted` are stored, as a flush would store them.
-Explanation explain(const Trace& trace, NodeSpan wanted, NodeSpan kept);
+Explanation explain(const Trace& trace, NodeSpan wanted, NodeSpan kept,
+                    bool as_whole_graphs = false);
 
 std::string toString(const Explanation& explanation);
 

@@ -2,6 +2,8 @@
 
 #include <utility>
 
+#include "runtime/memory/resident.h"
+
 namespace weft {
 namespace {
 
@@ -45,7 +47,7 @@ Memory MemoryPool::allocateNumber(int64_t value) {
 
 int64_t MemoryPool::numberIn(const Memory& memory) {
   int64_t value = 0;
-  download(&value, memory.get(), sizeof(value));
+  download(&value, readable(memory).get(), sizeof(value));
   return value;
 }
 

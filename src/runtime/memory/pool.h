@@ -5,8 +5,11 @@
 #include <functional>
 #include <memory>
 #include <mutex>
+#include <optional>
 
+#include "ir/dtype.h"
 #include "support/immovable.h"
+#include "support/ints.h"
 
 namespace weft {
 
@@ -56,6 +59,10 @@ class MemoryPool {
   virtual Memory allocate(int64_t bytes) = 0;
   /// Whether this much more could be in use, in blocks of any sizes.
   virtual bool hasRoomFor(int64_t bytes);
+  /// What to keep of a block that the host has filled with an array: a `Resident`, or the block.
+  virtual Memory keep(Memory filled, DType /*type*/, IntSpan /*sizes*/) { return filled; }
+  /// The bytes that are free and those that there are, if it has its own way to tell.
+  virtual std::optional<std::pair<int64_t, int64_t>> freeAndTotal() const { return std::nullopt; }
   Memory allocateZeros(int64_t bytes);
   Memory allocateCopy(const std::byte* original, int64_t bytes);
   Memory allocateNumber(int64_t value);

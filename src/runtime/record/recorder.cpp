@@ -63,6 +63,8 @@ void Recorder::requireOwn(const Storage& storage) const {
 /// Comes before a write.
 void Recorder::claim(Storage& storage) {
   if (borrows && storage.device_ != device_) throw Uncapturable("it uses several GPUs");
+  if (is_export && storage.home_ != this)
+    throw Uncapturable("it writes to a tensor that it has not made");
   if (borrows && !storage.isPending() && !storage.home_->is_capture) {
     storage.home_ = this;
     owned_ids.push_back(storage.id_);
@@ -112,6 +114,8 @@ Expr Recorder::scalar(DType type, int64_t bits) {
 }
 
 std::pair<Expr, Expr> Recorder::draws(Draws first, int64_t count) {
+  if (is_export)
+    throw Uncapturable("it draws random numbers, which would be the same at each call");
   trace_.draws.push_back({std::ssize(trace_.scalars), count});
   return {scalar(DType::U64, static_cast<int64_t>(first.offset)),
           scalar(DType::U64, static_cast<int64_t>(first.seed))};
@@ -221,6 +225,7 @@ void Recorder::forget(Storage& storage) {
   if (storage.isPending()) written_[storage.number_] = nullptr;
   if (storage.buffer_ && storage.buffer_->trace_number == trace_number_) {
     retained_bytes_ += storage.bytes_;
+    if (capabilities_.compiles_whole_graphs) trace_.dropped.push_back(storage.buffer_.get());
   }
 }
 
@@ -284,6 +289,7 @@ void Recorder::check(Expr failed, Expr culprit, CheckError error) {
 
 NodeId Recorder::call(std::string_view name, std::unique_ptr<LibraryCall> call, NodeSpan arguments,
                       bool may_fail) {
+  if (is_export) throw Uncapturable(std::string(name) + " runs only in PyTorch's own kernel");
   const std::array<int64_t, 3> attributes{std::ssize(trace_.calls), may_fail ? 1 : 0,
                                           internName(name)};
   trace_.calls.push_back(std::move(call));

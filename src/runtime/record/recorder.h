@@ -44,6 +44,9 @@ class Recorder {
   std::vector<uint32_t> owned_ids;
   /// Of a capture: for some of others' storages, one of its own that is read instead.
   std::unordered_map<const Storage*, Storage*> substitutes;
+  /// Whether its graph has to stand alone. It then refuses library calls, random numbers, and
+  /// writes to others' storages.
+  bool is_export = false;
   /// A storage that it has read, which has gained a holder, and what stood in for its value.
   struct Borrowed {
     Storage* storage;
@@ -52,6 +55,8 @@ class Recorder {
 
   Graph& graph() { return trace_.graph; }
   const Trace& trace() const { return trace_; }
+  const Capabilities& capabilities() const { return capabilities_; }
+  std::span<const Borrowed> borrowed() const { return borrowed_; }
   /// The one whose storages it may use. It changes only between traces.
   int device() const { return device_; }
   void setDevice(int device) { device_ = device; }

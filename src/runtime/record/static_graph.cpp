@@ -2,12 +2,16 @@
 
 namespace weft {
 
-StaticGraph::StaticGraph(Tracer& tracer, Draws first) : tracer_(tracer), first_(first) {
+StaticGraph::StaticGraph(Tracer& tracer, Draws first, const Capabilities* exported_for)
+    : tracer_(tracer), first_(first) {
   if (tracer.isCapturing()) throw Uncapturable("another capture has begun");
   // So that nothing which it writes to is pending.
   tracer.flushForReplay();
-  recorder_.emplace(tracer.host_, tracer.executor_.target().capabilities,
-                    tracer.executor_.finished());
+  recorder_.emplace(
+      tracer.host_,
+      exported_for != nullptr ? *exported_for : tracer.executor_.target().capabilities,
+      tracer.executor_.finished());
+  recorder_->is_export = exported_for != nullptr;
   recorder_->is_capture = recorder_->borrows = true;
   recorder_->setDevice(device_);
   ++tracer.static_captures_;

@@ -11,8 +11,8 @@ namespace weft {
 class StaticGraph : Immovable {
  public:
   /// Begins the capture. Meanwhile, whatever the caller needs a value for throws Uncapturable.
-  /// `first` is the next of the random numbers.
-  StaticGraph(Tracer& tracer, Draws first);
+  /// `first` is the next of the random numbers. An export is recorded for `exported_for`.
+  StaticGraph(Tracer& tracer, Draws first, const Capabilities* exported_for = nullptr);
   ~StaticGraph();
 
   bool isCapturing() const { return recorder_.has_value(); }

@@ -163,6 +163,9 @@ struct Trace {
   std::vector<Operator> operators;
   std::vector<Draw> draws;
   std::vector<Comparison> comparisons;
+  /// The inputs of storages that the program let go of before the flush. Unlike the count of their
+  /// owners, that does not depend on timing. Only a compiler of whole graphs is told.
+  std::vector<const Buffer*> dropped;
 
   int device = 0;
   /// Where it was flushed.

@@ -28,6 +28,21 @@ struct Capabilities {
   bool scans_long_rows = false;
   /// It plans loops and branches. If not, each trip is recorded, and the host reads conditions.
   bool runs_control_flow = false;
+  /// Another compiler is given whole graphs, and each costs a slow compile. Products, convolutions
+  /// and sorts are then recorded as they are, and no trace is cut for a head start.
+  bool compiles_whole_graphs = false;
+  /// It plans a Shard, and shares out among its devices all that is computed from one.
+  bool partitions_graphs = false;
 };
+
+/// `base`, with all that decides what is recorded set as a compiler of whole graphs wants it.
+constexpr Capabilities forWholeGraphs(Capabilities base) {
+  base.generates_products = base.scans_long_rows = true;
+  base.runs_control_flow = base.compiles_whole_graphs = true;
+  base.scatters_in_order = false;
+  base.min_generated_products = 0;
+  base.factor_type = [](DType left, DType /*right*/) { return left; };
+  return base;
+}
 
 }  // namespace weft

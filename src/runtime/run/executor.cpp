@@ -106,7 +106,8 @@ std::optional<Executor::Error> Executor::attempt(Trace& trace, Metrics* metrics,
     std::vector<NodeId> outputs;
     outputs.reserve(trace.outputs.size());
     for (const Trace::Output& output : trace.outputs) outputs.push_back(output.node);
-    const GrowingInputs growing(trace, outputs);
+    std::optional<GrowingInputs> growing;
+    if (target_.capabilities.shares_host_memory) growing.emplace(trace, outputs);
     const ReorderedInputs reordered(trace, target_.capabilities);
     plan = is_on_caller ? plans_->find(trace, outputs, reordered.orders())
                         : plans_->planFor(trace, outputs, reordered.orders());

@@ -76,6 +76,8 @@ struct PlanRequest {
 struct FailedCheck {
   NodeId check;
   int64_t culprit;
+  /// That of its error, if `check` is control flow that holds it.
+  std::optional<size_t> slot;
 };
 
 }  // namespace weft

@@ -25,7 +25,7 @@ void Run::operator()() {
     plan_.run(*this);
   } catch (const FailedCheck& failed) {
     blamed_ = failed.check;
-    const CheckError& error = trace_.checks[graph().slot(failed.check)];
+    const CheckError& error = trace_.checks[failed.slot.value_or(graph().slot(failed.check))];
     std::rethrow_exception(host_.errorOf(error.kind, error.lateMessage(failed.culprit)));
   } catch (...) {
     if (is_committed_) fillOutputs();

@@ -47,6 +47,8 @@ class Target {
 
   /// On the executor thread. The plan serves each later trace that has the same graph and device.
   virtual std::unique_ptr<Plan> plan(const PlanRequest& request) = 0;
+  /// What else a plan depends on, such as the forms in which it holds the trace's inputs.
+  virtual std::string planKey(const Trace& /*trace*/) const { return {}; }
   /// With the keys of its kernels, this has to say all that their code depends on, besides Weft.
   virtual std::string fingerprint() const = 0;
 

@@ -1,5 +1,6 @@
 #include "runtime/run/waiter.h"
 
+#include "runtime/memory/resident.h"
 #include "support/debug.h"
 #include "support/ownership.h"
 
@@ -196,8 +197,10 @@ Memory Waiter::fetchForWriting(Storage& storage, Sync& sync) {
   const Memory shared = fetch(storage, sync);
   const std::scoped_lock lock(tracer_.mutex());
   // The two owners are the storage's buffer and `shared`.
-  const bool is_unshared = hasOwners(storage.buffer(), 1) && hasOwners(shared, 2);
-  Memory own = is_unshared ? shared : memory().allocateCopy(shared.get(), storage.bytes());
+  const bool is_unshared =
+      hasOwners(storage.buffer(), 1) && hasOwners(shared, 2) && Resident::behind(shared) == nullptr;
+  Memory own =
+      is_unshared ? shared : memory().allocateCopy(readable(shared).get(), storage.bytes());
   // Even in place it takes a new buffer, which leaves behind any skipped write and packed forms.
   recorder_.relocate(storage, own);
   return own;

@@ -78,6 +78,8 @@ std::pair<size_t, size_t> freeAndTotalMemory(c10::DeviceIndex index) {
   startLibrary();
   if (c10::DeviceAllocator* allocator = backend().sharedAllocator())
     return allocator->getMemoryInfo(index);
+  if (poolOf(index) == nullptr) backend().target->open(index);
+  if (const auto own = poolOf(index)->freeAndTotal()) return *own;
   const MemoryPool::Usage usage = HostPool::instance().usage();
   const int64_t total = HostPool::instance().limit();
   int64_t free = HostPool::instance().room();

@@ -30,6 +30,13 @@ c10::DeviceIndex indexOfRank() {
 
 }  // namespace
 
+std::atomic<int> export_count = 0;
+
+const Capabilities& capabilitiesOfCaller() {
+  const Recorder* capture = tracer().caller().capture;
+  return capture != nullptr ? capture->capabilities() : backend().target->capabilities;
+}
+
 const at::AcceleratorHooksInterface& libraryHooks() {
   return at::globalContext().getAcceleratorHooksInterface(libraryTraits().device_type);
 }
@@ -61,8 +68,7 @@ c10::DeviceIndex checkedIndex(c10::DeviceIndex index) {
   }
   if (index < deviceCount()) return index;
   requireTarget();
-  TORCH_CHECK(false, "there is no device weft:", wanted, "; PyTorch sees ", +deviceCount(),
-              " GPUs");
+  TORCH_CHECK(false, "there is no device weft:", wanted, "; ", backend().describeDeviceCount());
 }
 
 void selectDevice(c10::DeviceIndex index) {

@@ -10,7 +10,14 @@ namespace weft::aten {
 
 const TargetChoice& targetChoice();
 inline const Backend& backend() { return *targetChoice().backend; }
-inline const Capabilities& capabilities() { return backend().target->capabilities; }
+/// How many callers are exporting.
+extern std::atomic<int> export_count;
+const Capabilities& capabilitiesOfCaller();
+/// The target's, unless the caller is exporting.
+inline const Capabilities& capabilities() {
+  return export_count.load(std::memory_order_relaxed) == 0 ? backend().target->capabilities
+                                                           : capabilitiesOfCaller();
+}
 inline const LibraryTraits& libraryTraits() { return backend().library; }
 inline bool isLibraryOnHost() { return libraryTraits().device_type == c10::kCPU; }
 /// For a library that is not the host's.

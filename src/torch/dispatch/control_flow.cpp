@@ -112,6 +112,8 @@ class FlowRecorder {
     noteForms(results);
 
     const Recording recorder(tracer());
+    if (capabilities().compiles_whole_graphs && !recorder->trace().calls.empty())
+      throw Uncapturable("one of its operators runs on the host");
     std::vector<NodeId> outputs;
     for (const Tensor& result : results) {
       if (result.defined()) outputs.push_back(withoutReshapes(read(result)).id());

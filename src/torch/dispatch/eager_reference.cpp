@@ -5,6 +5,7 @@
 #include <ATen/ops/isclose.h>
 #include <c10/util/ScopeExit.h>
 
+#include "runtime/memory/resident.h"
 #include "torch/device/selection.h"
 #include "torch/library/call.h"
 
@@ -100,7 +101,7 @@ class EagerReference final : public Reference {
   static Memory copyOf(const Tensor& tensor, const Memory& value) {
     const auto bytes = static_cast<int64_t>(tensor.storage().nbytes());
     MemoryPool& pool = deviceMemory();
-    return value ? pool.allocateCopy(value.get(), bytes) : pool.allocateZeros(bytes);
+    return value ? pool.allocateCopy(readable(value).get(), bytes) : pool.allocateZeros(bytes);
   }
 
   /// Results that only a backward pass reads may have other forms in eager.

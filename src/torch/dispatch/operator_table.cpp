@@ -301,15 +301,13 @@ torch::Library& makeLibrary(const char* space, DispatchKey key) {
 
 void registerOperators() {
   OperatorTable table(makeLibrary("aten", DispatchKey::PrivateUse1));
-  for (const auto add : {addActivations,    addAttention,     addBatchNorm,
-                         addProducts,       addConvolutions,  addCopies,
-                         addCreation,       addEmbeddings,    addGroupNorm,
-                         addIndexing,       addInterpolation, addJoins,
-                         addLayerNorm,      addLosses,        addMasks,
-                         addPointwise,      addPooling,       addQuantizedProducts,
-                         addRandom,         addRecurrent,     addReductions,
-                         addSoftmax,        addViews,         addRecurrentLayers,
-                         addPackedSequences}) {
+  for (const auto add :
+       {addActivations,    addAttention, addBatchNorm,         addProducts,  addConvolutions,
+        addCopies,         addCreation,  addEmbeddings,        addGroupNorm, addIndexing,
+        addInterpolation,  addJoins,     addLayerNorm,         addLosses,    addMasks,
+        addPointwise,      addPooling,   addQuantizedProducts, addRandom,    addRecurrent,
+        addReductions,     addSoftmax,   addSorting,           addViews,     addRecurrentLayers,
+        addPackedSequences}) {
     add(table);
   }
   addWiderTypes(table);

@@ -2,6 +2,7 @@
 
 #include <c10/core/CPUAllocator.h>
 
+#include "runtime/memory/resident.h"
 #include "torch/device/profiler.h"
 #include "torch/device/selection.h"
 #include "torch/library/allocator.h"
@@ -86,6 +87,7 @@ void bindStorage(const c10::Storage& library, Memory memory) {
     library.set_data_ptr_noswap(c10::DataPtr(nullptr, library.device()));
     return;
   }
+  memory = readable(std::move(memory));
   std::byte* data = memory.get();
   library.set_data_ptr_noswap({data, new Memory(std::move(memory)),
                                [](void* owner) { delete static_cast<Memory*>(owner); },

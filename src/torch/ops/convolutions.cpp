@@ -73,11 +73,14 @@ struct ConvolutionOptions {
     Ints small = outputSizes(input, weight);
     if (transposed) std::swap(large, small);
     require(suitsTiles(product(small) * (weight.numel() / weight.size(0)), kSetUpFactor));
+    const bool is_whole = capabilities().compiles_whole_graphs;
+    spreads &= !is_whole;
     require(!spreads || product(stride) <= kMaxPhases);
     auto padded = static_cast<double>(product(large));
     Convolution result{.groups = groups,
                        .filter_sizes = weight.sizes().vec(),
-                       .factor_type = capabilities().factor_type(typeOf(input), typeOf(input))};
+                       .factor_type = capabilities().factor_type(typeOf(input), typeOf(input)),
+                       .is_whole = is_whole};
     for (size_t d = 0; d < stride.size(); ++d) {
       require(transposed || output_padding[d] == 0);
       require(!spreads || stride[d] == 1 || dilation[d] == 1);
@@ -206,11 +209,10 @@ Tensor scriptedConvolution(const Tensor& input, const Tensor& weight, const Tens
 void addConvolutions(OperatorTable& table) {
   table.compose("convolution", composedConvolution, isComposedConvolution);
   table.compose("_convolution", scriptedConvolution);
-  if (capabilities().generates_products) {
-    table.lower("convolution", convolution<true>);
-    table.prelude("convolution", beforeConvolution);
-    table.lower("convolution_backward", convolutionBackward<true>);
-  }
+  const auto is_generated = [](Arguments) { return capabilities().generates_products; };
+  table.lowerIf("convolution", is_generated, convolution<true>);
+  table.lowerIf("convolution_backward", is_generated, convolutionBackward<true>);
+  if (capabilities().generates_products) table.prelude("convolution", beforeConvolution);
   table.shapeRule("convolution", convolution<false>);
   table.shapeRule("convolution_backward", convolutionBackward<false>);
   table.cannotFailOnFloats({"convolution", "convolution_backward"});

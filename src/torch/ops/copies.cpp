@@ -10,6 +10,7 @@
 #include <c10/util/ScopeExit.h>
 #include <sys/mman.h>
 
+#include "runtime/memory/resident.h"
 #include "torch/device/device.h"
 #include "torch/device/pinned_allocator.h"
 #include "torch/device/selection.h"
@@ -121,6 +122,10 @@ void uploadInto(const Tensor& target, const Tensor& source, bool non_blocking = 
   } else {
     copyToLibrary(libraryTensor(target, memory), source, non_blocking);
   }
+  if (backend().target->capabilities.compiles_whole_graphs) {
+    memory = deviceMemory().keep(std::move(memory), carrierType(target.scalar_type()),
+                                 carrierLayout(target).sizesInMemory());
+  }
   std::unique_ptr<KnownIntegers> known = keptOnHost(target, source);
   const Recording recorder(tracer());
   recorder->assign(storage, std::move(memory), carrierType(target.scalar_type()), std::move(known));
@@ -138,7 +143,7 @@ void copyIn(const Tensor& target, const Tensor& source, bool non_blocking) {
 }
 
 Memory fetchStorage(const Tensor& tensor, const Reason& reason) {
-  Memory memory = waiter().fetch(storageOf(tensor), reason);
+  Memory memory = readable(waiter().fetch(storageOf(tensor), reason));
   if (!staysOnDevice(reason.cause)) metrics().add(Counter::HostReads);
   return memory;
 }

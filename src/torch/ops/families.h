@@ -32,6 +32,7 @@ void addRecurrent(OperatorTable& table);
 void addRecurrentLayers(OperatorTable& table);
 void addReductions(OperatorTable& table);
 void addSoftmax(OperatorTable& table);
+void addSorting(OperatorTable& table);
 void addTransformerLayers(OperatorTable& table);
 void addViews(OperatorTable& table);
 

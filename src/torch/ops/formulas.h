@@ -12,7 +12,9 @@ namespace weft::aten {
 /// Whether to decline where the CPU's kernel rounds 16-bit floats in a way that is not followed. A
 /// GPU's does not follow it either. It may also want the statistics of a forward pass in another
 /// type, or kill the context over a bad index.
-inline bool leavesRoundingToLibrary(DType type) { return isNarrowFloat(type) && isLibraryOnHost(); }
+inline bool leavesRoundingToLibrary(DType type) {
+  return isNarrowFloat(type) && isLibraryOnHost() && !capabilities().compiles_whole_graphs;
+}
 
 inline constexpr double kInfinity = std::numeric_limits<double>::infinity();
 

@@ -30,6 +30,7 @@ int64_t minProducts() {
 }
 
 bool isThin(const Tensor& left, const Tensor& right) {
+  if (capabilities().compiles_whole_graphs) return false;
   if (left.dim() == 3) {
     return left.size(1) * right.size(2) < kMinTiledResults && left.stride(2) == 1 &&
            right.stride(1) == 1 && left.numel() * right.size(2) >= minProducts();
@@ -118,7 +119,8 @@ Tensor addMatrixProduct(const Tensor& self, const Tensor& left, const Tensor& ri
 
 bool isSmallVectorProduct(Arguments arguments) {
   const Tensor& matrix = arguments[1].toTensor();
-  return capabilities().generates_products && matrix.numel() <= kMaxThinWeights &&
+  return capabilities().generates_products &&
+         (matrix.numel() <= kMaxThinWeights || capabilities().compiles_whole_graphs) &&
          (matrix.scalar_type() == at::kFloat || matrix.scalar_type() == at::kDouble);
 }
 
@@ -161,6 +163,7 @@ Expr tiledProduct(Expr left, Expr right) {
 void noteProduct(int64_t rows, const Tensor& weight) {
   // Bounded, since nothing has checked the sizes yet.
   constexpr int64_t kMost = int64_t{1} << 24;
+  if (capabilities().compiles_whole_graphs) return;
   if (at::GradMode::is_enabled() || torch::autograd::get_current_graph_task_id() >= 0 ||
       weight.layout() != at::kStrided || !isOnDevice(weight) || weight.numel() == 0 ||
       weight._is_zerotensor() || (rows > kMaxStreamingRows && !capabilities().generates_products)) {

@@ -87,7 +87,8 @@ Tensor total(const Tensor& self, const Ints& dims, bool keep, OptionalType wante
   // Eager rounds a 16-bit product at each step.
   require(Combiner == Op::Add || !isNarrowFloat(type));
   if (Combiner == Op::Add && type == DType::F32 && typeOf(self) == type && r.count() > 2 &&
-      r.count() < kShortSum && r.count() == self.numel() && self.is_non_overlapping_and_dense()) {
+      !capabilities().compiles_whole_graphs && r.count() < kShortSum && r.count() == self.numel() &&
+      self.is_non_overlapping_and_dense()) {
     return r.result(shortSum(self), type);
   }
   return r.result(reduce(Combiner, readAs(self, type), r.dims()), type);

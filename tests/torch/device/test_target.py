@@ -27,7 +27,7 @@ NO_CUDA = "WEFT_TARGET is cuda, but (this PyTorch was built without CUDA|PyTorch
 @pytest.mark.skipif(EMULATED, reason="the emulated GPUs cannot be hidden")
 @pytest.mark.parametrize(
     ("target", "message"),
-    [("cuda", NO_CUDA), ("tpu", "WEFT_TARGET must be cpu or cuda, but it is 'tpu'")],
+    [("cuda", NO_CUDA), ("tpu", "WEFT_TARGET must be cpu, cuda or pjrt, but it is 'tpu'")],
 )
 def test_a_target_that_cannot_be_used_is_a_clear_error(target, message):
     result = run_python(
