@@ -9,9 +9,9 @@ from torch import nn
 from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.tensor import DTensor, Placement, distribute_tensor
 
-from . import _mixing
+from . import _mixing, _partitioned
 from ._aliases import Aliases
-from ._mesh import Mesh, Spec, device_mesh_of, placements_for
+from ._mesh import Axes, LocalMesh, Mesh, Spec, axes_for, device_mesh_of, placements_of
 from ._operands import replicated
 from ._views import is_copy
 
@@ -57,9 +57,13 @@ def _shard_in_place(
 
 
 def _shard_parameters(
-    chosen: Mapping[torch.Tensor, list[Placement]], mesh: DeviceMesh, aliases: Aliases
+    chosen: Mapping[torch.Tensor, Axes], mesh: DeviceMesh, aliases: Aliases
 ) -> None:
-    for parameter, placements in chosen.items():
+    for parameter, axes in chosen.items():
+        if isinstance(mesh, LocalMesh):
+            _partitioned.shard_in_place(parameter, mesh, axes)
+            continue
+        placements = placements_of(axes, mesh)
         if (grad := parameter.grad) is not None:
             _shard_in_place(grad, grad.detach(), mesh, placements, aliases)
             # The parameter holds the C++ object that the gradient had before.
@@ -92,7 +96,7 @@ def _shard_module(module: nn.Module, mesh: DeviceMesh, specs: object) -> None:
             'write one such as {"*.weight": ("model", None)}'
         )
     named = list(module.named_parameters(remove_duplicate=False))
-    chosen: dict[torch.Tensor, list[Placement]] = {}
+    chosen: dict[torch.Tensor, Axes] = {}
     for pattern, spec in specs.items():
         matched = [(name, parameter) for name, parameter in named if _matches(pattern, name)]
         if not matched:
@@ -102,13 +106,16 @@ def _shard_module(module: nn.Module, mesh: DeviceMesh, specs: object) -> None:
             if parameter in chosen:
                 continue
             try:
-                chosen[parameter] = placements_for(spec, mesh, parameter.dim())
+                chosen[parameter] = axes_for(spec, mesh, parameter.dim())
             except ValueError as error:
                 raise ValueError(f"{name}: {error}") from None
     aliases = _on_weft([*module.parameters(), *module.buffers()])
     if any(t.device.type != "weft" for t in (*module.parameters(), *module.buffers())):
         module.to("weft")
     _shard_parameters(chosen, mesh, aliases)
+    if isinstance(mesh, LocalMesh):
+        return
+    _mixing.allow()
     with torch.no_grad():
         for tensor in (*module.parameters(), *module.buffers()):
             if not isinstance(tensor, DTensor) and tensor.layout == torch.strided:
@@ -131,13 +138,15 @@ def mark_sharding(
     device_mesh = device_mesh_of(mesh)
     if isinstance(target, nn.Module):
         _shard_module(target, device_mesh, spec)
-        _mixing.allow()
         return target
     if not isinstance(target, torch.Tensor):
         raise TypeError(f"mark_sharding takes a tensor or a module, not {type(target).__name__}")
-    placements = placements_for(spec, device_mesh, target.dim())
-    _mixing.allow()
-    if not isinstance(target, nn.Parameter):
-        return _sharded(target, device_mesh, placements)
-    _shard_parameters({target: placements}, device_mesh, _on_weft([target]))
-    return target
+    axes = axes_for(spec, device_mesh, target.dim())
+    if not isinstance(device_mesh, LocalMesh):
+        _mixing.allow()
+    if isinstance(target, nn.Parameter):
+        _shard_parameters({target: axes}, device_mesh, _on_weft([target]))
+        return target
+    if isinstance(device_mesh, LocalMesh):
+        return _partitioned.sharded(target, device_mesh, axes)
+    return _sharded(target, device_mesh, placements_of(axes, device_mesh))

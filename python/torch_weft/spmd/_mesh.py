@@ -2,6 +2,7 @@
 
 import math
 import operator
+import os
 from collections.abc import Iterable, Sequence
 from typing import SupportsIndex
 
@@ -11,10 +12,28 @@ from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.tensor import Placement, Replicate, Shard
 from torch.distributed.tensor.placement_types import _StridedShard
 
+from .. import _C, _device_module
 from .._distributed import ensure_group
 
 Axis = int | str
 Spec = Sequence[Axis | Sequence[Axis] | None]
+#: For each dimension, the axes of a mesh that split it, from the outermost.
+Axes = Sequence[Sequence[int]]
+
+
+class LocalMesh(DeviceMesh):
+    """Devices of this process, which need no process group."""
+
+    def __init__(self, layout: torch.Tensor, names: tuple[str, ...] | None) -> None:
+        first = int(layout.flatten()[0])
+        super().__init__("weft", layout, mesh_dim_names=names, _init_backend=False, _rank=first)
+        self.sizes, self.devices = list(layout.shape), layout.flatten().tolist()
+
+
+def _is_one_process() -> bool:
+    """Whether this one drives all of a mesh's devices, through a compiler that shards."""
+    ranks = dist.get_world_size() if dist.is_initialized() else os.environ.get("WORLD_SIZE", 1)
+    return _C.partitions_graphs() and int(ranks) == 1
 
 
 def _check_order(layout: torch.Tensor) -> None:
@@ -30,6 +49,8 @@ class Mesh:
 
     It joins the job that ``torchrun`` has started, unless there is a process group already. It
     keeps ``device_ids``, ``mesh_shape`` and ``axis_names``, and PyTorch's own ``device_mesh``.
+
+    On a PJRT plugin, a job of one process needs no group, and the ids are the plugin's devices.
     """
 
     def __init__(
@@ -59,6 +80,16 @@ class Mesh:
             raise ValueError(
                 f"give a different name to each of {len(self.mesh_shape)} axes, not {axis_names!r}"
             )
+        layout = torch.tensor(self.device_ids, device="cpu").view(self.mesh_shape)
+        if _is_one_process():
+            available = _device_module.device_count()
+            if len(set(self.device_ids) & set(range(available))) != count:
+                raise ValueError(
+                    f"device_ids must be different devices below {available}, but are "
+                    f"{self.device_ids}; for the CPU's plugin, CPU_NUM_DEVICES sets their number"
+                )
+            self.device_mesh: DeviceMesh = LocalMesh(layout, names)
+            return
         ensure_group()
         ranks = dist.get_world_size()
         if len(set(self.device_ids) & set(range(ranks))) != count:
@@ -66,7 +97,6 @@ class Mesh:
                 f"device_ids must be different ranks below {ranks}, but are {self.device_ids}; "
                 f"each device is a process, so start more with torchrun --nproc-per-node"
             )
-        layout = torch.tensor(self.device_ids, device="cpu").view(self.mesh_shape)
         _check_order(layout)
         self.device_mesh = DeviceMesh("weft", layout, mesh_dim_names=names)
 
@@ -86,6 +116,8 @@ class Mesh:
 def device_mesh_of(mesh: object) -> DeviceMesh:
     if isinstance(mesh, Mesh):
         return mesh.device_mesh
+    if isinstance(mesh, LocalMesh):
+        return mesh
     if isinstance(mesh, DeviceMesh) and mesh.device_type == "weft":
         _check_order(mesh.mesh)
         return mesh
@@ -108,23 +140,29 @@ def _number_of(axis: object, mesh: DeviceMesh) -> int:
     raise ValueError(f"the mesh has no axis {axis!r}; use one of {[*names, *range(mesh.ndim)]}")
 
 
-def placements_for(spec: object, mesh: DeviceMesh, rank: int) -> list[Placement]:
+def axes_for(spec: object, mesh: DeviceMesh, rank: int) -> Axes:
     if not isinstance(spec, tuple | list | range) or len(spec) != rank:
         raise ValueError(
             f"the spec of a tensor with {rank} dimensions cannot be {spec!r}; give a tuple of "
             f"{rank} entries, each None, an axis of the mesh or a tuple of axes"
         )
+    axes: list[list[int]] = []
+    for entry in spec:
+        axes.append([])
+        for given in () if entry is None else entry if isinstance(entry, tuple | list) else (entry,):
+            axis = _number_of(given, mesh)
+            if any(axis in own for own in axes):
+                raise ValueError(f"the spec {spec!r} repeats the axis {given!r}; use each axis once")
+            axes[-1].append(axis)
+    return axes
+
+
+def placements_of(axes: Axes, mesh: DeviceMesh) -> list[Placement]:
     placements: list[Placement] = [Replicate()] * mesh.ndim
-    for dim, entry in enumerate(spec):
-        given = () if entry is None else entry if isinstance(entry, tuple | list) else (entry,)
-        axes = [_number_of(axis, mesh) for axis in given]
-        for position, axis in enumerate(axes):
-            if not placements[axis].is_replicate():
-                raise ValueError(
-                    f"the spec {spec!r} repeats the axis {given[position]!r}; use each axis once"
-                )
+    for dim, own in enumerate(axes):
+        for position, axis in enumerate(own):
             # DTensor splits in the mesh's order, so an axis must skip over those that outrank it.
-            skipped = math.prod(mesh.size(outer) for outer in axes[:position] if outer > axis)
+            skipped = math.prod(mesh.size(outer) for outer in own[:position] if outer > axis)
             placements[axis] = (
                 Shard(dim) if skipped == 1 else _StridedShard(dim, split_factor=skipped)
             )

@@ -132,6 +132,12 @@ def _use_spmd(auto: bool = False) -> None:
     _modes.add("spmd")
 
 
+def _global_device_count() -> int:
+    """Returns the number of devices that a mesh can have."""
+    is_alone = _C.partitions_graphs() and _processes.world_size() == 1
+    return _device_module.device_count() if is_alone else _processes.world_size()
+
+
 def _is_spmd() -> bool:
     """Returns whether ``use_spmd`` has been called."""
     return "spmd" in _modes
@@ -214,8 +220,8 @@ _NAMES: dict[str, dict[str, object]] = {
         "process_index": _global_ordinal,
         "world_size": _processes.world_size,
         "process_count": _processes.world_size,
-        "global_device_count": _processes.world_size,
-        "global_runtime_device_count": _processes.world_size,
+        "global_device_count": _global_device_count,
+        "global_runtime_device_count": _global_device_count,
         "addressable_device_count": _device_module.device_count,
         "device_type": _device_type,
         "initialize_cache": _initialize_cache,
