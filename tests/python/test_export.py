@@ -22,7 +22,9 @@ FOR_GPUS = {
 def compiled(exported, backend="llvm-cpu", flags=FOR_THIS_MACHINE):
     from iree.compiler.tools import compile_str
 
-    return compile_str(exported.text, target_backends=[backend], input_type="stablehlo", extra_args=flags)
+    return compile_str(
+        exported.text, target_backends=[backend], input_type="stablehlo", extra_args=flags
+    )
 
 
 def run_in_iree(exported, *inputs):
@@ -30,7 +32,9 @@ def run_in_iree(exported, *inputs):
 
     module = iree.runtime.load_vm_flatbuffer(compiled(exported), driver="local-sync")
     results = module.main(*(tensor.numpy() for tensor in (*exported.weights, *inputs)))
-    return [torch.tensor(r.to_host()) for r in (results if isinstance(results, tuple) else [results])]
+    return [
+        torch.tensor(r.to_host()) for r in (results if isinstance(results, tuple) else [results])
+    ]
 
 
 def language_model():
@@ -72,7 +76,10 @@ def test_iree_runs_indexing_sorts_and_loops():
 
     x, rows = sample(3, 4), torch.randint(3, (3, 2))
     exported = weft.export(function, x, {"rows": rows, "scale": 3})
-    assert_same(run_in_iree(exported, x, rows), [t.contiguous() for t in function(x, {"rows": rows, "scale": 3})])
+    assert_same(
+        run_in_iree(exported, x, rows),
+        [t.contiguous() for t in function(x, {"rows": rows, "scale": 3})],
+    )
 
 
 def test_saving(tmp_path):

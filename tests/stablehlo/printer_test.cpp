@@ -56,7 +56,8 @@ TEST(Cells, SelectWhatTheLayoutDoes) {
       for (const auto& [dim, count, step, is_reversed] : cell.walks)
         position += step * (is_reversed ? count - 1 - at[dim] : at[dim]);
     }
-    ASSERT_EQ(position, std::inner_product(at.begin(), at.end(), layout.strides.begin(), layout.offset));
+    ASSERT_EQ(position,
+              std::inner_product(at.begin(), at.end(), layout.strides.begin(), layout.offset));
   }
 }
 
@@ -167,15 +168,16 @@ TEST(Segments, ValuesAreComputedLateAndChecksFirst) {
 
 TEST(Sharding, IsFoundAgainFromItsParts) {
   const Mesh mesh{{4, 3}, identityOrder(12)};
-  for (const std::vector<Sharding::Split>& splits : std::vector<std::vector<Sharding::Split>>{
-           {},
-           {{1, 0, 1, 4}},
-           {{0, 1, 1, 3}, {0, 0, 1, 4}},
-           {{0, 0, 2, 2}, {1, 1, 1, 3}},
-           {{0, 0, 1, 2}, {1, 0, 2, 2}}}) {
+  for (const std::vector<Sharding::Split>& splits :
+       std::vector<std::vector<Sharding::Split>>{{},
+                                                 {{1, 0, 1, 4}},
+                                                 {{0, 1, 1, 3}, {0, 0, 1, 4}},
+                                                 {{0, 0, 2, 2}, {1, 1, 1, 3}},
+                                                 {{0, 0, 1, 2}, {1, 0, 2, 2}}}) {
     const Sharding sharding{mesh, splits};
     std::vector<Ints> parts;
-    for (int64_t position = 0; position < 12; ++position) parts.push_back(sharding.partAt(position, 2));
+    for (int64_t position = 0; position < 12; ++position)
+      parts.push_back(sharding.partAt(position, 2));
     EXPECT_EQ(Sharding::fromParts(mesh, parts), sharding);
     parts[11][0] += 1;
     EXPECT_EQ(Sharding::fromParts(mesh, parts), std::nullopt);

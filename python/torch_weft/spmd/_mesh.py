@@ -149,10 +149,14 @@ def axes_for(spec: object, mesh: DeviceMesh, rank: int) -> Axes:
     axes: list[list[int]] = []
     for entry in spec:
         axes.append([])
-        for given in () if entry is None else entry if isinstance(entry, tuple | list) else (entry,):
+        for given in (
+            () if entry is None else entry if isinstance(entry, tuple | list) else (entry,)
+        ):
             axis = _number_of(given, mesh)
             if any(axis in own for own in axes):
-                raise ValueError(f"the spec {spec!r} repeats the axis {given!r}; use each axis once")
+                raise ValueError(
+                    f"the spec {spec!r} repeats the axis {given!r}; use each axis once"
+                )
             axes[-1].append(axis)
     return axes
 

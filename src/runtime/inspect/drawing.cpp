@@ -130,8 +130,7 @@ class Drawing {
   }
 
   static void box(std::ostream& out, const Explanation::Part& part, const Box& box) {
-    constexpr std::array kFills{"#eeeeee", "#d7ebfa", "#d9f2dc", "#fde6c8",
- "#e8dcf5", "#d9f2dc"};
+    constexpr std::array kFills{"#eeeeee", "#d7ebfa", "#d9f2dc", "#fde6c8", "#e8dcf5", "#d9f2dc"};
     out << "<g><title>" << escaped(part.code.empty() ? part.name : part.code) << "</title>\n"
         << R"(<rect rx="6" stroke="#667" fill=")" << kFills[static_cast<size_t>(part.kind)]
         << R"(" x=")" << box.x << R"(" y=")" << box.y << R"(" width=")" << box.width

@@ -162,7 +162,8 @@ class Planner {
     // A storage that was copied as bytes, as in loading, takes the type of its first use.
     const bool is_typed = array != nullptr && (array->form().type.element != DType::U8 ||
                                                byteSize(graph_[id].type) == 1);
-    return placed(is_typed ? array->form().type : stablehlo::Type{graph_[id].type, graph_.sizes(id)});
+    return placed(is_typed ? array->form().type
+                           : stablehlo::Type{graph_[id].type, graph_.sizes(id)});
   }
 
   void add(const Segment& segment) {

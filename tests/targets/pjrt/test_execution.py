@@ -100,4 +100,6 @@ def test_the_explanation_and_the_profiler_show_executables():
         y = (x @ x.T).relu()
         assert "stablehlo.dot_general" in weft.explain(y, file=io.StringIO()).text
         weft.sync(wait=True)
-    assert any(event.name.startswith("weft::kernel") and "mm" in event.name for event in profiler.events())
+    assert any(
+        event.name.startswith("weft::kernel") and "mm" in event.name for event in profiler.events()
+    )

@@ -7,7 +7,12 @@ import torch
 import transformers as hf
 from harness import assert_same, counting
 
-SIZES = {"hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 2, "num_attention_heads": 4}
+SIZES = {
+    "hidden_size": 32,
+    "intermediate_size": 64,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 4,
+}
 NO_DROPOUT = {"hidden_dropout_prob": 0.0, "attention_probs_dropout_prob": 0.0}
 
 
@@ -84,7 +89,9 @@ def test_training_in_bfloat16_stays_on_the_device(name):
 
 
 @pytest.mark.parametrize("make", [llama, t5])
-@pytest.mark.parametrize("options", [{}, {"num_beams": 2}, {"cache_implementation": "static"}], ids=str)
+@pytest.mark.parametrize(
+    "options", [{}, {"num_beams": 2}, {"cache_implementation": "static"}], ids=str
+)
 def test_generation(make, options):
     model, prompt = make().eval(), torch.randint(2, 50, (1, 5))
     options = options | {"max_new_tokens": 4, "min_new_tokens": 4, "disable_compile": True}

@@ -27,7 +27,13 @@ def learned(*sizes):
 def test_views():
     def views(x):
         flat = x.flatten()
-        shown = [x.permute(2, 0, 1), x[1::2, 2, 1:], x.flip(0, 2), x[0].diagonal(), x.unfold(2, 3, 2)]
+        shown = [
+            x.permute(2, 0, 1),
+            x[1::2, 2, 1:],
+            x.flip(0, 2),
+            x[0].diagonal(),
+            x.unfold(2, 3, 2),
+        ]
         shown += [flat.unfold(0, 40, 1), flat.as_strided((5, 3), (7, 2), 3), x.view(torch.int16)]
         shown += [flat[2:].view(torch.int64), x[:, :1].expand(4, 3, 6).view(torch.uint8) > 9]
         return [view.contiguous().clone() for view in shown]
@@ -60,7 +66,12 @@ def test_gathers_and_scatters():
 @pytest.mark.parametrize(
     ("function", "image", "filters", "options"),
     [
-        (F.conv2d, (2, 4, 9, 8), (6, 2, 3, 2), {"stride": 2, "padding": 1, "dilation": 2, "groups": 2}),
+        (
+            F.conv2d,
+            (2, 4, 9, 8),
+            (6, 2, 3, 2),
+            {"stride": 2, "padding": 1, "dilation": 2, "groups": 2},
+        ),
         (F.conv_transpose1d, (2, 4, 5), (4, 3, 3), {"stride": 3, "output_padding": 1, "groups": 2}),
         (F.conv3d, (1, 3, 4, 5, 5), (3, 1, 2, 3, 1), {"padding": (0, 3, 1), "groups": 3}),
     ],
@@ -104,7 +115,11 @@ def test_grouped_and_sparse_products():
 def test_sorts_and_scans():
     def ordered(x, counts):
         orders = [x.sort(stable=True, dim=1, descending=down) for down in (False, True)]
-        return orders, counts.cumsum(1), (counts * 7 + torch.arange(2).to(counts)[:, None]).topk(1, 0)
+        return (
+            orders,
+            counts.cumsum(1),
+            (counts * 7 + torch.arange(2).to(counts)[:, None]).topk(1, 0),
+        )
 
     x = torch.tensor([[1, NAN, -0.0, INF, 0, -INF, NAN, 1]])
     check(ordered, x, sample(2, 4200, dtype=torch.int64), kernels=1)
@@ -112,7 +127,15 @@ def test_sorts_and_scans():
 
 def test_arithmetic_keeps_its_meaning_at_the_edges():
     def edges(x, n):
-        floats = x.trunc(), x.round(), x.log2(), x.log10(), x.copysign(x.flip(0)), x.amax(), x.bool()
+        floats = (
+            x.trunc(),
+            x.round(),
+            x.log2(),
+            x.log10(),
+            x.copysign(x.flip(0)),
+            x.amax(),
+            x.bool(),
+        )
         third = (x.bfloat16() / 3 * 3).float()
         return floats, third, n << n, n >> n, n // -1, n.byte().neg(), n.bool() + n.bool()
 

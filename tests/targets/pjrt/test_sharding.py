@@ -39,7 +39,9 @@ def test_placements_tell_what_the_compiler_chose(grid):
     assert y.redistribute(placements=[Replicate(), Shard(0)]).placements == (Replicate(), Shard(0))
 
 
-@pytest.mark.parametrize("spec", [(("data", "model"), None), (("model", "data"), None), ("model", 0)])
+@pytest.mark.parametrize(
+    "spec", [(("data", "model"), None), (("model", "data"), None), ("model", 0)]
+)
 @pytest.mark.parametrize("rows", [8, 5])
 def test_any_order_of_axes_and_devices_and_any_shape(spec, rows):
     mesh, x = Mesh([3, 1, 0, 2], (2, 2), ("data", "model")), sample(rows, 6)
@@ -84,7 +86,10 @@ def test_checkpoints(grid, tmp_path):
         assert_same(module.weight.full_tensor(), plain.weight)
 
 
-TENSOR_PARALLEL = {r".*(q|k|v|gate|up)_proj.weight": ("all", None), r".*(o|down)_proj.weight": (None, "all")}
+TENSOR_PARALLEL = {
+    r".*(q|k|v|gate|up)_proj.weight": ("all", None),
+    r".*(o|down)_proj.weight": (None, "all"),
+}
 FULLY_SHARDED = {r".*(proj|embed_tokens|lm_head).weight": ("all", None)}
 
 
