@@ -38,8 +38,8 @@ CMAKE := $(BIN)/cmake
 PREPARED := $(ENVIRONMENT)
 endif
 
-.PHONY: build library build-tools test test-cuda test-emulated test-pjrt test-pjrt-all test-pretrained soak conformance fuzz \
-        sanitize demo bench bench-peers prebuilt fresh-core wheel test-wheel lint format clean
+.PHONY: build library build-tools test test-cuda test-emulated test-pjrt test-pretrained soak \
+        conformance fuzz sanitize demo bench bench-peers prebuilt fresh-core wheel test-wheel lint format clean
 
 build:
 	@$(MAKE) --no-print-directory -j 2 library $(PREPARED)
@@ -67,10 +67,8 @@ test-emulated: build
 	  $(BIN)/pytest -q -n $(JOBS) --dist worksteal $(or $(ARGS),tests/targets/cuda tests/conformance/test_conformance.py)
 
 test-pjrt: build
-	$(ON_PJRT) $(BIN)/pytest -q $(or $(ARGS),tests/targets/pjrt -m 'not slow')
-
-test-pjrt-all: build
-	$(ON_PJRT) $(BIN)/pytest -q -n $(JOBS) --maxprocesses 8 tests/targets/pjrt $(ARGS)
+	$(ON_PJRT) $(BIN)/pytest -q -n $(JOBS) --maxprocesses 8 --dist worksteal \
+	  $(or $(ARGS),tests/targets/pjrt tests/conformance)
 
 test-pretrained: build
 	$(BIN)/pytest -q tests/pretrained $(ARGS)
@@ -102,10 +100,12 @@ demo:
 	$(BIN)/python examples/demo.py
 
 bench: TARGET = $(or $(WEFT_TARGET),$(shell $(SEES_GPU) && echo cuda),cpu)
-bench: CPU_BENCHMARKS = $(if $(ARGS)$(filter cuda,$(TARGET)),,recording gemm two_ranks)
+bench: MORE_ON_cpu = recording gemm two_ranks
+bench: MORE_ON_pjrt = recording
 bench: build
+	$(if $(filter pjrt,$(TARGET)),$(INSTALL) jax)
 	WEFT_TARGET=$(TARGET) $(RUN) benchmarks/run.py $(ARGS)
-	set -e; for name in $(CPU_BENCHMARKS); do $(RUN) benchmarks/$$name.py; done
+	set -e; for name in $(if $(ARGS),,$(MORE_ON_$(TARGET))); do $(RUN) benchmarks/$$name.py; done
 
 # The peers are not installed for it: `make bench-peers ARGS=--help` says what each needs.
 bench-peers: build

@@ -106,7 +106,7 @@ def static_runner(name: str, model: Model) -> Runner:
     ids = models.given_text(name)[1]
     prompt = torch.tensor([ids[:PROMPT]])
 
-    def generate(tokens: int, **options: object) -> Any:
+    def generate(tokens: int, **options: object) -> Any:  # noqa: ANN401
         options |= {"max_new_tokens": tokens, "min_new_tokens": tokens, "do_sample": False}
         return model.generate(prompt.to("weft"), cache_implementation="static", **options)
 

@@ -29,7 +29,7 @@ class _HostGuard(TorchDispatchMode):
 
     def __torch_dispatch__(
         self,
-        op: Any,
+        op: Any,  # noqa: ANN401
         types: object,
         args: Sequence[object] = (),
         kwargs: Any = None,  # noqa: ANN401

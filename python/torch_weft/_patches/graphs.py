@@ -133,7 +133,7 @@ class _Decoder:
             self._outputs = self._model(**tree_unflatten(self._inputs, structure))
             graph.capture_end()
         except RuntimeError:
-            # It needs a value on the way. If the error is the model's own, its call raises it again.
+            # It needs a value on the way. An error of the model's own comes again from its call.
             self._captures = _MAX_CAPTURES
         else:
             self._graph = graph

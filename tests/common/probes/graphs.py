@@ -19,7 +19,7 @@ def refuse_host_steps():
 
 @pytest.mark.skipif(not hasattr(torch.accelerator, "Graph"), reason="PyTorch has no graphs yet")
 def replay_decoding():
-    options = dict(max_new_tokens=6, min_new_tokens=6, cache_implementation="static")
+    options = {"max_new_tokens": 6, "min_new_tokens": 6, "cache_implementation": "static"}
     expected = tiny.language_model().generate(tiny.TOKENS, **options)
     with counting() as counts:
         tokens = tiny.language_model().to("weft").generate(tiny.TOKENS.to("weft"), **options)

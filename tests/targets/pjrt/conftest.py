@@ -1,4 +1,4 @@
-"""These tests are of the PJRT target alone: `make test-pjrt` and `make test-pjrt-all` run them."""
+"""These tests are of the PJRT target alone: `make test-pjrt` runs them."""
 
 import pytest
 import torch_weft as weft

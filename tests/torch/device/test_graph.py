@@ -225,7 +225,12 @@ def generated(model, device, **options):
     return model.to(device).generate(
         tokens,
         attention_mask=(tokens != 0).long(),
-        **dict(max_new_tokens=8, min_new_tokens=8, pad_token_id=0, cache_implementation="static"),
+        **{
+            "max_new_tokens": 8,
+            "min_new_tokens": 8,
+            "pad_token_id": 0,
+            "cache_implementation": "static",
+        },
         **dict(return_dict_in_generate=True, output_logits=True, **options),
     )
 
@@ -242,7 +247,7 @@ def generated(model, device, **options):
     ],
 )
 def test_generate_replays_where_that_is_right(name, settings, options, replays):
-    sizes = dict(vocab_size=32, hidden_size=32, intermediate_size=48, num_hidden_layers=2)
+    sizes = {"vocab_size": 32, "hidden_size": 32, "intermediate_size": 48, "num_hidden_layers": 2}
     config = transformers.AutoConfig.for_model(name, num_attention_heads=4, **sizes, **settings)
     model = transformers.AutoModelForCausalLM.from_config(config).eval()
     expected = generated(model, "cpu", **options)
@@ -264,7 +269,7 @@ def test_generate_runs_the_programs_own_functions_for_each_token(monkeypatch):
     rotate = llama.rotate_half
     counted = functools.wraps(rotate)(lambda x: (calls.append(None), rotate(x))[1])
     monkeypatch.setattr(llama, "rotate_half", counted)
-    sizes = dict(vocab_size=32, hidden_size=32, intermediate_size=48, num_hidden_layers=1)
+    sizes = {"vocab_size": 32, "hidden_size": 32, "intermediate_size": 48, "num_hidden_layers": 1}
     generated(llama.LlamaForCausalLM(llama.LlamaConfig(num_attention_heads=4, **sizes)), "weft")
     assert len(calls) == 2 * 8
 
