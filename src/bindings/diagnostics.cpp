@@ -98,6 +98,11 @@ void defineDiagnostics(py::module_& module) {
   module.def("copy_once_flushed", aten::copyOnceFlushed, py::call_guard<py::gil_scoped_release>());
   module.def("set_debug_modes",
              [](bool blocks, bool audits) { tracer().setModes({blocks, audits}); });
+  module.def("set_blocking", [](bool blocks) {
+    const DebugModes before = tracer().modes();
+    tracer().setModes({blocks, before.audits});
+    return before.blocks;
+  });
   module.def("has_debug_modes", [] { return tracer().modes().blocks || tracer().modes().audits; });
   module.def("raise_debug_level",
              [](int level) { raiseDebugLevel(static_cast<DebugLevel>(level)); });

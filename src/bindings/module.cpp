@@ -42,6 +42,7 @@ PYBIND11_MODULE(_C, module) {
   weft::aten::setInterpreter(weft::python::interpreter(unexpected_sync.ptr()));
   weft::python::defineDiagnostics(module);
   weft::python::defineAutocast(module);
+  weft::python::defineDeviceAlias(module);
   weft::python::defineReplayer(module);
   weft::python::defineControlFlow(module);
   weft::python::defineDistributed(module);

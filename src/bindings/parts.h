@@ -12,6 +12,8 @@ void defineAutocast(pybind11::module_& module);
 void defineControlFlow(pybind11::module_& module);
 /// Defines `Replayer`, which wraps a function from a list to a sequence.
 void defineReplayer(pybind11::module_& module);
+/// Defines what makes "xla" another name for the device.
+void defineDeviceAlias(pybind11::module_& module);
 /// Defines what shows where time goes and why a sync happened.
 void defineDiagnostics(pybind11::module_& module);
 void defineDistributed(pybind11::module_& module);

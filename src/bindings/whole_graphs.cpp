@@ -45,6 +45,7 @@ std::optional<PlainSharding> plainShardingOf(const at::Tensor& tensor) {
 
 void defineWholeGraphs(py::module_& module) {
   module.def("export", torch::wrap_pybind_function(exportFunction));
+  module.def("export_pending", torch::wrap_pybind_function(aten::exportPending));
   module.def("partitions_graphs", [] { return aten::capabilities().partitions_graphs; });
   module.def("shard", torch::wrap_pybind_function(shard));
   module.def("sharding_of", torch::wrap_pybind_function(plainShardingOf));

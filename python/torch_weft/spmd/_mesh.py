@@ -30,12 +30,6 @@ class LocalMesh(DeviceMesh):
         self.sizes, self.devices = list(layout.shape), layout.flatten().tolist()
 
 
-def _is_one_process() -> bool:
-    """Whether this one drives all of a mesh's devices, through a compiler that shards."""
-    ranks = dist.get_world_size() if dist.is_initialized() else os.environ.get("WORLD_SIZE", 1)
-    return _C.partitions_graphs() and int(ranks) == 1
-
-
 def _check_order(layout: torch.Tensor) -> None:
     """A process group sorts its ranks, so DTensor would gather the shards in another order."""
     if any((layout.diff(dim=axis) < 0).any() for axis in range(layout.dim())):
@@ -81,8 +75,7 @@ class Mesh:
                 f"give a different name to each of {len(self.mesh_shape)} axes, not {axis_names!r}"
             )
         layout = torch.tensor(self.device_ids, device="cpu").view(self.mesh_shape)
-        if _is_one_process():
-            available = _device_module.device_count()
+        if (available := self._local_device_count()) is not None:
             if len(set(self.device_ids) & set(range(available))) != count:
                 raise ValueError(
                     f"device_ids must be different devices below {available}, but are "
@@ -99,6 +92,12 @@ class Mesh:
             )
         _check_order(layout)
         self.device_mesh = DeviceMesh("weft", layout, mesh_dim_names=names)
+
+    @staticmethod
+    def _local_device_count() -> int | None:
+        """None unless this process drives all of a mesh's devices, through a compiler."""
+        ranks = dist.get_world_size() if dist.is_initialized() else os.environ.get("WORLD_SIZE", 1)
+        return _device_module.device_count() if _C.partitions_graphs() and int(ranks) == 1 else None
 
     def size(self) -> int:
         """Returns the number of ranks."""
@@ -159,6 +158,11 @@ def axes_for(spec: object, mesh: DeviceMesh, rank: int) -> Axes:
                 )
             axes[-1].append(axis)
     return axes
+
+
+def splits_of(axes: Axes, sizes: Sequence[int]) -> list[tuple[int, int, int, int]]:
+    """As the extension module takes them: a dimension, and the part of an axis that splits it."""
+    return [(d, a, 1, sizes[a]) for d, own in enumerate(axes) for a in own if sizes[a] > 1]
 
 
 def placements_of(axes: Axes, mesh: DeviceMesh) -> list[Placement]:

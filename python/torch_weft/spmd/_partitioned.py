@@ -18,7 +18,7 @@ from torch.distributed.tensor.placement_types import _StridedShard
 from torch.utils._python_dispatch import return_and_correct_aliasing
 
 from .. import _C
-from ._mesh import Axes, LocalMesh, placements_of
+from ._mesh import Axes, LocalMesh, placements_of, splits_of
 
 aten = torch.ops.aten
 
@@ -28,7 +28,7 @@ _OVERWRITES = {aten.copy_, aten.fill_, aten.zero_, aten.normal_, aten.uniform_, 
 _RENAMES = {aten.detach, aten.alias}
 
 
-def _axes_of(placements: Sequence[Placement], mesh: DeviceMesh, rank: int) -> Axes:
+def axes_of(placements: Sequence[Placement], mesh: DeviceMesh, rank: int) -> Axes:
     if len(placements) != mesh.ndim or any(p.is_partial() for p in placements):
         raise ValueError(
             f"give a Shard or a Replicate for each of {mesh.ndim} axes, not {list(placements)}"
@@ -45,11 +45,10 @@ def _axes_of(placements: Sequence[Placement], mesh: DeviceMesh, rank: int) -> Ax
     return axes
 
 
-def _constrained(tensor: torch.Tensor, mesh: LocalMesh, axes: Axes) -> torch.Tensor:
+def constrained(tensor: torch.Tensor, mesh: LocalMesh, axes: Axes) -> torch.Tensor:
     if tensor.numel() == 0:
         return tensor.clone()
-    splits = [(d, a, 1, mesh.sizes[a]) for d, own in enumerate(axes) for a in own]
-    return _C.shard(tensor, (mesh.sizes, mesh.devices, [s for s in splits if s[3] > 1]))
+    return _C.shard(tensor, (mesh.sizes, mesh.devices, splits_of(axes, mesh.sizes)))
 
 
 def _whole(value: Any) -> Any:  # noqa: ANN401
@@ -123,7 +122,7 @@ class Partitioned(DTensor):
         role = _role_of(op)
         if role == "writes":
             if op.overloadpacket in _OVERWRITES and first is args[0] and first._axes is not None:
-                result.copy_(_constrained(result, first._mesh, first._axes))
+                result.copy_(constrained(result, first._mesh, first._axes))
             return args[0]
         shown = _shown(result, first._mesh)
         if op.overloadpacket in _RENAMES:
@@ -164,7 +163,7 @@ class Partitioned(DTensor):
     def to_local(self, **_: object) -> torch.Tensor:
         """Returns a view of the part that the mesh's first device has."""
         part = self.full_tensor()
-        for dim, own in enumerate(_axes_of(self.placements, self._mesh, self.dim())):
+        for dim, own in enumerate(axes_of(self.placements, self._mesh, self.dim())):
             for axis in own:
                 part = part.chunk(self._mesh.size(axis), dim)[0]
         return part
@@ -182,7 +181,7 @@ class Partitioned(DTensor):
         mesh = device_mesh or self._mesh
         if not isinstance(mesh, LocalMesh) or placements is None:
             raise ValueError("give placements, and no mesh but that of a weft.spmd.Mesh")
-        return sharded(self, mesh, _axes_of(placements, mesh, self.dim()))
+        return sharded(self, mesh, axes_of(placements, mesh, self.dim()))
 
     def __repr__(self) -> str:  # type: ignore[override]
         return f"DTensor({self._whole}, device_mesh={self._mesh}, placements={self.placements})"
@@ -238,7 +237,7 @@ class _Shard(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, tensor: torch.Tensor, mesh: LocalMesh, axes: Axes) -> Any:  # noqa: ANN401
         context.how, context.is_plain = (mesh, axes), not isinstance(tensor, Partitioned)
-        return Partitioned(_constrained(_whole(tensor), mesh, axes), mesh, axes)
+        return Partitioned(constrained(_whole(tensor), mesh, axes), mesh, axes)
 
     @staticmethod
     def backward(context: Any, gradient: torch.Tensor) -> Any:  # noqa: ANN401
@@ -255,7 +254,7 @@ def sharded(tensor: torch.Tensor, mesh: LocalMesh, axes: Axes) -> Partitioned:
 def shard_in_place(parameter: torch.Tensor, mesh: LocalMesh, axes: Axes) -> None:
     """What shares its memory follows, as a plain tensor."""
     whole = _whole(parameter).detach()
-    whole.data.copy_(_constrained(whole, mesh, axes))
+    whole.data.copy_(constrained(whole, mesh, axes))
     gradient, parameter.grad = parameter.grad, None
     shown = nn.Parameter(Partitioned(whole, mesh, axes), parameter.requires_grad)
     vars(shown).update(vars(parameter) | vars(shown))

@@ -1,4 +1,4 @@
-"""Importing this provides the common names of ``torch_xla``, in this process only."""
+"""Importing this provides ``torch_xla`` and the device "xla", in this process only."""
 
 from ._modules import install as _install
 

@@ -7,10 +7,13 @@ import torch
 import torch.distributed as dist
 
 from .._distributed import ensure_group
-from ._data import moved
+from . import _execution, _processes, _runtime
 
 Groups = Sequence[Sequence[int]] | None
+_Tensors = torch.Tensor | Sequence[torch.Tensor]
 _Exchange = Callable[[torch.Tensor], torch.Tensor]
+
+_functional = torch.ops._c10d_functional
 
 REDUCTIONS = {
     "sum": dist.ReduceOp.SUM,
@@ -21,10 +24,13 @@ REDUCTIONS = {
     "max": dist.ReduceOp.MAX,
 }
 
+#: PyTorch's own, for the reductions whose gradient depends on every rank's value.
+_OVER_ROWS = {"mul": torch.prod, "min": torch.amin, "max": torch.amax}
+
 _subgroups: dict[tuple[object, ...], dist.ProcessGroup | None] = {}
 
 
-def _own_group(groups: Groups) -> dist.ProcessGroup | None:
+def group_of(groups: Groups) -> dist.ProcessGroup | None:
     ensure_group()
     if not groups:
         return None
@@ -36,7 +42,7 @@ def _own_group(groups: Groups) -> dist.ProcessGroup | None:
     return _subgroups[key]
 
 
-def _members(groups: Groups) -> list[int]:
+def members_of(groups: Groups) -> list[int]:
     """This rank's group, in the given order. PyTorch's is sorted."""
     ensure_group()
     own = (list(ranks) for ranks in groups or () if dist.get_rank() in ranks)
@@ -53,23 +59,48 @@ class _Collective(torch.autograd.Function):
     """Applies an exchange to a tensor, and its adjoint to the gradient."""
 
     @staticmethod
-    def forward(ctx: Any, tensor: torch.Tensor, exchange: _Exchange, adjoint: _Exchange) -> object:  # noqa: ANN401
+    def forward(ctx: Any, tensor: torch.Tensor, exchange: _Exchange, adjoint: _Exchange) -> object:
         ctx.reversed = adjoint, exchange
         return exchange(tensor)
 
     @staticmethod
-    def backward(ctx: Any, grad: torch.Tensor) -> tuple[object, None, None]:  # noqa: ANN401
+    def backward(ctx: Any, grad: torch.Tensor) -> tuple[object, None, None]:
         return _Collective.apply(grad, *ctx.reversed), None, None
 
 
-_with_gradient: Callable[[torch.Tensor, _Exchange, _Exchange], torch.Tensor] = _Collective.apply
+def with_gradient(tensor: torch.Tensor, exchange: _Exchange, adjoint: _Exchange) -> torch.Tensor:
+    if not (tensor.requires_grad and torch.is_grad_enabled()):
+        return exchange(tensor)
+    return _Collective.apply(tensor, exchange, adjoint)  # type: ignore[no-any-return]
 
 
-def _if_summed(reduce_type: str, adjoint: _Exchange) -> _Exchange:
-    def refuse(_: torch.Tensor) -> torch.Tensor:
-        raise NotImplementedError(f"a {reduce_type!r} over ranks has no gradient; detach it")
+def mark_constant(function: Any) -> None:
+    """As ``torch.compiler.assume_constant_result``, which takes a second to import Dynamo."""
+    function._dynamo_marked_constant = True
 
-    return adjoint if reduce_type == "sum" else refuse
+
+def _traceable_group(groups: Groups) -> tuple[str, tuple[int, ...]]:
+    return (group_of(groups) or dist.group.WORLD).group_name, tuple(members_of(groups))  # type: ignore[union-attr]
+
+
+mark_constant(_traceable_group)
+
+
+def reduced(tensor: torch.Tensor, reduce_type: str, groups: Groups) -> torch.Tensor:
+    """With the gradient of the sum of all ranks' losses."""
+    op = _reduction(reduce_type)
+    if reduce_type in _OVER_ROWS and tensor.requires_grad and torch.is_grad_enabled():
+        return _OVER_ROWS[reduce_type](all_gather(tensor[None], 0, groups), 0)  # type: ignore[operator, no-any-return]
+
+    def exchange(term: torch.Tensor) -> torch.Tensor:
+        if torch.compiler.is_compiling():
+            name = {"mul": "product", "and": "band", "or": "bor"}.get(reduce_type, reduce_type)
+            started = _functional.all_reduce(term, name, _traceable_group(groups)[0])
+            return _functional.wait_tensor(started)  # type: ignore[no-any-return]
+        dist.all_reduce(total := term.clone(), op, group_of(groups))
+        return total
+
+    return with_gradient(tensor, exchange, exchange)
 
 
 def _has_history(tensor: torch.Tensor) -> bool:
@@ -86,27 +117,21 @@ def all_reduce(
     pin_layout: bool = True,
 ) -> torch.Tensor | Sequence[torch.Tensor]:
     """Reduces over the ranks, times ``scale``: a tensor into a new one, and a list in place."""
-    op, group = _reduction(reduce_type), _own_group(groups)
-
-    def reduced(tensor: torch.Tensor) -> torch.Tensor:
-        dist.all_reduce(total := tensor.clone(), op, group)
-        return total
-
     if isinstance(inputs, torch.Tensor):
-        total = _with_gradient(inputs, reduced, _if_summed(reduce_type, reduced))
+        total = reduced(inputs, reduce_type, groups)
         return total if scale == 1 else total * scale
     for tensor in inputs:
         if _has_history(tensor):
-            tensor.copy_(_with_gradient(tensor, reduced, _if_summed(reduce_type, reduced)))
+            tensor.copy_(reduced(tensor, reduce_type, groups))
         else:
-            dist.all_reduce(tensor.detach(), op, group)
+            dist.all_reduce(tensor.detach(), _reduction(reduce_type), group_of(groups))
     for tensor in inputs if scale != 1 else ():
         (tensor if _has_history(tensor) else tensor.detach()).mul_(scale)
     return inputs
 
 
 def _exchanged(pieces: Sequence[torch.Tensor], groups: Groups) -> list[torch.Tensor]:
-    group, members = _own_group(groups), _members(groups)
+    group, members = group_of(groups), members_of(groups)
     if len(pieces) != len(members) or any(piece.shape != pieces[0].shape for piece in pieces):
         raise ValueError(f"expected to split a tensor evenly among {len(members)} ranks")
     received = {rank: torch.empty_like(pieces[0]) for rank in members}
@@ -115,24 +140,40 @@ def _exchanged(pieces: Sequence[torch.Tensor], groups: Groups) -> list[torch.Ten
     return list(received.values())
 
 
-def _into(output: torch.Tensor | None, result: torch.Tensor) -> torch.Tensor:
-    return result if output is None else output.copy_(result)
+def _for_each(name: str, collective: _Exchange, values: Any, output: Any) -> Any:
+    """Of one tensor, or of each in a list."""
+    if isinstance(values, torch.Tensor):
+        return collective(values) if output is None else _fill(output, collective(values))
+    if not isinstance(values, list | tuple):
+        raise TypeError(f"{name} takes a tensor or a list of them, not {type(values).__name__}")
+    outputs = [None] * len(values) if output is None else output
+    if isinstance(outputs, torch.Tensor) or len(outputs) != len(values):
+        raise ValueError(f"{name} needs a list with an output for each of {len(values)} inputs")
+    pairs = zip(values, outputs, strict=True)
+    return [_for_each(name, collective, value, place) for value, place in pairs]
 
 
-def _check_is_tensor(name: str, value: object) -> None:
-    if not isinstance(value, torch.Tensor):
-        raise TypeError(f"weft's {name} takes one tensor; call it for each of a list")
+def _fill(place: torch.Tensor, result: torch.Tensor) -> torch.Tensor:
+    """As in PyTorch/XLA, an output takes the result's shape."""
+    if place.shape != result.shape:
+        place.resize_(result.shape)
+    return place.copy_(result)
 
 
-def _gathered(value: torch.Tensor, dim: int, groups: Groups) -> torch.Tensor:
-    group, members = _own_group(groups), _members(groups)
+def gathered(value: torch.Tensor, dim: int, groups: Groups) -> torch.Tensor:
+    if torch.compiler.is_compiling():
+        name, ranks = _traceable_group(groups)
+        started = _functional.all_gather_into_tensor(value[None].contiguous(), len(ranks), name)
+        rows = _functional.wait_tensor(started)
+        return torch.cat([rows[sorted(ranks).index(rank)] for rank in ranks], dim)
+    group, members = group_of(groups), members_of(groups)
     pieces = {rank: torch.empty_like(value) for rank in members}
     dist.all_gather([pieces[rank] for rank in sorted(members)], value, group)
     return torch.cat(list(pieces.values()), dim)
 
 
 def _scattered(value: torch.Tensor, reduce_type: str, dim: int, groups: Groups) -> torch.Tensor:
-    group, members = _own_group(groups), _members(groups)
+    group, members = group_of(groups), members_of(groups)
     pieces = value.tensor_split(len(members), dim)
     total = torch.empty_like(pieces[0])
     sent = [pieces[members.index(rank)] for rank in sorted(members)]
@@ -141,42 +182,77 @@ def _scattered(value: torch.Tensor, reduce_type: str, dim: int, groups: Groups) 
 
 
 def all_gather(
-    value: torch.Tensor,
+    value: _Tensors,
     dim: int = 0,
     groups: Groups = None,
-    output: torch.Tensor | None = None,
+    output: _Tensors | None = None,
     pin_layout: bool = True,
-) -> torch.Tensor:
-    """Returns every rank's ``value``, joined along ``dim``."""
-    _check_is_tensor("all_gather", value)
-    whole = _with_gradient(
-        torch.atleast_1d(value),
-        lambda part: _gathered(part, dim, groups),
-        lambda grad: _scattered(grad, "sum", dim, groups),
-    )
-    return _into(output, whole)
+    channel_id: int | None = None,
+    use_global_device_ids: bool | None = None,
+) -> Any:
+    """Returns every rank's ``value``, joined along ``dim``; for a list, a list of those."""
+
+    def collective(tensor: torch.Tensor) -> torch.Tensor:
+        return with_gradient(
+            torch.atleast_1d(tensor),
+            lambda part: gathered(part, dim, groups),
+            lambda grad: _scattered(grad, "sum", dim, groups),
+        )
+
+    return _for_each("all_gather", collective, value, output)
 
 
 def reduce_scatter(
     reduce_type: str,
-    input: torch.Tensor,
+    input: _Tensors,
     scale: float,
     scatter_dim: int,
     shard_count: int,
     groups: Groups = None,
-    output: torch.Tensor | None = None,
+    output: _Tensors | None = None,
     pin_layout: bool = True,
-) -> torch.Tensor:
-    """Returns this rank's part, along ``scatter_dim``, of the reduced ``input`` times ``scale``."""
-    _check_is_tensor("reduce_scatter", input)
-    if shard_count != (ranks := len(_members(groups))):
-        raise ValueError(f"shard_count is {shard_count}, but there are {ranks} ranks")
-    total = _with_gradient(
-        input,
-        lambda terms: _scattered(terms, reduce_type, scatter_dim, groups),
-        _if_summed(reduce_type, lambda grad: _gathered(grad, scatter_dim, groups)),
-    )
-    return _into(output, total if scale == 1 else total * scale)
+    channel_id: int | None = None,
+    use_global_device_ids: bool | None = None,
+) -> Any:
+    """Returns this rank's part of the reduced ``input``, times ``scale``; for a list, a list."""
+    if shard_count != len(members := members_of(groups)):
+        raise ValueError(f"shard_count is {shard_count}, but there are {len(members)} ranks")
+
+    def collective(tensor: torch.Tensor) -> torch.Tensor:
+        if tensor.size(scatter_dim) % shard_count:
+            raise ValueError(f"expected to split a tensor evenly among {shard_count} ranks")
+        if reduce_type in _OVER_ROWS and tensor.requires_grad:
+            parts = reduced(tensor, reduce_type, groups).tensor_split(shard_count, scatter_dim)
+            return parts[members.index(dist.get_rank())] * scale
+        total = with_gradient(
+            tensor,
+            lambda terms: _scattered(terms, reduce_type, scatter_dim, groups),
+            lambda grad: gathered(grad, scatter_dim, groups),
+        )
+        return total if scale == 1 else total * scale
+
+    return _for_each("reduce_scatter", collective, input, output)
+
+
+def all_gather_bucketized(
+    input_list: Sequence[torch.Tensor],
+    *args: Any,
+    bucket_cap_mb: int = 160,
+    **options: Any,
+) -> Any:
+    """``all_gather`` of a list. Each tensor is a bucket of its own."""
+    return all_gather(input_list, *args, **options)
+
+
+def reduce_scatter_bucketized(
+    reduce_type: str,
+    input_list: Sequence[torch.Tensor],
+    *args: Any,
+    bucket_cap_mb: int = 160,
+    **options: Any,
+) -> Any:
+    """``reduce_scatter`` of a list. Each tensor is a bucket of its own."""
+    return reduce_scatter(reduce_type, input_list, *args, **options)
 
 
 def all_to_all(
@@ -192,7 +268,7 @@ def all_to_all(
     def along(split: int, concat: int) -> _Exchange:
         return lambda t: torch.cat(_exchanged(t.tensor_split(split_count, split), groups), concat)
 
-    return _with_gradient(
+    return with_gradient(
         value, along(split_dimension, concat_dimension), along(concat_dimension, split_dimension)
     )
 
@@ -217,7 +293,7 @@ def collective_permute(value: torch.Tensor, pairs: Sequence[Sequence[int]]) -> t
     """Sends ``value`` along (source, target) ``pairs``, and returns what arrives, or zeros."""
     ensure_group()
     back = [(target, source) for source, target in pairs]
-    return _with_gradient(value, lambda t: _permuted(t, pairs), lambda t: _permuted(t, back))
+    return with_gradient(value, lambda t: _permuted(t, pairs), lambda t: _permuted(t, back))
 
 
 def collective_broadcast(
@@ -227,7 +303,7 @@ def collective_broadcast(
     pin_layout: bool = True,
 ) -> None:
     """Overwrites ``tensors`` with those of the rank ``root_ordinal``."""
-    group = _own_group(groups)
+    group = group_of(groups)
 
     def spread(tensor: torch.Tensor) -> torch.Tensor:
         dist.broadcast(copy := tensor.clone(), root_ordinal, group)
@@ -239,38 +315,46 @@ def collective_broadcast(
 
     for tensor in tensors:
         if _has_history(tensor):
-            tensor.copy_(_with_gradient(tensor, spread, collected))
+            tensor.copy_(with_gradient(tensor, spread, collected))
         else:
             dist.broadcast(tensor.detach(), root_ordinal, group)
+
+
+def broadcast_master_param(model: torch.nn.Module) -> None:
+    """Gives ``model`` the parameters and buffers that it has on rank 0."""
+    if _processes.world_size() > 1:
+        collective_broadcast([*model.parameters(), *model.buffers()])
+    _execution.sync()
+
+
+def fetch_gradients(optimizer: torch.optim.Optimizer) -> list[torch.Tensor]:
+    """Returns the gradients of ``optimizer``'s parameters."""
+    parameters = (p for group in optimizer.param_groups for p in group["params"])
+    return [p.grad for p in parameters if p.grad is not None]
 
 
 def reduce_gradients(
     optimizer: torch.optim.Optimizer, groups: Groups = None, pin_layout: bool = True
 ) -> None:
-    """Averages the gradients of ``optimizer``'s parameters over the ranks, in place."""
-    parameters = (p for group in optimizer.param_groups for p in group["params"])
-    gradients = [p.grad for p in parameters if p.grad is not None]
-    all_reduce("sum", gradients, 1 / len(_members(groups)), groups)
+    """Averages the gradients of ``optimizer``'s parameters over the ranks, in place.
+
+    With SPMD, and for a sharded parameter, the backward pass has done that.
+    """
+    if _processes.world_size() > 1 and not _runtime.is_spmd():
+        gradients = [g for g in fetch_gradients(optimizer) if not hasattr(g, "placements")]
+        all_reduce("sum", gradients, 1 / len(members_of(groups)), groups)
 
 
-def _gather_objects(value: object) -> list[Any]:
-    ensure_group()
-    values: list[Any] = [None] * dist.get_world_size()
-    dist.all_gather_object(values, value)
-    return values
-
-
-def rendezvous(tag: str, payload: bytes = b"", replicas: Sequence[int] = ()) -> list[bytes]:
-    """Waits for all ranks to reach ``tag``, and returns the ``payload`` of each."""
-    ensure_group()
-    if replicas and len(set(replicas)) != dist.get_world_size():
-        raise ValueError("a rendezvous takes all ranks; use torch.distributed.new_group for fewer")
-    tags, payloads = zip(*_gather_objects((tag, payload)), strict=True)
-    if len(set(tags)) > 1:
-        raise RuntimeError(f"the ranks are at different rendezvous: {tags}")
-    return list(payloads)
-
-
-def mesh_reduce(tag: str, data: object, reduce_fn: Callable[[list[Any]], object]) -> object:
-    """Returns ``reduce_fn`` of the list of every rank's ``data``, on the host."""
-    return reduce_fn(_gather_objects(moved(data, "cpu")))
+def optimizer_step(
+    optimizer: torch.optim.Optimizer,
+    barrier: bool = False,
+    optimizer_args: dict[str, Any] | None = None,
+    groups: Groups = None,
+    pin_layout: bool = True,
+) -> object:
+    """Returns ``optimizer.step()``, after ``reduce_gradients``. ``barrier`` ends with a sync."""
+    reduce_gradients(optimizer, groups)
+    loss = optimizer.step(**(optimizer_args or {}))
+    if barrier:
+        _execution.sync()
+    return loss

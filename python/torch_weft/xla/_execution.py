@@ -20,6 +20,35 @@ class _State(threading.local):
 
 
 _state = _State()
+_is_eager = False
+#: Whether `weft run --blocking` had asked for the same.
+_blocks_anyway = False
+
+
+def eager_mode(enable: bool) -> None:
+    """If ``enable``, each operator outside ``compile`` runs at once, as with ``--blocking``."""
+    global _is_eager, _blocks_anyway
+    if enable and not _is_eager:
+        _blocks_anyway = _C.set_blocking(True)
+    elif _is_eager and not enable:
+        _C.set_blocking(_blocks_anyway)
+    _is_eager = bool(enable)
+
+
+def is_eager_mode() -> bool:
+    """Returns whether ``eager_mode`` is on."""
+    return _is_eager
+
+
+@contextlib.contextmanager
+def eager_mode_context(enable: bool) -> Iterator[None]:
+    """A region with ``eager_mode(enable)``."""
+    before = _is_eager
+    eager_mode(enable)
+    try:
+        yield
+    finally:
+        eager_mode(before)
 
 
 def _refuse_if_forbidden(what: str) -> None:
@@ -62,6 +91,11 @@ def unlazy(tensors: Iterable[torch.Tensor]) -> None:
     _sync.sync(wait=True)
 
 
+def optimization_barrier_(tensors: Iterable[torch.Tensor]) -> None:
+    """Cuts the graph, so that nothing is fused or moved across this line."""
+    _sync.sync()
+
+
 def add_step_closure(
     closure: Callable[..., object], args: Sequence[Any] = (), run_async: bool = False
 ) -> None:
@@ -79,7 +113,8 @@ def _step(full_graph: bool) -> Iterator[None]:
         _sync.sync()
     _state.full_graphs += full_graph
     try:
-        with _sync.forbid_sync() if full_graph else contextlib.nullcontext():
+        ban = _sync.forbid_sync() if full_graph else contextlib.nullcontext()
+        with eager_mode_context(False), ban:
             yield
     finally:
         _state.full_graphs -= full_graph
@@ -97,6 +132,11 @@ def compile(
     """Wraps ``f`` or a region in syncs, and runs it each time. ``full_graph`` forbids others."""
     region = _step(bool(full_graph))
     return region if f is None else region(f)
+
+
+def assume_pure(fn: Callable[..., object]) -> Callable[..., object]:
+    """Returns ``fn`` under ``torch.compile``, which records it once for each shape."""
+    return torch.compile(fn, backend="weft")
 
 
 def step() -> object:

@@ -107,6 +107,23 @@ def launch(
     spawn(fn, args, 1 if debug_single_process else None)
 
 
+class MpModelWrapper:
+    """Holds a ``model`` that was made before ``spawn``. Each rank has a copy of its own."""
+
+    def __init__(self, model: torch.nn.Module) -> None:
+        self._model = model
+
+    def to(self, device: torch.device | str) -> torch.nn.Module:
+        """Returns the model on ``device``, with the weights of rank 0."""
+        model = self._model.to(device)
+        if world_size() > 1:
+            # Each rank has imported the script again, and so has drawn other weights.
+            _distributed.ensure_group()
+            for tensor in (*model.parameters(), *model.buffers()):
+                dist.broadcast(tensor.detach(), 0)
+        return model
+
+
 def _rendezvous(url: str, **options: object) -> object:
     if "RANK" in os.environ and "MASTER_ADDR" in os.environ:
         return dist.rendezvous("env://", **options)  # type: ignore[arg-type]

@@ -114,4 +114,20 @@ Exported exportCall(const TensorFunction& function, const Tensors& inputs, const
   return exported;
 }
 
+std::string exportPending(const Tensors& tensors) {
+  const OnDevice on_device(tensors.empty() ? tracer().pendingDevice()
+                                           : tensors[0].device().index());
+  std::vector<NodeId> outputs = nodesOf(tensors, "a result");
+  const Recording recorder(tracer());
+  if (tensors.empty()) outputs = recorder->pendingNodes();
+  const Graph& graph = recorder->graph();
+  stablehlo::Program program{graph, {}, outputs, {}, recorder->trace().scalars};
+  for (const NodeId id : stablehlo::nodesFor(graph, outputs, [](NodeId) { return false; })) {
+    if (graph[id].op == Op::Call) throw Uncapturable("it has a library call");
+    if (graph[id].op == Op::Input)
+      program.arguments.push_back({id, {graph[id].type, graph.sizes(id)}});
+  }
+  return stablehlo::print(program).text();
+}
+
 }  // namespace weft::aten

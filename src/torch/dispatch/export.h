@@ -17,4 +17,8 @@ struct Exported {
 /// row-major. A weight that is one of the `known` tensors has its shape. Throws Uncapturable.
 Exported exportCall(const TensorFunction& function, const Tensors& inputs, const Tensors& known);
 
+/// The pending work behind some tensors, or else behind all, as a module whose `main` takes what
+/// that work reads. It starts nothing.
+std::string exportPending(const Tensors& tensors);
+
 }  // namespace weft::aten
