@@ -120,15 +120,18 @@ PyObject* typeOfDevice(PyObject* self, void* closure) {
 /// `device.type` becomes `type`, except in files that are within one of `folders`.
 void addXlaName(const py::object& type, const py::tuple& folders) {
   if (plain_type_getter != nullptr) return;
-  PyGetSetDef* property = THPDeviceType.tp_getset;
-  while (property->name != nullptr && std::string_view(property->name) != "type") ++property;
-  TORCH_CHECK(property->name != nullptr &&
-                  MappedLibrary(property).relink(kParsingConstructor,
-                                                 reinterpret_cast<uintptr_t>(&parseWithAlias)),
+  PyObject* found = PyDict_GetItemString(THPDeviceType.tp_dict, "type");
+  TORCH_CHECK(found != nullptr && Py_IS_TYPE(found, &PyGetSetDescr_Type) &&
+                  MappedLibrary(&THPDeviceType)
+                      .relink(kParsingConstructor, reinterpret_cast<uintptr_t>(&parseWithAlias)),
               "this build of PyTorch does not let weft give the device the name \"xla\"");
   type_for_programs = Py_NewRef(type.ptr());
   library_folders = Py_NewRef(folders.ptr());
-  plain_type_getter = std::exchange(property->get, typeOfDevice);
+  // PyTorch's own entry is read-only.
+  auto* descriptor = reinterpret_cast<PyGetSetDescrObject*>(found);
+  static PyGetSetDef property = *descriptor->d_getset;
+  plain_type_getter = std::exchange(property.get, typeOfDevice);
+  descriptor->d_getset = &property;
 }
 
 }  // namespace

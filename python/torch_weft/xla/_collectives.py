@@ -8,6 +8,7 @@ import torch.distributed as dist
 
 from .._distributed import ensure_group
 from . import _execution, _processes, _runtime
+from ._utils import constant_when_traced
 
 Groups = Sequence[Sequence[int]] | None
 _Tensors = torch.Tensor | Sequence[torch.Tensor]
@@ -74,16 +75,9 @@ def with_gradient(tensor: torch.Tensor, exchange: _Exchange, adjoint: _Exchange)
     return _Collective.apply(tensor, exchange, adjoint)  # type: ignore[no-any-return]
 
 
-def mark_constant(function: Any) -> None:
-    """As ``torch.compiler.assume_constant_result``, which takes a second to import Dynamo."""
-    function._dynamo_marked_constant = True
-
-
+@constant_when_traced
 def _traceable_group(groups: Groups) -> tuple[str, tuple[int, ...]]:
     return (group_of(groups) or dist.group.WORLD).group_name, tuple(members_of(groups))  # type: ignore[union-attr]
-
-
-mark_constant(_traceable_group)
 
 
 def reduced(tensor: torch.Tensor, reduce_type: str, groups: Groups) -> torch.Tensor:

@@ -5,11 +5,17 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import torch
+import torch._dynamo
 import torch._higher_order_ops
 from torch import nn
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_map_only, tree_unflatten
 
+from ._nested import with_tensors
+
 _Step = Callable[[Any, Any], tuple[Any, Any]]
+_NONE = "weft: none"
+
+_untraceable: set[object] = set()
 
 
 def _copied(tree: object) -> Any:
@@ -64,7 +70,12 @@ def _unboxed(tree: object) -> Any:
     return tree_unflatten([None if isinstance(x, dict) else x for x in leaves], structure)
 
 
-_NONE = "weft: none"
+# Outside a compiled function, PyTorch would trace the gradient again on each call.
+_compiled_loop = torch.compile(_looped, backend="weft", fullgraph=True, dynamic=False)
+
+
+def _plain(tensor: torch.Tensor) -> torch.Tensor:
+    return getattr(tensor, "global_tensor", tensor)
 
 
 def scan(
@@ -78,20 +89,28 @@ def scan(
     """
     if not callable(fn):
         raise ValueError(f"scan takes a function, not {fn!r}")
+    return _scan(fn, init, xs, getattr(fn, "__code__", type(fn)))
+
+
+def _scan(fn: _Step, init: object, xs: object, kind: object) -> tuple[Any, Any]:
+    """``kind`` stands for the code that ``fn`` runs."""
     lengths = {len(x) if x.dim() else 0 for x in _tensors_in(xs)}
     if len(lengths) != 1 or 0 in lengths:
         raise ValueError(f"the tensors of xs need one length above 0, but have {sorted(lengths)}")
     if torch.compiler.is_compiling():
         return _looped(fn, init, xs)
-    from torch._dynamo.exc import TorchDynamoException
-
+    if kind in _untraceable:
+        return _unrolled(fn, init, xs)
     try:
-        return _looped(fn, init, xs)
-    except TorchDynamoException as error:
-        reason = str(error).strip().partition("\n")[0]
+        # All of a program's scans share the one function's count of compiles.
+        with torch._dynamo.utils.disable_cache_limit():
+            return _compiled_loop(fn, *with_tensors((init, xs), _plain))
+    except torch._dynamo.exc.TorchDynamoException as error:
+        reason = str(error.__cause__ or error).strip().partition("\n")[0]
     # An error of the program's own is raised here, as it would be in a plain loop.
     results = _unrolled(fn, init, xs)
-    warnings.warn(f"scan recorded each row, as PyTorch cannot trace it: {reason}", stacklevel=2)
+    _untraceable.add(kind)
+    warnings.warn(f"scan records each row, as PyTorch cannot trace it: {reason}", stacklevel=3)
     return results
 
 
@@ -135,7 +154,7 @@ def scan_layers(
 
     # Layers may have no weights to count them by.
     numbers = torch.arange(len(layers), device=_tensors_in(input_data)[0].device)
-    result, written = scan(step, input_data, (weights, numbers))
+    result, written = _scan(step, input_data, (weights, numbers), type(first))
     for name, rows in zip(buffers, written, strict=True):
         for state, row in zip(states, rows, strict=True):
             state[name].data.copy_(row)

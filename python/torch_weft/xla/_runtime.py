@@ -8,6 +8,7 @@ import torch
 
 from .. import _C, _device_module
 from . import _processes
+from ._utils import constant_when_traced
 
 _Device = torch.device | str | None
 #: PyTorch's name for each of XLA's.
@@ -16,6 +17,7 @@ _PRECISIONS = {"default": "medium", "high": "high", "highest": "highest"}
 _uses_spmd = False
 
 
+@constant_when_traced
 def device(index: int | None = None) -> torch.device:
     """Returns the weft device ``index``, or the current one, and makes it current."""
     chosen = torch.device("weft", _device_module.current_device() if index is None else index)

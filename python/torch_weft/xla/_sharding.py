@@ -15,6 +15,7 @@ from ..spmd._mesh import LocalMesh, Spec, axes_for, splits_of
 from ..spmd._partitioned import Partitioned, axes_of
 from . import _collectives, _meshes, _processes, _runtime
 from ._sharded_tensor import Mark, XLAShardedTensor, lay_out, mark_of, marks, unwrapped
+from ._utils import constant_when_traced
 
 
 def _on_device(t: object) -> torch.Tensor:
@@ -83,15 +84,13 @@ _shard.register_autograd(
 )
 
 
+@constant_when_traced
 def _flat_sharding(mesh: object, spec: object, rank: int) -> tuple[tuple[int, ...], ...] | None:
     device_mesh = _meshes.resolved(mesh)
     if not isinstance(device_mesh, LocalMesh):
         return None
     splits = splits_of(axes_for(spec, device_mesh, rank), device_mesh.sizes)
     return tuple(device_mesh.sizes), tuple(device_mesh.devices), sum(splits, ())
-
-
-_collectives.mark_constant(_flat_sharding)
 
 
 def mark_sharding_with_gradients(

@@ -1,4 +1,4 @@
-"""The small helpers of ``torch_xla.utils.utils`` and ``torch_xla.test.test_utils``."""
+"""Small helpers, most of them those of ``torch_xla.utils.utils`` and ``torch_xla.test.test_utils``."""
 
 import contextlib
 import functools
@@ -7,9 +7,16 @@ import os
 import sys
 import time
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, TypeVar
 
 _Print = Callable[..., object] | None
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+def constant_when_traced(function: _Function) -> _Function:
+    """As ``torch.compiler.assume_constant_result``, which takes a second to import Dynamo."""
+    function._dynamo_marked_constant = True  # type: ignore[attr-defined]
+    return function
 
 
 def as_list(t: object) -> object:
