@@ -111,6 +111,8 @@ class Patch:
         # Dynamo keeps its compiles, and limits their number, by code object.
         wrapper: Any = patched
         wrapper.__code__ = wrapper.__code__.replace(co_name=f"patched_{change.__name__}")
+        # TorchScript would read the original's source, and look its names up in this module.
+        wrapper.__prepare_scriptable__ = lambda: original
         return patched
 
 

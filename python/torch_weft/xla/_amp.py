@@ -75,6 +75,35 @@ class AdamW(_SyncFree, optim.AdamW):  # type: ignore[misc]
         super().__init__(*args, **options | {"capturable": True})
 
 
+def _unscale(
+    gradients: list[torch.Tensor], found_inf: torch.Tensor, inv_scale: torch.Tensor
+) -> None:
+    for gradient in gradients:
+        found_inf.masked_fill_(~gradient.isfinite().all(), 1)
+        wide = gradient.to(torch.promote_types(gradient.dtype, inv_scale.dtype))
+        gradient.copy_(wide * inv_scale.reshape(()))
+
+
+def _update_scale(
+    scale: torch.Tensor,
+    tracker: torch.Tensor,
+    found_inf: torch.Tensor,
+    growth: float,
+    backoff: float,
+    interval: int,
+) -> torch.Tensor:
+    fails, is_due, grown = found_inf.reshape(()) != 0, tracker + 1 == interval, scale * growth
+    tracker.copy_(torch.where(fails | is_due, 0, tracker + 1))
+    kept = torch.where(is_due & grown.isfinite(), grown, scale)
+    return scale.copy_(torch.where(fails, scale * backoff, kept))
+
+
+# PyTorch's own kernels for a scaler's two operators would run at once, and so wait.
+_kernels = torch.library.Library("aten", "IMPL", "PrivateUse1")
+_kernels.impl("_amp_foreach_non_finite_check_and_unscale_", _unscale)
+_kernels.impl("_amp_update_scale_", _update_scale)
+
+
 class GradScaler(torch.amp.GradScaler):
     """PyTorch's, for weft. With an optimizer of ``syncfree``, it does not wait for the device.
 

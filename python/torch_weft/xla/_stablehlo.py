@@ -30,6 +30,25 @@ def get_tensors_text(tensors: Iterable[torch.Tensor]) -> str:
     return explain(*tensors, file=io.StringIO()).text
 
 
+def _on_weft(module: torch.fx.GraphModule) -> torch.nn.Module:
+    """A copy. PyTorch's own pass would move the caller's program, which cannot always be copied."""
+
+    def moved(value: Any) -> Any:
+        return torch.device("weft") if isinstance(value, torch.device) else value
+
+    module = copy.deepcopy(module).to("weft")
+    for part in module.modules():
+        constants = {n: t for n, t in vars(part).items() if isinstance(t, torch.Tensor)}
+        vars(part).update({name: tensor.to("weft") for name, tensor in constants.items()})
+        if isinstance(part, torch.fx.GraphModule):
+            for node in part.graph.nodes:
+                node.args, node.kwargs = torch.fx.node.map_aggregate(
+                    (node.args, node.kwargs), moved
+                )
+            part.recompile()
+    return module
+
+
 class StableHLOGraphModule:
     """The module that ``torch_weft.export`` makes of an ``ExportedProgram``.
 
@@ -37,12 +56,10 @@ class StableHLOGraphModule:
     """
 
     def __init__(self, program: "torch.export.ExportedProgram") -> None:
-        from torch.export.passes import move_to_device_pass
-
         if program.range_constraints:
             raise NotImplementedError("weft exports fixed shapes; leave dynamic_shapes out")
         args, kwargs = program.example_inputs
-        self._module = move_to_device_pass(copy.deepcopy(program), "weft").module()
+        self._module = _on_weft(program.module())
         self._exported = (
             export(_WithKeywords(self._module), args, kwargs)
             if kwargs

@@ -1,4 +1,4 @@
-"""Small helpers, most of them those of ``torch_xla.utils.utils`` and ``torch_xla.test.test_utils``."""
+"""Small helpers, most of them for ``torch_xla.utils.utils``."""
 
 import contextlib
 import functools

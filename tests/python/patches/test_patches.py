@@ -6,6 +6,7 @@ from pathlib import Path
 
 import probes
 import pytest
+import torch
 from harness import ON_GPU, run_python
 from torch_weft import _import_hooks
 from torch_weft._patches import TABLE, _table
@@ -98,3 +99,13 @@ def test_importing_weft_imports_no_library_that_it_patches():
         print(sorted(patched & set(sys.modules) - before))
     """)
     assert (result.stdout, result.stderr) == ("[]\n", "")
+
+
+@pytest.mark.filterwarnings("ignore:`torch.jit")
+def test_torchscript_compiles_a_function_that_is_patched():
+    """Importing ``torch.distributed.optim`` does that."""
+    from torch.distributed.optim import _FunctionalAdagrad
+
+    weight = torch.ones(2)
+    _FunctionalAdagrad([weight], lr=0.5).step([torch.ones(2)])
+    assert weight.tolist() == [0.5, 0.5]

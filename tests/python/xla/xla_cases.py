@@ -246,7 +246,7 @@ def test_a_step_with_infinite_gradients_changes_nothing_and_does_not_wait(name, 
     plain = nn.Parameter(torch.randn(5))
     ours = nn.Parameter(plain.detach().to("xla"))
     reference = getattr(torch.optim, name)([plain], 0.1, **options)
-    optimizer, scaler = getattr(syncfree, name)([ours], 0.1, **options), GradScaler(4.0)
+    optimizer, scaler = getattr(syncfree, name)([ours], 0.1, **options), GradScaler(4.0, 8, 0.5, 2)
     for step, factor in enumerate([torch.inf, 1, torch.inf, 2, 3]):
         # With dampening, the host has to know which step is the first.
         with torch_xla.compile(full_graph=step > 1 or "dampening" not in options):
@@ -258,7 +258,7 @@ def test_a_step_with_infinite_gradients_changes_nothing_and_does_not_wait(name, 
             plain.grad = 2 * factor * plain.detach()
             reference.step()
     assert_same(ours, plain)
-    assert scaler.get_scale() == 1
+    assert scaler.get_scale() == 8
 
 
 def test_autocast():
@@ -344,7 +344,8 @@ def test_stablehlo(tmp_path):
 
     x = torch.randn(2, 3).to("xla")
     weft.reset_metrics()
-    assert "stablehlo.tanh" in xm.get_stablehlo([y := x.tanh() * 2])
+    y = x.tanh() * 2
+    assert "stablehlo.tanh" in xm.get_stablehlo([y])
     assert "stablehlo.tanh" in xm.get_stablehlo() and weft.metrics().flushes == 0
     assert_same(y, x.cpu().tanh() * 2)
     with pytest.raises(RuntimeError, match=r"use torch_weft\.export"):

@@ -38,6 +38,8 @@ def test_only_a_process_that_needs_several_devices_gets_the_plugin(monkeypatch):
 
 
 def test_the_callers_own_tensor_is_sharded():
+    for device in torch_xla.devices():
+        torch.empty(0, device=device)
     host, before = torch.randn(64, 32), held()
     x = host.to("xla")
     assert spec_of(x) == ""
