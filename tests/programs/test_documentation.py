@@ -168,7 +168,7 @@ def undocumented(names, heading):
         docstring = value.__doc__ or ""
         check(name, not callable(value) or (docstring and not re.match(r"\w+\(", docstring)))
         for kind in filter(is_ours, getattr(value, "__mro__", ())):
-            for field in inspect.get_annotations(kind):
+            for field in (name for name in inspect.get_annotations(kind) if name[0] != "_"):
                 check(field, re.search(rf"\b{field}\b", docstring))
             for member, method in vars(kind).items():
                 is_method = inspect.isfunction(method) or isinstance(method, property)
@@ -202,9 +202,10 @@ def test_pytorch_xlas_names_are_documented():
         import sys
         sys.path[:0] = {sys.path!r}
         from {__name__} import undocumented
-        from torch_weft.xla import _modules, _spmd
+        from torch_weft.xla._names import NAMES
 
-        for names in filter(None, [*_modules._NAMES.values(), _spmd.NAMES]):
+        for suffix in filter(NAMES.get, NAMES):
+            names = {{n: getattr(sys.modules["torch_xla" + suffix], n) for n in NAMES[suffix]}}
             assert not (faults := undocumented(names, "torch_xla")), faults
     """)
     assert result.returncode == 0, result.stderr

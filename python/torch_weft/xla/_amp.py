@@ -24,7 +24,7 @@ class _SyncFree(optim.Optimizer):
     """Takes the step, and has the device choose between the old values and the new."""
 
     def _plain_step(self) -> None:
-        step: Any = type(self).__mro__[type(self).__mro__.index(_SyncFree) + 1].step
+        step: Any = super().step.__func__  # type: ignore[attr-defined]
         # PyTorch wraps each class's step, to call the hooks. They are called for this one.
         (step.__wrapped__ if getattr(step, "hooked", False) else step)(self)
 
@@ -57,22 +57,24 @@ class _SyncFree(optim.Optimizer):
         return loss
 
 
-class SGD(_SyncFree, optim.SGD):  # type: ignore[misc]
+class SGD(_SyncFree, optim.SGD):
     """PyTorch's, whose ``step`` changes nothing if the tensor ``found_inf`` is not zero."""
 
 
-class Adam(_SyncFree, optim.Adam):  # type: ignore[misc]
-    """PyTorch's, whose ``step`` changes nothing if the tensor ``found_inf`` is not zero."""
-
-    def __init__(self, *args: Any, **options: Any) -> None:
-        super().__init__(*args, **options | {"capturable": True})
-
-
-class AdamW(_SyncFree, optim.AdamW):  # type: ignore[misc]
+class Adam(_SyncFree, optim.Adam):
     """PyTorch's, whose ``step`` changes nothing if the tensor ``found_inf`` is not zero."""
 
     def __init__(self, *args: Any, **options: Any) -> None:
-        super().__init__(*args, **options | {"capturable": True})
+        options["capturable"] = True
+        super().__init__(*args, **options)
+
+
+class AdamW(_SyncFree, optim.AdamW):
+    """PyTorch's, whose ``step`` changes nothing if the tensor ``found_inf`` is not zero."""
+
+    def __init__(self, *args: Any, **options: Any) -> None:
+        options["capturable"] = True
+        super().__init__(*args, **options)
 
 
 def _unscale(
@@ -132,5 +134,5 @@ class GradScaler(torch.amp.GradScaler):
     ) -> float | None:
         if not isinstance(optimizer, _SyncFree):
             return super()._maybe_opt_step(optimizer, optimizer_state, *args, **kwargs)
-        found_inf = torch.stack(list(optimizer_state["found_inf_per_device"].values())).sum()
-        return optimizer.step(*args, **kwargs | {"found_inf": found_inf})
+        kwargs["found_inf"] = sum(optimizer_state["found_inf_per_device"].values())
+        return optimizer.step(*args, **kwargs)

@@ -327,16 +327,29 @@ def fetch_gradients(optimizer: torch.optim.Optimizer) -> list[torch.Tensor]:
     return [p.grad for p in parameters if p.grad is not None]
 
 
+def _part_to_average(gradient: Any, members: Sequence[int]) -> torch.Tensor | None:
+    if not hasattr(gradient, "device_mesh"):
+        return gradient  # type: ignore[no-any-return]
+    shared = set(gradient.device_mesh.mesh.flatten().tolist()) & set(members)
+    if 1 < len(shared) < len(members):
+        raise ValueError(
+            f"a gradient is sharded over some of the ranks {members}; give groups of the ranks "
+            "that hold the same shard"
+        )
+    return None if len(shared) == len(members) else gradient.to_local()
+
+
 def reduce_gradients(
     optimizer: torch.optim.Optimizer, groups: Groups = None, pin_layout: bool = True
 ) -> None:
     """Averages the gradients of ``optimizer``'s parameters over the ranks, in place.
 
-    With SPMD, and for a sharded parameter, the backward pass has done that.
+    With SPMD, and for a parameter that is sharded over those ranks, that has been done.
     """
     if _processes.world_size() > 1 and not _runtime.is_spmd():
-        gradients = [g for g in fetch_gradients(optimizer) if not hasattr(g, "placements")]
-        all_reduce("sum", gradients, 1 / len(members_of(groups)), groups)
+        members = members_of(groups)
+        parts = (_part_to_average(gradient, members) for gradient in fetch_gradients(optimizer))
+        all_reduce("sum", [part for part in parts if part is not None], 1 / len(members), groups)
 
 
 def optimizer_step(

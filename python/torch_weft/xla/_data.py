@@ -63,7 +63,7 @@ class ParallelLoader:
         host_to_device_transfer_threads: int = 1,
         input_sharding: _Sharding = None,
     ) -> None:
-        if not (input_sharding is None or isinstance(input_sharding, Mapping | Callable)):  # type: ignore[arg-type]
+        if not (input_sharding is None or isinstance(input_sharding, Mapping | Callable)):
             raise TypeError("input_sharding must be a ShardingSpec, or a dict of them")
         if batches_per_execution < 1:
             raise ValueError(

@@ -45,6 +45,6 @@ def _take_over_openxla() -> None:
 
 def install() -> None:
     _C.add_xla_name(_EitherType("weft"), _library_folders())
-    torch.Tensor.is_xla = property(lambda tensor: tensor.device.type == "weft")  # type: ignore[assignment]
+    torch.Tensor.is_xla = property(lambda tensor: tensor.device.type == "weft")  # type: ignore[attr-defined]
     torch.serialization.register_package(29, lambda _: None, _restore)  # type: ignore[arg-type]
     when_imported("torch._dynamo.backends.torchxla", _take_over_openxla)

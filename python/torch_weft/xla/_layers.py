@@ -15,7 +15,8 @@ from . import _execution
 
 def checkpoint(function: Callable[..., Any], *args: object, **options: Any) -> object:
     """PyTorch's ``checkpoint``, which is reentrant unless ``use_reentrant`` says otherwise."""
-    return torch.utils.checkpoint.checkpoint(function, *args, **{"use_reentrant": True} | options)
+    options.setdefault("use_reentrant", True)
+    return torch.utils.checkpoint.checkpoint(function, *args, **options)
 
 
 def _recomputing_forward(module: Any, *args: object, **kwargs: object) -> object:

@@ -154,7 +154,7 @@ def scan_layers(
 
     # Layers may have no weights to count them by.
     numbers = torch.arange(len(layers), device=_tensors_in(input_data)[0].device)
-    result, written = _scan(step, input_data, (weights, numbers), type(first))
+    result, written = _scan(step, input_data, (weights, numbers), tuple(map(type, first.modules())))
     for name, rows in zip(buffers, written, strict=True):
         for state, row in zip(states, rows, strict=True):
             state[name].data.copy_(row)

@@ -2,6 +2,7 @@
 
 import importlib
 import importlib.abc
+import multiprocessing
 import os
 import sys
 from collections.abc import Sequence
@@ -106,5 +107,7 @@ def install() -> None:
     os.environ.setdefault("USE_TORCH_XLA", "0")
     _processes.register_backend()
     _execution.apply_debug_level()
-    if _utils.check_env_flag("XLA_USE_SPMD"):
+    # A loader's worker inherits its rank's environment, but must not join the job.
+    is_worker = getattr(multiprocessing.current_process(), "_inheriting", False)
+    if _utils.check_env_flag("XLA_USE_SPMD") and not is_worker:
         _runtime.use_spmd()

@@ -2,7 +2,7 @@
 
 import copy
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -37,6 +37,12 @@ def lay_out(tensor: torch.Tensor, mesh: LocalMesh, axes: Axes) -> None:
     data = tensor.data
     if _C.partitions_graphs() and torch._debug_has_internal_overlap(data) != 1:
         data.copy_(constrained(data, mesh, axes))
+
+
+def restore_marks(tensors: Iterable[torch.Tensor]) -> None:
+    for tensor in tensors:
+        if mark := mark_of(tensor):
+            lay_out(tensor, mark.mesh, mark.axes)
 
 
 def layout_of(tensor: torch.Tensor) -> Layout | None:
@@ -102,8 +108,7 @@ def _load_local_shards(tensor: Any, shards: Sequence[XLAShard]) -> None:
         place = ... if shard.indices is ... else tuple(shard.indices)
         whole[place] = given[shard.shard_device].unpadded_data
     tensor.copy_(whole)
-    if mark := mark_of(tensor):
-        lay_out(tensor, mark.mesh, mark.axes)
+    restore_marks([tensor])
 
 
 class _AlsoDTensors(torch._C._TensorMeta):
@@ -147,7 +152,7 @@ class XLAShardedTensor(torch.Tensor, metaclass=_AlsoDTensors):
 
         def shown(result: torch.Tensor) -> torch.Tensor:
             if id(result) in given:
-                return given[id(result)]  # type: ignore[no-any-return]
+                return given[id(result)]
             is_dense = type(result) is torch.Tensor and result.layout == torch.strided
             return cls(result, mesh) if is_dense and result.device.type == "weft" else result
 

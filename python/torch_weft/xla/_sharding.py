@@ -14,7 +14,15 @@ from .. import _C, spmd
 from ..spmd._mesh import LocalMesh, Spec, axes_for, splits_of
 from ..spmd._partitioned import Partitioned, axes_of
 from . import _collectives, _meshes, _processes, _runtime
-from ._sharded_tensor import Mark, XLAShardedTensor, lay_out, mark_of, marks, unwrapped
+from ._sharded_tensor import (
+    Mark,
+    XLAShardedTensor,
+    lay_out,
+    mark_of,
+    marks,
+    restore_marks,
+    unwrapped,
+)
 from ._utils import constant_when_traced
 
 
@@ -49,19 +57,23 @@ def mark_sharding(
         return _over_ranks(t, device_mesh, partition_spec)
     axes = axes_for(partition_spec, device_mesh, t.dim())
     lay_out(t, device_mesh, axes)
+    hooks = (t._post_accumulate_grad_hooks or {}).values()
+    if t.is_leaf and t.requires_grad and _split_gradient not in hooks:
+        t.register_post_accumulate_grad_hook(_split_gradient)
     marks[t.untyped_storage()] = Mark(device_mesh, axes, t.shape)
     return XLAShardedTensor(t, device_mesh)
 
 
+def _split_gradient(leaf: torch.Tensor) -> None:
+    """The optimizer's state is computed from it, and so is split too."""
+    if (mark := mark_of(leaf)) and type(leaf.grad) is torch.Tensor and not leaf.grad.is_sparse:
+        lay_out(leaf.grad, mark.mesh, mark.axes)
+
+
 def _keep_marks(optimizer: torch.optim.Optimizer, *_: object) -> None:
-    """A gradient is split like its parameter, and so the optimizer's state is too."""
-    if torch.compiler.is_compiling() or not (marks and _C.partitions_graphs()):
-        return
-    for parameter in (p for group in optimizer.param_groups for p in group["params"]):
-        if (mark := mark_of(parameter)) and parameter.grad is not None:
-            lay_out(parameter, mark.mesh, mark.axes)
-            if parameter.grad.layout == torch.strided:
-                lay_out(unwrapped(parameter.grad), mark.mesh, mark.axes)
+    """A parameter that was overwritten, as from a checkpoint, has taken the source's layout."""
+    if not torch.compiler.is_compiling() and marks and _C.partitions_graphs():
+        restore_marks(p for group in optimizer.param_groups for p in group["params"])
 
 
 register_optimizer_step_pre_hook(_keep_marks)

@@ -9,7 +9,7 @@ from torch.distributed.tensor import DTensor
 
 from .. import spmd
 from . import _meshes
-from ._sharded_tensor import lay_out, mark_of
+from ._sharded_tensor import mark_of, restore_marks
 from ._sharding import mark_sharding, mark_sharding_with_gradients
 from ._wrappers import Policy, Wrapper
 
@@ -18,10 +18,8 @@ def _along(dim: int, axes: object, tensor: torch.Tensor) -> list[Any]:
     return [axes if each == dim else None for each in range(tensor.dim())]
 
 
-def _restore_marks(module: nn.Module, _: object) -> None:
-    for parameter in module.parameters():
-        if mark := mark_of(parameter):
-            lay_out(parameter, mark.mesh, mark.axes)
+def _after_loading(module: nn.Module, _: object) -> None:
+    restore_marks(module.parameters())
 
 
 class SpmdFullyShardedDataParallel(Wrapper):
@@ -53,7 +51,7 @@ class SpmdFullyShardedDataParallel(Wrapper):
             if not (isinstance(parameter, DTensor) or mark_of(parameter)):
                 longest = max(range(parameter.dim()), key=parameter.size, default=0)
                 mark_sharding(parameter, mesh, _along(longest, "fsdp", parameter))
-        self.register_load_state_dict_post_hook(_restore_marks)
+        self.register_load_state_dict_post_hook(_after_loading)
 
     def _by_batch(self, output: torch.Tensor) -> torch.Tensor:
         return mark_sharding_with_gradients(output, self._mesh, _along(0, self._batch_axes, output))

@@ -15,6 +15,10 @@ _HINTS = ("pin_layout", "lazy_init", "bucket_cap_mb_all_gather", "bucket_cap_mb_
 class ZeroRedundancyOptimizer(optim.ZeroRedundancyOptimizer):
     """PyTorch's, which also averages the gradients, and with ``grad_clipping`` clips their norm."""
 
+    # PyTorch's stub lacks these.
+    _all_params: list[torch.Tensor]
+    _sync_param_groups: Callable[[Any, Any], None]
+
     def __init__(
         self,
         params: Iterable[torch.Tensor],
