@@ -140,10 +140,6 @@ NAMES: dict[str, dict[str, object]] = {
     ".experimental": _EAGER,
     ".experimental.assume_pure": _from(_execution, "assume_pure"),
     ".experimental.custom_kernel": _from(_attention, "flash_attention"),
-    ".experimental.distributed_checkpoint": {
-        "SPMDSavePlanner": Later("torch.distributed.checkpoint", "DefaultSavePlanner"),
-        "SPMDLoadPlanner": Later("torch.distributed.checkpoint", "DefaultLoadPlanner"),
-    },
     ".experimental.eager": _EAGER,
     ".experimental.fori_loop": _later("._loops", "fori_loop while_loop"),
     ".experimental.scan": _later("._loops", "scan"),
