@@ -1,5 +1,6 @@
 """Ten programs of kinds that the other benchmarks lack: `python run.py --module others`."""
 
+import itertools
 import math
 
 import torch
@@ -15,7 +16,7 @@ def program(build):
 
 
 def perceptron(*widths, activation=nn.Tanh):
-    pairs = zip(widths, widths[1:], strict=False)
+    pairs = itertools.pairwise(widths)
     return nn.Sequential(*[m for pair in pairs for m in (nn.Linear(*pair), activation())][:-1])
 
 

@@ -114,7 +114,7 @@ struct OpTraits {
     "* positions <int> start <int> step <int> dilation <int>") \
   X(Sort,     1, 0,  kRoutine, "along <int> descending?") \
   X(Shard,    1, 0,  kRoutine, \
-    "mesh <sizes> devices <sizes> * dim <int> axis <int> outer <int> size <int>") \
+    "mesh <sizes> devices <ints> * dim <int> axis <int> outer <int> size <int>") \
   X(Loop,     0, 0,  kControlFlow, \
     WEFT_FLOW "trips <int> reversed? carried <int> sliced <int> body <region>") \
   X(While,    1, 0,  kControlFlow, WEFT_FLOW "carried <int> body <region>") \

@@ -6,6 +6,7 @@
 #include <sstream>
 #include <utility>
 
+#include "ir/attributes.h"
 #include "ir/control_flow.h"
 #include "ir/printer.h"
 #include "ir/verifier.h"
@@ -147,6 +148,7 @@ class Parser {
         if (values.size() != rank) fail(toString(values) + " does not match the dimensions");
         out.insert(out.end(), values.begin(), values.end());
       }
+      if (word == "<ints>") appendCounted(out, list());
       if (word == "<int>") out.push_back(number());
       if (word == "<number>") out.push_back(constant(type));
       if (word == "<op>") out.push_back(static_cast<int64_t>(primitive()));

@@ -40,6 +40,7 @@ std::string attributesToString(std::string_view syntax, AttributeReader& in, DTy
     }
     if (word == "<sizes>") rank = static_cast<size_t>(in.number());
     if (word == "<sizes>" || word == "<list>") word = toString(in.numbers(rank));
+    if (word == "<ints>") word = toString(in.counted());
     if (word == "<int>") word = std::to_string(in.number());
     if (word == "<number>") word = numberToString(type, in.number());
     if (word == "<op>") word = nameOf(static_cast<Op>(in.number()));

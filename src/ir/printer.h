@@ -16,6 +16,7 @@
 //   <dims>    a DimMask, as a list           word?     a flag, written only if it is set
 //   <sizes>   a list, stored with its rank   <list>    an integer for each dimension
 //   <layout>  kLayoutSyntax                  <type>    an element type
+//   <ints>    any list, stored with its length
 //   <region>  nodes and a `yield` of its outputs, in braces
 //   *         what follows repeats, or is absent
 

@@ -24,6 +24,7 @@ import torch_weft as weft
 from conformance_exceptions import COLLIDING, EXCEPTIONS, RANDOM, TILED, UNINITIALISED
 from harness import (
     ON_GPU,
+    ON_PJRT,
     PRODUCTS,
     assert_same,
     counting,
@@ -228,8 +229,9 @@ def has_fixed_values(op, sample):
 
 
 def compare_form(form, op, sample):
-    # Attention is generated at any size.
+    # Attention is generated at any size, and on a plugin so is every product.
     has_tiles = is_judging_tiles.get() or "attention" in op.name
+    has_tiles |= ON_PJRT and name_of(op) in TILED
     in_doubles = functools.partial(call_in_doubles, form, op, sample) if has_tiles else None
     try:
         with in_cpu_order() if re.search(COLLIDING, name_of(op)) else contextlib.nullcontext():
@@ -516,8 +518,11 @@ def run_group(group, only, most_samples):
         if re.search(only, name) and not is_excepted(name, group)
     }
     calls = run_checks(group, checks)
-    # The thresholds decide nothing but whether these are called, and on a GPU not even that.
-    again = {name: checks[name] for name in calls if count_products(calls[name]) and not ON_GPU}
+    if ON_GPU or ON_PJRT:
+        print(f"{group}: {sum(not made for made in calls.values())} make no library call")
+        return len(calls) == len(checks)
+    # The thresholds decide nothing but whether these are called.
+    again = {name: checks[name] for name in calls if count_products(calls[name])}
     with judging_tiles():
         at_zero = run_checks(f"{group} at thresholds of zero", again)
     free, free_at_zero = (sum(not made for made in run.values()) for run in (calls, at_zero))

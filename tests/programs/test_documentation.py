@@ -33,7 +33,20 @@ TORCHRUN = [
     *("--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"),
 ]
 #: Python's arguments, for the pages that change their process for good or need several.
-OWN_PROCESS = {"guides/xla.md": [], "guides/libraries.md": [], "guides/distributed.md": TORCHRUN}
+OWN_PROCESS = {
+    "guides/accelerators.md": [],
+    "guides/distributed.md": TORCHRUN,
+    "guides/libraries.md": [],
+    "guides/xla.md": [],
+}
+NEED_PACKAGES = {"guides/accelerators.md", "guides/export.md"}
+SETTINGS = {
+    "guides/accelerators.md": {
+        "WEFT_TARGET": "pjrt",
+        "WEFT_PJRT_PLUGIN": "xla_cpu_pjrt",
+        "CPU_NUM_DEVICES": "4",
+    }
+}
 
 
 def name_of(page):
@@ -62,6 +75,8 @@ def stable_part(output):
 
 @pytest.mark.parametrize("page", pages_with_programs(), ids=name_of)
 def test_a_pages_program_prints_what_it_shows(page, tmp_path, monkeypatch, capsys):
+    if ON_GPU and name_of(page) in NEED_PACKAGES:
+        pytest.skip("a GPU's machine may lack its packages")
     examples = examples_of(page)
     end = f"if __import__('os').getenv('RANK', '0') == '0': print({END_OF_BLOCK!r})\n"
     script = tmp_path / "example.py"
@@ -69,7 +84,7 @@ def test_a_pages_program_prints_what_it_shows(page, tmp_path, monkeypatch, capsy
     monkeypatch.chdir(tmp_path)
     if name_of(page) in OWN_PROCESS:
         command = [sys.executable, *OWN_PROCESS[name_of(page)], script]
-        environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo"}
+        environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo"} | SETTINGS.get(name_of(page), {})
         result = subprocess.run(
             command, capture_output=True, text=True, timeout=300, env=environment
         )

@@ -109,7 +109,7 @@ def test_a_mixture_of_experts_trains_and_generates(family, experts, small_produc
     with counting() as counts:
         ours = run(copy.deepcopy(model).to("weft"), ids.to("weft"))
     routing = {"aten::histc", "aten::histc on the host", "aten::sort", "aten::topk"}
-    assert set(counts.library_calls) <= {*small_products, *routing, "aten::isin"}
+    assert set(counts.library_calls) <= {*small_products, *routing}
     assert_same(ours, run(model, ids), rtol=1e-4, atol=1e-5)
 
 
@@ -150,7 +150,7 @@ def test_generate(build, beams, small_products):
     with counting() as counts:
         tokens = model.to("weft").generate(prompt.to("weft"), **options)
     assert tokens.tolist() == expected.tolist()
-    search = {"aten::isin", "aten::topk"} if beams > 1 else {"aten::isin"}
+    search = {"aten::topk"} if beams > 1 else set()
     assert set(counts.library_calls) <= small_products | search
 
 

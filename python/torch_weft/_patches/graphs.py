@@ -43,6 +43,12 @@ def refuse_host_decay(step: Original, *args: Any, **kwargs: Any) -> None:
     step(*args, **kwargs)
 
 
+@wraps("transformers.utils.import_utils", "is_cuda_stream_capturing", since="5.27")
+def report_capture(is_capturing: Original) -> Any:
+    """Models read their masks for short cuts, unless one of a few devices is capturing."""
+    return is_capturing() or (not torch.compiler.is_compiling() and _C.is_capturing())
+
+
 def _is_stateless(module_name: object) -> bool:
     return str(module_name).partition(".")[0] in _STATELESS_PACKAGES
 

@@ -115,6 +115,9 @@ void Waiter::pause() {
 
 void Waiter::finishLibraryCalls() {
   if (executor_.isInBadFork() || (!tracer_.hasLibraryCalls() && !tracer_.isCapturing())) return;
+  // An export has none, and has waited for those before it.
+  if (const Recorder* capture = tracer_.caller().capture; capture != nullptr && capture->is_export)
+    return;
   Sync sync(tracer_, FlushCause::Settings);
   sync.tally.wait_nanoseconds +=
       executor_.wait(tracer_.flushLibraryCalls(sync), /*interruptible=*/true);

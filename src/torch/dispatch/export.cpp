@@ -1,5 +1,7 @@
 #include "torch/dispatch/export.h"
 
+#include <ATen/Context.h>
+
 #include "runtime/record/static_graph.h"
 #include "stablehlo/module.h"
 #include "stablehlo/translator.h"
@@ -84,6 +86,7 @@ std::vector<NodeId> nodesOf(const Tensors& tensors, const std::string& role) {
 Exported exportCall(const TensorFunction& function, const Tensors& inputs, const Tensors& known) {
   static const Capabilities kForExport = forWholeGraphs(backend().target->capabilities);
   openDevice();
+  waiter().finishLibraryCalls();
   ++export_count;
   const ScopeExit end([] { --export_count; });
   StaticGraph capture(tracer(), {}, &kForExport);
@@ -97,6 +100,7 @@ Exported exportCall(const TensorFunction& function, const Tensors& inputs, const
     const Graph& graph = recorder->graph();
     const WeightFinder findWeight(*recorder, known);
     stablehlo::Program program{graph, {}, outputs, {}, recorder->trace().scalars};
+    program.keeps_order = at::globalContext().deterministicAlgorithms();
     for (const NodeId id : stablehlo::nodesFor(graph, outputs, [](NodeId) { return false; })) {
       if (graph[id].op == Op::Shard) throw Uncapturable("it shards a tensor");
       if (graph[id].op != Op::Input || std::ranges::count(parameters, id) > 0) continue;

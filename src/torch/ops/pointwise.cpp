@@ -14,7 +14,7 @@ bool isBool(const Operand& operand) { return promotedType(operand) == at::kBool;
 /// Some of eager's 16-bit kernels round once in their vector loop, and after each step in the
 /// scalar loop that takes what is left. This declines unless nothing is left on any hardware.
 void requireWholeVectors(DType type, std::initializer_list<Operand> operands) {
-  if (!isNarrowFloat(type)) return;
+  if (!isNarrowFloat(type) || capabilities().compiles_whole_graphs) return;
   const Tensor* first = nullptr;
   for (const Operand& operand : operands) {
     const Tensor* tensor = operand.tensor();

@@ -54,14 +54,36 @@ Tensor normal(const Tensor& self, double centre, double deviation,
                             scale, shift));
 }
 
+/// The logarithm of a uniform number. It is finite and never zero, because sampling divides by it.
+Expr logOfUniform(Expr bits, DType type) {
+  return log(max(unitInterval(bits, type), type == DType::F64 ? 0x1p-54 : 0x1p-25));
+}
+
 Tensor exponential(const Tensor& self, double rate, const OptionalGenerator& generator) {
   const DType type = mathType(floatTypeOf(self));
   require(rate > 0);
   const Expr scale = number(-1 / rate, type);
-  // Never zero, because sampling divides by it.
-  const Expr unit =
-      max(unitInterval(randomBits(self, generator), type), type == DType::F64 ? 0x1p-54 : 0x1p-25);
-  return write(self, log(unit) * scale);
+  return write(self, logOfUniform(randomBits(self, generator), type) * scale);
+}
+
+/// Each category waits for an exponential time, at its weight's rate, and the first one wins.
+Tensor oneCategory(const Tensor& self, int64_t count, bool /*replaces*/,
+                   const OptionalGenerator& generator) {
+  // Eager's limit.
+  constexpr int64_t kMaxCategories = int64_t{1} << 24;
+  require(count == 1 && (self.dim() == 1 || self.dim() == 2) && self.size(-1) <= kMaxCategories);
+  const Expr weights = readMath(self, floatTypeOf(self));
+  const size_t along = self.dim() - 1;
+  const Expr waits = -logOfUniform(randomBits(self, generator), weights.type());
+  check(~((weights >= 0) & (weights < kInfinity)),
+        "probability tensor contains either `inf`, `nan` or element < 0");
+  check(reduce(Op::Max, weights, dimBit(along)) <= 0,
+        "invalid multinomial distribution (sum of probabilities <= 0)");
+  // A quotient could overflow or vanish, and so make a tie.
+  const Expr lead = inMemory(log(weights) - log(waits));
+  const Expr place = coordinate(lead.graph(), self.sizes(), along).to(DType::I32);
+  const Expr wins = equal(lead, reduce(Op::Max, lead, dimBit(along)));
+  return tensorOf(reduce(Op::Max, where(wins, place, 0), dimBit(along)).to(DType::I64));
 }
 
 /// True with probability `chance`.
@@ -121,6 +143,7 @@ void addRandom(OperatorTable& table) {
   table.lower("exponential_", exponential);
   table.lower("bernoulli_.float", bernoulli);
   table.lowerChecked({"bernoulli_.Tensor"}, bernoulliEach);
+  table.lowerChecked({"multinomial"}, oneCategory);
   table.lower("random_.from", randomIntegers);
   table.lower("native_dropout", dropout);
   table.lower("native_dropout_backward", dropoutBackward);

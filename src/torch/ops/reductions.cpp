@@ -116,6 +116,25 @@ Tensor nanSum(const Tensor& self, const Ints& dims, bool keep, OptionalType want
   return r.result(sum(where(isNan(x), 0, x), r.dims()), type);
 }
 
+/// Beyond this many on both sides, the library's sort takes fewer steps than all the pairs.
+constexpr int64_t kMaxPairedElements = 64;
+
+bool hasFewPairs(Arguments arguments) {
+  return std::min(arguments[0].toTensor().numel(), arguments[1].toTensor().numel()) <=
+         kMaxPairedElements;
+}
+
+Tensor isMember(const Tensor& elements, const Tensor& set, bool is_unique, bool inverts) {
+  const DType type = typeOf(elements);
+  require(type == typeOf(set) && type != DType::Bool && !isFloat8(type));
+  // If that promise is broken, the library's answer depends on how it searches.
+  require(!is_unique);
+  const Expr matches = equal(readAs(elements, type).reshape(Ints{elements.numel(), 1}),
+                             readAs(set, type).reshape(Ints{set.numel()}));
+  const Expr found = reduce(Op::Max, matches, dimBit(1)).reshape(elements.sizes());
+  return tensorOf(inverts ? ~found : found);
+}
+
 Tensor average(const Tensor& self, const Ints& dims, bool keep, OptionalType wanted) {
   const Reduction r(self, dims, keep);
   const DType type = typeOf(wanted.value_or(self.scalar_type()));
@@ -245,6 +264,7 @@ void addReductions(OperatorTable& table) {
   table.lower("std_mean.correction", spreadAndMean<true>);
   table.lower("linalg_vector_norm", vectorNorm);
   table.lower("dot", dot);
+  table.lowerIf("isin.Tensor_Tensor", hasFewPairs, isMember);
   // PyTorch's kernel for every device refuses this one, and the shape rule of the others is wrong.
   for (const char* name : {"mode.values", "isin.Scalar_Tensor", "isin.Scalar_Tensor_out"}) {
     table.library().impl(name, torch::CppFunction::makeFromBoxedFunction<callAtOnce>());

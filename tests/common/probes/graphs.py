@@ -1,20 +1,33 @@
 import pytest
 import tiny_transformers as tiny
 import torch
+import torch_weft as weft
 from harness import counting
 
 
-def refuse_host_steps():
+def refusal_of(kind, **options):
     weight = torch.ones(3).to("weft").requires_grad_()
     weight.grad = torch.ones(3).to("weft")
-    optimizer = torch.optim.Adam([weight])
-    refusal = ""
+    optimizer = kind([weight], **options)
     try:
         with torch.accelerator.Graph():
             optimizer.step()
     except RuntimeError as error:
-        refusal = str(error)
-    assert "capturable=True" in refusal
+        return str(error)
+    return ""
+
+
+def refuse_host_steps():
+    assert "capturable=True" in refusal_of(torch.optim.Adam)
+
+
+def refuse_host_decay():
+    assert "lr_decay" in refusal_of(torch.optim.Adagrad, lr_decay=0.1)
+
+
+def report_capture():
+    model = tiny.language_model().to("weft")
+    weft.export(lambda ids: model(ids, use_cache=False).logits, tiny.TOKENS)
 
 
 @pytest.mark.skipif(not hasattr(torch.accelerator, "Graph"), reason="PyTorch has no graphs yet")

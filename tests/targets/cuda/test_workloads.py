@@ -30,4 +30,4 @@ def test_matches_eager(name):
         results = results_of(name, "weft", steps)
     assert benchmark.worst_error(results, results_of(name, "cpu", steps)) < benchmark.TOLERANCE
     assert counts.kernels_launched > 0
-    assert set(counts.library_calls) <= {*PRODUCTS, "aten::isin"}
+    assert set(counts.library_calls) <= PRODUCTS

@@ -64,7 +64,7 @@ def test_a_bad_setting_says_what_to_do(variables, words):
 def test_several_plugins_need_a_choice(tmp_path):
     (package := tmp_path / "jax_plugins/abacus").mkdir(parents=True)
     (package / "plugin.so").touch()
-    found = obstacle(PYTHONPATH=f"{tmp_path}:{os.environ['PYTHONPATH']}")
+    found = obstacle(PYTHONPATH=f"{tmp_path}:{os.environ['PYTHONPATH']}", WEFT_PJRT_PLUGIN="")
     assert "Set WEFT_PJRT_PLUGIN to one of: abacus, xla_cpu_pjrt" in found
 
 

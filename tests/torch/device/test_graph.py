@@ -225,12 +225,10 @@ def generated(model, device, **options):
     return model.to(device).generate(
         tokens,
         attention_mask=(tokens != 0).long(),
-        **{
-            "max_new_tokens": 8,
-            "min_new_tokens": 8,
-            "pad_token_id": 0,
-            "cache_implementation": "static",
-        },
+        max_new_tokens=8,
+        min_new_tokens=8,
+        pad_token_id=0,
+        cache_implementation="static",
         **dict(return_dict_in_generate=True, output_logits=True, **options),
     )
 

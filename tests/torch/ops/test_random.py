@@ -1,3 +1,5 @@
+import re
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -67,6 +69,26 @@ def test_the_host_generator_is_left_alone():
     state = torch.get_rng_state()
     draws()
     assert torch.equal(torch.get_rng_state(), state)
+
+
+@pytest.mark.parametrize("scale", [1, 1e-37, 1e37])
+def test_one_category_is_drawn_by_its_weight_without_a_wait(scale):
+    shares = torch.tensor([0, 0.5, 0.125, 0, 0.375, 0])
+    weights = (shares * scale).repeat(COUNT, 1).to("weft")
+    with counting() as counts, weft.forbid_sync():
+        drawn = torch.multinomial(weights, 1)
+    assert not counts.library_calls and drawn.shape == (COUNT, 1)
+    seen = drawn.cpu().flatten().bincount(minlength=6) / COUNT
+    torch.testing.assert_close(seen, shares, rtol=0.02, atol=0)
+
+
+@pytest.mark.parametrize("bad", [[1, -1], [1, torch.nan], [1, torch.inf], [0, 0]])
+def test_bad_weights_raise_eagers_error(bad):
+    weights = torch.tensor([[1.0, 2.0], bad])
+    with pytest.raises(RuntimeError) as expected:
+        torch.multinomial(weights, 1)
+    with pytest.raises(RuntimeError, match=re.escape(str(expected.value))):
+        torch.multinomial(weights.to("weft"), 1).cpu()
 
 
 HOST_DRAWS = {
