@@ -4,9 +4,10 @@
 with the same methods, which ``isinstance`` counts as ``DTensor``, in DTensor's C++ too.
 """
 
+import contextlib
 import copy
-import functools
 from collections import OrderedDict
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -105,33 +106,43 @@ def _blank() -> torch.Tensor:
         return torch.empty(0, device="meta")
 
 
-def convert(tensor: torch.Tensor, value: Any) -> torch.Tensor:  # noqa: ANN401
+def take_over(tensor: torch.Tensor, value: torch.Tensor, kind: type) -> torch.Tensor:
     """`tensor` takes over `value` and its history. That uses up `value`, which must be new."""
-    shards = {name: getattr(value, name) for name in _SLOTS}
     # What was computed from the tensor still refers to its C++ object, which now looks plain.
     torch._C._swap_tensor_impl(_blank(), tensor)
     torch._C._swap_tensor_impl(tensor, value)
-    vars(tensor).update(vars(value) | shards)
+    vars(tensor).update(vars(value))
     if isinstance(tensor, nn.Parameter):
         vars(tensor)["_is_param"] = True
-    tensor.__class__ = Converted
+    if type(tensor) is not kind:
+        tensor.__class__ = kind
     return tensor
 
 
-def _pass_gradient_on(tensor: Any, former: torch.Tensor) -> None:  # noqa: ANN401
-    grad, former.grad = former.grad, None
-    if grad is not None:
-        tensor.backward(moved(grad, tensor.device_mesh, tensor.placements))
+def convert(tensor: torch.Tensor, value: Any) -> torch.Tensor:  # noqa: ANN401
+    shards = {name: getattr(value, name) for name in _SLOTS}
+    vars(take_over(tensor, value, Converted)).update(shards)
+    return tensor
+
+
+@contextlib.contextmanager
+def staying_a_leaf(tensor: Any, place: Callable[[torch.Tensor], object]) -> Iterator[None]:  # noqa: ANN401
+    """`tensor` keeps its gradient and hooks, and what was computed from it still adds to that."""
+
+    def pass_on(former: torch.Tensor) -> None:
+        grad, former.grad = former.grad, None
+        if grad is not None:
+            tensor.backward(place(grad))
+
+    grad, hooks = tensor.grad, (tensor._backward_hooks, tensor._post_accumulate_grad_hooks)
+    tensor.grad = tensor._backward_hooks = None
+    tensor._post_accumulate_grad_hooks = OrderedDict({0: pass_on})
+    yield
+    tensor._backward_hooks, tensor._post_accumulate_grad_hooks = hooks
+    tensor.grad = grad
 
 
 def convert_leaf(tensor: Any, value: DTensor) -> None:  # noqa: ANN401
-    """`tensor` keeps its gradient and hooks, and what was computed from it still adds to that."""
-    grad, hooks = tensor.grad, (tensor._backward_hooks, tensor._post_accumulate_grad_hooks)
     value.requires_grad_(tensor.requires_grad)
-    tensor.grad = tensor._backward_hooks = None
-    tensor._post_accumulate_grad_hooks = OrderedDict(
-        {0: functools.partial(_pass_gradient_on, tensor)}
-    )
-    convert(tensor, value)
-    tensor._backward_hooks, tensor._post_accumulate_grad_hooks = hooks
-    tensor.grad = grad
+    with staying_a_leaf(tensor, lambda grad: moved(grad, tensor.device_mesh, tensor.placements)):
+        convert(tensor, value)

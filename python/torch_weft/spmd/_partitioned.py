@@ -18,6 +18,7 @@ from torch.distributed.tensor.placement_types import _StridedShard
 from torch.utils._python_dispatch import return_and_correct_aliasing
 
 from .. import _C
+from ._converted import staying_a_leaf, take_over
 from ._mesh import Axes, LocalMesh, placements_of
 
 aten = torch.ops.aten
@@ -86,8 +87,18 @@ def _role_of(op: torch._ops.OpOverload) -> str:
     return "writes" if first.is_write else "views"
 
 
-class Partitioned(DTensor):
-    """A ``DTensor`` that holds the whole tensor, and asks the compiler how that is placed."""
+class _Apparent(DTensor):
+    """Or ``swap_tensors``, as in ``Module.to``, would ask for the shards and try to assign them."""
+
+    __slotnames__ = ()
+
+
+class Partitioned(torch.Tensor):
+    """Holds the whole tensor, and asks the compiler how that is placed.
+
+    ``isinstance`` counts it as a ``DTensor``. It lacks that one's slots, so that a parameter can
+    take this class.
+    """
 
     _whole: torch.Tensor
     _mesh: LocalMesh
@@ -108,6 +119,17 @@ class Partitioned(DTensor):
 
     def __init__(self, *_: object) -> None:
         pass
+
+    @property
+    def __class__(self) -> type:
+        return _Apparent
+
+    @__class__.setter
+    def __class__(self, kind: type) -> None:
+        if kind is not _Apparent:
+            raise TypeError(f"a sharded tensor cannot become a {kind.__name__}")
+
+    __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
 
     @classmethod
     def __torch_dispatch__(  # type: ignore[override]
@@ -256,9 +278,11 @@ def shard_in_place(parameter: torch.Tensor, mesh: LocalMesh, axes: Axes) -> None
     """What shares its memory follows, as a plain tensor."""
     whole = _whole(parameter).detach()
     whole.data.copy_(_constrained(whole, mesh, axes))
-    gradient, parameter.grad = parameter.grad, None
-    shown = nn.Parameter(Partitioned(whole, mesh, axes), parameter.requires_grad)
-    vars(shown).update(vars(parameter) | vars(shown))
-    torch.utils.swap_tensors(parameter, shown)
-    if gradient is not None:
-        parameter.grad = sharded(gradient, mesh, axes)
+    if isinstance(parameter, Partitioned):
+        parameter._mesh, parameter._axes = mesh, axes
+    else:
+        shown = Partitioned(whole, mesh, axes).requires_grad_(parameter.requires_grad)
+        with staying_a_leaf(parameter, lambda gradient: sharded(gradient, mesh, axes)):
+            take_over(parameter, shown, Partitioned)
+    if parameter.grad is not None:
+        parameter.grad = sharded(parameter.grad, mesh, axes)

@@ -35,6 +35,8 @@ Tensor shardedCopy(const Tensor& tensor, const Sharding& sharding) {
   TORCH_CHECK_VALUE(isPlainValue(tensor),
                     "only a dense tensor on weft, with elements of a real type, can be sharded");
   checkSharding(sharding, tensor.dim());
+  // So that each one's memory is counted.
+  for (const int64_t device : sharding.mesh.devices) backend().target->open(static_cast<int>(device));
   const OnDevice on_device = onDeviceOf(tensor);
   return recordAs("weft::mark_sharding", [&] { return tensorOf(sharded(read(tensor), sharding)); });
 }

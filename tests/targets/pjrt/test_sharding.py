@@ -61,6 +61,23 @@ def test_host_operators_and_errors(grid):
     assert_same(sharded.full_tensor(), x)
 
 
+def test_a_parameter_keeps_its_identity_hooks_and_gradient(grid):
+    layer, x, seen = nn.Linear(6, 4), sample(8, 6), []
+    ours = copy.deepcopy(layer).to("weft")
+    weight, earlier = ours.weight, ours.weight.detach()
+    weight.register_hook(seen.append)
+    ours(x.to("weft")).sum().backward()
+    mark_sharding(ours, grid, {"weight": ("model", "data")})
+    ours(x.to("weft")).sum().backward()
+    torch.optim.SGD(ours.parameters(), 1).step()
+    (layer(x).sum() * 2).backward()
+    torch.optim.SGD(layer.parameters(), 1).step()
+    assert ours.weight is weight and isinstance(weight, nn.Parameter) and len(seen) == 2
+    assert_same((weight.full_tensor(), earlier), (layer.weight,) * 2)
+    assert ours.double().weight.placements == (Shard(1), Shard(0))
+    assert_same(ours.weight.full_tensor(), layer.double().weight, atol=1e-5, rtol=0)
+
+
 def test_meshes_of_other_devices_do_not_mix():
     with pytest.raises(ValueError, match="different devices below"):
         Mesh([0, 99], (2,))
