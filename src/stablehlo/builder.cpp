@@ -158,6 +158,15 @@ std::string integerAttribute(std::string_view name, int64_t number) {
   return std::string(name) + " = " + std::to_string(number) + " : i64";
 }
 
+std::string paddingAttribute(IntSpan before, IntSpan after) {
+  std::vector<std::string> pairs;
+  pairs.reserve(before.size());
+  for (size_t d = 0; d < before.size(); ++d)
+    pairs.push_back('[' + listOf(Ints{before[d], after[d]}) + ']');
+  return "padding = dense<[" + joined(pairs) +
+         "]> : " + Type{DType::I64, {std::ssize(before), 2}}.text();
+}
+
 std::vector<Type> typesOf(const Values& values) {
   std::vector<Type> types;
   for (const Value& value : values) types.push_back(value.type());

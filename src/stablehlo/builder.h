@@ -115,6 +115,8 @@ std::string listOf(IntSpan numbers);
 /// Such as `name = array<i64: 1, 2>`.
 std::string arrayAttribute(std::string_view name, IntSpan numbers);
 std::string integerAttribute(std::string_view name, int64_t number);
+/// Of windows: how far they reach past each end of each dimension.
+std::string paddingAttribute(IntSpan before, IntSpan after);
 /// With commas between them.
 std::string joined(const std::vector<std::string>& parts);
 std::vector<Type> typesOf(const Values& values);

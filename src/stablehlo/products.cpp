@@ -64,11 +64,11 @@ struct Factor {
 /// such as `b, #, f`, where `#` stands for the positions.
 struct Correlation {
   Value operator()(Value image, Value kernel, const Type& type) const {
-    std::vector<std::string> edges;
+    Ints after;
     for (size_t d = 0; d < steps.size(); ++d) {
       const int64_t needed = ((counts[d] - 1) * steps[d]) + ((taps[d] - 1) * dilations[d]) + 1;
       const int64_t there = ((lengths[d] - 1) * spreads[d]) + 1;
-      edges.push_back('[' + listOf(Ints{before[d], needed - there - before[d]}) + ']');
+      after.push_back(needed - there - before[d]);
     }
     std::string named = dimensions;
     for (size_t at = named.find('#'); at != std::string::npos; at = named.find('#'))
@@ -76,9 +76,7 @@ struct Correlation {
     return image.builder().add(
         "convolution", {image, kernel}, type,
         joined({"dimension_numbers = #stablehlo.conv<" + named + '>',
-                arrayAttribute("window_strides", steps),
-                "padding = dense<[" + joined(edges) +
-                    "]> : " + Type{DType::I64, {std::ssize(steps), 2}}.text(),
+                arrayAttribute("window_strides", steps), paddingAttribute(before, after),
                 arrayAttribute("lhs_dilation", spreads), arrayAttribute("rhs_dilation", dilations),
                 integerAttribute("feature_group_count", feature_groups),
                 integerAttribute("batch_group_count", batch_groups)})

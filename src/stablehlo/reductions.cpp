@@ -34,14 +34,37 @@ Value combineAll(std::string_view name, Op combiner, Value x, Ints sizes, std::s
 
 Value scanBlock(Op combiner, Value x, size_t dim) {
   Ints window(x.rank(), 1);
+  Ints before(x.rank());
   window[dim] = x.sizes()[dim];
-  std::vector<std::string> padding;
-  for (const int64_t taps : window) padding.push_back('[' + listOf(Ints{taps - 1, 0}) + ']');
+  before[dim] = window[dim] - 1;
   return combineAll("reduce_window", combiner, x, x.sizes(),
-                    arrayAttribute("window_dimensions", window) + ", padding = dense<[" +
-                        joined(padding) +
-                        "]> : " + Type{DType::I64, {std::ssize(window), 2}}.text());
+                    joined({arrayAttribute("window_dimensions", window),
+                            paddingAttribute(before, Ints(x.rank()))}));
 }
+
+/// A value without a border that changes no total. Windows can have that for nothing, where a
+/// compiler would store a pad.
+struct Unpadded {
+  Unpadded(Op combiner, Value x) : inside(x), before(x.rank()), after(x.rank()) {
+    const Value whole = unshaped(x);
+    const Origin& origin = whole.origin();
+    if (origin.kind != Origin::Kind::Overlay) return;
+    const std::optional<Value> fill = splatOf(origin.base);
+    Ints dims = identityOrder(whole.rank());
+    std::erase_if(dims, [&](int64_t d) { return whole.sizes()[d] == 1; });
+    if (!fill || fill->id() != identityOf(combiner, x).id() ||
+        inOrder(whole.sizes(), dims) != x.sizes()) {
+      return;
+    }
+    inside = reshape(origin.source, inOrder(origin.source.sizes(), dims));
+    before = inOrder(origin.places, dims);
+    for (size_t d = 0; d < x.rank(); ++d) after[d] = x.sizes()[d] - before[d] - inside.sizes()[d];
+  }
+
+  Value inside;
+  Ints before;
+  Ints after;
+};
 
 /// Whether `a` goes before `b`, from small to large.
 Value precedes(Value a, Value b) {
@@ -98,11 +121,12 @@ std::optional<Value> reduceWindows(Op combiner, Value source, const Layout& layo
       kept.push_back(walk.dim);
     }
   }
-  const Value touched = slice(reshape(source, extentsOf(cells)), starts, lengths, ones);
-  return spread(combineAll("reduce_window", combiner, touched, counts,
+  const Unpadded touched(combiner, slice(reshape(source, extentsOf(cells)), starts, lengths, ones));
+  return spread(combineAll("reduce_window", combiner, touched.inside, counts,
                            joined({arrayAttribute("window_dimensions", taps),
                                    arrayAttribute("window_strides", steps),
-                                   arrayAttribute("window_dilations", dilations)})),
+                                   arrayAttribute("window_dilations", dilations),
+                                   paddingAttribute(touched.before, touched.after)})),
                 kept, sizes);
 }
 

@@ -36,7 +36,10 @@ Tensor shardedCopy(const Tensor& tensor, const Sharding& sharding) {
                     "only a dense tensor on weft, with elements of a real type, can be sharded");
   checkSharding(sharding, tensor.dim());
   // So that each one's memory is counted.
-  for (const int64_t device : sharding.mesh.devices) backend().target->open(static_cast<int>(device));
+  for (const int64_t device : sharding.mesh.devices) {
+    const OnDevice each(static_cast<int>(device));
+    openDevice();
+  }
   const OnDevice on_device = onDeviceOf(tensor);
   return recordAs("weft::mark_sharding", [&] { return tensorOf(sharded(read(tensor), sharding)); });
 }
