@@ -68,7 +68,7 @@ test-emulated: build
 
 test-pjrt: build
 	$(ON_PJRT) $(BIN)/pytest -q -n $(JOBS) --maxprocesses 8 --dist worksteal \
-	  $(or $(ARGS),tests/targets/pjrt tests/conformance)
+	  $(or $(ARGS),tests/targets/pjrt $(addprefix tests/conformance/test_,conformance.py random_programs.py))
 
 test-pretrained: build
 	$(BIN)/pytest -q tests/pretrained $(ARGS)

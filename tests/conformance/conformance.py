@@ -517,6 +517,9 @@ def run_group(group, only, most_samples):
         for name, check in checks_of(group, most_samples).items()
         if re.search(only, name) and not is_excepted(name, group)
     }
+    for names, groups, reason in EXCEPTIONS:
+        if group in groups:
+            print(f"{group} leaves out {', '.join(sorted(names))}: {reason}")
     calls = run_checks(group, checks)
     if ON_GPU or ON_PJRT:
         print(f"{group}: {sum(not made for made in calls.values())} make no library call")

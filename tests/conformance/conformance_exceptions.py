@@ -1,6 +1,6 @@
 """Where the device is not compared with eager, or differs from it, and why."""
 
-from harness import ON_GPU
+from harness import ON_GPU, ON_PJRT
 
 #: Draws match eager's in distribution only. For the samples of these operators in which eager
 #: advances its generator, only shapes and types are compared.
@@ -132,3 +132,16 @@ if ON_GPU:
             "a GPU adds up in floats, where the CPU rounds to 16 bits",
         )
     )
+
+if ON_PJRT:
+    EXCEPTIONS += [
+        ({"asin", "atanh"}, {"float32"}, "the gradient's 1 - x * x is rounded once, not twice"),
+        ({"pow"}, {"float32"}, "a gradient's terms cancel, and are added in another order"),
+        (
+            {"nn.functional.batch_norm", "native_batch_norm", "_native_batch_norm_legit", "rsqrt"},
+            {"bfloat16"},
+            "it is rounded once, where the CPU's kernel rounds between its steps",
+        ),
+        ({"sort", "msort", "argsort"}, {"bfloat16"}, "eager leaves ties in any order"),
+        ({"topk"}, {"bfloat16", "int64"}, "eager leaves ties in any order"),
+    ]

@@ -5,7 +5,7 @@ import pytest
 import torch
 import torch_weft as weft
 from conformance_exceptions import RANDOM, TILED, UNINITIALISED
-from harness import ON_GPU, counting, cpu_only
+from harness import ON_GPU, ON_PJRT, counting, cpu_only
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -24,11 +24,20 @@ SLICES = {
     "modules": slice(0, None, 4),
     "optimizers": slice(0, None, 4),
 }
+# There, each sample costs a compile.
+if ON_PJRT:
+    SLICES = {
+        "float32": slice(0, None, 16),
+        "bfloat16": slice(2, None, 32),
+        "int64": slice(2, None, 24),
+        "sparse": slice(0, None, 24),
+    }
+SAMPLES = 1 if ON_PJRT else 4
 OPERATORS = {conformance.name_of(op): op for op in conformance.operators_for(torch.float32)}
 CHECKS = [
     pytest.param(check, id=f"{group}-{name}")
     for group, chosen in SLICES.items()
-    for name, check in list(conformance.checks_of(group, most_samples=4).items())[chosen]
+    for name, check in list(conformance.checks_of(group, most_samples=SAMPLES).items())[chosen]
     if not conformance.is_excepted(name, group)
 ]
 

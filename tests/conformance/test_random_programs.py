@@ -1,10 +1,14 @@
 import fuzz
 import pytest
+from harness import ON_PJRT
+
+#: On a plugin, each flush costs a compile.
+COUNT = 5 if ON_PJRT else 50
 
 
 @pytest.mark.parametrize("first", range(0, 400, 50))
 def test_random_programs_agree_with_eager(first):
-    for seed in range(first, first + 50):
+    for seed in range(first, first + COUNT):
         report = fuzz.failure(seed)
         assert report is None, report
 
