@@ -1,3 +1,6 @@
+#include <ATen/OpMathType.h>
+#include <ATen/TensorOperators.h>
+
 #include "torch/ops/norm.h"
 
 namespace weft::aten {
@@ -68,6 +71,126 @@ Results batchNormBackward(const Tensor& grad, const Tensor& input, const Tensor&
                       {input.size(1)});
 }
 
+/// The steps of `SyncBatchNorm`, between which ranks exchange statistics. PyTorch has no kernels of
+/// the CPU's for them, to leave a case or the wording of an error to, so they are compositions.
+class Channels {
+ public:
+  explicit Channels(const Tensor& input) : input_(input) {
+    TORCH_CHECK_VALUE(input.dim() >= 2 && input.is_floating_point(),
+                      "batch norm takes floats of at least 2 dimensions, but got ",
+                      input.scalar_type(), " of sizes ", input.sizes());
+  }
+
+  Tensor widened(const Tensor& tensor) const {
+    return tensor.to(at::toOpMathType(input_.scalar_type()));
+  }
+  void checkLength(const Tensor& tensor, const char* name) const {
+    TORCH_CHECK(tensor.numel() == input_.size(1), name, " should contain ", input_.size(1),
+                " elements not ", tensor.numel());
+  }
+  /// One number for each channel, shaped to broadcast against the input.
+  Tensor spread(const Tensor& tensor, const char* name) const {
+    Ints sizes(input_.dim(), 1);
+    sizes[1] = input_.size(1);
+    checkLength(tensor, name);
+    return widened(tensor).reshape(sizes);
+  }
+  Tensor centred(const Tensor& centre) const { return widened(input_) - spread(centre, "mean"); }
+  Tensor slope(const Tensor& scale, const Tensor& weight) const {
+    const Tensor plain = spread(scale, "invstd");
+    return weight.defined() ? plain * spread(weight, "weight") : plain;
+  }
+  Tensor sum(const Tensor& tensor) const {
+    Ints others{0};
+    for (int64_t d = 2; d < input_.dim(); ++d) others.push_back(d);
+    return tensor.sum(others);
+  }
+
+ private:
+  const Tensor& input_;
+};
+
+Results ownStatistics(const Tensor& input, double epsilon) {
+  const Channels channels(input);
+  const int64_t count = input.numel() / std::max<int64_t>(input.size(1), 1);
+  const Tensor centre = channels.sum(channels.widened(input)) / count;
+  return {centre, (channels.sum(channels.centred(centre).square()) / count + epsilon).rsqrt()};
+}
+
+/// `centres` and `scales` have a row for each rank. One whose count is zero may hold anything.
+Results joinedStatistics(const Tensor& input, const Tensor& centres, const Tensor& scales,
+                         const Tensor& running_mean, const Tensor& running_variance,
+                         double momentum, double epsilon, const Tensor& counts) {
+  const Channels channels(input);
+  TORCH_CHECK_VALUE(centres.dim() == 2 && centres.size(1) == input.size(1) &&
+                        scales.sizes() == centres.sizes() && counts.numel() == centres.size(0),
+                    "expected statistics of ", input.size(1), " channels for each of ",
+                    counts.numel(), " counts, but got ", centres.sizes(), " and ", scales.sizes());
+  TORCH_CHECK(isOnDevice(counts), "expected counts on ", input.device(), ", not ", counts.device());
+  if (running_mean.defined()) channels.checkLength(running_mean, "running_mean");
+  if (running_variance.defined()) channels.checkLength(running_variance, "running_var");
+  const Tensor shares = channels.widened(counts).reshape({-1, 1});
+  Tensor total = shares.sum();
+  if (input.numel() <= input.size(1)) {
+    total = recordAs("aten::batch_norm_gather_stats_with_counts", [&] {
+      check(equal(read(total), 1), "Expected more than 1 value per channel when training");
+      return tensorOf(read(total));
+    });
+  }
+  const auto weighted_sum = [&](const Tensor& rows) {
+    return (rows * shares).masked_fill(shares == 0, 0).sum(0);
+  };
+  const Tensor centre = weighted_sum(channels.widened(centres)) / total;
+  const Tensor variances = (channels.widened(scales).square().reciprocal() - epsilon).clamp_min(0);
+  const Tensor squares = weighted_sum(variances + (channels.widened(centres) - centre).square());
+  const auto blend = [&](const Tensor& running, const Tensor& latest) {
+    if (!running.defined()) return;
+    const Tensor old = channels.widened(running);
+    running.copy_(old.where(total == 0, old * (1 - momentum) + latest * momentum));
+  };
+  blend(running_mean, centre);
+  blend(running_variance, squares / (total - 1));
+  return {centre, (squares / total + epsilon).rsqrt()};
+}
+
+Results joinedEqualStatistics(const Tensor& input, const Tensor& centres, const Tensor& scales,
+                              const Tensor& running_mean, const Tensor& running_variance,
+                              double momentum, double epsilon, int64_t count) {
+  return joinedStatistics(input, centres, scales, running_mean, running_variance, momentum, epsilon,
+                          centres.new_full({centres.size(0)}, count, at::kLong));
+}
+
+Tensor normalizedBy(const Tensor& input, const Tensor& weight, const Tensor& bias,
+                    const Tensor& centre, const Tensor& scale) {
+  const Channels channels(input);
+  const Tensor y = channels.centred(centre) * channels.slope(scale, weight);
+  return (bias.defined() ? y + channels.spread(bias, "bias") : y).to(input.scalar_type());
+}
+
+Results ownGradientSums(const Tensor& grad, const Tensor& input, const Tensor& centre,
+                        const Tensor& scale, const Tensor& weight, bool for_input, bool for_weight,
+                        bool for_bias) {
+  const Channels channels(input);
+  const Tensor plain = channels.sum(channels.widened(grad));
+  const Tensor centred = channels.sum(channels.widened(grad) * channels.centred(centre));
+  const at::ScalarType type = (weight.defined() ? weight : plain).scalar_type();
+  return {for_input ? plain : Tensor(), for_input ? centred : Tensor(),
+          for_weight ? (centred * scale).to(type) : Tensor(),
+          for_bias ? plain.to(type, /*non_blocking=*/false, /*copy=*/true) : Tensor()};
+}
+
+Tensor gradientFromSums(const Tensor& grad, const Tensor& input, const Tensor& centre,
+                        const Tensor& scale, const Tensor& weight, const Tensor& plain,
+                        const Tensor& centred, const Tensor& counts) {
+  const Channels channels(input);
+  const Tensor total = channels.widened(counts.sum());
+  const Tensor pull =
+      channels.spread(centred, "sum_dy_xmu") * channels.spread(scale, "invstd").square() / total;
+  const Tensor inner = channels.widened(grad) - channels.spread(plain, "sum_dy") / total -
+                       channels.centred(centre) * pull;
+  return (inner * channels.slope(scale, weight)).to(input.scalar_type());
+}
+
 }  // namespace
 
 void addBatchNorm(OperatorTable& table) {
@@ -78,6 +201,13 @@ void addBatchNorm(OperatorTable& table) {
                 return batchNorm(input, weight, bias, {}, {}, training, momentum, epsilon);
               });
   table.lower("native_batch_norm_backward", batchNormBackward);
+
+  table.compose("batch_norm_stats", ownStatistics);
+  table.compose("batch_norm_gather_stats_with_counts", joinedStatistics);
+  table.compose("batch_norm_gather_stats", joinedEqualStatistics);
+  table.compose("batch_norm_elemt", normalizedBy);
+  table.compose("batch_norm_backward_reduce", ownGradientSums);
+  table.compose("batch_norm_backward_elemt", gradientFromSums);
 }
 
 }  // namespace weft::aten
