@@ -1,4 +1,4 @@
-# The GPU that tests emulate: a driver, an NVRTC, and a CUDA backend for PyTorch's CPU build.
+# The GPU that tests emulate: a driver, an NVRTC, and a CUDA backend and NCCL for PyTorch's CPU build.
 # NVIDIA's headers and compiler come from its Python packages, which lie beside PyTorch.
 
 cmake_path(SET nvidia_dir NORMALIZE ${torch_dir}/../nvidia/cu13)
@@ -26,10 +26,16 @@ target_include_directories(weft_emulated_torch SYSTEM PRIVATE ${torch_dir}/inclu
 target_link_libraries(weft_emulated_torch PRIVATE
   weft_emulated_driver ${torch_dir}/lib/libtorch_cpu.so ${torch_dir}/lib/libc10.so)
 
-foreach(target weft_emulated_driver weft_emulated_nvrtc weft_emulated_torch)
+Python_add_library(weft_emulated_nccl MODULE ${emulator}/nccl.cpp)
+set_target_properties(weft_emulated_nccl PROPERTIES CXX_VISIBILITY_PRESET hidden)
+target_include_directories(weft_emulated_nccl SYSTEM PRIVATE ${torch_dir}/include)
+target_link_libraries(weft_emulated_nccl PRIVATE
+  weft_emulated_driver ${torch_dir}/lib/libtorch_cpu.so ${torch_dir}/lib/libc10.so)
+
+foreach(target weft_emulated_driver weft_emulated_nvrtc weft_emulated_torch weft_emulated_nccl)
   target_compile_options(${target} PRIVATE -O1)
   target_include_directories(${target} SYSTEM PRIVATE ${nvidia_dir}/include)
   set_target_properties(${target} PROPERTIES EXCLUDE_FROM_ALL ON
                         LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/emulator)
 endforeach()
-add_custom_target(emulator DEPENDS weft_emulated_nvrtc weft_emulated_torch)
+add_custom_target(emulator DEPENDS weft_emulated_nvrtc weft_emulated_torch weft_emulated_nccl)

@@ -45,12 +45,42 @@ def _future_of(work: "_C.CollectiveWork") -> torch.futures.Future[Any]:
     return _Future(dist.Work.get_future(work), work)
 
 
-def make_backend(store: "dist.Store", rank: int, size: int, timeout: datetime.timedelta) -> object:
+def _library_backend() -> Any:  # noqa: ANN401
+    """The class of PyTorch's own backend for the device's memory, unless that is Gloo or absent."""
+    name = dist.Backend.default_device_backend_map.get(_C.library_device_type(), "gloo")
+    if name == "gloo" or _C.device_count() == 0:
+        return None
+    return getattr(dist, f"ProcessGroup{name.upper()}", None)
+
+
+def connect(
+    store: "dist.Store", rank: int, size: int, timeout: datetime.timedelta
+) -> tuple[object, object, object, list[str]]:
+    """Makes what a backend moves bytes with: see ``Transports`` in its C++."""
+    kind = _library_backend()
+    if kind is None:
+        store.set("gloo only", "yes")
     for_device, for_host = (
         dist.ProcessGroupGloo(dist.PrefixStore(prefix, store), rank, size, timeout)
         for prefix in ("device/", "host/")
     )
-    return _C.make_backend(for_device, for_host)
+    # Gloo has met every rank by now.
+    if kind is None or store.check(["gloo only"]):
+        return for_device, for_host, None, []
+    options = kind.Options()
+    options._timeout = timeout
+    library = torch.get_device_module(_C.library_device_type())
+    names = [str(library.get_device_properties(i).uuid) for i in range(_C.device_count())]
+    return (
+        for_device,
+        for_host,
+        kind(dist.PrefixStore("library/", store), rank, size, options),
+        names,
+    )
+
+
+def make_backend(store: "dist.Store", rank: int, size: int, timeout: datetime.timedelta) -> object:
+    return _C.make_backend(store, rank, size, timeout)
 
 
 def ensure_group() -> None:

@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+import time
 import traceback
 from datetime import timedelta
 from pathlib import Path
@@ -41,6 +42,13 @@ def run(module, count, folder, *names):
     return {
         name: "".join(report.get(name, "it did not end") for report in reports) for name in names
     }
+
+
+def wait_for(path):
+    deadline = time.monotonic() + 30
+    while not path.exists():
+        assert time.monotonic() < deadline, f"{path.name} never happened"
+        time.sleep(0.01)
 
 
 def names_in(module, *prefixes):

@@ -1,45 +1,18 @@
-"""Process groups, and what spreads a module or a tensor over devices."""
+"""What spreads a module or a tensor over devices."""
 
-import datetime
 import functools
-import inspect
 from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
 import torch
 import torch.distributed as dist
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from ._table import Original, Undo, edits, replace, undo_all, wraps
 from .host_tensors import accept_host_calls, device_of, moved, tensors_in
 
-_C10D = "torch.distributed.distributed_c10d"
 _DATA_PARALLEL = "torch.nn.parallel.data_parallel"
-
-
-@wraps(_C10D, "_new_process_group_helper", since="2.11")
-def default_to_weft(make_group: Original, *args: Any, **kwargs: Any) -> Any:
-    """The default back end serves no host tensors, and looks for one of Gloo's type."""
-    call = inspect.signature(make_group).bind(*args, **kwargs)
-    if call.arguments["backend"] == dist.Backend.UNDEFINED and dist.is_gloo_available():
-        call.arguments["backend"] = dist.Backend("weft")
-    return make_group(*call.args, **call.kwargs)
-
-
-@wraps(_C10D, "monitored_barrier", since="2.11", until="2.14.1")
-def monitor_barrier(
-    barrier: Original, group: Any = None, timeout: Any = None, wait_all_ranks: bool = False
-) -> Any:
-    """`monitored_barrier` refuses the default back end, which was Gloo before the import."""
-    c10d = dist.distributed_c10d
-    if c10d._rank_not_in_group(group) or dist.get_backend(group) != "weft":
-        return barrier(group, timeout, wait_all_ranks)
-    if isinstance(timeout, float):
-        timeout = datetime.timedelta(seconds=timeout)
-    members: Any = dist.group.WORLD if group is None else group
-    return members.monitored_barrier(
-        dist.default_pg_timeout if timeout is None else timeout, wait_all_ranks=wait_all_ranks
-    )
 
 
 @wraps("torch.distributed.fsdp._fully_shard._fully_shard", "fully_shard", since="2.11")
@@ -67,6 +40,51 @@ def stream_of_any_rank(get_stream: Original, device: torch.device) -> object:
     if device.type == "weft" and device.index >= torch.accelerator.device_count():
         return torch.Stream(device)
     return get_stream(device)
+
+
+class _IntegersOnHost(TorchDispatchMode):
+    """A reducer's only integers are its own records, which it writes and reads on the host."""
+
+    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        is_record = op is torch.ops.aten.empty.memory_format and kwargs.get("dtype") == torch.int32
+        if is_record and getattr(kwargs.get("device"), "type", None) == "weft":
+            kwargs["device"] = torch.device("cpu")
+        return op(*args, **kwargs)
+
+
+@wraps("torch.distributed", "Reducer.__init__", since="2.11")
+@wraps("torch.distributed", "Reducer._set_static_graph", since="2.11")
+@wraps("torch.distributed", "Reducer._rebuild_buckets", since="2.11")
+def keep_records_on_host(method: Original, /, *args: Any, **kwargs: Any) -> Any:
+    """DistributedDataParallel waits for the device, to read back numbers that the host has made.
+
+    They are the order of its buckets, in the second step, and which parameters were used. It sends
+    them by way of the device only because NCCL takes no others.
+    """
+    with _IntegersOnHost():
+        return method(*args, **kwargs)
+
+
+@wraps("torch.nn.modules._functions", "SyncBatchNorm.forward", since="2.11")
+def count_empty_batches_as_zero(forward: Original, context: Any, /, *args: Any) -> Any:
+    """`SyncBatchNorm` waits for the device in each layer, to drop the ranks with an empty batch."""
+    x, weight, bias, running_mean, running_var, eps, momentum, group, size = args
+    if x.device.type != "weft":
+        return forward(context, *args)
+    channels = x.size(1)
+    count = x.numel() // channels
+    mean, invstd = torch.batch_norm_stats(x, eps)
+    rows = mean.new_empty(size, 2 * channels + 1)
+    dist.all_gather(list(rows), torch.cat([mean, invstd, mean.new_full([1], count)]), group)
+    means, invstds, counts = rows.split(channels, 1)
+    mean, invstd = torch.batch_norm_gather_stats_with_counts(
+        x, means, invstds, running_mean, running_var, momentum, eps, counts.flatten()
+    )
+    # Backward sends zeros of an empty batch's type, to ranks that send the statistics' type.
+    context.save_for_backward(x if count else x.to(mean.dtype), weight, mean, invstd, counts.int())
+    context.process_group = group
+    return torch.batch_norm_elemt(x, weight, bias, mean, invstd, eps)
 
 
 @wraps(_DATA_PARALLEL, "DataParallel.__init__", since="2.11")

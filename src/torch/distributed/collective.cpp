@@ -6,6 +6,7 @@
 
 #include "torch/device/device.h"
 #include "torch/device/selection.h"
+#include "torch/distributed/library_group.h"
 #include "torch/library/mirror.h"
 #include "torch/library/streams.h"
 
@@ -21,25 +22,8 @@ at::Tensor flatOn(const at::Tensor& like, Memory memory) {
   return like.defined() ? libraryTensor(like, std::move(memory)).view(-1) : like;
 }
 
-/// Gloo moves the host's memory, so other bytes pass through that both ways.
-Collective::Started startThroughHost(const Collective& collective, c10d::Backend& transport,
-                                     const at::Tensor& input, const at::Tensor& output) {
-  const OnDeviceStream on_stream;
-  const at::Tensor sent = input.defined() ? input.cpu() : input;
-  const at::Tensor received =
-      output.defined() ? output.new_empty(output.sizes(), output.options().device(at::kCPU))
-                       : output;
-  Collective::Started started = collective.start(transport, sent, received);
-  started.last_step = [sent, received, output, device = currentDevice(),
-                       earlier = std::move(started.last_step)] {
-    if (earlier) earlier();
-    const at::AutoDispatchBelowADInplaceOrView below_autograd;
-    const OnDevice on_device(device);
-    const OnDeviceStream on_that_stream;
-    if (output.defined()) output.copy_(received);
-  };
-  return started;
-}
+/// The same address, with no share in its ownership.
+Memory borrowed(const Memory& memory) { return {Memory(), memory.get()}; }
 
 class CollectiveCall final : public LibraryCall, Immovable {
  public:
@@ -69,7 +53,7 @@ class CollectiveCall final : public LibraryCall, Immovable {
   }
 
  private:
-  void start(Memory argument) {
+  void start(const Memory& argument) {
     if (communicator_->is_aborted) {
       std::rethrow_exception(
           errorFrom("this process group was aborted, because this rank skipped one of its "
@@ -79,32 +63,47 @@ class CollectiveCall final : public LibraryCall, Immovable {
     const at::AutoDispatchBelowADInplaceOrView below_autograd;
     const auto bytes = static_cast<int64_t>(output_.defined() ? output_.nbytes() : 0);
     const Memory memory = deviceMemory().allocate(bytes);
-    const at::Tensor input = flatOn(input_, std::move(argument));
-    Collective::Started started;
     try {
-      const at::Tensor output = flatOn(output_, memory);
-      started = !capabilities().shares_host_memory
-                    ? startThroughHost(collective_, *communicator_->transport, input, output)
-                    : collective_.start(*communicator_->transport, input, output);
+      result_ = usesLibrary() ? startInLibrary(argument, memory) : startInGloo(argument, memory);
     } catch (c10::Error& error) {
       error.add_context(origin_);
       throw;
     }
     has_started_ = true;
-    result_ = Transfer::filledBy(transfer_, memory);
+  }
 
+  bool usesLibrary() const {
+    if (!communicator_->library || !collective_.start_in_library) return false;
+    try {
+      return communicator_->library->connect(*communicator_->transport);
+    } catch (const std::runtime_error& error) {
+      *communicator_->has_failed = true;
+      std::rethrow_exception(errorFrom(error.what(), origin_));
+    }
+  }
+
+  /// The transfer tells the program when the work has ended. Whatever reads the result only has to
+  /// be later on the stream, so the memory has another, which ends at once.
+  Memory startInLibrary(const Memory& argument, const Memory& memory) {
+    const auto launch = std::make_shared<Transfer>(Transfer::Awaited::Never);
+    launch->succeed(
+        [transfer = transfer_,
+         follow = communicator_->library->start(
+             collective_.start_in_library, flatOn(input_, borrowed(argument)),
+             flatOn(output_, borrowed(memory)), {argument, memory}, endingWith(nullptr))] {
+          if (transfer->error()) transfer->finish();
+          follow();
+        });
+    return Transfer::filledBy(launch, memory);
+  }
+
+  Memory startInGloo(const Memory& argument, const Memory& memory) {
+    const Collective::Started started =
+        startThrough(at::kCPU, collective_.start, *communicator_->transport,
+                     flatOn(input_, argument), flatOn(output_, memory));
     // It holds the input, which must not be overwritten until it has been sent.
-    auto end = [transfer = transfer_, origin = origin_, input,
-                last_step = std::move(started.last_step)](c10::function_ref<void()> wait) {
-      try {
-        wait();
-        transfer->succeed(last_step);
-      } catch (const c10::Error& error) {
-        transfer->fail(errorFrom(error.msg(), origin));
-      } catch (const std::exception& error) {
-        transfer->fail(errorFrom(error.what(), origin));
-      }
-    };
+    const auto end = [input = started.input, ending = endingWith(started.last_step)](
+                         c10::function_ref<void()> wait) { ending(wait); };
     if (collective_.is_point_to_point) {
       // Gloo has no future for these, and each may end before any other.
       std::thread([end, work = started.work, communicator = communicator_] {
@@ -114,6 +113,25 @@ class CollectiveCall final : public LibraryCall, Immovable {
       started.work->getFuture()->addCallback(
           [end](c10::ivalue::Future& future) { end([&] { future.value(); }); });
     }
+    return Transfer::filledBy(transfer_, memory);
+  }
+
+  Ending endingWith(std::function<void()> last_step) const {
+    return [transfer = transfer_, has_failed = communicator_->has_failed, origin = origin_,
+            last_step = std::move(last_step)](c10::function_ref<void()> wait) {
+      const auto fail = [&](const std::string& cause) {
+        *has_failed = true;
+        transfer->fail(errorFrom(cause, origin));
+      };
+      try {
+        wait();
+        transfer->succeed(last_step);
+      } catch (const c10::Error& error) {
+        fail(error.msg());
+      } catch (const std::exception& error) {
+        fail(error.what());
+      }
+    };
   }
 
   std::shared_ptr<Communicator> communicator_;
@@ -128,6 +146,28 @@ class CollectiveCall final : public LibraryCall, Immovable {
 };
 
 }  // namespace
+
+Collective::Started startThrough(c10::Device place, const Collective::Start& start,
+                                 c10d::Backend& transport, const at::Tensor& input,
+                                 const at::Tensor& output) {
+  const OnDeviceStream on_stream;
+  const at::Tensor sent = input.defined() ? input.to(place) : input;
+  const bool is_staged = output.defined() && output.device() != place;
+  const at::Tensor received =
+      is_staged ? output.new_empty(output.sizes(), output.options().device(place)) : output;
+  Collective::Started started = start(transport, sent, received);
+  started.input = sent;
+  if (!is_staged) return started;
+  started.last_step = [received, output, device = currentDevice(),
+                       earlier = std::move(started.last_step)] {
+    if (earlier) earlier();
+    const at::AutoDispatchBelowADInplaceOrView below_autograd;
+    const OnDevice on_device(device);
+    const OnDeviceStream on_that_stream;
+    output.copy_(received);
+  };
+  return started;
+}
 
 std::shared_ptr<Transfer> startCollective(const std::shared_ptr<Communicator>& communicator,
                                           Collective collective, const at::Tensor& input,

@@ -29,6 +29,22 @@ at::Tensor joined(at::TensorList tensors) {
 
 }  // namespace
 
+const at::Tensor& checkTensors(const char* name, at::TensorList inputs, at::TensorList outputs) {
+  const at::Tensor& first = inputs.empty() ? outputs[0] : inputs[0];
+  for (const at::TensorList tensors : {inputs, outputs}) {
+    for (const at::Tensor& tensor : tensors) {
+      TORCH_CHECK_VALUE(
+          isOnDevice(tensor) && tensor.layout() == at::kStrided && tensor.dtype() == first.dtype(),
+          name, " takes dense tensors of one type on weft, but got ", tensor.toString(), " with ",
+          first.toString());
+      TORCH_CHECK_VALUE(tensor.device() == first.device(), name,
+                        " takes tensors on one device, but got ", tensor.device(), " with ",
+                        first.device());
+    }
+  }
+  return first;
+}
+
 bool PendingCopies::overlap(at::TensorList tensors) const {
   return std::ranges::any_of(pending, [&](const auto& copy) {
     return std::ranges::any_of(tensors, [&](const at::Tensor& tensor) {
@@ -56,18 +72,7 @@ CollectiveWork::~CollectiveWork() {
 
 void CollectiveWork::start(Collective collective, at::TensorList inputs, at::TensorList outputs) {
   const at::AutoDispatchBelowADInplaceOrView below_autograd;
-  const at::Tensor& first = inputs.empty() ? outputs[0] : inputs[0];
-  for (const at::TensorList tensors : {inputs, outputs}) {
-    for (const at::Tensor& tensor : tensors) {
-      TORCH_CHECK_VALUE(
-          isOnDevice(tensor) && tensor.layout() == at::kStrided && tensor.dtype() == first.dtype(),
-          collective.name, " takes dense tensors of one type on weft, but got ", tensor.toString(),
-          " with ", first.toString());
-      TORCH_CHECK_VALUE(tensor.device() == first.device(), collective.name,
-                        " takes tensors on one device, but got ", tensor.device(), " with ",
-                        first.device());
-    }
-  }
+  const at::Tensor& first = checkTensors(collective.name, inputs, outputs);
   const OnDevice on_device = onDeviceOf(first);
   int64_t total = 0;
   for (const at::Tensor& tensor : outputs) {
@@ -82,8 +87,11 @@ void CollectiveWork::start(Collective collective, at::TensorList inputs, at::Ten
                                             : makeTensor({total}, {1}, first.scalar_type());
   name_ = collective.name;
   if (!collective.is_point_to_point) copyEarlierResults(inputs, outputs);
-  transfers_.push_back(
-      startCollective(communicator_, std::move(collective), joined(inputs), output));
+  at::Tensor input = joined(inputs);
+  // The executor must not be left with one of the program's tensors.
+  if (const at::Tensor factor = std::move(collective.factor); factor.defined())
+    input = input * factor;
+  transfers_.push_back(startCollective(communicator_, std::move(collective), input, output));
 
   int64_t offset = 0;
   for (const at::Tensor& tensor : outputs) {

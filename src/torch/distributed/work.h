@@ -4,6 +4,9 @@
 
 namespace weft::aten {
 
+/// Throws unless all are dense, and of one type on one device. Returns the first.
+const at::Tensor& checkTensors(const char* name, at::TensorList inputs, at::TensorList outputs);
+
 /// Outputs that are parts of storages, and where their values arrive. Copying any sooner would put
 /// a wait for a receive ahead of the send that its peer waits for.
 struct PendingCopies {
@@ -29,7 +32,9 @@ class CollectiveWork final : public c10d::Work, Immovable {
 
   /// Raises a failure that is known by its end.
   bool wait(std::chrono::milliseconds timeout) override;
-  /// The same for as long as the transfers take, which the group's timeout bounds.
+  void synchronize() override { wait(kNoTimeout); }
+  void blockCurrentStream() override { wait(kNoTimeout); }
+  /// As `wait` with a timeout, for as long as the transfers take, which the group's timeout bounds.
   void waitForEnd();
   /// Whether it has ended, well or not.
   bool isCompleted() override;

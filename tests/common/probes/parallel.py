@@ -1,36 +1,16 @@
-import contextlib
 import os
 
 import torch
 import torch.distributed as dist
 import torch.distributed.fsdp
+import torch_weft as weft
 from harness import cpu_only, sample
 from torch.distributed.utils import _recursive_to
+from torch.nn.modules._functions import SyncBatchNorm
 from torch_weft import spmd
 
 from . import own_process
-
-
-@contextlib.contextmanager
-def alone():
-    dist.init_process_group(store=dist.HashStore(), rank=0, world_size=1)
-    try:
-        yield
-    finally:
-        dist.destroy_process_group()
-
-
-@alone()
-def default_to_weft():
-    for device in ("cpu", "weft"):
-        x = torch.ones(2, device=device)
-        dist.all_reduce(x)
-        assert x.tolist() == [1, 1]
-
-
-@alone()
-def monitor_barrier():
-    assert dist.monitored_barrier() is None
+from .process_groups import alone
 
 
 def shard_host_modules():
@@ -57,6 +37,26 @@ def stream_of_any_rank():
     # How DistributedDataParallel moves its inputs.
     (moved,) = _recursive_to(torch.ones(2, device="weft:0"), torch.device("weft", 3), True)
     assert moved.device.type == "weft"
+
+
+@alone()
+def keep_records_on_host():
+    for options in ({"find_unused_parameters": True}, {"static_graph": True}):
+        layer = torch.nn.Linear(2, 1)
+        layer.unused = torch.nn.Parameter(torch.ones(1))
+        model = torch.nn.parallel.DistributedDataParallel(layer.to("weft"), **options)
+        with weft.forbid_sync():
+            for _ in range(3):
+                model(torch.ones(2, device="weft")).backward()
+        assert (layer.bias.grad.item(), layer.unused.grad) == (3, None)
+
+
+@alone()
+def count_empty_batches_as_zero():
+    x = sample(4, 3)
+    with weft.forbid_sync():
+        y = SyncBatchNorm.apply(x.to("weft"), *[None] * 4, 1e-5, 0.1, dist.group.WORLD, 1)
+    torch.testing.assert_close(y.cpu(), torch.nn.BatchNorm1d(3)(x))
 
 
 @cpu_only

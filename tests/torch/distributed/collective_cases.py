@@ -1,5 +1,6 @@
 """For two ranks. See test_collectives.py."""
 
+import copy
 import os
 import time
 from datetime import timedelta
@@ -10,20 +11,16 @@ import torch
 import torch.distributed as dist
 import torch.distributed._functional_collectives as functional
 import torch_weft as weft
-from harness import assert_same, counting, from_device
+from harness import ON_GPU, assert_same, counting, from_device
+from torch import nn
 from torch.distributed.algorithms.ddp_comm_hooks import default_hooks
+from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.fsdp import fully_shard
 
 
 def own(rank, device, *sizes, dtype=torch.float32):
     generator = torch.Generator().manual_seed(rank)
     return torch.randint(1, 9, sizes, generator=generator).to(dtype).to(device)
-
-
-def wait_for(path):
-    deadline = time.monotonic() + 30
-    while not path.exists():
-        assert time.monotonic() < deadline, f"{path.name} never happened"
-        time.sleep(0.01)
 
 
 def every_collective(rank, device, dtype):
@@ -48,6 +45,9 @@ def every_collective(rank, device, dtype):
     dist.all_to_all_single(y := make(2 + 4 * rank, 2), make(4, 2), [1 + 2 * rank] * 2, [1, 3])
     dist.all_reduce(z := make(0))
     yield x, y, z
+    x = [[make(2), make(1, 3)] for _ in range(2)]
+    dist.all_gather_coalesced(x, [make(2) * 2, make(1, 3)])
+    yield x
     group = dist.group.WORLD
     yield functional.all_reduce(make(3), "sum", group) + 1
     yield functional.all_gather_tensor(make(2, 3), 1, group) + 1
@@ -71,6 +71,42 @@ def case_strided_tensors_and_lists(rank, _):
     received = [torch.zeros(1 + rank, device=f"weft:{rank}") for _ in range(2)]
     dist.all_to_all(received, [torch.full((n,), rank + 5.0, device="weft") for n in (1, 2)])
     assert [t.tolist() for t in received] == [[5] * (1 + rank), [6] * (1 + rank)]
+
+
+def case_lists_of_uneven_sizes(rank, _):
+    parts = [torch.zeros(n, 2, device="weft") for n in (0, 3)]
+    with weft.forbid_sync():
+        dist.all_gather(parts, own(rank, "weft", 3 * rank, 2))
+        terms = [own(rank, "weft", n) for n in (1, 4)]
+        dist.reduce_scatter(total := torch.empty_like(terms[rank]), terms)
+    assert_same(parts, [own(r, "cpu", 3 * r, 2) for r in range(2)])
+    assert_same(total, own(0, "cpu", 1 + 3 * rank) + own(1, "cpu", 1 + 3 * rank))
+
+
+def case_each_rank_multiplies_by_its_own_factor(rank, _):
+    expected = own(0, "cpu", 4) * 0.5 + own(1, "cpu", 4) * 1.5
+    for factor in (rank + 0.5, torch.tensor([rank + 0.5], device="weft")):
+        op = dist._make_nccl_premul_sum(factor)
+        x, y, z = (own(rank, "weft", 4, dtype=torch.bfloat16) for _ in range(3))
+        with counting() as counts, weft.forbid_sync():
+            dist.all_reduce(x, op)
+            dist.reduce(y, 1, op)
+            dist.reduce_scatter_tensor(part := torch.empty_like(z[:2]), z, op)
+        assert counts.flushes == sum(counts.library_calls.values()) == 3
+        given = own(rank, "cpu", 4)
+        wanted = [expected, expected if rank else given, given, expected.chunk(2)[rank]]
+        assert_same([x, y, z, part], [t.bfloat16() for t in wanted])
+
+
+def case_coalescing_covers_both_devices(rank, _):
+    for device in ("weft", "cpu"):
+        x, y = torch.ones(2, 3, device=device), torch.full((2,), rank, device=device)
+        with dist._coalescing_manager(device=torch.device(device), async_ops=True) as batch:
+            dist.all_reduce(x[0])
+            dist.all_reduce(x[1, :2])
+            dist.broadcast(y, 1, async_op=True)
+        batch.wait()
+        assert (x.tolist(), y.tolist()) == ([[2, 2, 2], [2, 2, 1]], [1, 1])
 
 
 def case_collectives_on_one_view_follow_each_other(rank, _):
@@ -104,7 +140,7 @@ def case_receiving_before_sending_is_no_deadlock(rank, _):
 def case_a_transfer_blocks_only_what_reads_it(rank, folder):
     x = torch.ones(4, device="weft")
     if rank == 1:
-        wait_for(folder / "went on")
+        ranks.wait_for(folder / "went on")
     dist.all_reduce(x)
     assert (torch.ones(9, device="weft") * 3).sum().item() == 27
     (folder / "went on").touch()
@@ -117,7 +153,7 @@ def case_a_rank_that_reads_nothing_still_takes_part(rank, folder):
     if rank == 0:
         assert loss.item() == 6
         (folder / "printed").touch()
-    wait_for(folder / "printed")
+    ranks.wait_for(folder / "printed")
     dist.all_reduce(loss)
     if rank == 0:
         assert loss.item() == 12
@@ -141,6 +177,10 @@ def case_mistakes_are_refused_at_the_call(rank, _):
         (lambda: dist.all_gather_into_tensor(x, x), ValueError, "expected 8 elements"),
         (lambda: dist.all_gather([x, x.long()], x), ValueError, "type"),
         (lambda: dist.all_reduce(x.long(), dist.ReduceOp.AVG), ValueError, "AVG"),
+        (lambda: dist.all_reduce(x.long(), dist._make_nccl_premul_sum(2.0)), ValueError, "PREMUL"),
+        (lambda: dist.all_gather([x[:1], x[:2]], x), ValueError, "but got 4"),
+        (lambda: dist.all_gather_coalesced([[x]], [x]), ValueError, "each of 2 ranks"),
+        (lambda: dist.all_gather_coalesced([[x], [x[:1]]], [x]), ValueError, "expected 4"),
         (lambda: dist.all_to_all_single(x, x, [1, 1], [2, 2]), RuntimeError, "[Ss]plit"),
         (lambda: dist.all_reduce(x.to_sparse()), NotImplementedError, "sparse"),
     ]:
@@ -153,7 +193,7 @@ def case_mistakes_are_refused_at_the_call(rank, _):
 def case_a_handle_says_when_a_peer_is_late(rank, folder):
     x = torch.ones(4, device="weft")
     if rank == 1:
-        wait_for(folder / "timed out")
+        ranks.wait_for(folder / "timed out")
     work = dist.all_reduce(x, async_op=True)
     if rank == 0:
         assert not (work.is_completed() or work.is_success())
@@ -177,6 +217,113 @@ def case_ddp_hooks_do_not_block(rank, _):
     with weft.forbid_sync():
         loss.backward()
     assert model.module.weight.grad.tolist() == [[1.5] * 3]
+
+
+def case_ddp_never_waits_for_the_device(rank, _):
+    class Backwards(nn.ModuleList):
+        """Its gradients come in another order than the first buckets expect."""
+
+        def forward(self, x):
+            return self[0](self[1](x)) if rank == 0 or len(self) == 2 else self[2](x)
+
+    def gradients(device, count, **options):
+        torch.manual_seed(0)
+        model = Backwards(nn.Linear(3, 3) for _ in range(count)).to(device)
+        wrapped = nn.parallel.DistributedDataParallel(model, bucket_cap_mb=1e-5, **options)
+        with weft.forbid_sync():
+            for _ in range(3):
+                wrapped(own(rank, device, 2, 3)).sum().backward()
+        return [p.grad for p in model.parameters()], wrapped._has_rebuilt_buckets
+
+    for count, options in [
+        (2, {"gradient_as_bucket_view": True}),
+        (3, {"find_unused_parameters": True}),
+        (3, {"static_graph": True}),
+    ]:
+        actual, rebuilt = gradients("weft", count, **options)
+        assert_same(actual, gradients("cpu", count, **options)[0])
+        assert rebuilt == ("find_unused_parameters" not in options)
+
+
+def case_fsdp_divides_gradients_by_any_factor(rank, _):
+    model = fully_shard(nn.Linear(3, 2).to("weft"))
+    model.set_gradient_divide_factor(8)
+    model(own(rank, "weft", 3)).sum().backward()
+    expected = (own(0, "cpu", 3) + own(1, "cpu", 3)) / 8
+    assert_same(model.weight.grad.full_tensor(), expected.expand(2, 3).contiguous())
+
+
+def case_sync_batch_norm_sees_the_whole_batch(rank, _):
+    for sizes, share, dtype, options in [
+        ((6, 3), 3, torch.float32, {}),
+        ((5, 3, 2, 4), 1, torch.float32, {"momentum": 0.3}),
+        ((4, 3, 5), 0, torch.bfloat16, {}),
+        ((2, 3), 1, torch.float64, {"affine": False, "track_running_stats": False}),
+    ]:
+        whole = nn.modules.batchnorm._BatchNorm(
+            3, dtype=torch.promote_types(dtype, torch.float32), **options
+        )
+        whole._check_input_dim = lambda _: None
+        for parameter in whole.parameters():
+            nn.init.normal_(parameter)
+        shared = nn.SyncBatchNorm.convert_sync_batchnorm(copy.deepcopy(whole)).to("weft")
+        x, seed = (torch.randn(sizes) * 2 + 5).to(dtype), torch.randn(sizes).to(dtype)
+        if len(sizes) == 4:
+            x = x.to(memory_format=torch.channels_last)
+        rows = slice(share, None) if rank else slice(share)
+        part = x[rows].to("weft").requires_grad_()
+        with counting() as counts, weft.forbid_sync():
+            (actual := shared(part)).backward(seed[rows].to("weft"))
+        (expected := whole(x.requires_grad_())).backward(seed)
+        assert_same(dict(shared.named_buffers()), dict(whole.named_buffers()))
+        if len(part):
+            assert counts.library_calls == {"c10d::all_gather": 1, "c10d::all_reduce": 1}
+            assert_same((actual, part.grad), (expected[rows], x.grad[rows]))
+        for ours, theirs in zip(shared.parameters(), whole.parameters(), strict=True):
+            dist.all_reduce(total := ours.grad if len(part) else torch.zeros_like(ours))
+            assert_same(total, theirs.grad)
+
+
+def case_sync_batch_norm_with_too_little_data(rank, _):
+    norm = nn.SyncBatchNorm(3).to("weft")
+    assert norm(torch.ones(0, 3, device="weft")).shape == (0, 3)
+    assert (norm.running_mean.tolist(), norm.running_var.tolist()) == ([0] * 3, [1] * 3)
+    with pytest.raises(RuntimeError, match="running_mean should contain 4 elements not 3"):
+        norm(torch.ones(2, 4, device="weft"))
+    with pytest.raises(RuntimeError, match="more than 1 value per channel"):
+        norm(torch.ones(rank, 3, device="weft"))
+        weft.sync(wait=True)
+    assert norm.running_var.tolist() == [1] * 3
+
+
+def case_a_monitored_barrier_names_who_is_missing(rank, folder):
+    group = dist.new_group()
+    dist.all_reduce(x := torch.ones(1, device="weft"), group=group)
+    dist.monitored_barrier(group)
+    if rank == 1:
+        ranks.wait_for(folder / "missed")
+    dist.all_reduce(x, group=group)
+    if rank == 0:
+        with pytest.raises(RuntimeError, match="Rank 1 failed to pass monitoredBarrier"):
+            dist.monitored_barrier(group, timedelta(milliseconds=50))
+        (folder / "missed").touch()
+    assert x.item() == 4
+
+
+def assert_sums_over(group, rank, members):
+    for device in ("weft", "cpu"):
+        dist.all_reduce(x := torch.tensor([rank + 1.0], device=device), group=group)
+        assert x.item() == sum(members) + len(members)
+
+
+def case_groups_shrink_and_merge(rank, folder):
+    group = dist.new_group()
+    if rank == 1:
+        group = dist.distributed_c10d.shrink_group([0], group)
+        assert_sums_over(group, rank, [1])
+    store = dist.FileStore(str(folder / "merged"), 2)
+    assert_sums_over(group.merge_remote_group(store, 2, timedelta(seconds=30)), rank, [0, 1])
+    dist.destroy_process_group(group)
 
 
 def case_a_result_reaches_a_possible_alias(rank, _):
@@ -203,6 +350,25 @@ def case_a_failed_kernel_makes_the_others_raise(rank, _):
     assert y.item() == 2
 
 
+def case_a_group_with_a_device_splits(rank, folder):
+    dist.destroy_process_group()
+    device = torch.device("weft", rank % torch.weft.device_count() if ON_GPU else rank)
+    dist.init_process_group(
+        init_method=f"file://{folder}/bound", rank=rank, world_size=2, device_id=device
+    )
+    mesh = init_device_mesh("weft", (1, 2, 1))
+    for dim, members in enumerate([[rank], [0, 1], [rank]]):
+        assert_sums_over(mesh.get_group(dim), rank, members)
+    for _ in range(2):
+        assert_sums_over(again := dist.split_group(split_ranks=[[0, 1]]), rank, [0, 1])
+        dist.destroy_process_group(again)
+    for group in (dist.split_group(split_ranks=[[1]]), dist.new_group([1])):
+        if rank == 1:
+            assert_sums_over(group, rank, [1])
+        else:
+            assert not isinstance(group, dist.ProcessGroup)
+
+
 def last_case_a_dead_rank_makes_the_others_raise(rank, folder):
     dist.barrier()
     if rank == 1:
@@ -224,6 +390,7 @@ def last_case_a_dead_rank_makes_the_others_raise(rank, folder):
     while not work.is_completed():
         time.sleep(0.01)
     assert not work.is_success()
+    assert dist.group.WORLD._get_backend(torch.device("weft")).get_error().name == "COMM_ERROR"
     assert isinstance(work.exception(), dist.DistBackendError)
     future = work.get_future()
     for outcome in (work.wait, future.value, future.then(lambda _: 0).wait):

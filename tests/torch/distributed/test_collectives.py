@@ -3,8 +3,12 @@
 import collective_cases
 import pytest
 import ranks
+from harness import EMULATED, ON_GPU
 
-CASES = ranks.names_in(collective_cases, "case_", "last_case_")
+CASES = ranks.names_in(collective_cases, "case_")
+# NCCL notices a dead peer only at its timeout, and then ends the process.
+if EMULATED or not ON_GPU:
+    CASES += ranks.names_in(collective_cases, "last_case_")
 
 
 @pytest.fixture(scope="module")
