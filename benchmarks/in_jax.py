@@ -29,13 +29,14 @@ def compiled(function: Callable[..., Array], inputs: list[Array], *others: Array
 def black_scholes() -> Step:
     spot, strike, years = (from_torch(torch.rand(2_000_000).mul(50).add(5)) for _ in range(3))
 
-    def price(spot: Array, strike: Array, years: Array, rate: float, vol: float) -> Array:
+    def price(spot: Array, strike: Array, years: Array) -> Array:
+        rate, vol = 0.02, 0.3
         root = vol * jnp.sqrt(years)
         d1 = (jnp.log(spot / strike) + (rate + vol**2 / 2) * years) / root
         cdf1, cdf2 = (0.5 * (1 + jax.lax.erf(d / 2**0.5)) for d in (d1, d1 - root))
         return spot * cdf1 - strike * jnp.exp(-rate * years) * cdf2
 
-    return compiled(lambda *arrays: price(*arrays, rate=0.02, vol=0.3), [spot], strike, years)
+    return compiled(price, [spot], strike, years)
 
 
 def nbody() -> Step:
