@@ -183,6 +183,11 @@ void Recorder::assign(Storage& storage, Expr value) {
   claim(storage);
   // A storage needs no shape, so copies of one value share a node.
   if (value.op() == Op::View) value = withoutReshapes(value);
+  // Nor a type. As mere bytes, which is how `deepcopy` copies it, a value could not stay sharded.
+  if (capabilities_.partitions_graphs && value.op() == Op::View && value.layout().isContiguous() &&
+      graph().byteCount(value.source().id()) == storage.bytes_) {
+    value = withoutReshapes(value.source());
+  }
   ensure(graph().byteCount(value.id()) == storage.bytes_, "a value does not fill its storage");
   noteNewValue(storage);
   // A new copy of a value that is in memory is ready as it stands.

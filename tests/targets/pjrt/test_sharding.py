@@ -78,6 +78,13 @@ def test_a_parameter_keeps_its_identity_hooks_and_gradient(grid):
     assert_same(ours.weight.full_tensor(), layer.double().weight, atol=1e-5, rtol=0)
 
 
+def test_a_copy_of_a_pending_storage_stays_sharded(grid):
+    x = sample(8, 6)
+    copied = copy.deepcopy(mark_sharding(x, grid, ("data", "model")).full_tensor())
+    assert (copied + mark_sharding(x * 0, grid, (None, None))).placements == (Shard(0), Shard(1))
+    assert_same(copied, x)
+
+
 def test_meshes_of_other_devices_do_not_mix():
     with pytest.raises(ValueError, match="different devices below"):
         Mesh([0, 99], (2,))
