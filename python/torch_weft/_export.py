@@ -1,17 +1,21 @@
 """Records one call as a StableHLO module."""
 
+import contextlib
 import json
 import os
 import pathlib
 import struct
 import sys
+import threading
 import traceback
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, fields, is_dataclass
 from typing import Any
 
 import torch
 from torch import nn
+from torch.nn.modules.module import register_module_forward_pre_hook
+from torch.nn.utils.stateless import _reparametrize_module
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
 
 from . import _C
@@ -69,6 +73,48 @@ def _state_of(module: nn.Module) -> dict[str, torch.Tensor]:
     return dict([*module.named_parameters(), *module.named_buffers()])
 
 
+@contextlib.contextmanager
+def _without_effects(owner: nn.Module) -> Iterator[None]:
+    """Puts back the attributes of the modules that run, since a recorded tensor has no value."""
+    tables: dict[int, tuple[dict[str, Any], dict[str, Any]]] = {}
+    thread, draws = threading.get_ident(), torch.get_rng_state()
+
+    def remember(module: nn.Module, *_: object) -> None:
+        if not torch.compiler.is_compiling() and threading.get_ident() == thread:
+            for table in (vars(module), module._buffers, module._parameters):
+                tables.setdefault(id(table), (table, dict(table)))
+
+    for module in owner.modules():
+        remember(module)
+    try:
+        with register_module_forward_pre_hook(remember):
+            yield
+        if not torch.equal(torch.get_rng_state(), draws):
+            raise RuntimeError(f"{_REFUSAL}it draws random numbers on the host")
+        for table, before in tables.values():
+            for name, old in before.items() if "_buffers" not in before else ():
+                if old is not None and table.get(name) is not old:
+                    raise RuntimeError(f"{_REFUSAL}it assigns to the buffer or parameter {name!r}")
+    finally:
+        for table, before in tables.values():
+            table.clear()
+            table.update(before)
+
+
+def _fields_of(record: Any) -> list[object]:  # noqa: ANN401
+    return [getattr(record, field.name, None) for field in fields(record)]
+
+
+def _tensor_places(leaves: Sequence[object]) -> list[int]:
+    for leaf in filter(is_dataclass, leaves):
+        if any(isinstance(field, torch.Tensor) for field in tree_leaves(_fields_of(leaf))):
+            raise TypeError(
+                f"export cannot see into a {type(leaf).__name__}; use a tuple or a dict, "
+                "or call torch.export.register_dataclass"
+            )
+    return [i for i, leaf in enumerate(leaves) if isinstance(leaf, torch.Tensor)]
+
+
 def _refusal(error: RuntimeError) -> RuntimeError:
     frames = traceback.extract_tb(error.__traceback__)
     places = [frame for frame in frames if not frame.filename.startswith(_OWN_FOLDERS)]
@@ -88,21 +134,19 @@ def export(fn: Callable[..., Any], *inputs: object) -> Exported:
     if not callable(fn):
         raise TypeError(f"export takes a function or a module, not {type(fn).__name__}")
     leaves, structure = tree_flatten(inputs)
-    places = [i for i, leaf in enumerate(leaves) if isinstance(leaf, torch.Tensor)]
-    owner = getattr(fn, "__self__", fn)
-    state = _state_of(owner) if isinstance(owner, nn.Module) else {}
+    places = _tensor_places(leaves)
+    found = getattr(fn, "__self__", fn)
+    owner = found if isinstance(found, nn.Module) else nn.Module()
+    state = _state_of(owner)
     moved = {name: t.detach().to("weft") for name, t in state.items() if t.is_cpu}
     known = state | moved
 
     def call(tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
         for place, tensor in zip(places, tensors, strict=True):
             leaves[place] = tensor
-        arguments = tree_unflatten(leaves, structure)
-        if moved and isinstance(fn, nn.Module):
-            results = torch.func.functional_call(fn, moved, arguments)
-        else:
-            results = fn(*arguments)
-        returned = [leaf for leaf in tree_leaves(results) if isinstance(leaf, torch.Tensor)]
+        with _reparametrize_module(owner, moved, tie_weights=True), _without_effects(owner):
+            results = tree_leaves(fn(*tree_unflatten(leaves, structure)))
+        returned = [results[place] for place in _tensor_places(results)]
         if not returned:
             raise ValueError("export needs a function that returns a tensor")
         return returned

@@ -1,5 +1,6 @@
 """IREE runs what `weft.export` writes, with eager's results."""
 
+import dataclasses
 import json
 import re
 
@@ -80,6 +81,45 @@ def test_iree_runs_indexing_sorts_and_loops():
         run_in_iree(exported, x, rows),
         [t.contiguous() for t in function(x, {"rows": rows, "scale": 3})],
     )
+
+
+class Stateful(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.table, self.layer = None, nn.Linear(4, 4)
+        self.register_buffer("total", torch.ones(4))
+
+    def forward(self, x):
+        if self.table is None:
+            self.table = torch.arange(4.0, device=x.device).exp()
+        return self.layer(x) + self.table
+
+    def count(self, x):
+        self.total = self.total + x
+        return self.total
+
+
+def test_a_model_is_left_as_it_was():
+    host, x = Stateful(), sample(4)
+    assert sorted(weft.export(host.forward, x).names) == ["layer.bias", "layer.weight"]
+    expected, model = host(x), host.to("weft")
+    model.table = None
+    weft.export(lambda x: model(x), x)
+    with pytest.raises(RuntimeError, match="assigns to the buffer or parameter 'total'"):
+        weft.export(model.count, x)
+    assert_same((model(x.to("weft")), model.total), (expected, torch.ones(4)))
+
+
+def test_nothing_is_frozen_unnoticed():
+    with pytest.raises(RuntimeError, match="draws random numbers on the host"):
+        weft.export(lambda x: x * torch.rand(()), sample(4))
+    pair = dataclasses.make_dataclass("Pair", ["first", "second"])
+    for function, given in [
+        (lambda p: p.first, pair(sample(4), 1)),
+        (lambda x: pair(x, x), sample(4)),
+    ]:
+        with pytest.raises(TypeError, match="cannot see into a Pair"):
+            weft.export(function, given)
 
 
 def test_saving(tmp_path):

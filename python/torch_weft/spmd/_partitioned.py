@@ -6,7 +6,7 @@ for this file is to show such a tensor as a ``DTensor``.
 
 import copy
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -15,13 +15,14 @@ from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.tensor import DTensor, Placement, Shard
 from torch.distributed.tensor._dtensor_spec import DTensorSpec, TensorMeta
 from torch.distributed.tensor.placement_types import _StridedShard
-from torch.utils._python_dispatch import return_and_correct_aliasing
+from torch.utils._pytree import tree_leaves
 
 from .. import _C
 from ._converted import staying_a_leaf, take_over
 from ._mesh import Axes, LocalMesh, placements_of, splits_of
 
 aten = torch.ops.aten
+_data: Any = torch.Tensor.data
 
 #: What these write does not come from the old value, and so would not be sharded like that.
 _OVERWRITES = {aten.copy_, aten.fill_, aten.zero_, aten.normal_, aten.uniform_, aten.bernoulli_}
@@ -81,9 +82,7 @@ def _role_of(op: torch._ops.OpOverload) -> str:
     if torch.Tag.inplace_view in op.tags or any(argument.is_out for argument in schema.arguments):
         return "resizes"
     first = schema.returns[0].alias_info if schema.returns else None
-    if first is None:
-        return "makes"
-    return "writes" if first.is_write else "views"
+    return "writes" if first is not None and first.is_write else "makes"
 
 
 class _Apparent(DTensor):
@@ -105,14 +104,8 @@ class Partitioned(torch.Tensor):
     _axes: Axes | None
 
     def __new__(cls, whole: torch.Tensor, mesh: LocalMesh, axes: Axes | None = None) -> Any:  # noqa: ANN401
-        self = torch.Tensor._make_wrapper_subclass(
-            cls,
-            whole.shape,
-            whole.stride(),
-            whole.storage_offset(),
-            dtype=whole.dtype,
-            device=whole.device,
-        )
+        # It has the real storage too, for what takes that without a dispatch, as `.data =` does.
+        self = torch.Tensor._make_subclass(cls, whole)
         self._whole, self._mesh, self._axes = whole, mesh, axes
         return self
 
@@ -146,14 +139,34 @@ class Partitioned(torch.Tensor):
             if op.overloadpacket in _OVERWRITES and first is args[0] and first._axes is not None:
                 result.copy_(constrained(result, first._mesh, first._axes))
             return args[0]
-        shown = _shown(result, first._mesh)
-        if op.overloadpacket in _RENAMES:
-            shown._axes = first._axes
-        if role == "makes":
-            return shown
         if role == "resizes":
-            first._axes = None
-        return return_and_correct_aliasing(op, args, kwargs, shown)
+            written = [kwargs[a.name] for a in op._schema.arguments if a.is_out] or [args[0]]
+            for tensor in tree_leaves(written):
+                if isinstance(tensor, Partitioned):
+                    tensor._follow_whole()
+            return written[0] if len(written) == 1 else tuple(written)
+        shown = _shown(result, first._mesh)
+        if op.overloadpacket in _RENAMES and isinstance(shown, Partitioned):
+            shown._axes = first._axes
+        return shown
+
+    def _follow_whole(self) -> None:
+        whole, self._axes = self._whole, None
+        with torch._C._DisableTorchDispatch():
+            self.set_(whole.untyped_storage(), whole.storage_offset(), whole.shape, whole.stride())
+
+    @property
+    def data(self) -> Any:  # noqa: ANN401
+        return _data.__get__(self)
+
+    @data.setter
+    def data(self, value: torch.Tensor) -> None:
+        whole = _whole(value).detach()
+        is_alike = whole.shape == self.shape and whole.nbytes == whole.untyped_storage().nbytes()
+        _data.__set__(self, whole)
+        self._whole, self._axes = whole, self._axes if is_alike else None
+        if self._axes is not None and whole.device.type == "weft":
+            whole.data.copy_(constrained(whole, self._mesh, self._axes))
 
     @property
     def device_mesh(self) -> DeviceMesh:
@@ -208,20 +221,16 @@ class Partitioned(torch.Tensor):
     def __repr__(self) -> str:  # type: ignore[override]
         return f"DTensor({self._whole}, device_mesh={self._mesh}, placements={self.placements})"
 
+    def __format__(self, spec: str) -> str:
+        return format(self._whole, spec)
+
     def tolist(self) -> Any:  # noqa: ANN401
         return self._whole.tolist()
 
     def __deepcopy__(self, memo: dict[int, Any]) -> torch.Tensor:
-        made = Partitioned(self._whole.clone(), self._mesh, self._axes)
+        made = Partitioned(copy.deepcopy(self._whole, memo), self._mesh, self._axes)
         made.requires_grad_(self.requires_grad).grad = copy.deepcopy(self.grad, memo)
         return nn.Parameter(made, self.requires_grad) if isinstance(self, nn.Parameter) else made
-
-    def __tensor_flatten__(self) -> tuple[list[str], object]:
-        return ["_whole"], (self._mesh, self._axes)
-
-    @staticmethod
-    def __tensor_unflatten__(inner: Mapping[str, torch.Tensor], context: Any, *_: object) -> Any:  # noqa: ANN401
-        return Partitioned(inner["_whole"], *context)
 
     # A checkpoint has the whole as a plain tensor, and so serves any mesh or none.
 
@@ -242,6 +251,13 @@ class Partitioned(torch.Tensor):
         return self.detach() if torch.is_grad_enabled() and self._axes is not None else self
 
 
+def _within_reach(tensor: torch.Tensor, mesh: LocalMesh) -> Any:  # noqa: ANN401
+    """A compiler moves shards only among the devices of one mesh."""
+    if isinstance(tensor, Partitioned) and tensor._mesh.devices != mesh.devices:
+        return tensor._whole.cpu().to(tensor.device)
+    return _whole(tensor)
+
+
 class _Unwrap(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, tensor: Partitioned) -> torch.Tensor:  # noqa: ANN401
@@ -259,7 +275,7 @@ class _Shard(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, tensor: torch.Tensor, mesh: LocalMesh, axes: Axes) -> Any:  # noqa: ANN401
         context.how, context.is_plain = (mesh, axes), not isinstance(tensor, Partitioned)
-        return Partitioned(constrained(_whole(tensor), mesh, axes), mesh, axes)
+        return Partitioned(constrained(_within_reach(tensor, mesh), mesh, axes), mesh, axes)
 
     @staticmethod
     def backward(context: Any, gradient: torch.Tensor) -> Any:  # noqa: ANN401
@@ -276,7 +292,7 @@ def sharded(tensor: torch.Tensor, mesh: LocalMesh, axes: Axes) -> Partitioned:
 def shard_in_place(parameter: torch.Tensor, mesh: LocalMesh, axes: Axes) -> None:
     """What shares its memory follows, as a plain tensor."""
     whole = _whole(parameter).detach()
-    whole.data.copy_(constrained(whole, mesh, axes))
+    whole.data.copy_(constrained(_within_reach(parameter, mesh).detach(), mesh, axes))
     if isinstance(parameter, Partitioned):
         parameter._mesh, parameter._axes = mesh, axes
     else:

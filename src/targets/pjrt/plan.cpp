@@ -117,11 +117,7 @@ class Planner {
       : request_(request), client_(client), totals_(totals) {
     plan_->program = chooseLayouts(trace_.graph, request.outputs);
     verify(graph_, trait::kLaidOut);
-    for (NodeId id = 0; id < graph_.size() && !mesh_; ++id) {
-      if (graph_[id].op == Op::Shard) mesh_ = Sharding::of(graph_, id).mesh;
-      if (const Array* array = factsOf(id).array; array != nullptr && array->sharding() != nullptr)
-        mesh_ = array->sharding()->mesh;
-    }
+    mesh_ = chooseMesh();
   }
 
   std::unique_ptr<Plan> run() && {
@@ -150,6 +146,22 @@ class Planner {
     return graph_[id].op == Op::Input ? inputs_[graph_.slot(id)] : InputFacts();
   }
 
+  /// A value that every device has whole can go to any others, and so has the last say.
+  std::optional<Mesh> chooseMesh() const {
+    std::optional<Mesh> of_copies;
+    for (NodeId id = 0; id < graph_.size(); ++id) {
+      if (graph_[id].op == Op::Shard) return Sharding::of(graph_, id).mesh;
+      const Array* array = factsOf(id).array;
+      if (isSplit(array)) return array->sharding()->mesh;
+      if (array != nullptr && array->sharding() != nullptr) of_copies = array->sharding()->mesh;
+    }
+    return of_copies;
+  }
+
+  static bool isSplit(const Array* array) {
+    return array != nullptr && array->sharding() != nullptr && !array->sharding()->splits.empty();
+  }
+
   /// What one device has is copied to all of a mesh.
   Form placed(stablehlo::Type type) const {
     return {std::move(type), mesh_ ? std::optional(Sharding{*mesh_}) : std::nullopt, trace_.device};
@@ -158,7 +170,10 @@ class Planner {
   Form formOf(NodeId id) const {
     if (const auto made = forms_.find(id); made != forms_.end()) return made->second;
     const Array* array = factsOf(id).array;
-    if (array != nullptr && array->sharding() != nullptr) return array->form();
+    if (array != nullptr && (isSplit(array) || (mesh_ && array->sharding() != nullptr &&
+                                                array->form().devices() == mesh_->devices))) {
+      return array->form();
+    }
     // A storage that was copied as bytes, as in loading, takes the type of its first use.
     const bool is_typed = array != nullptr && (array->form().type.element != DType::U8 ||
                                                byteSize(graph_[id].type) == 1);

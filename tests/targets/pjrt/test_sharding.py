@@ -85,6 +85,38 @@ def test_a_copy_of_a_pending_storage_stays_sharded(grid):
     assert_same(copied, x)
 
 
+def test_assigning_data_reaches_sharded_and_plain_parameters(grid):
+    layer, x = nn.Linear(6, 4), sample(8, 6)
+    ours = mark_sharding(copy.deepcopy(layer), grid, {"weight": ("model", None)})
+    for model, batch in [(layer, x), (ours, mark_sharding(x, grid, ("data", None)))]:
+        model(batch).sum().backward()
+        for parameter in model.parameters():
+            parameter.data = parameter.data - 0.5 * parameter.grad
+    assert ours.weight.placements == (Replicate(), Shard(0))
+    assert_same(ours.cpu()(x), layer(x))
+
+
+def test_a_sharded_tensor_behaves_as_a_plain_one(grid):
+    def program(x):
+        with torch.inference_mode():
+            column = x[:, 0].clone()
+        whole, row = copy.deepcopy([x, x[0]])
+        row.zero_()
+        doubled = torch.add(x, x, out=x.new_empty(0))
+        compiled = torch.compile(lambda x: x.sin() + 1, backend="eager")(x)
+        return column, whole, doubled, compiled, f"{x.amax():.2f}"
+
+    x = sample(8, 6)
+    assert_same(program(mark_sharding(x, grid, ("data", "model"))), program(x))
+
+
+def test_a_tensor_can_go_to_other_devices():
+    x, meshes = sample(4), [Mesh(ids, (2,)) for ids in ([0, 1], [3, 2])]
+    bystander, first = x.to("weft") * 2, mark_sharding(x, meshes[0], (0,))
+    weft.sync()
+    assert_same(mark_sharding(first, meshes[1], (0,)) + bystander, x * 3)
+
+
 def test_meshes_of_other_devices_do_not_mix():
     with pytest.raises(ValueError, match="different devices below"):
         Mesh([0, 99], (2,))
