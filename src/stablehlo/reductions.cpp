@@ -122,12 +122,24 @@ std::optional<Value> reduceWindows(Op combiner, Value source, const Layout& layo
     }
   }
   const Unpadded touched(combiner, slice(reshape(source, extentsOf(cells)), starts, lengths, ones));
-  return spread(combineAll("reduce_window", combiner, touched.inside, counts,
-                           joined({arrayAttribute("window_dimensions", taps),
-                                   arrayAttribute("window_strides", steps),
-                                   arrayAttribute("window_dilations", dilations),
-                                   paddingAttribute(touched.before, touched.after)})),
-                kept, sizes);
+  // One dimension at a time, windows that overlap share their work, and inner loops are dense.
+  Value x = touched.inside;
+  for (size_t c = 0; c < cells.size(); ++c) {
+    const auto only = [&](const Ints& list, int64_t others) {
+      Ints one(cells.size(), others);
+      one[c] = list[c];
+      return one;
+    };
+    if (taps[c] == 1 && counts[c] == touched.inside.sizes()[c] && lengths[c] == counts[c]) continue;
+    Ints reduced = x.sizes();
+    reduced[c] = counts[c];
+    x = combineAll("reduce_window", combiner, x, reduced,
+                   joined({arrayAttribute("window_dimensions", only(taps, 1)),
+                           arrayAttribute("window_strides", only(steps, 1)),
+                           arrayAttribute("window_dilations", only(dilations, 1)),
+                           paddingAttribute(only(touched.before, 0), only(touched.after, 0))}));
+  }
+  return spread(x, kept, sizes);
 }
 
 Value scan(Op combiner, Value x, size_t dim) {

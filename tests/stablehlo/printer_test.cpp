@@ -114,7 +114,9 @@ TEST(StableHlo, ProductsAndPoolsAreSingleOperations) {
   EXPECT_EQ(operationsOf(layer.filterGradient(gradient, image)), "convolution");
   EXPECT_EQ(operationsOf(layer.inputGradient(gradient, filter)), "reverse convolution");
   EXPECT_EQ(operationsOf(reduceTaps(Op::Max, windows(image, 1, slides, image.constant(0)), 2)),
-            "pad reduce_window");
+            "pad reduce_window reduce_window");
+  EXPECT_EQ(operationsOf(reduceTaps(Op::Add, windows(image, 1, slides, image.constant(0)), 2)),
+            "reduce_window reduce_window");
 }
 
 TEST(StableHlo, ScalarsAreArgumentsOfTheirOwnWidth) {
