@@ -34,6 +34,7 @@ Values Translator::translateRegion(NodeId id, const ControlFlow& flow, size_t re
 Values Translator::translateBranch(NodeId id, const ControlFlow& flow,
                                    std::optional<Value> verdict) const {
   std::vector<Builder::Block> regions;
+  regions.reserve(flow.regions.size());
   for (size_t region = 0; region < flow.regions.size(); ++region) {
     regions.push_back(context_.builder.region({}, [&](const Values& /*none*/) {
       std::optional<Value> own = verdict;

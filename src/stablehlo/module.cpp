@@ -183,9 +183,11 @@ class ModulePrinter {
       text += "  sdy.mesh @mesh" + std::to_string(number++) + " = <[" + joined(axes) + "]>\n";
     }
     std::vector<std::string> parameters;
+    parameters.reserve(parameters_.size());
     for (const Port& port : parameters_)
       parameters.push_back("%arg" + std::to_string(parameters.size()) + ": " + port.text());
     std::vector<std::string> results;
+    results.reserve(results_.size());
     for (const Port& port : results_) results.push_back(port.text());
     return text + "  func.func public @main(" + joined(parameters) + ") -> (" + joined(results) +
            ") {\n";

@@ -178,6 +178,7 @@ TEST(Sharding, IsFoundAgainFromItsParts) {
                                                  {{0, 0, 1, 2}, {1, 0, 2, 2}}}) {
     const Sharding sharding{mesh, splits};
     std::vector<Ints> parts;
+    parts.reserve(12);
     for (int64_t position = 0; position < 12; ++position)
       parts.push_back(sharding.partAt(position, 2));
     EXPECT_EQ(Sharding::fromParts(mesh, parts), sharding);

@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 from torch import nn
+from torch._compile import _disable_dynamo
 from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.tensor import DTensor, Placement, Shard
 from torch.distributed.tensor._dtensor_spec import DTensorSpec, TensorMeta
@@ -124,7 +125,7 @@ class Partitioned(torch.Tensor):
     __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
 
     @classmethod
-    @torch._disable_dynamo
+    @_disable_dynamo
     def __torch_dispatch__(  # type: ignore[override]
         cls,
         op: torch._ops.OpOverload,
@@ -188,12 +189,12 @@ class Partitioned(torch.Tensor):
         return tuple(placements_of(axes, self._mesh))
 
     @property
-    def _spec(self) -> DTensorSpec:  # type: ignore[override]
+    def _spec(self) -> DTensorSpec:
         meta = TensorMeta(self.shape, self.stride(), self.dtype)
         return DTensorSpec(self._mesh, self.placements, meta)
 
     @property
-    def _local_tensor(self) -> torch.Tensor:  # type: ignore[override]
+    def _local_tensor(self) -> torch.Tensor:
         return self.detach().to_local()  # type: ignore[attr-defined, no-any-return]
 
     def to_local(self, **_: object) -> torch.Tensor:
@@ -213,7 +214,7 @@ class Partitioned(torch.Tensor):
         device_mesh: DeviceMesh | None = None,
         placements: Sequence[Placement] | None = None,
         **_: object,
-    ) -> DTensor:
+    ) -> torch.Tensor:
         mesh = device_mesh or self._mesh
         if not isinstance(mesh, LocalMesh) or placements is None:
             raise ValueError("give placements, and no mesh but that of a weft.spmd.Mesh")

@@ -172,6 +172,7 @@ std::vector<Memory> Executable::launch(std::span<const Memory> arguments, IntSpa
   values.reserve(results_.size());
   for (const Form& form : results_) {
     std::vector<Handle<PJRT_Buffer>> parts;
+    parts.reserve(count);
     for (PJRT_Buffer** of_device : made_by_device)
       parts.push_back(plugin.own(of_device[values.size()]));
     values.push_back(Array::adopt(client_, form, std::move(parts)));

@@ -184,6 +184,7 @@ class Planner {
   void add(const Segment& segment) {
     const bool is_call = segment.call != kNoNode;
     std::vector<NodeId> recorded;
+    recorded.reserve(segment.work.size());
     for (const NodeId id : segment.work) recorded.push_back(plan_->program.originOf(id));
     std::string name = is_call ? std::string(graph_.callName(segment.call))
                                : nameOfWork(trace_.operators, recorded);

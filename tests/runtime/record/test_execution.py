@@ -1,6 +1,7 @@
 """When work starts, what is counted, and how much memory a program holds."""
 
 import dataclasses
+import gc
 import threading
 
 import pytest
@@ -110,6 +111,9 @@ def test_dead_buffers_are_reused():
 
 @cpu_only
 def test_freed_memory_is_reported_and_can_be_returned():
+    # Earlier tests may have left tensors in cycles, and packed copies.
+    gc.collect()
+    torch.weft.empty_cache()
     before = torch.weft.memory_allocated()
     x = torch.ones(1 << 20).to("weft")
     assert torch.weft.memory_allocated() == before + x.nbytes
