@@ -168,6 +168,13 @@ Value cast(Value x, DType type) {
   if (x.element() == type) return x;
   if (const DType step = firstStepOfCast(x.element(), type); step != type)
     return cast(cast(x, step), type);
+  if (isFloat(x.element()) && (type == DType::I32 || type == DType::I64)) {
+    // Eager gives x86's answer for what does not fit: the lowest number. XLA would saturate.
+    const int bits = (8 * static_cast<int>(byteSize(type))) - 1;
+    const Value wide = convert(x, mathType(x.element()));
+    return choose(compare("LT", wide, numberLike(wide, std::ldexp(1.0, bits))), convert(wide, type),
+                  literal(x.builder(), type, static_cast<int64_t>(~uint64_t{0} << bits)));
+  }
   return type == DType::Bool ? compare("NE", x, numberLike(x, 0)) : convert(x, type);
 }
 

@@ -143,6 +143,12 @@ def test_arithmetic_keeps_its_meaning_at_the_edges():
     check(edges, x, torch.tensor([-70, -1, 0, 5, 63, 64]), kernels=1, rtol=2e-7, atol=0)
 
 
+def test_a_float_that_fits_no_integer_becomes_what_it_does_in_eager():
+    types = torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64
+    x = torch.tensor([NAN, INF, -INF, 3e9, -3e9, 1e30, 70000.5, -1.5])
+    check(lambda x: [x.to(dtype) for dtype in types], x, kernels=1)
+
+
 def test_draws_have_the_bits_of_the_cpu_target():
     source = """
 import os, torch, torch_weft
