@@ -1,5 +1,6 @@
 #include <thread>
 
+#include "runtime/cache/kernel_cache.h"
 #include "tests/runtime/fixture.h"
 
 namespace weft::testing {
@@ -18,6 +19,7 @@ class CrowdHost : public Host {
     return kSize;
   }
   void joinTeam() override { others_.clear(); }
+  bool isGathered() const { return !others_.empty(); }
 
   bool has_forked = false;
 
@@ -35,6 +37,22 @@ TEST(Team, EachTaskRunsOnce) {
     });
     EXPECT_EQ(runs, std::vector(count, 2));
   }
+}
+
+// A library that is called inside its parallel region would wait forever at its own barriers.
+TEST(Team, ItPartsAfterCompiling) {
+  CrowdHost host;
+  Metrics metrics;
+  KernelCache cache(host, metrics, "", "");
+  for (const char* key : {"one", "another"}) {
+    cache.request(key, [] {
+      return KernelSource{"a kernel", "it is new", [] { return std::string(); },
+                          [](const std::string& /*object*/) { return MachineCode(); }};
+    });
+  }
+  cache.fulfilRequests({});
+  EXPECT_TRUE(host.has_forked);
+  EXPECT_FALSE(host.isGathered());
 }
 
 TEST(Team, ASoloThreadLeavesItAlone) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "support/digest.h"
+#include "support/scope_exit.h"
 
 namespace weft {
 namespace {
@@ -57,6 +58,8 @@ void KernelCache::load(const std::vector<std::pair<std::string, Request>>& jobs,
     if (names.size() < kMaxSpanName) names += (names.empty() ? "" : ", ") + request.step;
   }
   const auto span = host_.span("compile", names);
+  // Only a target that runs its kernels on the team knows to part with it before a library call.
+  const ScopeExit part([&] { host_.team.part(); });
   parallelFor(host_.team, std::ssize(jobs), [&](int64_t job) {
     const Request& request = jobs[job].second;
     *request.code = request.source.load(disk_.findOrMake(jobs[job].first, [&] {
