@@ -5,7 +5,7 @@ import pytest
 import torch
 import torch_weft as weft
 from conformance_exceptions import RANDOM, TILED, UNINITIALISED
-from harness import ON_GPU, ON_PJRT, counting, cpu_only
+from harness import EMULATED, ON_GPU, ON_PJRT, counting, cpu_only
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -32,7 +32,8 @@ if ON_PJRT:
         "int64": slice(2, None, 24),
         "sparse": slice(0, None, 24),
     }
-SAMPLES = 1 if ON_PJRT else 4
+# The emulator compiles each kernel three times.
+SAMPLES = 1 if ON_PJRT else 2 if EMULATED else 4
 OPERATORS = {conformance.name_of(op): op for op in conformance.operators_for(torch.float32)}
 CHECKS = [
     pytest.param(check, id=f"{group}-{name}")

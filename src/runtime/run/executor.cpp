@@ -221,9 +221,9 @@ void Executor::afterForkInChild() {
 void Executor::checkNotInBadFork() const {
   if (is_in_bad_fork_) {
     throw std::runtime_error(
-        "weft cannot use a GPU in a process that was forked after its parent had used one. "
-        "Use the 'spawn' start method (for a DataLoader, multiprocessing_context='spawn'), or keep "
-        "the child's tensors on the CPU.");
+        "weft cannot use a GPU or a PJRT plugin in a process that was forked after its parent had "
+        "used one. Use the 'spawn' start method (for a DataLoader, "
+        "multiprocessing_context='spawn'), or keep the child's tensors on the CPU.");
   }
 }
 
