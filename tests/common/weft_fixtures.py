@@ -33,6 +33,9 @@ def seeded_and_settled():
     import torch_weft as weft
     from torch_weft._patches.host_tensors import admit_host_tensors
 
+    # Tensors that earlier tests left in cycles must not be freed while this one measures memory.
+    gc.collect()
+    gc.freeze()
     torch.manual_seed(0)
     yield
     admit_host_tensors(False)

@@ -1,7 +1,6 @@
 """When work starts, what is counted, and how much memory a program holds."""
 
 import dataclasses
-import gc
 import threading
 
 import pytest
@@ -111,8 +110,7 @@ def test_dead_buffers_are_reused():
 
 @cpu_only
 def test_freed_memory_is_reported_and_can_be_returned():
-    # Earlier tests may have left tensors in cycles, and packed copies.
-    gc.collect()
+    # Earlier tests may have left packed copies.
     torch.weft.empty_cache()
     before = torch.weft.memory_allocated()
     x = torch.ones(1 << 20).to("weft")
