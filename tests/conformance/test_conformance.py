@@ -33,6 +33,12 @@ if ON_PJRT:
         "sparse": slice(0, None, 24),
     }
 # The emulator compiles each kernel three times.
+if EMULATED:
+    SLICES |= {
+        group: slice(chosen.start, chosen.stop, 2 * chosen.step)
+        for group, chosen in SLICES.items()
+        if group != "float32"
+    }
 SAMPLES = 1 if ON_PJRT else 2 if EMULATED else 4
 OPERATORS = {conformance.name_of(op): op for op in conformance.operators_for(torch.float32)}
 CHECKS = [

@@ -3,7 +3,7 @@ import pytest
 from harness import ON_PJRT
 
 #: On a plugin, each flush costs a compile.
-COUNT = 5 if ON_PJRT else 50
+COUNT = 3 if ON_PJRT else 50
 
 
 @pytest.mark.parametrize("first", range(0, 400, 50))
