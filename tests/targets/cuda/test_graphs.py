@@ -66,6 +66,8 @@ def test_a_training_step_with_its_products_is_one_graph():
     theirs = nn.Sequential(nn.Linear(12, 20), nn.GELU(), nn.Linear(20, 5)).double()
     ours = copy.deepcopy(theirs).to("weft")
     optimizers = [torch.optim.Adam(model.parameters()) for model in (ours, theirs)]
+    # A capture needs the program to wait. After the step's own flush, that would be a race.
+    optimizers[0].register_step_post_hook(lambda *_: weft.sync(wait=True))
     losses = [], []
 
     def step(_):
@@ -76,7 +78,6 @@ def test_a_training_step_with_its_products_is_one_graph():
             loss.backward()
             kept.append(loss.detach())
             optimizer.step()
-            weft.sync(wait=True)
 
     with counting() as counts:
         assert replays_of(step) == (1, 5)
