@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "codegen/kernel.h"
+#include "ir/range.h"
 
 namespace weft::stablehlo {
 namespace {
@@ -170,10 +171,10 @@ Value cast(Value x, DType type) {
     return cast(cast(x, step), type);
   if (isFloat(x.element()) && (type == DType::I32 || type == DType::I64)) {
     // Eager gives x86's answer for what does not fit: the lowest number. XLA would saturate.
-    const int bits = (8 * static_cast<int>(byteSize(type))) - 1;
+    const int64_t lowest = Range::of(type).low;
     const Value wide = convert(x, mathType(x.element()));
-    return choose(compare("LT", wide, numberLike(wide, std::ldexp(1.0, bits))), convert(wide, type),
-                  literal(x.builder(), type, static_cast<int64_t>(~uint64_t{0} << bits)));
+    return choose(compare("LT", wide, numberLike(wide, -static_cast<double>(lowest))),
+                  convert(wide, type), literal(x.builder(), type, lowest));
   }
   return type == DType::Bool ? compare("NE", x, numberLike(x, 0)) : convert(x, type);
 }

@@ -4,6 +4,7 @@
 #include <limits>
 #include <utility>
 
+#include "ir/range.h"
 #include "stablehlo/arithmetic.h"
 #include "stablehlo/views.h"
 
@@ -21,8 +22,8 @@ Value identityOf(Op combiner, Value like) {
   if (isFloat(type))
     return numberLike(like, (is_lowest ? -1 : 1) * std::numeric_limits<double>::infinity());
   if (!isSignedInteger(type)) return integerLike(like, is_lowest ? 0 : -1);
-  const int64_t highest = std::numeric_limits<int64_t>::max() >> (64 - (8 * byteSize(type)));
-  return integerLike(like, is_lowest ? ~highest : highest);
+  const Range range = Range::of(type);
+  return integerLike(like, is_lowest ? range.low : range.high);
 }
 
 Value combineAll(std::string_view name, Op combiner, Value x, Ints sizes, std::string attributes) {
