@@ -100,11 +100,15 @@ int64_t Team::tasksFor(int64_t work) const {
   if (work < kFewestTasks * kShortestTask) return 1;
   const int count = threads();
   const int64_t task = std::clamp(2 * kLongestTask / count, kShortestTask, kLongestTask);
-  return count == 1 || work < kFewestTasks * task ? 1 : work / task;
+  return count == 1 ? 1 : std::max(work / task, std::min<int64_t>(2 * count, kFewestTasks));
 }
 
 bool Team::isProgramOnACore() const {
   return has_head_start_ && fills_cores_ && host_.waiting_threads == 0;
+}
+
+void Team::noteProgramWaits() {
+  if (has_head_start_ && fills_cores_ && job_ != nullptr) announce(calls_for_last_);
 }
 
 void Team::gather() {
@@ -138,8 +142,7 @@ void Team::runOnEach(const Worker& worker) {
 void Team::run(int64_t most, const Worker& worker) {
   gather();
   ++jobs_;
-  const int available = isProgramOnACore() ? size_ - 1 : size_;
-  const Job job{worker, static_cast<int>(std::min<int64_t>(most, available))};
+  const Job job{worker, static_cast<int>(std::min<int64_t>(most, size_))};
   if (job.size <= 1) {
     worker(0, 1);
     return;
@@ -148,7 +151,7 @@ void Team::run(int64_t most, const Worker& worker) {
   asked_ = job.size;
   ++calls_;
   wakeTwo(calls_);
-  if (job.size == size_) announce(calls_for_last_);
+  if (job.size == size_ && !isProgramOnACore()) announce(calls_for_last_);
   worker(0, job.size);
   job_ = nullptr;
   // One that was asked for an earlier job may be looking at this one.

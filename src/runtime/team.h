@@ -42,6 +42,8 @@ class Team {
   /// Work that has a head start shares the cores with the program. If there is none to spare, one
   /// member then stands down until the program waits: all would wait for whoever had lost its core.
   void setHeadStart(bool has_head_start) { has_head_start_ = has_head_start; }
+  /// Calls that member to the job that is under way. It comes after `Host::waiting_threads` rises.
+  void noteProgramWaits();
 
   /// How many threads the calling one's work is to be cut for.
   int threads() const;

@@ -55,6 +55,24 @@ TEST(Team, ItPartsAfterCompiling) {
   EXPECT_FALSE(host.isGathered());
 }
 
+TEST(Team, TheMemberThatStoodDownJoinsOnceTheProgramWaits) {
+  CrowdHost host;
+  host.team.setHeadStart(true);
+  host.team.gather();
+  // Until the last member is asleep.
+  std::this_thread::sleep_for(std::chrono::milliseconds(50));
+  std::atomic<bool> has_joined = false;
+  host.team.run(CrowdHost::kSize, [&](int member, int /*size*/) {
+    if (member == CrowdHost::kSize - 1) has_joined = true;
+    if (member != 0) return;
+    ++host.waiting_threads;
+    host.team.noteProgramWaits();
+    for (int i = 0; i < 5000 && !has_joined; ++i)
+      std::this_thread::sleep_for(std::chrono::milliseconds(1));
+  });
+  EXPECT_TRUE(has_joined);
+}
+
 TEST(Team, ASoloThreadLeavesItAlone) {
   CrowdHost host;
   EXPECT_GT(host.team.tasksFor(kBriefWork), CrowdHost::kSize / 2);
