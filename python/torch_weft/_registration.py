@@ -3,10 +3,19 @@
 import atexit
 
 import torch
-from torch.optim.optimizer import register_optimizer_step_post_hook
+from torch.optim.optimizer import (
+    register_optimizer_step_post_hook,
+    register_optimizer_step_pre_hook,
+)
 from torch.utils import backend_registration
 
 from . import _C, _callbacks, _device_module, _distributed, _failures, _patches
+
+
+def _begin_step(*_: object) -> None:
+    """The gradients can be computed while the optimizer's Python runs."""
+    if not torch.compiler.is_dynamo_compiling():
+        _C.begin_step()
 
 
 def _end_step(optimizer: torch.optim.Optimizer, *_: object) -> None:
@@ -23,6 +32,7 @@ def register() -> None:
     backend_registration.rename_privateuse1_backend("weft")
     torch._register_device_module("weft", _device_module)
     backend_registration.generate_methods_for_privateuse1_backend(for_storage=True)
+    register_optimizer_step_pre_hook(_begin_step)
     register_optimizer_step_post_hook(_end_step)
     _distributed.register()
     _patches.install()

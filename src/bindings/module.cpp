@@ -69,6 +69,7 @@ PYBIND11_MODULE(_C, module) {
   module.def("library_device", weft::aten::libraryDevice);
   module.def("flush", [] { tracer().flush(FlushCause::Sync); });
   module.def("is_capturing", [] { return tracer().isCapturing(); });
+  module.def("begin_step", [] { tracer().beforeOptimizerStep(); });
   module.def("end_step", [] { tracer().flush(FlushCause::OptimizerStep); });
   module.def("synchronize", torch::wrap_pybind_function(synchronize));
   module.def("drain", [] { executor().drain(/*interruptible=*/true); });

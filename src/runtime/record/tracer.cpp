@@ -20,6 +20,8 @@ constexpr size_t kFirstHeadStartLength = 48;
 constexpr int64_t kProductsPerByte = 16;
 /// Beside more work than this for each node, recording takes too little time to be worth a cut.
 constexpr int64_t kMaxProductsPerNode = int64_t{16} << 20;
+/// These take longer than waking the executor does.
+constexpr int64_t kHeadStartTrainingProducts = int64_t{4} << 20;
 /// A program that is let run on leaves its core in one piece.
 constexpr uint64_t kMaxHeadStarts = 32;
 /// One trace running and one ready keeps the executor busy; more would only hold memory.
@@ -220,6 +222,7 @@ void Tracer::flush(Sync& sync) {
   retained_ahead_ =
       sync.cause == FlushCause::HeadStart ? retained_ahead_ + recorder_.retainedBytes() : 0;
   streamed_bytes_ = products_ = 0;
+  training_products_ = 0;
   computed_weight_ = nullptr;
   is_head_start_due_ = false;
   const uint64_t ticket = executor_.lastSubmitted() + 1;
@@ -296,6 +299,16 @@ void Tracer::beforeProduct(const Storage& weight, int64_t bytes, int64_t product
   }
   streamed_bytes_ += bytes;
   products_ += products;
+}
+
+void Tracer::beforeTrainingProduct(int64_t products) {
+  if (training_products_ < kHeadStartTrainingProducts && !isCapturing())
+    training_products_ += products;
+}
+
+void Tracer::beforeOptimizerStep() {
+  if (training_products_ >= kHeadStartTrainingProducts && !isCapturing())
+    flush(FlushCause::HeadStart);
 }
 
 void Tracer::catchUp() {
