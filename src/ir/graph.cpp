@@ -86,7 +86,11 @@ void Graph::reserveLike(const Graph& other) {
 }
 
 std::string Graph::key() const {
+  // With room for what callers add.
+  constexpr size_t kSpare = 128;
   std::string key;
+  key.reserve(kSpare + std::span(nodes_).size_bytes() + std::span(operands_).size_bytes() +
+              std::span(dims_).size_bytes() + std::span(attributes_).size_bytes());
   appendToKey(key, nodes_);
   appendToKey(key, operands_);
   appendToKey(key, dims_);

@@ -52,10 +52,13 @@ size_t wrapDim(int64_t dim, int64_t rank) {
 }
 
 Expr read(const Tensor& tensor) {
+  if (tensor.is_cpu() && tensor.dim() == 0) return convertedNumber(tensor.item(), typeOf(tensor));
+  return read(tensor, tensor.sizes(), tensor.strides());
+}
+
+Expr read(const Tensor& tensor, IntSpan sizes, IntSpan strides) {
   const DType type = typeOf(tensor);
-  if (tensor.is_cpu() && tensor.dim() == 0) return convertedNumber(tensor.item(), type);
-  return recorder().read(plainStorageOf(tensor), type, tensor.sizes(), tensor.strides(),
-                         tensor.storage_offset());
+  return recorder().read(plainStorageOf(tensor), type, sizes, strides, tensor.storage_offset());
 }
 
 Expr readMath(const Tensor& tensor, DType type) {

@@ -47,6 +47,8 @@ size_t wrapDim(int64_t dim, int64_t rank);
 
 /// Declines an empty tensor, and a host tensor with dimensions. One with none becomes a scalar.
 Expr read(const Tensor& tensor);
+/// As `read(tensor.as_strided(sizes, strides))`, for a selection of the tensor's own elements.
+Expr read(const Tensor& tensor, IntSpan sizes, IntSpan strides);
 /// Reads a tensor that must have `type`, converted for arithmetic.
 Expr readMath(const Tensor& tensor, DType type);
 /// The whole value of a tensor's storage, in its own type, and where in that the tensor lies.

@@ -5,6 +5,7 @@
 #include "torch/device/selection.h"
 #include "torch/dispatch/operator_table.h"
 #include "torch/ops/formulas.h"
+#include "torch/ops/products.h"
 #include "torch/ops/selection.h"
 
 namespace weft::aten {
@@ -169,6 +170,15 @@ Tensor bagBackward(const Tensor& grad, const Tensor& indices, const Tensor& offs
   return sumOfRows(rows, positions, terms, padding_index);
 }
 
+void beforeBags(Arguments arguments) {
+  // Bounded, since nothing has checked the sizes yet.
+  constexpr int64_t kMost = int64_t{1} << 24;
+  const Tensor& weight = arguments[0].toTensor();
+  if (weight.layout() != at::kStrided || weight.dim() != 2 || weight.numel() == 0) return;
+  const int64_t rows = std::min(arguments[1].toTensor().numel(), kMost);
+  noteWork(weight, rows * std::min(weight.size(1), kMost) * weight.element_size(), 0);
+}
+
 }  // namespace
 
 void addEmbeddings(OperatorTable& table) {
@@ -177,6 +187,8 @@ void addEmbeddings(OperatorTable& table) {
   table.shapeRule("_embedding_bag_forward_only", bagShapes<true>);
   table.lowerChecked({"_embedding_bag"}, evenBags<false>);
   table.lowerChecked({"_embedding_bag_forward_only"}, evenBags<true>);
+  table.prelude("_embedding_bag", beforeBags);
+  table.prelude("_embedding_bag_forward_only", beforeBags);
   table.shapeRule("_embedding_bag_backward", bagBackwardShape);
   table.lowerChecked({"_embedding_bag_backward"}, bagBackward);
 }

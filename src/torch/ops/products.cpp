@@ -29,24 +29,30 @@ int64_t minProducts() {
   return has_thresholds && !isInLoopBody() ? capabilities().min_generated_products : 0;
 }
 
-bool isThin(const Tensor& left, const Tensor& right) {
+int64_t productsOf(const Factor& left, const Factor& right) {
+  return left.tensor.numel() * right.columns;
+}
+
+bool isThin(const Factor& left, const Factor& right) {
   if (capabilities().compiles_whole_graphs) return false;
-  if (left.dim() == 3) {
-    return left.size(1) * right.size(2) < kMinTiledResults && left.stride(2) == 1 &&
-           right.stride(1) == 1 && left.numel() * right.size(2) >= minProducts();
+  const bool takes_vector = right.columns == 1 && left.column_stride == 1;
+  if (left.is_batch) {
+    return right.row_stride == 1 &&
+           (takes_vector || (left.rows * right.columns < kMinTiledResults &&
+                             left.column_stride == 1 && productsOf(left, right) >= minProducts()));
   }
-  const bool is_weight = right.numel() > kMaxThinWeights && right.size(1) >= kMinTiledResults / 2;
-  return (left.size(0) == 1 && right.stride(0) == 1 && !is_weight) ||
-         (right.size(1) == 1 && left.stride(1) == 1);
+  const bool is_weight =
+      right.rows * right.columns > kMaxThinWeights && right.columns >= kMinTiledResults / 2;
+  return takes_vector || (left.rows == 1 && right.row_stride == 1 && !is_weight);
 }
 
 template <size_t Left, int64_t Rank>
 bool isGenerated(Arguments arguments) {
   const Tensor& left = arguments[Left].toTensor();
   const Tensor& right = arguments[Left + 1].toTensor();
-  return capabilities().generates_products && left.dim() == Rank && right.dim() == Rank &&
+  return left.dim() == Rank && right.dim() == Rank &&
          (left.is_floating_point() || (Left == 0 && left.scalar_type() == at::kInt)) &&
-         (isThin(left, right) || suitsTiles(left.numel() * right.size(-1)));
+         isGeneratedProduct(Factor::of(left), Factor::of(right));
 }
 
 template <size_t Left>
@@ -63,23 +69,17 @@ Layout withBatch(Layout layout) {
   return layout;
 }
 
-/// In the type of the arithmetic.
+Expr readMatrices(const Factor& factor) {
+  const size_t first = factor.is_batch ? 0 : 1;
+  const std::array sizes{factor.batch, factor.rows, factor.columns};
+  const std::array strides{factor.batch_stride, factor.row_stride, factor.column_stride};
+  return read(factor.tensor, IntSpan(sizes).subspan(first), IntSpan(strides).subspan(first));
+}
+
 Expr matrixProduct(const Tensor& left, const Tensor& right) {
-  const DType type = floatTypeOf(left);
-  require(typeOf(right) == type && left.size(-1) == right.size(-2) &&
-          (left.dim() == 2 || left.size(0) == right.size(0)));
-  if (isThin(left, right)) {
-    at::DimVector sizes(left.sizes());
-    sizes.back() = right.size(-1);
-    const int64_t batch = left.dim() == 3 ? left.size(0) : 1;
-    const std::array<int64_t, 4> order{0, 1, 3, 2};
-    const std::array<int64_t, 4> rows{batch, left.size(-2), 1, left.size(-1)};
-    const std::array<int64_t, 4> columns{batch, 1, left.size(-1), sizes.back()};
-    const Expr terms =
-        readMath(left, type).reshape(rows) * readMath(right, type).reshape(columns).permute(order);
-    return sum(terms, dimBit(3)).reshape(sizes);
-  }
-  return tiledProduct(read(left), read(right));
+  at::DimVector sizes(left.sizes());
+  sizes.back() = right.size(-1);
+  return productOf(Factor::of(left), Factor::of(right)).reshape(sizes);
 }
 
 /// The bytes that an I32 value has just been cast from. Declines any other.
@@ -134,6 +134,37 @@ Tensor addVectorProduct(const Tensor& self, const Tensor& matrix, const Tensor& 
 
 }  // namespace
 
+Factor Factor::of(const Tensor& matrices) {
+  const bool is_batch = matrices.dim() == 3;
+  return {.tensor = matrices,
+          .rows = matrices.size(-2),
+          .columns = matrices.size(-1),
+          .row_stride = matrices.stride(-2),
+          .column_stride = matrices.stride(-1),
+          .is_batch = is_batch,
+          .batch = is_batch ? matrices.size(0) : 1,
+          .batch_stride = is_batch ? matrices.stride(0) : 0};
+}
+
+bool isGeneratedProduct(const Factor& left, const Factor& right) {
+  return capabilities().generates_products &&
+         (isThin(left, right) || suitsTiles(productsOf(left, right)));
+}
+
+Expr productOf(const Factor& left, const Factor& right) {
+  const DType type = floatTypeOf(left.tensor);
+  require(typeOf(right.tensor) == type && left.columns == right.rows && left.batch == right.batch);
+  if (!isThin(left, right)) return tiledProduct(readMatrices(left), readMatrices(right));
+  const auto factor = [&](const Factor& each, const std::array<int64_t, 4>& strides) {
+    return read(each.tensor, std::array{left.batch, left.rows, right.columns, left.columns},
+                strides)
+        .to(mathType(type));
+  };
+  const Expr rows = factor(left, {left.batch_stride, left.row_stride, 0, left.column_stride});
+  return sum(rows * factor(right, {right.batch_stride, 0, right.column_stride, right.row_stride}),
+             dimBit(3));
+}
+
 bool suitsTiles(int64_t products, int64_t set_up_factor) {
   return capabilities().generates_products && products > 0 &&
          products >= set_up_factor * minProducts();
@@ -159,18 +190,26 @@ Expr tiledProduct(Expr left, Expr right) {
   return contract(rows.source, columns.source, contraction).reshape(sizes);
 }
 
-/// With gradients, a cut would store all that is saved.
+void noteWork(const Tensor& weight, int64_t bytes, int64_t products) {
+  if (capabilities().compiles_whole_graphs || !isOnDevice(weight) || weight._is_zerotensor())
+    return;
+  // With gradients, a cut here would store all that is saved.
+  if (at::GradMode::is_enabled() || torch::autograd::get_current_graph_task_id() >= 0) {
+    tracer().beforeTrainingProduct(products);
+  } else {
+    tracer().beforeProduct(storageOf(weight.storage()), bytes, products);
+  }
+}
+
 void noteProduct(int64_t rows, const Tensor& weight) {
   // Bounded, since nothing has checked the sizes yet.
   constexpr int64_t kMost = int64_t{1} << 24;
-  if (capabilities().compiles_whole_graphs) return;
-  if (at::GradMode::is_enabled() || torch::autograd::get_current_graph_task_id() >= 0 ||
-      weight.layout() != at::kStrided || !isOnDevice(weight) || weight.numel() == 0 ||
-      weight._is_zerotensor() || (rows > kMaxStreamingRows && !capabilities().generates_products)) {
+  if (weight.layout() != at::kStrided || weight.numel() == 0 ||
+      (rows > kMaxStreamingRows && !capabilities().generates_products)) {
     return;
   }
-  tracer().beforeProduct(storageOf(weight.storage()), static_cast<int64_t>(weight.nbytes()),
-                         std::min(rows, kMost) * std::min(weight.numel(), kMost));
+  noteWork(weight, static_cast<int64_t>(weight.nbytes()),
+           std::min(rows, kMost) * std::min(weight.numel(), kMost));
 }
 
 void addProducts(OperatorTable& table) {

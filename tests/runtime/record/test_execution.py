@@ -173,3 +173,33 @@ def accumulate_embedding_gradients(left, right):
 def test_fusion_does_not_keep_the_temporaries_of_a_loop(loop):
     left, right = sample(512, 2).to("weft"), sample(2, 512).to("weft")
     assert peak_growth(lambda: loop(left, right).cpu()) < 5 * 512 * 512 * 4
+
+
+@cpu_only
+@pytest.mark.parametrize("width, flushes", [(16, 1), (256, 2)])
+def test_enough_gradients_start_before_the_optimizer_records(width, flushes):
+    def train(device):
+        torch.manual_seed(0)
+        model, x = torch.nn.Linear(width, width).to(device), torch.randn(64, width).to(device)
+        optimizer = torch.optim.SGD(model.parameters(), 0.1, momentum=0.9)
+        with counting() as counts:
+            for _ in range(3):
+                optimizer.zero_grad()
+                model(x).square().mean().backward()
+                optimizer.step()
+        return model.weight.detach(), counts
+
+    actual, counts = train("weft")
+    assert counts.flushes == 3 * flushes
+    assert_same(actual, train("cpu")[0])
+
+
+@cpu_only
+def test_large_embedding_bags_get_a_head_start():
+    table, indices = sample(5000, 64), torch.randint(0, 5000, (8, 500, 20))
+    expected = [torch.nn.functional.embedding_bag(each, table) for each in indices]
+    table, indices = table.to("weft"), indices.to("weft")
+    with counting() as counts, torch.no_grad():
+        actual = [torch.nn.functional.embedding_bag(each, table) for each in indices]
+    assert counts.flushes == 2
+    assert_same(actual, expected)

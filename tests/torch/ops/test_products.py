@@ -208,3 +208,46 @@ class TestSumsOfProducts:
 def test_a_batch_of_tiny_products_is_one_reduction(dtype):
     rows = whole_numbers(70, 9, 33, dtype=dtype)
     check(lambda t: torch.bmm(t, t.mT) + 1, rows, kernels=1, **EXACT)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.bfloat16])
+@pytest.mark.parametrize("rows", [(1,), (1, 1), (3, 17)])
+@pytest.mark.parametrize("bias", [None, (37,), (1,)])
+def test_linear_takes_its_operands_where_they_lie(dtype, rows, bias):
+    def linear(x, w, b):
+        return F.linear(x[1], w[2:, 1::2], b), F.linear(x[0], w.T[1::2, 2:].contiguous().T, b)
+
+    x, w = whole_numbers(2, *rows, 500, dtype=dtype), whole_numbers(39, 1000, dtype=dtype)
+    check(linear, x, w.sign(), bias and whole_numbers(*bias, dtype=dtype), **EXACT)
+
+
+@pytest.mark.parametrize(
+    "weight, bias",
+    [(sample(40, 499), None), (sample(40, 500), sample(39)), (sample(40, 500).double(), None)],
+)
+def test_linear_refuses_what_eager_does(weight, bias):
+    x = sample(3, 500)
+    with pytest.raises(RuntimeError) as expected:
+        F.linear(x, weight, bias)
+    with pytest.raises(RuntimeError) as actual:
+        F.linear(x.to("weft"), weight.to("weft"), None if bias is None else bias.to("weft")).cpu()
+    assert str(actual.value).startswith(str(expected.value))
+
+
+@cpu_only
+@pytest.mark.parametrize("sizes", [(2, 400, 16), (3, 2, 5), (1, 300, 300)])
+def test_a_batch_of_matrices_times_vectors_fuses(sizes):
+    def step(state, vectors):
+        return ((state + 1) @ vectors[:, 1, :, None]).relu()
+
+    vectors = whole_numbers(sizes[0], 3, sizes[2])
+    check(step, whole_numbers(*sizes), vectors, kernels=1, **EXACT)
+
+
+@pytest.mark.parametrize("columns", [17, 20, 24, 40, 72, 80, 100])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_a_tall_product_whose_last_panel_is_narrow(columns, dtype):
+    x, w = whole_numbers(601, 700, dtype=dtype), whole_numbers(700, columns, dtype=dtype)
+    expected = (x.float() @ w.float()).to(dtype)
+    for finish in (torch.clone, torch.relu):
+        assert torch.equal(finish(x.to("weft") @ w.to("weft")).cpu(), finish(expected))
