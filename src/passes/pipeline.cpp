@@ -3,6 +3,7 @@
 #include "ir/verifier.h"
 #include "passes/epilogues.h"
 #include "passes/inlining.h"
+#include "passes/joins.h"
 #include "passes/narrow_weights.h"
 #include "passes/padded_sums.h"
 #include "passes/placement.h"
@@ -29,6 +30,7 @@ Schedule schedule(const Graph& recorded, NodeSpan recorded_outputs, const Orders
   program = keepWeightsNarrow(std::move(program));
   program = joinProductSums(std::move(program));
   program = scatterPaddedSums(std::move(program));
+  program = splitStoredJoins(std::move(program));
   verify(program.graph, trait::kLaidOut);
   placements = placeValues(program.graph, program.outputs);
   std::vector<Stage> stages = buildStages(program.graph, placements);

@@ -3,7 +3,7 @@
 import pytest
 import torch
 import torch.nn.functional as F
-from harness import assert_same, check, counting, sample
+from harness import ON_GPU, assert_same, check, counting, sample, whole_numbers
 
 
 def rms_norm(x):
@@ -133,3 +133,31 @@ def test_a_check_sees_what_a_scatter_has_left():
         return x.index_select(0, counts[:1] - 3)
 
     check(program, sample(4), torch.tensor([0, 1, 0, 0, 0, 1, 1]))
+
+
+@pytest.mark.parametrize(
+    "rows, widths, finish, kernels",
+    [
+        (1000, (24, 48, 17), torch.clone, 3),
+        (100, (24, 48, 17), torch.clone, 1),
+        (1000, (80, 8), torch.clone, 1),
+        (1000, (24, 48, 17), torch.neg, 1),
+    ],
+)
+def test_only_a_large_stored_concatenation_is_written_piece_by_piece(rows, widths, finish, kernels):
+    def join(*pieces):
+        return finish(torch.cat([piece * 2 for piece in pieces], -1))
+
+    check(join, *(sample(rows, width) for width in widths), kernels=None if ON_GPU else kernels)
+
+
+@pytest.mark.parametrize("batch", [1, 2])
+@pytest.mark.parametrize("order", [(0, 1), (1, 0), (0, 1, 0)])
+def test_a_concatenation_of_images_whose_layouts_differ(batch, order):
+    def network(x, first, second):
+        pieces = [x + 1, F.conv2d(x, first)]
+        joined = torch.cat([pieces[i] for i in order], 1)
+        return F.conv2d(joined, second[:, : joined.size(1)], padding=1)
+
+    inputs = [whole_numbers(*s) for s in [(batch, 24, 33, 35), (40, 24, 1, 1), (8, 88, 3, 3)]]
+    check(network, *inputs, rtol=0, atol=0)
