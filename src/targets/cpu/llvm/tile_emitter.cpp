@@ -37,7 +37,8 @@ class TileEmitter {
 
   int64_t stepBytes() const {
     return decoder_ ? decoder_->stepBytes()
-                    : tile_.vectors * b_.lanes * dot_.group * byteSize(tile_.right_type);
+                    : (tile_.vectors + tile_.skipped_vectors) * b_.lanes * dot_.group *
+                          byteSize(tile_.right_type);
   }
 
   void emitLastTile(Value* rows, int64_t tallest) {

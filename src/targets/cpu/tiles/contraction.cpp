@@ -89,8 +89,7 @@ class ContractionRoutine final : public Routine {
         return;
       }
       // With room for whole panels; but a single column is compiled to be contiguous.
-      const int64_t width =
-          row_stride_ == 1 ? 1 : roundUp(block.columns.count, multiplier_.width());
+      const int64_t width = row_stride_ == 1 ? 1 : multiplier_.roomFor(block.columns.count);
       const Memory room = allocateScratch(block.rows.count * width * sum_bytes_);
       const MatrixView sums{room.get(), width * sum_bytes_, sum_bytes_};
       multiply(factors, block, width, 0, sums);

@@ -19,6 +19,10 @@ constexpr int64_t kWordBytes = 4;
 constexpr int64_t kUnitRows = 16;
 /// With more, an idle vector in the last panel costs less than a further compile.
 constexpr int64_t kMaxFittedVectors = 32;
+/// A last panel gets a narrower tile if that spares one part in so many, of a product that is worth
+/// the compile.
+constexpr int64_t kMaxIdleParts = 10;
+constexpr int64_t kMinRowsForLastTile = 512;
 
 int64_t cacheBytes(int name, int64_t usual) {
   const int64_t reported = sysconf(name);
@@ -115,6 +119,15 @@ Multiplier::Multiplier(KernelCache& cache, Tile tile, int64_t rows, int64_t colu
 
   if (!tile_.decoding) {
     plain_ = requestCode(cache, tile_);
+    const int64_t idle = (roundUp(columns, width_) - columns) / lanes;
+    if (!tile_.spread && rows >= kMinRowsForLastTile &&
+        idle * lanes * kMaxIdleParts >= roundUp(columns, width_)) {
+      Tile last = tile_;
+      last.skipped_vectors = static_cast<int32_t>(idle);
+      last.vectors -= last.skipped_vectors;
+      last_ = requestCode(cache, last);
+      last_width_ = last.vectors * lanes;
+    }
     return;
   }
   Tile decoder = tile_;
@@ -128,6 +141,11 @@ Multiplier::Multiplier(KernelCache& cache, Tile tile, int64_t rows, int64_t colu
 int64_t Multiplier::blockBytes() {
   static const int64_t second_cache = cacheBytes(_SC_LEVEL2_CACHE_SIZE, int64_t{512} << 10);
   return std::clamp<int64_t>(second_cache, int64_t{256} << 10, int64_t{1} << 20) * 3 / 8;
+}
+
+int64_t Multiplier::roomFor(int64_t columns) const {
+  const int64_t rest = columns % width_;
+  return rest > 0 && rest <= last_width_ ? columns - rest + last_width_ : roundUp(columns, width_);
 }
 
 Panels Multiplier::panelsAt(std::byte* data, int64_t depth) const {
@@ -211,12 +229,15 @@ void Multiplier::multiply(const LeftBlock& left, const RightBlock& right, Interv
       decoder->as<TileFunction>()(&decoding);
       work.panel = widened.get();
     }
+    const int64_t count = std::min(columns.count - first, width_);
+    const bool is_last = count <= last_width_;
+    const TileFunction tile = is_last ? last_->as<TileFunction>() : function;
     if (for_unit) {
-      for_unit->multiply(work, std::min(columns.count - first, width_), width_);
-    } else if (first + width_ <= columns.count) {
-      function(&work);
+      for_unit->multiply(work, count, width_);
+    } else if (count == (is_last ? last_width_ : width_)) {
+      tile(&work);
     } else {
-      multiplyLastPanel(function, work, columns.count - first);
+      multiplyLastPanel(tile, work, count);
     }
   }
 }

@@ -86,6 +86,8 @@ class Multiplier {
   const Tile& tile() const { return tile_; }
   const Dot& dot() const { return dot_; }
   int64_t width() const { return width_; }
+  /// How many columns the tiles store for so many, if they are let.
+  int64_t roomFor(int64_t columns) const;
   /// The depth at which a panel stays in the first cache while all rows pass by it.
   int64_t blockDepth() const { return block_depth_; }
   /// What a block of either factor may take of the second cache.
@@ -110,6 +112,9 @@ class Multiplier {
   const MatrixUnit* unit_ = nullptr;
   /// It takes floats or integers, and not codes.
   KernelCache::Code plain_;
+  /// A narrower one for the last panel, if it has a width.
+  KernelCache::Code last_;
+  int64_t last_width_ = 0;
   /// For bytes and for nibbles. Beside a plain tile, they write its panel.
   std::array<KernelCache::Code, 2> decoders_;
 };

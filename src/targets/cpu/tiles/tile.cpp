@@ -21,6 +21,7 @@ std::string toString(const Tile& tile) {
   std::ostringstream out;
   out << nameOf(tile.left_type) << " times " << nameOf(tile.right_type) << ", " << tile.vectors
       << " vectors wide";
+  if (tile.skipped_vectors > 0) out << " of " << tile.vectors + tile.skipped_vectors;
   if (tile.spread) {
     out << ", in groups of " << tile.spread->stride << " to " << tile.spread->columns;
   }

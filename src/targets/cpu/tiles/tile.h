@@ -53,6 +53,8 @@ struct Tile {
   int32_t vectors = 1;
   std::optional<Decoding> decoding;
   std::optional<Spread> spread;
+  /// Each step of a panel has this many more, which it passes over.
+  int32_t skipped_vectors = 0;
 
   const Dot& dot(const Processor& processor = Processor::host()) const {
     return dotFor(spread ? mathType(left_type) : left_type, right_type, processor);
