@@ -12,6 +12,8 @@ namespace {
 constexpr int64_t kMinChannelsForMargins = 32;
 /// With fewer output channels, packing the windows for the filter's gradient is not repaid.
 constexpr int64_t kMinChannelsToPackWindows = 128;
+/// With fewer input channels, one phase of the input's gradient leaves much of a tile empty.
+constexpr int64_t kMinChannelsForPhases = 32;
 
 /// `first`, the `count` numbers from `from` on, and `last`.
 Ints orderWith(Ints first, int64_t from, int64_t count, std::initializer_list<int64_t> last) {
@@ -39,7 +41,8 @@ Layout patchesOf(Expr image, Slides slides, int64_t groups) {
   return byGroup(patches, patches.rank() - 1, groups);
 }
 
-/// `filter` is over groups, a group's output channels, taps and its input channels.
+/// `filter` is over groups, a group's output channels, taps and its input channels. The output
+/// channels may take several dimensions.
 Expr correlate(Expr image, std::vector<Slide> slides, const Strided& filter, DType factor_type) {
   const int64_t count = std::ssize(slides);
   const int64_t groups = filter.layout.sizes[0];
@@ -64,7 +67,7 @@ Expr correlate(Expr image, std::vector<Slide> slides, const Strided& filter, DTy
     contraction.margins.push_back(
         {d + 1, d, slide.start, slide.step, slide.dilation, image.size(d + 1)});
   }
-  sizes.push_back(groups * filter.layout.sizes[1]);
+  sizes.push_back(groups * contraction.columns());
   return contract(withoutReshapes(image), filter.source, contraction).reshape(sizes);
 }
 
@@ -80,6 +83,54 @@ Phase phaseOf(const Slide& slide, int64_t size, int64_t remainder) {
   const int64_t start = ((remainder - slide.start) / slide.step) - ((taps - 1) * slide.dilation);
   return {{ceilDiv(size - remainder, slide.step), taps, start, 1, slide.dilation},
           first_tap + ((taps - 1) * slide.step)};
+}
+
+/// Whether all phases have equally many taps, and are better off in one product: each has too few
+/// channels to fill a tile, or all read the same elements.
+bool joinsPhases(const Convolution& shape) {
+  const auto all = [&](auto holds) { return std::ranges::all_of(shape.slides, holds); };
+  return shape.groups == 1 && !all([](const Slide& s) { return s.step == 1; }) &&
+         all([](const Slide& s) { return s.taps % s.step == 0 && s.dilation == 1; }) &&
+         (shape.filter_sizes[1] < kMinChannelsForPhases ||
+          all([](const Slide& s) { return s.taps == s.step; }));
+}
+
+/// The input's gradient as one convolution that has channels for each phase. Those are then
+/// interleaved, and what lies in the padding is cut off. `weights` are as `correlate` takes them.
+Expr spreadJointly(const Convolution& shape, Expr grad, Strided weights) {
+  const auto count = std::ssize(shape.slides);
+  std::vector<Slide> reverse;
+  Ints apart{shape.input_sizes[0]};
+  Ints steps;
+  Ints order{0};
+  Ints whole = shape.input_sizes;
+  for (int64_t d = 0; d < count; ++d) {
+    const Slide& slide = shape.slides[d];
+    const int64_t taps = slide.taps / slide.step;
+    const int64_t first = -slide.start / slide.step;
+    const int64_t positions = ceilDiv(whole[d + 1] - slide.start, slide.step) - first;
+    reverse.push_back({positions, taps, first - (taps - 1), 1, 1});
+    Layout& layout = weights.layout;
+    const int64_t tap = 2 + (2 * d);
+    const int64_t stride = layout.strides[tap];
+    layout.offset += (taps - 1) * slide.step * stride;
+    layout.sizes[tap] = taps;
+    layout.strides[tap] *= -slide.step;
+    layout.insert(1 + d, slide.step, stride);
+    apart.push_back(positions);
+    steps.push_back(slide.step);
+    order.insert(order.end(), {1 + d, 1 + count + d});
+    whole[d + 1] = positions * slide.step;
+  }
+  apart.insert(apart.end(), steps.begin(), steps.end());
+  apart.push_back(whole.back());
+  order.push_back(1 + (2 * count));
+  const Expr all = correlate(grad, reverse, weights, shape.factor_type);
+
+  Layout kept{shape.input_sizes, rowMajorStrides(whole)};
+  for (int64_t d = 0; d < count; ++d)
+    kept.offset += -shape.slides[d].start % steps[d] * kept.strides[d + 1];
+  return view(all.reshape(apart).permute(order).reshape(whole), kept, all.type());
 }
 
 Expr convolve(const Convolution& shape, Convolution::Role role, Expr a, Expr b, IntSpan sizes) {
@@ -130,6 +181,7 @@ Expr Convolution::inputGradient(Expr grad, Expr filter) const {
   Strided weights = stridedOf(filter);
   weights.layout =
       byGroup(weights.layout, 0, groups).permuted(orderWith({0, 2}, 3, std::ssize(slides), {1}));
+  if (joinsPhases(*this)) return spreadJointly(*this, grad, std::move(weights));
   Ints steps;
   for (const Slide& slide : slides) steps.push_back(slide.step);
   const bool has_gaps = std::ranges::any_of(slides, [](const Slide& s) { return s.taps < s.step; });

@@ -9,6 +9,7 @@ import torch
 import torch.nn.functional as F
 import torch_weft as weft
 from harness import (
+    ON_GPU,
     assert_same,
     check,
     counting,
@@ -249,3 +250,22 @@ def test_a_step_with_a_dilation_leaves_the_inputs_gradient_to_the_library():
     inputs = [whole_numbers(*s).requires_grad_() for s in [(2, 8, 30, 30), (8, 8, 3, 3)]]
     convolve = with_gradients(lambda x, w: F.conv2d(x, w, stride=2, dilation=2))
     check(convolve, *inputs, calls=["convolution_backward"], **EXACT)
+
+
+@pytest.mark.parametrize("seed", range(16))
+def test_the_phases_of_a_transposed_convolution_share_a_product(seed):
+    chooser = random.Random(seed)
+    rank = chooser.choice([1, 2, 2, 3])
+    stride = [2, *(chooser.choice([1, 2, 3]) for _ in range(rank - 1))]
+    outputs = chooser.choice([3, 5, 40])
+    taps = [step * chooser.choice([1, 2, 3] if outputs < 32 else [1]) for step in stride]
+    padding = [chooser.randint(0, count) for count in taps]
+    extra = [chooser.randrange(step) for step in stride]
+    x = whole_numbers(2, 24, *[{1: 700, 2: 27, 3: 9}[rank]] * rank)
+
+    def spread(x, w):
+        return torch.convolution(x, w, None, stride, padding, [1] * rank, True, extra, 1)
+
+    counts = check(spread, x, whole_numbers(24, outputs, *taps), **EXACT)
+    # At most: turning the input, the product, interleaving, and turning the result.
+    assert ON_GPU or counts.kernels_launched <= 4
