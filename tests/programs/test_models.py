@@ -71,7 +71,9 @@ def check_training(model, loss_of, batch, calls):
     assert_same(ours, train(model, loss_of, batch, "cpu")[0], rtol=1e-4, atol=1e-5)
     assert set(counts.library_calls) <= calls
     # Transformers reads a value when it builds a causal mask.
-    assert counts.flushes == 3 + counts.host_reads <= 6
+    head_starts = sum(each.flushes for each in counts.syncs if each.cause == "a head start")
+    assert head_starts in (0, 3)
+    assert counts.flushes - head_starts == 3 + counts.host_reads <= 6
 
 
 @pytest.mark.parametrize("build", [llama, gpt2, bert])

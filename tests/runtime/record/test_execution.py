@@ -6,7 +6,7 @@ import threading
 import pytest
 import torch
 import torch_weft as weft
-from harness import counting, cpu_only, run_python, sample
+from harness import assert_same, counting, cpu_only, run_python, sample
 
 
 def test_nothing_runs_until_something_needs_it():

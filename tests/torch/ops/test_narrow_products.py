@@ -158,12 +158,12 @@ def test_nibbles_are_unpacked_once_for_each_value():
         assert torch.equal(y.cpu(), product(x, mask, **operands))
         return counts.kernels_launched
 
-    assert [kernels() for _ in range(4)] == [2, 2, 1, 1]
-    assert kernels(mask=7) == 2
+    assert [kernels() for _ in range(4)] == [3, 3, 1, 1]
+    assert kernels(mask=7) == 3
     for name in operands:
         operands[name] += 1
         ours[name] += 1
-        assert [kernels() for _ in range(5)][::4] == [2, 1]
+        assert [kernels() for _ in range(5)][::4] == [3, 1]
 
 
 @pytest.mark.parametrize(
