@@ -107,6 +107,27 @@ Tensor imageLike(at::IntArrayRef sizes, const Tensor& like, bool channels_last) 
 
 Expr imageOf(const Tensor& tensor) { return channelsLast(read(tensor)); }
 
+/// As `imageOf`, but leaves out the zeros that have just been put around it, as for uneven or
+/// causal padding. The slides then reach past its edges, and nothing is copied.
+Expr imageWithin(const Tensor& tensor, std::span<Slide> slides) {
+  const Expr whole = read(tensor);
+  Graph& graph = whole.graph();
+  const auto [source, layout] = stridedOf(whole);
+  if (source.op() != Op::Pad || graph.precedesPartialWrite(source.id()) ||
+      !source.hasSizes(layout.sizes) || !layout.isContiguous()) {
+    return channelsLast(whole);
+  }
+  const Expr inside(graph, graph.operands(source.id())[0]);
+  const NodeId outside = graph.operands(source.id())[1];
+  if (graph[outside].op != Op::Scalar || recorder().trace().scalars[graph.slot(outside)] != 0 ||
+      inside.size(0) != source.size(0) || inside.size(1) != source.size(1)) {
+    return channelsLast(whole);
+  }
+  for (size_t d = 0; d < slides.size(); ++d)
+    slides[d].start -= graph.attributes(source.id())[d + 2];
+  return channelsLast(inside);
+}
+
 template <bool Generated>
 Tensor convolution(const Tensor& input, const Tensor& weight, const Tensor& bias,
                    const Ints& stride, const Ints& padding, const Ints& dilation, bool transposed,
@@ -116,8 +137,11 @@ Tensor convolution(const Tensor& input, const Tensor& weight, const Tensor& bias
   Tensor output = imageLike(options.outputSizes(input, weight), input, channels_last);
   if (!Generated) return output;
 
-  const Convolution plain = options.plain(input, weight, transposed);
-  const Expr image = imageOf(input);
+  Convolution plain = options.plain(input, weight, transposed);
+  // The filter's gradient would need the padded input in memory anyway.
+  const bool is_saved = weight.requires_grad() && at::GradMode::is_enabled();
+  const Expr image =
+      transposed || plain.is_whole || is_saved ? imageOf(input) : imageWithin(input, plain.slides);
   Expr result =
       transposed ? plain.inputGradient(image, read(weight)) : plain.output(image, read(weight));
   if (bias.defined()) result = result + readMath(bias, typeOf(input));

@@ -269,3 +269,31 @@ def test_the_phases_of_a_transposed_convolution_share_a_product(seed):
     counts = check(spread, x, whole_numbers(24, outputs, *taps), **EXACT)
     # At most: turning the input, the product, interleaving, and turning the result.
     assert ON_GPU or counts.kernels_launched <= 4
+
+
+@pytest.mark.parametrize("groups, channels", [(1, 3), (1, 40), (48, 48)])
+@pytest.mark.parametrize("value", [0, 2])
+@pytest.mark.parametrize(
+    "widths", [(0, 1, 0, 1), (5, 0), (-1, 2, 4, -2), (1, 1, 1, 1, 0, 0, 1, 0)], ids=str
+)
+def test_a_convolution_of_a_padded_image(groups, channels, value, widths):
+    def network(x, w):
+        padded = F.pad(x, widths, value=value)
+        x[0, 0] = 7
+        return F.conv2d(padded, w, None, 2, 1, 1, groups), F.conv2d(
+            F.pad(x, widths, value=value), w, groups=groups
+        )
+
+    x, w = whole_numbers(2, channels, 40, 41), whole_numbers(48, channels // groups, 3, 3)
+    check(network, x, w, **EXACT)
+    check(network, x.contiguous(memory_format=torch.channels_last), w, **EXACT)
+
+
+@cpu_only
+def test_zeros_around_an_image_cost_no_kernel():
+    def network(x, w, pad):
+        return F.conv2d(pad(F.conv2d(x, w).relu()), w)
+
+    inputs = whole_numbers(1, 40, 20, 20), whole_numbers(40, 40, 3, 3)
+    plain = check(network, *inputs, torch.clone, **EXACT)
+    check(network, *inputs, nn.ZeroPad2d((0, 1, 0, 1)), kernels=plain.kernels_launched, **EXACT)
