@@ -235,8 +235,13 @@ class ForwardAttention final : public AttentionRoutine {
 
   void compute(Team& team, const Bindings& bindings) const override {
     const int64_t fitting = Multiplier::blockBytes() / (key_.positions() * byteSize(sum_type_));
-    const int64_t blocks = ceilDiv(query_.positions(), std::clamp(fitting / kTileRows * kTileRows,
-                                                                  kMinQueries, tallestBlock()));
+    // Many threads get lower blocks, unless the keys that a block sees, and so its bits, would
+    // change.
+    const int64_t each =
+        shape_.is_causal ? fitting : query_.positions() / ceilDiv(team.threads(), keyHeadCount());
+    const int64_t blocks = ceilDiv(
+        query_.positions(),
+        std::clamp(std::min(fitting, each) / kTileRows * kTileRows, kMinQueries, tallestBlock()));
     // With few heads, several tasks take turns at one head's blocks.
     const int64_t turns =
         std::min(ceilDiv(int64_t{4} * bindings.run.host().threadCount(), keyHeadCount()), blocks);

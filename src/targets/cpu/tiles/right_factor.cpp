@@ -156,8 +156,8 @@ Memory RightFactor::packWhole(Team& team, const Routine::Bindings& bindings, boo
   const Header header = stays && codes_ ? headerFor(bindings) : Header{};
   Memory memory = HostPool::instance().allocate(bytesOf(wholeAt(nullptr, header), lines()));
   if (codes_) std::construct_at(reinterpret_cast<Header*>(memory.get()), header);
-  Ints depths;
-  listOffsets(parts_[0].depth, {0, depth_}, depths);
+  Ints all_depths;
+  if (isInterleaved()) listOffsets(parts_[0].depth, {0, depth_}, all_depths);
   const int64_t products = kCostOfPacking * batch_ * columns_ * depth_;
   const int64_t wanted = ceilDiv(
       std::min(team.tasksFor(workOfProducts(products)), kPackingTasksPerThread * team.threads()),
@@ -176,13 +176,14 @@ Memory RightFactor::packWhole(Team& team, const Routine::Bindings& bindings, boo
     const RightBlock block = inWhole(memory.get(), batch).from(columns.first);
     if (isInterleaved()) {
       const Interval turns = shareOf(words, number % cuts, cuts, 4);
-      packInto(block, bindings, batch, columns, depths,
+      packInto(block, bindings, batch, columns, all_depths,
                IntSpan(order_).subspan(turns.first, turns.count), {0, groups_});
       return;
     }
     const Interval part = shareOf(depth_, number % cuts, cuts, kMinPackedWords * panels_.group);
-    packInto(block.from(0, part.first), bindings, batch, columns,
-             IntSpan(depths).subspan(part.first, part.count), {}, {0, groups_});
+    Ints depths;
+    listOffsets(parts_[0].depth, part, depths);
+    packInto(block.from(0, part.first), bindings, batch, columns, depths, {}, {0, groups_});
   });
   return memory;
 }
