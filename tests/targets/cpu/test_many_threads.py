@@ -71,6 +71,7 @@ PROGRAMS = {
         [sample(700, 1001)],
     ),
     "product": (torch.mm, [sample(40, 3000), sample(3000, 50)]),
+    "attention": (F.scaled_dot_product_attention, [sample(1, 2, 150, 32) for _ in range(3)]),
     "convolution": (F.conv2d, [sample(1, 130, 9, 9), sample(70, 130, 3, 3)]),
 }
 

@@ -86,15 +86,16 @@ unsigned lanesFor(const Kernel& kernel, const Processor& target) {
   });
   // Along short rows, most of a wider pair would be idle.
   if (has_polynomial && kernel.rank() == 1 && kernel.lanes_are_outer) return 2 * native;
-  // So is a plain total of a whole value, whose one row is long if its time matters.
+  // So is a plain total. If it is of a whole value, its one row is long where its time matters.
   constexpr size_t kPlainCode = 8;
+  const bool is_plain_total = kernel.rank() == 2 && !kernel.lanes_are_outer &&
+                              kernel.count(Op::Reduce) == 1 && kernel.code.size() <= kPlainCode &&
+                              kernel.count(Op::Scan) == 0;
   const auto has_rows = [&](const Instruction& code) { return kernel.moves(code, 0); };
-  if (kernel.rank() == 2 && !kernel.lanes_are_outer && kernel.count(Op::Reduce) == 1 &&
-      kernel.code.size() <= kPlainCode && kernel.count(Op::Scan) == 0 &&
-      std::ranges::none_of(kernel.code, has_rows)) {
-    return 2 * native;
-  }
-  return walks_columns || has_polynomial ? std::min(2 * native, kFloatsInCacheLine) : native;
+  if (is_plain_total && std::ranges::none_of(kernel.code, has_rows)) return 2 * native;
+  return walks_columns || has_polynomial || is_plain_total
+             ? std::min(2 * native, kFloatsInCacheLine)
+             : native;
 }
 
 std::string generate(const Kernel& kernel, const Processor& target, llvm::CodeGenFileType form) {
