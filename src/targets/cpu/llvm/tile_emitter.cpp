@@ -7,11 +7,14 @@ namespace {
 
 constexpr int64_t kUnrolledSteps = 4;
 constexpr int64_t kLineBytes = 64;
+constexpr int64_t kPageBytes = 4096;
+constexpr int64_t kFetchedPages = 4;
 
 class TileEmitter {
  public:
   TileEmitter(const Tile& tile, const Processor& target, llvm::Function& function)
       : b_(tile, target, function),
+        fetches_by_page_(target.fetchesByPage()),
         table_(b_.variable(b_.pointer(offsetof(TileWork, left)))),
         result_(b_.variable(b_.pointer(offsetof(TileWork, result)))),
         prefetch_(b_.variable(b_.pointer(offsetof(TileWork, prefetch)))),
@@ -83,6 +86,8 @@ class TileEmitter {
           // pointer of its own, for which there are no registers.
           b_.CreateStore(b_.CreateFreeze(b_.CreateAdd(b_.read(offset), step)), offset);
         }
+        if (prefetches > 1 && fetches_by_page_)
+          return fetchAcrossPages(b_.advance(prefetch_, prefetch_step));
         for (int64_t i = 0; i < prefetches; ++i) b_.prefetch(b_.advance(prefetch_, ahead), 2);
       });
     };
@@ -99,6 +104,17 @@ class TileEmitter {
     b_.branch(b_.CreateIsNotNull(rounds), [&] { emitSteps(rounds, kUnrolledSteps, 1); }, nullptr);
     Value* rest = b_.CreateSub(length, b_.CreateMul(rounds, b_.index(kUnrolledSteps)));
     b_.branch(b_.CreateIsNotNull(rest), [&] { emitSteps(rest, 1, lines); }, nullptr);
+  }
+
+  /// While `cursor` crosses a page, this fetches that page's last quarter, the next one's third,
+  /// and so on. So four pages are under way at once, and each line is still fetched.
+  void fetchAcrossPages(Value* cursor) {
+    Value* within = b_.CreateAnd(b_.CreatePtrToInt(cursor, b_.getInt64Ty()), kPageBytes - 1);
+    Value* slowed = b_.CreatePtrAdd(
+        cursor, b_.CreateSub(b_.CreateUDiv(within, b_.index(kFetchedPages)), within));
+    constexpr int64_t kPartBytes = kPageBytes / kFetchedPages;
+    for (int64_t page = 0; page < kFetchedPages; ++page)
+      b_.prefetch(b_.after(slowed, ((page + 1) * (kPageBytes - kPartBytes))), 2);
   }
 
   Value* rightVector(Value* step, int64_t vector) {
@@ -184,6 +200,7 @@ class TileEmitter {
   TileBuilder b_;
   const Tile& tile_ = b_.tile;
   const Dot& dot_ = b_.dot;
+  bool fetches_by_page_;
   std::optional<Decoder> decoder_;
   llvm::AllocaInst* table_;
   llvm::AllocaInst* result_;
