@@ -12,7 +12,7 @@ set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${torch_dir}/vers
 
 add_library(weft SHARED)
 weft_add_folders(weft
-  src/targets src/targets/cpu/torch src/targets/cuda/torch src/targets/pjrt/torch
+  src/targets src/targets/cuda/torch src/targets/pjrt/torch
   src/torch/device src/torch/dispatch src/torch/library src/torch/ops
   src/torch/distributed src/torch/lazy src/torch/nested src/torch/sparse)
 target_include_directories(weft PRIVATE include)

@@ -4,7 +4,6 @@
 
 #include "bindings/parts.h"
 #include "runtime/memory/host_pool.h"
-#include "targets/cpu/torch/backend.h"
 #include "torch/device/generator.h"
 #include "torch/device/selection.h"
 #include "torch/ops/products.h"
@@ -78,7 +77,6 @@ PYBIND11_MODULE(_C, module) {
   module.def("report_unseen_failures", [] { return runtime().reportUnseenFailures(); });
   module.def("set_memory_limit", [](int64_t bytes) { weft::HostPool::instance().setLimit(bytes); });
   module.def("zero_size_thresholds", weft::aten::zeroSizeThresholds);
-  module.def("assume_matrix_unit", weft::cpu::assumeMatrixUnit);
   module.def("generator_state", [] {
     const auto [seed, offset] = weft::aten::takeDraws(std::nullopt, 0);
     return std::pair(seed, offset);

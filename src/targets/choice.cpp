@@ -1,6 +1,6 @@
 #include "targets/choice.h"
 
-#include "targets/cpu/torch/backend.h"
+#include "targets/cpu/target.h"
 #include "targets/cuda/torch/backend.h"
 #include "targets/pjrt/torch/backend.h"
 
@@ -13,8 +13,12 @@ struct Option {
   bool is_experimental = false;
 };
 
+std::unique_ptr<Backend> onCpu(Host& host) {
+  return std::make_unique<Backend>(cpu::makeTarget(host));
+}
+
 /// The first is the default.
-constexpr std::array kOptions{Option{"cpu", cpu::makeBackend},
+constexpr std::array kOptions{Option{"cpu", onCpu},
                               Option{"cuda", cuda::makeBackend, /*is_experimental=*/true},
                               Option{"pjrt", pjrt::makeBackend, /*is_experimental=*/true}};
 

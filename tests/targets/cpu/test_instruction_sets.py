@@ -23,13 +23,22 @@ CHOSEN = (
 )
 
 
-def passes(chosen, prelude="", **environment):
+def passes(chosen, **environment):
     files = [
         str(OPS / f"test_{name}.py")
         for name in ["products", "narrow_products", "packed_weights", "convolutions", "attention"]
     ]
-    program = f"import sys, pytest\n{prelude}\nsys.exit(pytest.main(sys.argv[1:]))"
-    command = [sys.executable, "-c", program, "-qx", "-p", "no:cacheprovider", "-k", chosen, *files]
+    command = [
+        sys.executable,
+        "-m",
+        "pytest",
+        "-qx",
+        "-p",
+        "no:cacheprovider",
+        "-k",
+        chosen,
+        *files,
+    ]
     done = subprocess.run(
         command, env=os.environ | environment, capture_output=True, text=True, check=False
     )
@@ -39,10 +48,10 @@ def passes(chosen, prelude="", **environment):
 @pytest.mark.parametrize(
     ("needed", "hidden", "chosen"),
     [
-        ("avx512f", "avx512f,avxvnni,amx-bf16", CHOSEN + " or any_convolution"),
-        ("avx_vnni", "avx512f,amx-bf16", "integer"),
-        ("avx512_vnni", "avx512bf16,avx512vnni,amx-bf16", CHOSEN),
-        ("amx_bf16", "amx-bf16", CHOSEN),
+        ("avx512f", "avx512f,avxvnni,amx-tile", CHOSEN + " or any_convolution"),
+        ("avx_vnni", "avx512f,amx-tile", "integer"),
+        ("avx512_vnni", "avx512bf16,avx512vnni,amx-tile", CHOSEN),
+        ("amx_bf16", "amx-tile", CHOSEN),
     ],
     ids=["AVX2", "AVX-VNNI", "AVX-512", "AVX-512 BF16"],
 )
@@ -50,13 +59,6 @@ def test_products_without(needed, hidden, chosen):
     if needed not in FLAGS:
         pytest.skip("the other tests run it, or this processor lacks it")
     passes(chosen, WEFT_HIDE_FEATURES=hidden)
-
-
-@pytest.mark.skipif(
-    "avx512_bf16" not in FLAGS or "amx_bf16" in FLAGS, reason="it stands in for AMX"
-)
-def test_products_through_the_microkernel_for_amx():
-    passes(CHOSEN, "import torch_weft; torch_weft._C.assume_matrix_unit()")
 
 
 def test_hiding_a_feature_narrows_the_vectors():

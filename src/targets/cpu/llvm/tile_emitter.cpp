@@ -7,8 +7,6 @@ namespace {
 
 constexpr int64_t kUnrolledSteps = 4;
 constexpr int64_t kLineBytes = 64;
-constexpr int64_t kPageBytes = 4096;
-constexpr int64_t kFetchedPages = 4;
 
 class TileEmitter {
  public:
@@ -106,15 +104,12 @@ class TileEmitter {
     b_.branch(b_.CreateIsNotNull(rest), [&] { emitSteps(rest, 1, lines); }, nullptr);
   }
 
-  /// While `cursor` crosses a page, this fetches that page's last quarter, the next one's third,
-  /// and so on. So four pages are under way at once, and each line is still fetched.
   void fetchAcrossPages(Value* cursor) {
     Value* within = b_.CreateAnd(b_.CreatePtrToInt(cursor, b_.getInt64Ty()), kPageBytes - 1);
     Value* slowed = b_.CreatePtrAdd(
         cursor, b_.CreateSub(b_.CreateUDiv(within, b_.index(kFetchedPages)), within));
-    constexpr int64_t kPartBytes = kPageBytes / kFetchedPages;
     for (int64_t page = 0; page < kFetchedPages; ++page)
-      b_.prefetch(b_.after(slowed, ((page + 1) * (kPageBytes - kPartBytes))), 2);
+      b_.prefetch(b_.after(slowed, fetchOffset(page)), 2);
   }
 
   Value* rightVector(Value* step, int64_t vector) {

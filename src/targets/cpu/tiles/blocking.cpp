@@ -34,6 +34,7 @@ Blocking::Blocking(const Contraction& shape, const Multiplier& multiplier, const
     : batch_(shape.batch()),
       rows_(shape.rows()),
       columns_(shape.columns()),
+      tile_rows_(multiplier.tileRows()),
       panel_width_(multiplier.width()),
       sum_bytes_(byteSize(multiplier.dot().sum())),
       // Few rows cost as much as many, since the time then goes to reading the right factor.
@@ -47,7 +48,7 @@ Blocking::Blocking(const Contraction& shape, const Multiplier& multiplier, const
                        right.packedBytes() <= Multiplier::blockBytes() * 3 / 4) {
   const int64_t depth = std::max(left.deepestBlock(), multiplier.blockDepth() / 2);
   const int64_t fitting = Multiplier::blockBytes() / (depth * byteSize(multiplier.dot().left));
-  widest_ = {fitting / kTileRows * kTileRows, roundUp(fitting, panel_width_)};
+  widest_ = {fitting / tile_rows_ * tile_rows_, roundUp(fitting, panel_width_)};
   if (multiplier.tile().spread) widest_.columns = std::min(widest_.columns, kMaxSpreadColumns);
   const int64_t affordable = std::clamp(2 * right_value_bytes, kAlwaysSharedBytes, kMaxSharedBytes);
   can_share_right_ = right.packedBytes() <= affordable;
@@ -116,7 +117,7 @@ Blocking::Grid Blocking::gridFor(const Team& team, bool is_right_packed) const {
         tasks >= threads && (roundUp(tasks, threads) - tasks) * kLevelParts <= tasks;
     const bool is_small = height * width <= kSmallBlock;
     if (wanted <= 1 || (is_level && (tasks >= wanted || is_small))) return grid;
-    const bool can_cut_rows = height >= 2 * kTileRows;
+    const bool can_cut_rows = height >= 2 * tile_rows_;
     // Each cut of the columns would pack a scattered left factor once more.
     const bool prefers_rows =
         is_left_scattered_ && shares_right_ ? height >= 6 * kTileRows : height > 2 * width;
@@ -135,7 +136,7 @@ Block Blocking::blockOf(const Grid& grid, int64_t number) const {
   const int64_t cell = number % (grid.rows * grid.columns);
   const bool by_rows = rows_ > columns_;
   return {number / (grid.rows * grid.columns),
-          shareOf(rows_, by_rows ? cell / grid.columns : cell % grid.rows, grid.rows, kTileRows),
+          shareOf(rows_, by_rows ? cell / grid.columns : cell % grid.rows, grid.rows, tile_rows_),
           shareOf(columns_, by_rows ? cell % grid.columns : cell / grid.rows, grid.columns,
                   panel_width_)};
 }

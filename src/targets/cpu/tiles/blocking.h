@@ -45,6 +45,7 @@ class Blocking {
   int64_t batch_;
   int64_t rows_;
   int64_t columns_;
+  int64_t tile_rows_;
   int64_t panel_width_;
   int64_t sum_bytes_;
   int64_t products_;

@@ -29,9 +29,14 @@ struct Dot {
   bool biases_right = false;
   /// Rounds two vectors of floats to one of `right`, the second going first.
   std::string_view narrowing;
+  /// With this, a matrix unit takes the same panels.
+  std::string_view unit_feature;
 
   DType sum() const { return sumTypeOf(left); }
 };
+
+/// Every Dot with groups sums in words of this size.
+inline constexpr int64_t kWordBytes = 4;
 
 /// The best come first.
 inline constexpr std::array kDots = [] {
@@ -39,12 +44,12 @@ inline constexpr std::array kDots = [] {
   // clang-format off
   return std::array{
       Dot{BF16, BF16, 2, "avx512bf16", 64, "x86.avx512bf16.dpbf16ps.512", BF16, true, false,
-          "x86.avx512bf16.cvtne2ps2bf16.512"},
+          "x86.avx512bf16.cvtne2ps2bf16.512", "amx-bf16"},
       Dot{BF16, BF16, 2, "bf16",       16, "aarch64.neon.bfdot.v4f32.v8bf16"},
       Dot{F32,  F32},
       Dot{F64,  F64},
-      Dot{U8,   I8,   4, "avx512vnni", 64, "x86.avx512.vpdpbusd.512", I32},
-      Dot{I8,   I8,   4, "avx512vnni", 64, "x86.avx512.vpdpbusd.512", I32, true, true},
+      Dot{U8,   I8,   4, "avx512vnni", 64, "x86.avx512.vpdpbusd.512", I32, true, false, "", "amx-int8"},
+      Dot{I8,   I8,   4, "avx512vnni", 64, "x86.avx512.vpdpbusd.512", I32, true, true, "", "amx-int8"},
       Dot{U8,   I8,   4, "avxvnni",    32, "x86.avx512.vpdpbusd.256", I32},
       Dot{I8,   I8,   4, "avxvnni",    32, "x86.avx512.vpdpbusd.256", I32, true, true},
       Dot{I8,   I8,   4, "dotprod",    16, "aarch64.neon.sdot.v4i32.v16i8"},

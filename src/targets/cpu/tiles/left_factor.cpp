@@ -3,14 +3,14 @@
 #include <array>
 
 #include "runtime/memory/scratch.h"
+#include "targets/cpu/tiles/matrix_unit.h"
 
 namespace weft::cpu {
 namespace {
 
 /// What a run in a margin reads. It is as long as the deepest block, and the widest.
 alignas(64) constexpr std::array<std::byte, 2048 * sizeof(double)> kZeros{};
-/// A matrix unit is quickest on multiples of this many words.
-constexpr int64_t kWordsInPiece = 16;
+constexpr int64_t kWordsInPiece = MatrixUnit::kSide;
 
 /// A layout whose offsets are the coordinates along one dimension.
 Layout coordinateAlong(const Ints& sizes, int64_t dim) {

@@ -7,16 +7,15 @@
 #include <utility>
 
 #include "runtime/memory/scratch.h"
+#include "targets/cpu/tiles/matrix_unit.h"
 
 namespace weft::cpu {
 namespace {
 
 constexpr int64_t kCacheLine = 64;
 constexpr int64_t kMaxTileBytes = 4 * kCacheLine;
-/// Every tile that has a Dot with groups sums in words of this size.
-constexpr int64_t kWordBytes = 4;
-/// Fewer rows leave a matrix unit idle, and are bound by memory anyway.
-constexpr int64_t kUnitRows = 16;
+/// A matrix unit's block of the depth. Half a panel then stays in the first cache.
+constexpr int64_t kUnitSteps = 256;
 /// With more, an idle vector in the last panel costs less than a further compile.
 constexpr int64_t kMaxFittedVectors = 32;
 /// A last panel gets a narrower tile if that spares one part in so many, of a product that is worth
@@ -44,53 +43,7 @@ int64_t vectorsFor(const Tile& tile, int64_t lanes, int64_t columns) {
   return tile.spread ? roundUp(vectors, ceilDiv(tile.spread->columns, lanes)) : vectors;
 }
 
-/// A matrix unit takes rows that lie evenly spaced, each in one piece.
-class RowsForUnit {
- public:
-  RowsForUnit(const MatrixUnit& unit, const LeftBlock& left, int64_t block_depth)
-      : unit_(unit),
-        rows_(left.rows),
-        depth_(2 * left.runs * left.run_steps),
-        // An odd number of cache lines, and the same for all blocks, since it is compiled in.
-        stride_(roundUp(2 * block_depth, kCacheLine) | kCacheLine),
-        memory_(allocateScratch(rows_ * stride_)) {
-    const int64_t piece = left.step == kWordBytes ? left.run_steps : 1;
-    for (int64_t row = 0; row < rows_; ++row) {
-      std::byte* to = memory_.get() + (row * stride_);
-      for (int64_t run = 0; run < left.runs; ++run) {
-        const std::byte* from = left.startOf(row, run);
-        for (int64_t step = 0; step < left.run_steps; step += piece, to += piece * kWordBytes) {
-          piece == 1 ? std::memcpy(to, from + (step * left.step), kWordBytes)
-                     : std::memcpy(to, from, piece * kWordBytes);
-        }
-      }
-    }
-  }
-  ~RowsForUnit() { unit_.release(); }
-
-  void multiply(const TileWork& work, int64_t columns, int64_t width) const {
-    // The unit compiles for each number of rows, so they come in few sizes.
-    for (int64_t first = 0, count = 0; first < rows_; first += count) {
-      count = std::min(rows_ - first, 8 * kUnitRows);
-      if (count > kUnitRows) count = count / kUnitRows * kUnitRows;
-      unit_.multiply({count, columns, depth_, memory_.get() + (first * stride_), stride_ / 2,
-                      work.panel, width,
-                      reinterpret_cast<float*>(work.result + (first * work.result_stride)),
-                      work.result_stride / kWordBytes, work.accumulates != 0});
-    }
-  }
-
- private:
-  const MatrixUnit& unit_;
-  int64_t rows_;
-  int64_t depth_;
-  int64_t stride_;
-  Memory memory_;
-};
-
 }  // namespace
-
-const MatrixUnit* MatrixUnit::current = nullptr;
 
 void LeftBlock::assign(const Panels& panels, int64_t row_count, int64_t run_count) {
   const int64_t length = panels.depth / run_count;
@@ -103,7 +56,9 @@ void LeftBlock::assign(const Panels& panels, int64_t row_count, int64_t run_coun
 }
 
 Multiplier::Multiplier(KernelCache& cache, Tile tile, int64_t rows, int64_t columns)
-    : tile_(std::move(tile)), dot_(tile_.dot()) {
+    : tile_(std::move(tile)),
+      dot_(tile_.dot()),
+      uses_unit_(rows > kDecodingRows && MatrixUnit::serves(dot_)) {
   ensure(tile_.spread || tile_.left_type == dot_.left, "a left factor is not of the target's type");
   static const int64_t vector_bytes = Processor::host().vectorBytes();
   const int64_t lanes = vector_bytes / byteSize(dot_.sum());
@@ -115,9 +70,10 @@ Multiplier::Multiplier(KernelCache& cache, Tile tile, int64_t rows, int64_t colu
   // One tile reads a panel once, and sums of BF16 are rounded far more than a long chain rounds
   // them.
   if (rows <= kDecodingRows && dot_.group == 2) block_depth_ *= 4;
-  if (dot_.left == DType::BF16 && rows >= kUnitRows) unit_ = MatrixUnit::current;
+  if (uses_unit_) block_depth_ = dot_.group * kUnitSteps;
 
   if (!tile_.decoding) {
+    if (uses_unit_) return;
     plain_ = requestCode(cache, tile_);
     const int64_t idle = (roundUp(columns, width_) - columns) / lanes;
     if (!tile_.spread && rows >= kMinRowsForLastTile &&
@@ -132,7 +88,8 @@ Multiplier::Multiplier(KernelCache& cache, Tile tile, int64_t rows, int64_t colu
   }
   Tile decoder = tile_;
   decoder.decoding->writes_panel = rows > kDecodingRows;
-  if (rows > kDecodingRows) plain_ = requestCode(cache, Tile{dot_.left, dot_.right, tile_.vectors});
+  if (rows > kDecodingRows && !uses_unit_)
+    plain_ = requestCode(cache, Tile{dot_.left, dot_.right, tile_.vectors});
   decoders_[0] = requestCode(cache, decoder);
   decoder.decoding->has_nibbles = true;
   if (!isFloat8(decoder.decoding->codes)) decoders_[1] = requestCode(cache, decoder);
@@ -143,7 +100,10 @@ int64_t Multiplier::blockBytes() {
   return std::clamp<int64_t>(second_cache, int64_t{256} << 10, int64_t{1} << 20) * 3 / 8;
 }
 
+int64_t Multiplier::tileRows() const { return uses_unit_ ? MatrixUnit::kSide : kTileRows; }
+
 int64_t Multiplier::roomFor(int64_t columns) const {
+  if (uses_unit_) return roundUp(columns, MatrixUnit::kSide);
   const int64_t rest = columns % width_;
   return rest > 0 && rest <= last_width_ ? columns - rest + last_width_ : roundUp(columns, width_);
 }
@@ -181,15 +141,14 @@ void Multiplier::multiply(const LeftBlock& left, const RightBlock& right, Interv
                           const Lookahead& ahead) const {
   const Panels& panels = right.panels;
   const MachineCode* decoder = decoders_[panels.element_bits == 4 ? 1 : 0].get();
-  const auto function = (plain_ ? *plain_ : *decoder).as<TileFunction>();
-  const Memory widened = decoder != nullptr && plain_
+  const Memory widened = decoder != nullptr && (plain_ || uses_unit_)
                              ? allocateScratch(left.runs * left.run_steps * width_ * kWordBytes)
                              : nullptr;
-  std::optional<RowsForUnit> for_unit;
-  if (unit_ != nullptr && unit_->isEnabled()) for_unit.emplace(*unit_, left, block_depth_);
+  std::optional<MatrixUnit> unit;
+  if (uses_unit_) unit.emplace(dot_, left);
   const int64_t tiles = ceilDiv(left.rows, kTileRows);
   // Whichever takes longer fetches the next codes.
-  const bool decoder_fetches = widened && (tiles == 1 || for_unit);
+  const bool decoder_fetches = widened && (tiles == 1 || uses_unit_);
   const int64_t other_bytes =
       ahead.other.empty() ? 0 : ceilDiv(std::ssize(ahead.other), ceilDiv(columns.count, width_));
   const int64_t step_bytes = ahead.next_panel != nullptr
@@ -230,11 +189,14 @@ void Multiplier::multiply(const LeftBlock& left, const RightBlock& right, Interv
       work.panel = widened.get();
     }
     const int64_t count = std::min(columns.count - first, width_);
+    if (unit) {
+      unit->multiply(work, count, width_,
+                     decoder_fetches ? 0 : step_bytes * left.runs * left.run_steps);
+      continue;
+    }
     const bool is_last = count <= last_width_;
-    const TileFunction tile = is_last ? last_->as<TileFunction>() : function;
-    if (for_unit) {
-      for_unit->multiply(work, count, width_);
-    } else if (count == (is_last ? last_width_ : width_)) {
+    const auto tile = (is_last ? *last_ : plain_ ? *plain_ : *decoder).as<TileFunction>();
+    if (count == (is_last ? last_width_ : width_)) {
       tile(&work);
     } else {
       multiplyLastPanel(tile, work, count);

@@ -1,7 +1,6 @@
 #pragma once
 
 #include "targets/cpu/code.h"
-#include "targets/cpu/tiles/matrix_unit.h"
 #include "targets/cpu/tiles/packing.h"
 
 namespace weft::cpu {
@@ -86,6 +85,8 @@ class Multiplier {
   const Tile& tile() const { return tile_; }
   const Dot& dot() const { return dot_; }
   int64_t width() const { return width_; }
+  /// Rows are best cut at multiples of this.
+  int64_t tileRows() const;
   /// How many columns the tiles store for so many, if they are let.
   int64_t roomFor(int64_t columns) const;
   /// The depth at which a panel stays in the first cache while all rows pass by it.
@@ -107,9 +108,10 @@ class Multiplier {
 
   Tile tile_;
   const Dot& dot_;
+  /// Whether a matrix unit stands in for the plain tile.
+  bool uses_unit_;
   int64_t width_;
   int64_t block_depth_;
-  const MatrixUnit* unit_ = nullptr;
   /// It takes floats or integers, and not codes.
   KernelCache::Code plain_;
   /// A narrower one for the last panel, if it has a width.
