@@ -57,7 +57,7 @@ class ContractionRoutine final : public Routine {
   ContractionRoutine(KernelCache& cache, const Graph& graph, const ScheduledStep& step)
       : shape_(shapeOf(graph, step.call)),
         sum_bytes_(byteSize(graph[step.call].type)),
-        multiplier_(cache, tileOf(graph, step.call), rows_, columns_),
+        multiplier_(cache, tileOf(graph, step.call), rows_, columns_, shape_.batch() > 1),
         left_(shape_, multiplier_),
         right_(std::make_shared<RightFactor>(graph, step.call, shape_, multiplier_)),
         blocking_(shape_, multiplier_, left_, *right_,

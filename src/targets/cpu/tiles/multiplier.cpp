@@ -20,8 +20,10 @@ constexpr int64_t kUnitSteps = 256;
 constexpr int64_t kMaxFittedVectors = 32;
 /// A last panel gets a narrower tile if that spares one part in so many, of a product that is worth
 /// the compile.
-constexpr int64_t kMaxIdleParts = 10;
-constexpr int64_t kMinRowsForLastTile = 512;
+constexpr int64_t kMaxIdleParts = 20;
+constexpr int64_t kMinRowsForLastTile = 96;
+/// The columns of a batch are often a sequence, and a new length should not cost a compile.
+constexpr int64_t kMinBatchedRowsForLastTile = 512;
 
 int64_t cacheBytes(int name, int64_t usual) {
   const int64_t reported = sysconf(name);
@@ -55,7 +57,8 @@ void LeftBlock::assign(const Panels& panels, int64_t row_count, int64_t run_coun
          });
 }
 
-Multiplier::Multiplier(KernelCache& cache, Tile tile, int64_t rows, int64_t columns)
+Multiplier::Multiplier(KernelCache& cache, Tile tile, int64_t rows, int64_t columns,
+                       bool is_batched)
     : tile_(std::move(tile)),
       dot_(tile_.dot()),
       uses_unit_(rows > kDecodingRows && MatrixUnit::serves(dot_)) {
@@ -76,7 +79,7 @@ Multiplier::Multiplier(KernelCache& cache, Tile tile, int64_t rows, int64_t colu
     if (uses_unit_) return;
     plain_ = requestCode(cache, tile_);
     const int64_t idle = (roundUp(columns, width_) - columns) / lanes;
-    if (!tile_.spread && rows >= kMinRowsForLastTile &&
+    if (!tile_.spread && rows >= (is_batched ? kMinBatchedRowsForLastTile : kMinRowsForLastTile) &&
         idle * lanes * kMaxIdleParts >= roundUp(columns, width_)) {
       Tile last = tile_;
       last.skipped_vectors = static_cast<int32_t>(idle);

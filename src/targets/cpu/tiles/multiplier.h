@@ -80,7 +80,7 @@ struct Lookahead {
 class Multiplier {
  public:
   /// It chooses the tile's width, by the `rows` and `columns` of the whole product.
-  Multiplier(KernelCache& cache, Tile tile, int64_t rows, int64_t columns);
+  Multiplier(KernelCache& cache, Tile tile, int64_t rows, int64_t columns, bool is_batched = true);
 
   const Tile& tile() const { return tile_; }
   const Dot& dot() const { return dot_; }
