@@ -29,6 +29,16 @@ struct Processor {
   bool operator==(const Processor&) const = default;
 };
 
+/// Where a processor `fetchesByPage`, a cursor is slowed to a quarter within its page, and lines
+/// are fetched at four offsets from there. While it crosses a page, that fetches this page's last
+/// quarter, the next one's third, and so on: four pages are under way at once, and no line is
+/// missed.
+inline constexpr int64_t kPageBytes = 4096;
+inline constexpr int64_t kFetchedPages = 4;
+constexpr int64_t fetchOffset(int64_t page) {
+  return (page + 1) * (kPageBytes - (kPageBytes / kFetchedPages));
+}
+
 /// The dot products of an AArch64, from the two words of capabilities that Linux reports.
 std::string dotFeaturesOfArm(uint64_t hwcap, uint64_t hwcap2);
 

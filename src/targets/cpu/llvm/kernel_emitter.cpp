@@ -17,6 +17,7 @@ class KernelEmitter {
         lane_loop_(kernel.laneLoop()),
         b_(function),
         memory_(b_, lanes, target),
+        fetches_by_page_(target.fetchesByPage()),
         arguments_(function.getArg(0)),
         slice_(function.getArg(1)),
         positions_(kernel.rank()) {
@@ -379,15 +380,27 @@ class KernelEmitter {
             b_.index(1)};
   }
 
+  /// Whether a reduction goes straight through it, and so has little else to wait for.
+  bool isLongStream(const State& state) const {
+    const auto moves = [&](const Instruction& code) { return kernel_.moves(code, 0); };
+    return kernel_.rank() == 2 && !kernel_.lanes_are_outer && kernel_.passCount() == 1 &&
+           kernel_.count(Op::Reduce) > 0 && state.access->strides[lane_loop_] == Access::kUnit &&
+           (moves(*state.code) || std::ranges::none_of(kernel_.code, moves));
+  }
+
   /// Asks for what later items will need of a first pass, where the hardware would not foresee it:
   /// its prefetcher stops at each page, and follows only a few rows at once.
   void prefetch(const State& state, const Location& location) {
     constexpr int64_t kBytesAlongRow = 2048;
     constexpr int64_t kBytesAcrossColumns = 192;
-    if (state.code->block != 1 || !state.hasOwnAddress() || state.code->isDisplaced() ||
-        !kernel_.moves(*state.code, kernel_.outer_rank - 1)) {
-      return;
+    if (state.code->block != 1 || !state.hasOwnAddress() || state.code->isDisplaced()) return;
+    if (fetches_by_page_ && isLongStream(state)) {
+      Value* has_gaps = kernel_.moves(*state.code, 0)
+                            ? b_.CreateICmpNE(stride(state, 0), argument(1))
+                            : b_.getFalse();
+      return memory_.prefetchAcrossPages(location, has_gaps, kBytesAlongRow);
     }
+    if (!kernel_.moves(*state.code, kernel_.outer_rank - 1)) return;
     if (takes_order_ && kernel_.moves(*state.code, kernel_.outer_rank)) {
       Value* distance = b_.CreateMul(stepsAhead(kernel_.outer_rank, kStepsAhead),
                                      stride(state, kernel_.outer_rank));
@@ -540,6 +553,7 @@ class KernelEmitter {
   int lane_loop_;
   Builder b_;
   MemoryEmitter memory_;
+  bool fetches_by_page_;
   Value* arguments_;
   Value* slice_;
   std::vector<State> states_;

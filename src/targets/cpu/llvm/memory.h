@@ -46,6 +46,8 @@ class MemoryEmitter {
   Value* load(const Location& location, bool full) const;
   /// Asks for what a loop over a contiguous location will read a little later.
   void prefetch(const Location& location, int64_t bytes_ahead) const;
+  /// The same from several pages at once, unless the stream `has_gaps`. See `fetchOffset`.
+  void prefetchAcrossPages(const Location& location, Value* has_gaps, int64_t bytes_ahead) const;
   /// Asks for both ends of a contiguous location.
   void prefetchVector(const Location& location) const;
   /// For any location. `guard` is a vector, or null.

@@ -13,16 +13,6 @@ inline constexpr int64_t kTileRows = 6;
 /// A tile that also holds scales and zero points has registers for this many.
 inline constexpr int64_t kDecodingRows = 3;
 
-/// Where a processor `fetchesByPage`, a cursor is slowed to a quarter within its page, and lines
-/// are fetched at four offsets from there. While it crosses a page, that fetches this page's last
-/// quarter, the next one's third, and so on: four pages are under way at once, and no line is
-/// missed.
-inline constexpr int64_t kPageBytes = 4096;
-inline constexpr int64_t kFetchedPages = 4;
-constexpr int64_t fetchOffset(int64_t page) {
-  return (page + 1) * (kPageBytes - (kPageBytes / kFetchedPages));
-}
-
 /// How a tile gets its weights from codes. See `Coding`.
 struct Decoding {
   struct Adjustment {
