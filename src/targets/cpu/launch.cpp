@@ -14,9 +14,10 @@
 namespace weft::cpu {
 namespace {
 
-/// Of vector instructions. A vector that goes to or from memory counts as several.
+/// Of vector instructions.
 constexpr int64_t kInstructionsPerMicrosecond = 2400;
-constexpr int64_t kTrafficCost = 2;
+/// This many lanes going to or from memory count as one more.
+constexpr int64_t kLanesPerTransfer = 4;
 /// Of getting a step under way, in nanoseconds.
 constexpr int64_t kLaunchWork = 200;
 /// A part of a split row.
@@ -81,7 +82,7 @@ int64_t costOfInstruction(const Kernel& kernel, const Instruction& code, int64_t
   const bool goes_by_lanes =
       stride >= 0 || (code.isDisplaced() && stride == Access::kZero && code.writesMemory());
   if (goes_by_lanes) return cost * lanes;
-  return stride == Access::kZero || access.leader != kNoValue ? cost : cost + kTrafficCost;
+  return stride == Access::kZero || access.leader != kNoValue ? cost : cost + ceilDiv(lanes, kLanesPerTransfer);
 }
 
 }  // namespace
