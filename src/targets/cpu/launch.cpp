@@ -82,7 +82,9 @@ int64_t costOfInstruction(const Kernel& kernel, const Instruction& code, int64_t
   const bool goes_by_lanes =
       stride >= 0 || (code.isDisplaced() && stride == Access::kZero && code.writesMemory());
   if (goes_by_lanes) return cost * lanes;
-  return stride == Access::kZero || access.leader != kNoValue ? cost : cost + ceilDiv(lanes, kLanesPerTransfer);
+  return stride == Access::kZero || access.leader != kNoValue
+             ? cost
+             : cost + ceilDiv(lanes, kLanesPerTransfer);
 }
 
 }  // namespace

@@ -16,6 +16,7 @@ from harness import (
     sample,
     whole_numbers,
     with_gradients,
+    without_size_thresholds,
 )
 
 EXACT = {"rtol": 0, "atol": 0}
@@ -99,6 +100,21 @@ def test_infinities_and_nan_stay_in_their_rows_and_columns(dtype, depth):
         return a.mm(b).to(dtype), ignored.addmm(a, b, beta=0).to(dtype)
 
     check(products, a, b, ignored, **EXACT)
+
+
+@cpu_only
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.int8])
+@pytest.mark.parametrize("rows", [4, 16, 17, 33, 49, 100])
+def test_narrow_products_at_the_edges_of_a_matrix_units_registers(dtype, rows):
+    multiply = torch.mm if dtype.is_floating_point else torch._int_mm
+    for depth, columns in [(4, 1), (36, 17), (68, 33), (144, 49), (148, 64), (1100, 81)]:
+        a = whole_numbers(rows, depth + 8, dtype=dtype)
+        b = whole_numbers(depth, columns, dtype=dtype)
+        for left in (lambda a: a[:, 4:-4], lambda a: a[:1, 8:].expand(rows, -1)):
+            with without_size_thresholds(), counting() as counts:
+                actual = multiply(left(a.to("weft")), b.to("weft"))
+            assert not counts.library_calls
+            assert torch.equal(actual.cpu(), (left(a).double() @ b.double()).to(actual.dtype))
 
 
 def test_bias_activation_and_residual_are_an_epilogue():
