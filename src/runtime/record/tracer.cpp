@@ -22,6 +22,10 @@ constexpr int64_t kProductsPerByte = 16;
 constexpr int64_t kMaxProductsPerNode = int64_t{16} << 20;
 /// These take longer than waking the executor does.
 constexpr int64_t kHeadStartTrainingProducts = int64_t{4} << 20;
+/// With gradients, a cut stores all that is saved. That pays only where many small products take
+/// about as long to record as to run.
+constexpr size_t kLongTrainingLength = 1024;
+constexpr int64_t kMaxTrainingProductsPerNode = int64_t{512} << 10;
 /// A program that is let run on leaves its core in one piece.
 constexpr uint64_t kMaxHeadStarts = 32;
 /// One trace running and one ready keeps the executor busy; more would only hold memory.
@@ -301,9 +305,17 @@ void Tracer::beforeProduct(const Storage& weight, int64_t bytes, int64_t product
   products_ += products;
 }
 
-void Tracer::beforeTrainingProduct(int64_t products) {
-  if (training_products_ < kHeadStartTrainingProducts && !isCapturing())
-    training_products_ += products;
+void Tracer::beforeTrainingProduct(const Storage& weight, int64_t products) {
+  if (isCapturing()) return;
+  std::unique_lock lock(mutex_);
+  const size_t length = recorder_.length();
+  const bool is_due = recording_depth_ == 0 && !weight.isPending() && !executor_.isInBadFork() &&
+                      length >= kLongTrainingLength &&
+                      training_products_ >= kHeadStartTrainingProducts &&
+                      std::cmp_less_equal(training_products_ / kMaxTrainingProductsPerNode, length);
+  lock.unlock();
+  if (is_due) flushInOperator(FlushCause::HeadStart);
+  training_products_ += products;
 }
 
 void Tracer::beforeOptimizerStep() {

@@ -65,9 +65,9 @@ class Tracer : Immovable {
   /// and saves nothing for a gradient. Such work can run while the program records more, so it is
   /// started once enough of it is pending.
   void beforeProduct(const Storage& weight, int64_t bytes, int64_t products);
-  /// The same for one that has a part in a gradient. Such work is started only at an optimizer's
-  /// step, by when nothing is saved for a backward pass any more.
-  void beforeTrainingProduct(int64_t products);
+  /// The same for one that has a part in a gradient. Unless it is long and light, such work is
+  /// started only at an optimizer's step, by when nothing is saved for a backward pass any more.
+  void beforeTrainingProduct(const Storage& weight, int64_t products);
   void beforeOptimizerStep();
   /// A flush within an operator leaves it to `catchUp` to wait for the executor.
   bool isFarAhead() const { return is_far_ahead_.load(std::memory_order_relaxed); }
@@ -124,7 +124,6 @@ class Tracer : Immovable {
   // Of the pending work.
   int64_t streamed_bytes_ = 0;
   int64_t products_ = 0;
-  /// Capped at what is worth a head start.
   std::atomic<int64_t> training_products_ = 0;
   /// How long it has to be for a head start.
   size_t head_start_length_;

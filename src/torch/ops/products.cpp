@@ -193,9 +193,8 @@ Expr tiledProduct(Expr left, Expr right) {
 void noteWork(const Tensor& weight, int64_t bytes, int64_t products) {
   if (capabilities().compiles_whole_graphs || !isOnDevice(weight) || weight._is_zerotensor())
     return;
-  // With gradients, a cut here would store all that is saved.
   if (at::GradMode::is_enabled() || torch::autograd::get_current_graph_task_id() >= 0) {
-    tracer().beforeTrainingProduct(products);
+    tracer().beforeTrainingProduct(storageOf(weight.storage()), products);
   } else {
     tracer().beforeProduct(storageOf(weight.storage()), bytes, products);
   }

@@ -195,6 +195,25 @@ def test_enough_gradients_start_before_the_optimizer_records(width, flushes):
 
 
 @cpu_only
+@pytest.mark.parametrize(("layers", "is_cut"), [(20, False), (300, True)])
+def test_a_long_run_of_small_products_starts_during_its_backward_pass(layers, is_cut):
+    inputs = sample(64, 32), sample(32, 32) / 64
+
+    def gradients(device):
+        x, weight = (t.to(device, copy=True).requires_grad_() for t in inputs)
+        with counting() as counts:
+            y = x
+            for _ in range(layers):
+                y = y + (y @ weight).tanh() / layers
+            y.square().mean().backward()
+        return (x.grad, weight.grad), counts
+
+    actual, counts = gradients("weft")
+    assert (counts.flushes > 2) == is_cut
+    assert_same(actual, gradients("cpu")[0])
+
+
+@cpu_only
 def test_large_embedding_bags_get_a_head_start():
     table, indices = sample(5000, 64), torch.randint(0, 5000, (8, 500, 20))
     expected = [torch.nn.functional.embedding_bag(each, table) for each in indices]
