@@ -67,7 +67,8 @@ bool isTiled(Arguments arguments) {
   const Tensor& query = arguments[Query].toTensor();
   const Tensor& key = arguments[Query + 1].toTensor();
   // In decoding, the keys grow from few to many.
-  return key.dim() == 4 && suitsTiles(query.numel() * std::max<int64_t>(key.size(2), kUsualKeys));
+  return key.dim() == 4 && suitsTiles(query.scalar_type(),
+                                      query.numel() * std::max<int64_t>(key.size(2), kUsualKeys));
 }
 
 Expr scaleOf(const Tensor& query, std::optional<double> scale) {

@@ -72,7 +72,8 @@ struct ConvolutionOptions {
     Ints large = input.sizes().vec();
     Ints small = outputSizes(input, weight);
     if (transposed) std::swap(large, small);
-    require(suitsTiles(product(small) * (weight.numel() / weight.size(0)), kSetUpFactor));
+    require(suitsTiles(input.scalar_type(), product(small) * (weight.numel() / weight.size(0)),
+                       kSetUpFactor));
     const bool is_whole = capabilities().compiles_whole_graphs;
     spreads &= !is_whole;
     require(!spreads || product(stride) <= kMaxPhases);

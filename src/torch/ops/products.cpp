@@ -148,7 +148,7 @@ Factor Factor::of(const Tensor& matrices) {
 
 bool isGeneratedProduct(const Factor& left, const Factor& right) {
   return capabilities().generates_products &&
-         (isThin(left, right) || suitsTiles(productsOf(left, right)));
+         (isThin(left, right) || suitsTiles(left.tensor.scalar_type(), productsOf(left, right)));
 }
 
 Expr productOf(const Factor& left, const Factor& right) {
@@ -165,9 +165,9 @@ Expr productOf(const Factor& left, const Factor& right) {
              dimBit(3));
 }
 
-bool suitsTiles(int64_t products, int64_t set_up_factor) {
+bool suitsTiles(at::ScalarType type, int64_t products, int64_t set_up_factor) {
   return capabilities().generates_products && products > 0 &&
-         products >= set_up_factor * minProducts();
+         (type == at::kBFloat16 || products >= set_up_factor * minProducts());
 }
 
 void zeroSizeThresholds(bool are_zero) { has_thresholds = !are_zero; }

@@ -25,8 +25,9 @@ bool isGeneratedProduct(const Factor& left, const Factor& right);
 Expr productOf(const Factor& left, const Factor& right);
 
 /// Whether generated code should do `products` multiplications. The library keeps what is too small
-/// to fill a few tiles, and what the target does not generate.
-bool suitsTiles(int64_t products, int64_t set_up_factor = 1);
+/// to fill a few tiles, and what the target does not generate. No BF16 is too small: with AMX, the
+/// library gets some small convolutions wrong, and lets a NaN into a product's other rows.
+bool suitsTiles(at::ScalarType type, int64_t products, int64_t set_up_factor = 1);
 
 /// For tests, whose samples are small: with thresholds of zero, nothing is too small for tiles.
 void zeroSizeThresholds(bool are_zero);

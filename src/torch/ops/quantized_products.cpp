@@ -13,7 +13,8 @@ namespace {
 bool areMatrices(Arguments arguments) {
   const Tensor& left = arguments[0].toTensor();
   const Tensor& right = arguments[1].toTensor();
-  return left.dim() == 2 && right.dim() == 2 && suitsTiles(left.size(0) * right.numel());
+  return left.dim() == 2 && right.dim() == 2 &&
+         suitsTiles(left.scalar_type(), left.size(0) * right.numel());
 }
 
 Expr transposedMatrix(Expr matrix) { return matrix.permute(Ints{1, 0}); }
@@ -35,7 +36,7 @@ bool isProductOfBytesGenerated(Arguments arguments) {
 
 Tensor multiplyBytes(const Tensor& left, const Tensor& right) {
   requireBytes(left, right);
-  if (suitsTiles(left.size(0) * right.numel()))
+  if (suitsTiles(left.scalar_type(), left.size(0) * right.numel()))
     return tensorOf(tiledProduct(read(left), read(right)));
   const Expr rows = read(left).to(DType::I32).reshape(Ints{left.size(0), 1, left.size(1)});
   const Expr sums = sum(rows * transposedMatrix(read(right)).to(DType::I32), dimBit(2));

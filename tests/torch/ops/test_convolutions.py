@@ -297,3 +297,22 @@ def test_zeros_around_an_image_cost_no_kernel():
     inputs = whole_numbers(1, 40, 20, 20), whole_numbers(40, 40, 3, 3)
     plain = check(network, *inputs, torch.clone, **EXACT)
     check(network, *inputs, nn.ZeroPad2d((0, 1, 0, 1)), kernels=plain.kernels_launched, **EXACT)
+
+
+@cpu_only
+@pytest.mark.parametrize(
+    ("image", "weight", "options"),
+    [
+        ((2, 68, 22, 6), (4, 17, 5, 3), {"stride": 2, "dilation": 2, "groups": 4}),
+        ((2, 1, 15, 2), (5, 1, 5, 2), {"stride": 2}),
+        ((2, 8, 1, 2), (5, 8, 1, 2), {"stride": 3, "padding": (0, 1)}),
+    ],
+)
+def test_small_bfloat16_convolutions_that_the_library_gets_wrong_with_amx(image, weight, options):
+    def convolve(x, w):
+        if x.is_cpu:
+            x, w = x.float(), w.float()
+        return F.conv2d(x, w, **options).bfloat16()
+
+    inputs = (whole_numbers(*s, dtype=torch.bfloat16).requires_grad_() for s in (image, weight))
+    check(with_gradients(convolve), *inputs, rtol=0, atol=0)

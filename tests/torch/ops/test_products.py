@@ -117,6 +117,13 @@ def test_narrow_products_at_the_edges_of_a_matrix_units_registers(dtype, rows):
             assert torch.equal(actual.cpu(), (left(a).double() @ b.double()).to(actual.dtype))
 
 
+@cpu_only
+def test_a_small_bfloat16_product_is_generated_and_keeps_nan_in_its_row():
+    a, b = whole_numbers(49, 17, dtype=torch.bfloat16), whole_numbers(17, 9, dtype=torch.bfloat16)
+    a[3, 0] = torch.nan
+    check(lambda a, b: (a.float() @ b.float()).bfloat16() if a.is_cpu else a @ b, a, b, **EXACT)
+
+
 def test_bias_activation_and_residual_are_an_epilogue():
     inputs = whole_numbers(4, 75, 96) / 8, whole_numbers(96, 96) / 8, sample(96)
     check(lambda x, w, b: F.gelu(F.linear(x, w, b)) + x, *inputs, kernels=1)
