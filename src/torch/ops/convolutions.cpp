@@ -4,6 +4,7 @@
 #include <ATen/TracerMode.h>
 #include <ATen/native/ConvUtils.h>
 #include <ATen/ops/convolution.h>
+#include <ATen/ops/convolution_backward.h>
 #include <ATen/ops/convolution_native.h>
 
 #include "ir/convolution.h"
@@ -149,8 +150,26 @@ Tensor convolution(const Tensor& input, const Tensor& weight, const Tensor& bias
   return write(output, channelsFirst(result.to(typeOf(input))));
 }
 
+/// Whether strides would leave the spreading of BF16 to the library, which is not to be trusted
+/// with it: see `suitsTiles`. The padding and the dilation follow the stride.
+bool spreadsAsFloats(Arguments arguments, size_t stride) {
+  if (arguments[0].toTensor().scalar_type() != at::kBFloat16 ||
+      arguments[1].toTensor().scalar_type() != at::kBFloat16 ||
+      !capabilities().generates_products || capabilities().compiles_whole_graphs) {
+    return false;
+  }
+  const auto productAt = [&](size_t position) {
+    double all = 1;
+    for (const c10::IValue& each : arguments[position].toListRef())
+      all *= each.isInt() ? static_cast<double>(each.toInt()) : 1;
+    return all;
+  };
+  return productAt(stride) > (productAt(stride + 2) > 1 ? 1 : kMaxPhases);
+}
+
 bool isComposedConvolution(Arguments arguments) {
   return at::tracer::impl::is_dispatch_enabled() ||
+         (arguments[6].toBool() && spreadsAsFloats(arguments, 3)) ||
          (!capabilities().generates_products && arguments[2].isTensor() &&
           arguments[2].toTensor().defined());
 }
@@ -162,6 +181,14 @@ Tensor composedConvolution(const Tensor& input, const Tensor& weight, const Tens
   if (at::tracer::impl::is_dispatch_enabled()) {
     return at::native::convolution(input, weight, bias, stride, padding, dilation, transposed,
                                    output_padding, groups);
+  }
+  if (capabilities().generates_products) {
+    ConvolutionOptions{stride, padding, dilation, transposed, output_padding, groups}.check(
+        input, weight, bias);
+    return at::convolution(input.to(at::kFloat), weight.to(at::kFloat),
+                           bias.defined() ? bias.to(at::kFloat) : bias, stride, padding, dilation,
+                           transposed, output_padding, groups)
+        .to(at::kBFloat16);
   }
   // The library adds a bias in a pass of its own. Here that fuses with what follows.
   require(isOnDevice(bias));
@@ -208,6 +235,23 @@ Results convolutionBackward(const Tensor& grad, const Tensor& input, const Tenso
   return results;
 }
 
+bool isComposedBackward(Arguments arguments) {
+  return spreadsAsFloats(arguments, 4) && !arguments[7].toBool() &&
+         arguments[10].toListRef()[0].toBool();
+}
+
+Results composedBackward(const Tensor& grad, const Tensor& input, const Tensor& weight,
+                         const Ints& bias_sizes, const Ints& stride, const Ints& padding,
+                         const Ints& dilation, bool transposed, const Ints& output_padding,
+                         int64_t groups, std::array<bool, 3> wanted) {
+  require(weight.dtype() == input.dtype());
+  const auto [of_input, of_weight, of_bias] = at::convolution_backward(
+      grad.to(at::kFloat), input.to(at::kFloat), weight.to(at::kFloat), at::IntArrayRef(bias_sizes),
+      stride, padding, dilation, transposed, output_padding, groups, wanted);
+  const auto narrow = [](const Tensor& t) { return t.defined() ? t.to(at::kBFloat16) : t; };
+  return {narrow(of_input), narrow(of_weight), narrow(of_bias)};
+}
+
 /// Roughly, the filter meets each position of the input that a stride does not skip.
 void beforeConvolution(Arguments arguments) {
   const Tensor& input = arguments[0].toTensor();
@@ -233,6 +277,7 @@ Tensor scriptedConvolution(const Tensor& input, const Tensor& weight, const Tens
 
 void addConvolutions(OperatorTable& table) {
   table.compose("convolution", composedConvolution, isComposedConvolution);
+  table.compose("convolution_backward", composedBackward, isComposedBackward);
   table.compose("_convolution", scriptedConvolution);
   const auto is_generated = [](Arguments) { return capabilities().generates_products; };
   table.lowerIf("convolution", is_generated, convolution<true>);

@@ -301,18 +301,36 @@ def test_zeros_around_an_image_cost_no_kernel():
 
 @cpu_only
 @pytest.mark.parametrize(
-    ("image", "weight", "options"),
+    ("image", "weight", "options", "calls"),
     [
-        ((2, 68, 22, 6), (4, 17, 5, 3), {"stride": 2, "dilation": 2, "groups": 4}),
-        ((2, 1, 15, 2), (5, 1, 5, 2), {"stride": 2}),
-        ((2, 8, 1, 2), (5, 8, 1, 2), {"stride": 3, "padding": (0, 1)}),
+        (
+            (2, 68, 22, 6),
+            (4, 17, 5, 3),
+            {"stride": 2, "dilation": 2, "groups": 4},
+            ["convolution_backward"],
+        ),
+        ((2, 1, 15, 2), (5, 1, 5, 2), {"stride": 2}, []),
+        ((2, 8, 1, 2), (5, 8, 1, 2), {"stride": 3, "padding": (0, 1)}, []),
     ],
 )
-def test_small_bfloat16_convolutions_that_the_library_gets_wrong_with_amx(image, weight, options):
+def test_small_bfloat16_convolutions_that_the_library_gets_wrong_with_amx(
+    image, weight, options, calls
+):
     def convolve(x, w):
         if x.is_cpu:
             x, w = x.float(), w.float()
         return F.conv2d(x, w, **options).bfloat16()
 
     inputs = (whole_numbers(*s, dtype=torch.bfloat16).requires_grad_() for s in (image, weight))
-    check(with_gradients(convolve), *inputs, rtol=0, atol=0)
+    check(with_gradients(convolve), *inputs, calls=calls, rtol=0, atol=0)
+
+
+@cpu_only
+def test_a_strided_and_dilated_transposed_convolution_of_bfloat16_is_done_in_float32():
+    def convolve(*operands):
+        operands = [t.float() if t.is_cpu else t for t in operands]
+        return F.conv_transpose2d(*operands, stride=2, dilation=2, groups=4).bfloat16()
+
+    sizes = (2, 4, 7, 1), (4, 17, 5, 3), (68,)
+    inputs = (whole_numbers(*s, dtype=torch.bfloat16).requires_grad_() for s in sizes)
+    check(with_gradients(convolve), *inputs, calls=["convolution"], rtol=0, atol=0)
