@@ -44,11 +44,15 @@ def run(module, count, folder, *names):
     }
 
 
-def wait_for(path):
+def wait_until(holds, event):
     deadline = time.monotonic() + 30
-    while not path.exists():
-        assert time.monotonic() < deadline, f"{path.name} never happened"
+    while not holds():
+        assert time.monotonic() < deadline, f"{event} never happened"
         time.sleep(0.01)
+
+
+def wait_for(path):
+    wait_until(path.exists, path.name)
 
 
 def names_in(module, *prefixes):

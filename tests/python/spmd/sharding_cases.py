@@ -498,7 +498,9 @@ def two_a_lone_parameter_is_sharded_in_place(rank, _):
     before = torch.weft.memory_allocated()
     assert mark_sharding(weight, Mesh(range(2), (2,)), (0, None)) is layer.weight
     weft.sync(wait=True)
-    assert before - torch.weft.memory_allocated() == weight.nbytes // 2
+    # Gloo's thread lets go of what it broadcast a moment after it is done.
+    half = before - weight.nbytes // 2
+    ranks.wait_until(lambda: torch.weft.memory_allocated() == half, "freeing the whole")
     assert isinstance(weight, DTensor)
     assert (weight.placements, repr(weight)) == ((Shard(0),), repr(layer.weight))
     layer(torch.ones(256, device="weft")).sum().backward()
