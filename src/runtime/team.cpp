@@ -98,9 +98,9 @@ int Team::threads() const { return is_solo ? 1 : host_.threadCount(); }
 
 int64_t Team::tasksFor(int64_t work) const {
   if (work < kFewestTasks * kShortestTask) return 1;
-  const int count = threads();
+  const int64_t count = threads();
   const int64_t task = std::clamp(2 * kLongestTask / count, kShortestTask, kLongestTask);
-  return count == 1 ? 1 : std::max(work / task, std::min<int64_t>(2 * count, kFewestTasks));
+  return count == 1 ? 1 : std::max(work / task, std::min(2 * count, kFewestTasks));
 }
 
 bool Team::isProgramOnACore() const {

@@ -39,6 +39,11 @@ void stream(const std::byte* from, int64_t stride) {
   WEFT_AMX("tileloaddt1 (%0,%1), %%tmm%c2" : : "r"(from), "r"(stride), "i"(Register));
 }
 
+template <int Register>
+void store(std::byte* to, int64_t stride) {
+  WEFT_AMX("tilestored %%tmm%c2, (%0,%1)" : : "r"(to), "r"(stride), "i"(Register));
+}
+
 template <Factors Kind, int Row, int Column>
 void addProduct() {
 #define WEFT_AMX_DOT(name)                                                           \
@@ -114,9 +119,7 @@ void multiplyPatch(Patch p, Fetcher& fetcher) {
     p.left += p.steps * kWordBytes;
     p.right += p.steps * p.right_stride;
   }
-  forSums([&]<int Register>(std::byte* sums) {
-    WEFT_AMX("tilestored %%tmm%c2, (%0,%1)" : : "r"(sums), "r"(p.sum_stride), "i"(Register));
-  });
+  forSums([&]<int Register>(std::byte* sums) { store<Register>(sums, p.sum_stride); });
 }
 
 template <Factors Kind>
