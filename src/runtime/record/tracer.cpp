@@ -307,14 +307,16 @@ void Tracer::beforeProduct(const Storage& weight, int64_t bytes, int64_t product
 
 void Tracer::beforeTrainingProduct(const Storage& weight, int64_t products) {
   if (isCapturing()) return;
-  std::unique_lock lock(mutex_);
-  const size_t length = recorder_.length();
-  const bool is_due = recording_depth_ == 0 && !weight.isPending() && !executor_.isInBadFork() &&
-                      length >= kLongTrainingLength &&
-                      training_products_ >= kHeadStartTrainingProducts &&
-                      std::cmp_less_equal(training_products_ / kMaxTrainingProductsPerNode, length);
-  lock.unlock();
-  if (is_due) flushInOperator(FlushCause::HeadStart);
+  if (training_products_ >= kHeadStartTrainingProducts) {
+    std::unique_lock lock(mutex_);
+    const size_t length = recorder_.length();
+    const bool is_due =
+        recording_depth_ == 0 && !weight.isPending() && !executor_.isInBadFork() &&
+        length >= kLongTrainingLength &&
+        std::cmp_less_equal(training_products_ / kMaxTrainingProductsPerNode, length);
+    lock.unlock();
+    if (is_due) flushInOperator(FlushCause::HeadStart);
+  }
   training_products_ += products;
 }
 
