@@ -29,6 +29,8 @@ struct Processor {
   bool operator==(const Processor&) const = default;
 };
 
+inline constexpr int64_t kCacheLine = 64;
+
 /// Where a processor `fetchesByPage`, a cursor is slowed to a quarter within its page, and lines
 /// are fetched at four offsets from there. While it crosses a page, that fetches this page's last
 /// quarter, the next one's third, and so on: four pages are under way at once, and no line is

@@ -182,9 +182,9 @@ Tensor composedConvolution(const Tensor& input, const Tensor& weight, const Tens
     return at::native::convolution(input, weight, bias, stride, padding, dilation, transposed,
                                    output_padding, groups);
   }
+  ConvolutionOptions options{stride, padding, dilation, transposed, output_padding, groups};
   if (capabilities().generates_products) {
-    ConvolutionOptions{stride, padding, dilation, transposed, output_padding, groups}.check(
-        input, weight, bias);
+    options.check(input, weight, bias);
     return at::convolution(input.to(at::kFloat), weight.to(at::kFloat),
                            bias.defined() ? bias.to(at::kFloat) : bias, stride, padding, dilation,
                            transposed, output_padding, groups)
@@ -192,8 +192,7 @@ Tensor composedConvolution(const Tensor& input, const Tensor& weight, const Tens
   }
   // The library adds a bias in a pass of its own. Here that fuses with what follows.
   require(isOnDevice(bias));
-  ConvolutionOptions{stride, padding, dilation, transposed, output_padding, groups}.check(
-      input, weight, bias);
+  options.check(input, weight, bias);
   Ints channels(weight.dim() - 1, 1);
   channels[0] = -1;
   return at::convolution(input, weight, std::nullopt, stride, padding, dilation, transposed,

@@ -118,15 +118,14 @@ void MemoryEmitter::prefetch(const Location& location, int64_t bytes_ahead) cons
 
 void MemoryEmitter::prefetchAcrossPages(const Location& location, Value* has_gaps,
                                         int64_t bytes_ahead) const {
-  constexpr int64_t kLine = 64;
   Value* start = b_.CreatePtrToInt(location.pointer, b_.getInt64Ty());
-  for (int64_t at = 0; at < lanes_ * byteSize(location.type); at += kLine) {
+  for (int64_t at = 0; at < lanes_ * byteSize(location.type); at += kCacheLine) {
     Value* address = b_.CreateAdd(start, b_.index(at));
     Value* within = b_.CreateAnd(b_.CreateUDiv(address, b_.index(kFetchedPages)),
-                                 (kPageBytes / kFetchedPages) - kLine);
+                                 (kPageBytes / kFetchedPages) - kCacheLine);
     // Neighbouring lines take turns at the pages.
-    Value* turn = b_.CreateMul(b_.CreateAnd(address, (kFetchedPages - 1) * kLine),
-                               b_.index(fetchOffset(0) / kLine));
+    Value* turn = b_.CreateMul(b_.CreateAnd(address, (kFetchedPages - 1) * kCacheLine),
+                               b_.index(fetchOffset(0) / kCacheLine));
     Value* slowed = b_.CreateAdd(b_.CreateAnd(address, b_.index(-kPageBytes)), within);
     Value* wanted = b_.CreateAdd(b_.CreateAdd(slowed, turn), b_.index(fetchOffset(0)));
     wanted = b_.CreateSelect(has_gaps, b_.CreateAdd(address, b_.index(bytes_ahead)), wanted);

@@ -6,7 +6,6 @@ namespace weft::cpu {
 namespace {
 
 constexpr int64_t kUnrolledSteps = 4;
-constexpr int64_t kLineBytes = 64;
 
 class TileEmitter {
  public:
@@ -92,11 +91,11 @@ class TileEmitter {
     Value* length = b_.number(offsetof(TileWork, run_steps));
     // Runs are short here, and the right factor is small.
     if (tile_.spread) return emitSteps(length, 1, 0);
-    const int64_t lines = ceilDiv(stepBytes(), kLineBytes);
+    const int64_t lines = ceilDiv(stepBytes(), kCacheLine);
     if (height < kTileRows) return emitSteps(length, 1, lines);
 
     // Among many tiles, each has so little to fetch that one line serves several steps.
-    Value* is_light = b_.CreateICmpSLE(prefetch_step, b_.index(kLineBytes / kUnrolledSteps));
+    Value* is_light = b_.CreateICmpSLE(prefetch_step, b_.index(kCacheLine / kUnrolledSteps));
     Value* rounds =
         b_.CreateSelect(is_light, b_.CreateUDiv(length, b_.index(kUnrolledSteps)), b_.index(0));
     b_.branch(b_.CreateIsNotNull(rounds), [&] { emitSteps(rounds, kUnrolledSteps, 1); }, nullptr);

@@ -62,7 +62,7 @@ struct Fetcher {
   int64_t step;
 
   void advance() {
-    for (due += step; next < due; next += kFetchedPages * kRowBytes) {
+    for (due += step; next < due; next += kFetchedPages * kCacheLine) {
       const auto within = static_cast<int64_t>(reinterpret_cast<uintptr_t>(next) % kPageBytes);
 #pragma GCC unroll 4
       for (int64_t page = 0; page < kFetchedPages; ++page)
@@ -177,7 +177,7 @@ MatrixUnit::~MatrixUnit() { WEFT_AMX("tilerelease" : :); }
 
 void MatrixUnit::pack(const LeftBlock& left) {
   // An odd number of cache lines, so that the rows fall into different sets.
-  left_stride_ = roundUp(steps_ * kWordBytes, kRowBytes) | kRowBytes;
+  left_stride_ = roundUp(steps_ * kWordBytes, kCacheLine) | kCacheLine;
   packed_ = allocateScratch(rows_ * left_stride_);
   left_ = packed_.get();
   for (int64_t row = 0; row < rows_; ++row) {

@@ -12,7 +12,6 @@
 namespace weft::cpu {
 namespace {
 
-constexpr int64_t kCacheLine = 64;
 constexpr int64_t kMaxTileBytes = 4 * kCacheLine;
 /// A matrix unit's block of the depth. Half a panel then stays in the first cache.
 constexpr int64_t kUnitSteps = 256;
