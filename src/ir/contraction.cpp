@@ -44,6 +44,11 @@ bool Contraction::hasBatchInLanes() const {
          left.strides[0] <= columns();
 }
 
+void Contraction::foldBatchIntoColumns() {
+  left.sizes[0] = 1;
+  right.insert(0, 1, 0);
+}
+
 NodeId addContractionOfCodes(Graph& graph, NodeSpan operands, const Contraction& contraction) {
   const Coding& coding = *contraction.coding;
   Ints attributes;

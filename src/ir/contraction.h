@@ -69,6 +69,8 @@ struct Contraction {
   /// Whether the products of the batch are so narrow, and lie so close, that several fill one
   /// vector. The groups of a depthwise convolution do.
   bool hasBatchInLanes() const;
+  /// Makes such a batch one product, with the columns of all.
+  void foldBatchIntoColumns();
 };
 
 /// The type in which products of a factor are summed: F32, F64 or I32.

@@ -168,6 +168,19 @@ Ints Convolution::outputSizes() const {
 
 Expr Convolution::output(Expr input, Expr filter) const {
   if (is_whole) return convolve(*this, Role::Output, input, filter, outputSizes());
+  // 16-bit floats are multiplied in pairs. With a channel of zeros, an image of three needs no
+  // window to be copied.
+  const int64_t channels = filter_sizes[1];
+  if (isNarrowFloat(factor_type) && groups == 1 && channels % 2 != 0 &&
+      channels < kMinChannelsForMargins) {
+    const auto widened = [](Expr x, size_t dim) {
+      Ints sizes = x.sizes();
+      ++sizes[dim];
+      return pad(x, x.constant(0), sizes, Ints(sizes.size()));
+    };
+    input = widened(input, input.rank() - 1);
+    filter = widened(filter, 1);
+  }
   Strided weights = stridedOf(filter.permute(orderWith({0}, 2, std::ssize(slides), {1})));
   weights.layout = byGroup(weights.layout, 0, groups);
   return correlate(input, slides, weights, factor_type);

@@ -5,8 +5,9 @@
 namespace weft::cpu {
 namespace {
 
-KernelCache::Code requestMicrokernel(KernelCache& cache, const auto& tile) {
-  return cache.request("tile " + toString(tile), [&] {
+KernelCache::Code requestMicrokernel(KernelCache& cache, const auto& tile,
+                                     const std::string& more = {}) {
+  return cache.request("tile " + toString(tile) + more, [&] {
     return KernelSource{"a microkernel", "it is the first of " + toString(tile),
                         [tile] { return objectOf(tile); }, load};
   });
@@ -25,7 +26,9 @@ KernelCache::Code requestCode(KernelCache& cache, const Kernel& kernel) {
 }
 
 KernelCache::Code requestCode(KernelCache& cache, const Tile& tile) {
-  return requestMicrokernel(cache, tile);
+  if (!tile.epilogue) return requestMicrokernel(cache, tile);
+  return requestMicrokernel(
+      cache, tile, ' ' + std::to_string(tile.epilogue->sums) + ' ' + tile.epilogue->kernel.key());
 }
 
 KernelCache::Code requestCode(KernelCache& cache, const ThinTile& tile) {

@@ -1,6 +1,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "ir/convolution.h"
 #include "tests/runtime/fixture.h"
 
 // The sanitizers cannot see into generated code, so its buffers lie against pages that fault.
@@ -60,6 +61,23 @@ TEST_P(BoundsTest, StoresStayInside) {
     apply(x, {n}, [](Expr value) { return value + 1; }, &x);
     EXPECT_EQ(values(x), std::vector(n, 2.0F));
     EXPECT_EQ(runtime.waiter.fetch(x, FlushCause::Read).get(), place);
+  }
+}
+
+TEST_P(BoundsTest, ALastTileWithAnEpilogueStaysInside) {
+  constexpr int64_t kChannels = 32;
+  for (const int64_t groups : {int64_t{1}, kChannels}) {
+    for (int64_t length = 4; length < 32; ++length) {
+      // Most of the windows lie in the padding.
+      const Slide slide{.positions = length + 98, .taps = 3, .start = -50};
+      const Convolution layer{
+          {slide}, groups, {1, length, kChannels}, {kChannels, kChannels / groups, 3}};
+      const auto all = values(apply(fenced(length * kChannels), layer.input_sizes, [&](Expr x) {
+        return layer.output(x, inMemory(x.constant(1).expand(layer.filter_sizes))) * 2;
+      }));
+      EXPECT_EQ(std::accumulate(all.begin(), all.end(), 0.0F),
+                6 * length * kChannels * kChannels / groups);
+    }
   }
 }
 

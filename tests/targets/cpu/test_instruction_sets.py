@@ -24,10 +24,8 @@ CHOSEN = (
 
 
 def passes(chosen, **environment):
-    files = [
-        str(OPS / f"test_{name}.py")
-        for name in ["products", "narrow_products", "packed_weights", "convolutions", "attention"]
-    ]
+    names = "products narrow_products packed_weights convolutions tile_epilogues attention"
+    files = [str(OPS / f"test_{name}.py") for name in names.split()]
     command = [
         sys.executable,
         "-m",
@@ -48,7 +46,7 @@ def passes(chosen, **environment):
 @pytest.mark.parametrize(
     ("needed", "hidden", "chosen"),
     [
-        ("avx512f", "avx512f,avxvnni,amx-tile", CHOSEN + " or any_convolution"),
+        ("avx512f", "avx512f,avxvnni,amx-tile", CHOSEN + " or any_convolution or any_epilogue"),
         ("avx_vnni", "avx512f,amx-tile", "integer"),
         ("avx512_vnni", "avx512bf16,avx512vnni,amx-tile", CHOSEN),
         ("amx_bf16", "amx-tile", CHOSEN),

@@ -112,8 +112,9 @@ std::string generate(const Kernel& kernel, const Processor& target, llvm::CodeGe
 }
 
 std::string generate(const Tile& tile, const Processor& target, llvm::CodeGenFileType form) {
-  return translate(target, form, 1,
-                   [&](llvm::Function& function) { emitTile(tile, target, function); });
+  return translate(target, form, 1, [&](llvm::Function& function) {
+    (tile.sliding ? emitSlidingTile : emitTile)(tile, target, function);
+  });
 }
 
 }  // namespace

@@ -19,8 +19,10 @@ void emitKernel(const Kernel& kernel, unsigned lanes, const Processor& target,
                 llvm::Function& function);
 
 /// Fills `function`, a TileFunction. It holds one loop for each height that a last tile may have,
-/// so that no number of rows needs another compile.
+/// so that no number of rows needs another compile. With an epilogue, a last tile repeats a row.
 void emitTile(const Tile& tile, const Processor& target, llvm::Function& function);
+/// Fills `function`, a SlidingFunction.
+void emitSlidingTile(const Tile& tile, const Processor& target, llvm::Function& function);
 /// Fills `function`, a ThinFunction.
 void emitThinTile(const ThinTile& tile, const Processor& target, llvm::Function& function);
 

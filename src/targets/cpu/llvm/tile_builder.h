@@ -12,10 +12,10 @@ class TileBuilder : public Builder {
       : Builder(function),
         tile(tile),
         dot(tile.dot(target)),
-        lanes(target.vectorBytes() / byteSize(dot.sum())),
+        lanes(tile.sliding ? tile.sliding->lanes : target.vectorBytes() / byteSize(dot.sum())),
         work_(function.getArg(0)) {}
 
-  /// These two read a field of the TileWork.
+  /// These two read a field of the function's argument.
   Value* number(size_t offset) { return CreateLoad(getInt64Ty(), after(work_, offset)); }
   Value* pointer(size_t offset) { return CreateLoad(getPtrTy(), after(work_, offset)); }
 

@@ -1,6 +1,7 @@
 #include "targets/cpu/llvm/arithmetic.h"
 #include "targets/cpu/llvm/decoder.h"
 #include "targets/cpu/llvm/emitters.h"
+#include "targets/cpu/llvm/epilogue_emitter.h"
 
 namespace weft::cpu {
 namespace {
@@ -17,11 +18,14 @@ class TileEmitter {
         prefetch_(b_.variable(b_.pointer(offsetof(TileWork, prefetch)))),
         row_starts_(b_.variable(b_.pointer(offsetof(TileWork, row_starts)))) {
     if (tile.decoding) decoder_.emplace(b_);
+    if (tile.epilogue) epilogue_.emplace(b_, b_.pointer(offsetof(TileWork, epilogue)));
   }
 
   void run() {
     Value* rows = b_.number(offsetof(TileWork, rows));
-    if (!decoder_) {
+    if (epilogue_) {
+      b_.loop(b_.index(0), rows, kTileRows, [&](Value* first) { emitFinishingTile(first, rows); });
+    } else if (!decoder_) {
       b_.loop(b_.index(kTileRows - 1), rows, kTileRows, [&](Value*) { emitOneTile(kTileRows); });
       emitLastTile(b_.CreateURem(rows, b_.index(kTileRows)), kTileRows - 1);
     } else if (tile_.decoding->writes_panel) {
@@ -47,18 +51,68 @@ class TileEmitter {
     }
   }
 
-  void emitOneTile(int64_t height) {
+  Sums emitSums(int64_t height) {
     Sums sums(height * tile_.vectors);
     for (llvm::AllocaInst*& sum : sums)
       sum = b_.variable(llvm::Constant::getNullValue(b_.vectorOf(dot_.sum(), b_.lanes)));
+    llvm::AllocaInst* panel = b_.variable(b_.pointer(offsetof(TileWork, panel)));
+    b_.repeat(b_.number(offsetof(TileWork, runs)), [&] { emitRun(height, sums, panel); });
+    return sums;
+  }
+
+  void emitOneTile(int64_t height) {
     // The result's lines arrive while the sums are made.
     Value* stride = b_.number(offsetof(TileWork, result_stride));
     for (int64_t row = 0; row < height; ++row) {
       b_.prefetch(b_.CreatePtrAdd(b_.read(result_), b_.CreateMul(stride, b_.index(row))), 3);
     }
-    llvm::AllocaInst* panel = b_.variable(b_.pointer(offsetof(TileWork, panel)));
-    b_.repeat(b_.number(offsetof(TileWork, runs)), [&] { emitRun(height, sums, panel); });
-    emitStores(height, sums);
+    emitStores(height, emitSums(height));
+  }
+
+  /// The table of a last tile repeats its last row, and so do its stores.
+  void emitFinishingTile(Value* first, Value* rows) {
+    const auto rowOf = [&](int64_t row) {
+      return b_.CreateBinaryIntrinsic(llvm::Intrinsic::smin, b_.CreateAdd(first, b_.index(row)),
+                                      b_.CreateSub(rows, b_.index(1)));
+    };
+    const auto when = [&](size_t flag, const Builder::Body& body) {
+      b_.branch(b_.CreateIsNotNull(b_.number(flag)), body, nullptr);
+    };
+    const Sums sums = emitSums(kTileRows);
+    const auto overResult = [&](const auto& body) {
+      for (int64_t row = 0; row < kTileRows; ++row) {
+        Value* start =
+            b_.CreatePtrAdd(b_.read(result_),
+                            b_.CreateMul(rowOf(row), b_.number(offsetof(TileWork, result_stride))));
+        for (int64_t v = 0; v < tile_.vectors; ++v)
+          body(sums[(row * tile_.vectors) + v],
+               b_.after(start, v * b_.lanes * byteSize(dot_.sum())));
+      }
+    };
+    when(offsetof(TileWork, accumulates), [&] {
+      overResult([&](llvm::AllocaInst* sum, Value* address) {
+        b_.CreateStore(emitPointwise(b_, Op::Add, dot_.sum(),
+                                     {b_.read(sum), b_.load(address, dot_.sum(), 0, b_.lanes)}),
+                       sum);
+      });
+    });
+    when(offsetof(TileWork, stores_sums), [&] {
+      overResult([&](llvm::AllocaInst* sum, Value* address) {
+        b_.CreateAlignedStore(b_.read(sum), address, llvm::Align(1));
+      });
+    });
+    when(offsetof(TileWork, finishes), [&] {
+      std::array<Value*, kTileRows> each{};
+      for (int64_t row = 0; row < kTileRows; ++row)
+        each[row] = b_.CreateAdd(b_.number(offsetof(TileWork, first_row)), rowOf(row));
+      epilogue_->setRows(each);
+      Value* column = b_.number(offsetof(TileWork, first_column));
+      for (int64_t v = 0; v < tile_.vectors; ++v) {
+        for (int64_t row = 0; row < kTileRows; ++row)
+          each[row] = b_.read(sums[(row * tile_.vectors) + v]);
+        epilogue_->emit(each, b_.CreateAdd(column, b_.index(v * b_.lanes)));
+      }
+    });
   }
 
   void emitRun(int64_t height, const Sums& sums, llvm::AllocaInst* panel) {
@@ -196,6 +250,7 @@ class TileEmitter {
   const Dot& dot_ = b_.dot;
   bool fetches_by_page_;
   std::optional<Decoder> decoder_;
+  std::optional<EpilogueEmitter> epilogue_;
   llvm::AllocaInst* table_;
   llvm::AllocaInst* result_;
   llvm::AllocaInst* prefetch_;

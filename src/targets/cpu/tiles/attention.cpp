@@ -15,6 +15,8 @@ constexpr int64_t kMinQueries = 4 * kTileRows;
 constexpr int64_t kMaxQueries = 16 * kTileRows;
 /// The backward pass knows each row's sum, and so can cut the keys too.
 constexpr int64_t kBackwardKeys = 256;
+/// Of setting one up, in multiplications. With a few tokens, that is most of the work.
+constexpr int64_t kCostOfHead = 80'000;
 
 /// What the forward and the backward pass share.
 class AttentionRoutine : public Routine {
@@ -173,7 +175,8 @@ class AttentionRoutine : public Routine {
   int64_t keyHeadCount() const { return key_.layout.sizes[0] * key_.layout.sizes[1]; }
   int64_t products() const {
     const Ints& sizes = query_.layout.sizes;
-    return 3 * sizes[0] * sizes[1] * std::max(sizes[2], kTileRows) * sizes[3] * key_.positions();
+    return sizes[0] * sizes[1] *
+           (kCostOfHead + (3 * std::max(sizes[2], kTileRows) * sizes[3] * key_.positions()));
   }
 
   int64_t keysSeenBy(Interval queries) const {

@@ -4,8 +4,7 @@
 
 namespace weft::cpu {
 
-BlockKernel::BlockKernel(KernelCache& cache, const Group& group) {
-  LoopNest nest = buildBlockNest(group);
+BlockKernel::BlockKernel(KernelCache& cache, LoopNest nest) {
   const Kernel& kernel = nest.kernel;
   code_ = requestCode(cache, kernel);
   arguments_ = std::move(nest.arguments);

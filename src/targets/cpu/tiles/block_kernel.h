@@ -10,7 +10,8 @@ namespace weft::cpu {
 class BlockKernel {
  public:
   /// The group has exactly those two loops.
-  BlockKernel(KernelCache& cache, const Group& group);
+  BlockKernel(KernelCache& cache, const Group& group) : BlockKernel(cache, buildBlockNest(group)) {}
+  BlockKernel(KernelCache& cache, LoopNest nest);
 
   /// Where one value's block lies, in place of where the whole value would have it.
   struct Place {

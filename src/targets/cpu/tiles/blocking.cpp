@@ -58,7 +58,9 @@ Blocking::Blocking(const Contraction& shape, const Multiplier& multiplier, const
   if (!shares_right_) widest_.rows *= 2;
 
   // Adding the parts up must stay cheap beside making them, and integers have a start of their own.
-  if (shape.depth() <= 2 * std::max(rows_, columns_) || multiplier.dot().biases_right) return;
+  if (shape.depth() <= 2 * std::max(rows_, columns_) || multiplier.dot().biases_right ||
+      multiplier.tile().epilogue)
+    return;
   const Grid block = is_left_scattered_ ? widest_ : Grid{2 * kMinFreeRows, panel_width_};
   const int64_t blocks = batch_ * ceilDiv(rows_, block.rows) * ceilDiv(columns_, block.columns);
   const int64_t most =

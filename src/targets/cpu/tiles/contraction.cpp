@@ -13,22 +13,27 @@ namespace {
 constexpr int64_t kPanelsToRepayPacking = 3;
 /// What memory delivers while a request is under way, several times over.
 constexpr int64_t kBytesAhead = 8192;
+/// A tile takes in the epilogue only if that is a good part of the work, and a last tile's repeated
+/// rows are not.
+constexpr int64_t kMaxFinishingSteps = 256;
+constexpr int64_t kMinFinishingRows = 16 * kTileRows;
 
 /// Products that lie in the lanes become one, with all their columns.
 Contraction shapeOf(const Graph& graph, NodeId call) {
   Contraction shape = Contraction::of(graph, call);
-  if (shape.hasBatchInLanes()) {
-    shape.left.sizes[0] = 1;
-    shape.right.insert(0, 1, 0);
-  }
+  if (shape.hasBatchInLanes()) shape.foldBatchIntoColumns();
   return shape;
 }
 
-Tile tileOf(const Graph& graph, NodeId call) {
+Tile tileOf(const Graph& graph, NodeId call, const std::optional<LoopNest>& epilogue) {
   const Contraction shape = Contraction::of(graph, call);
   const NodeSpan operands = graph.operands(call);
   Tile tile{graph[operands[0]].type, graph[operands[1]].type};
   if (shape.hasBatchInLanes()) tile.spread = {shape.columns(), shape.left.strides[0]};
+  if (epilogue && shape.batch() == 1 && shape.rows() >= kMinFinishingRows &&
+      shape.depth() <= kMaxFinishingSteps * tile.dot().group) {
+    tile.epilogue = TileEpilogue::of(*epilogue, call + 1, 4 * kTileRows);
+  }
   if (!shape.coding) return tile;
   tile.right_type = shape.coding->weights;
   Decoding& decoding = tile.decoding.emplace(Decoding{shape.coding->codes});
@@ -54,17 +59,23 @@ void addRows(std::byte* to, const std::byte* from, int64_t count) {
 
 class ContractionRoutine final : public Routine {
  public:
-  ContractionRoutine(KernelCache& cache, const Graph& graph, const ScheduledStep& step)
+  ContractionRoutine(KernelCache& cache, const Graph& graph, const ScheduledStep& step,
+                     std::optional<LoopNest> epilogue)
       : shape_(shapeOf(graph, step.call)),
         sum_bytes_(byteSize(graph[step.call].type)),
-        multiplier_(cache, tileOf(graph, step.call), rows_, columns_, shape_.batch() > 1),
+        multiplier_(cache, tileOf(graph, step.call, epilogue), rows_, columns_, shape_.batch() > 1),
         left_(shape_, multiplier_),
-        right_(std::make_shared<RightFactor>(graph, step.call, shape_, multiplier_)),
+        right_(std::make_shared<RightFactor>(graph, step.call, shape_, multiplier_.tile(),
+                                             multiplier_.panelsAt(nullptr, shape_.depth()))),
         blocking_(shape_, multiplier_, left_, *right_,
                   graph.byteCount(graph.operands(step.call)[1])) {
     if (std::optional<Origin> origin = Origin::of(graph, step.call))
       kept_.emplace(right_, std::move(*origin), graph, step.call);
-    if (step.hasKernel()) epilogue_.emplace(cache, step.group);
+    if (multiplier_.tile().epilogue) {
+      arguments_ = std::move(epilogue->arguments);
+    } else if (epilogue) {
+      epilogue_.emplace(cache, std::move(*epilogue));
+    }
     work = workOfProducts(blocking_.products());
   }
 
@@ -74,7 +85,8 @@ class ContractionRoutine final : public Routine {
 
   void compute(Team& team, const Bindings& bindings) const override {
     const Memory packed = packedRight(team, bindings);
-    Factors factors{bindings, packed.get(), rowStarts(team, bindings)};
+    Factors factors{bindings, packed.get(), rowStarts(team, bindings),
+                    arguments_.bound(bindings.addresses, bindings.scalars)};
     if (packed && blocking_.streams()) factors.pieces = piecesOf(factors);
     const Blocking::Grid grid = blocking_.gridFor(team, packed != nullptr);
     if (blocking_.parts() > 1) {
@@ -112,6 +124,8 @@ class ContractionRoutine final : public Routine {
     /// The whole right factor, or null if each task packs its own.
     const std::byte* packed;
     std::vector<int32_t> row_starts;
+    /// Of an epilogue that is in the tile.
+    Ints arguments;
     /// If it streams.
     std::vector<Piece> pieces;
   };
@@ -215,13 +229,19 @@ class ContractionRoutine final : public Routine {
       return left;
     };
 
+    const bool keeps_sums = factors.arguments.empty() || !arePassingSums();
+    const auto finishOf = [&](int64_t number) {
+      return Finish{factors.arguments.data(), block.rows.first, block.columns.first,
+                    number + 1 == numbers.end(), keeps_sums};
+    };
+
     if (factors.packed == nullptr) {
       RightFactor::Reader right(*right_, bindings, block.batch, block.columns,
                                 left_.deepestBlock());
       for (int64_t number = numbers.first; number < numbers.end(); ++number) {
         const DepthBlock depth = left_.block(number);
         multiplier_.multiply(readLeft(depth), right.read(depth), {0, columns}, sums,
-                             number > numbers.first);
+                             number > numbers.first, {}, finishOf(number));
       }
       return;
     }
@@ -238,7 +258,7 @@ class ContractionRoutine final : public Routine {
                             wanted.subspan(share.first, share.count)};
       multiplier_.multiply(readLeft(depth),
                            right.from(block.columns.first, depth.elements.first, depth.runs.first),
-                           {0, columns}, sums, number > numbers.first, ahead);
+                           {0, columns}, sums, number > numbers.first, ahead, finishOf(number));
     }
   }
 
@@ -307,6 +327,8 @@ class ContractionRoutine final : public Routine {
   std::shared_ptr<const RightFactor> right_;
   Blocking blocking_;
   std::optional<KeptFactor> kept_;
+  /// Of an epilogue that is in the tile; or else one that is not.
+  Arguments arguments_;
   std::optional<BlockKernel> epilogue_;
 };
 
@@ -314,7 +336,10 @@ class ContractionRoutine final : public Routine {
 
 std::unique_ptr<Routine> planContraction(KernelCache& cache, const Graph& graph,
                                          const ScheduledStep& step) {
-  return std::make_unique<ContractionRoutine>(cache, graph, step);
+  if (std::unique_ptr<Routine> depthwise = planDepthwise(cache, graph, step)) return depthwise;
+  return std::make_unique<ContractionRoutine>(
+      cache, graph, step,
+      step.hasKernel() ? std::optional(buildBlockNest(step.group)) : std::nullopt);
 }
 
 }  // namespace weft::cpu

@@ -26,7 +26,9 @@ class GroupedRoutine final : public Routine {
         multiplier_(cache, {graph[graph.operands(id)[0]].type, graph[graph.operands(id)[1]].type},
                     std::max(shape_.rows() / (shape_.splits_depth ? 1 : groups_), kTileRows),
                     shape_.columns()),
-        right_(std::make_shared<RightFactor>(graph, id, asContraction(), multiplier_)) {
+        right_(
+            std::make_shared<RightFactor>(graph, id, asContraction(), multiplier_.tile(),
+                                          multiplier_.panelsAt(nullptr, asContraction().depth()))) {
     std::optional<Origin> origin = shape_.splits_depth ? std::nullopt : Origin::of(graph, id);
     if (origin) kept_.emplace(right_, std::move(*origin), graph, id);
   }

@@ -1,15 +1,11 @@
 #include "targets/cpu/tiles/left_factor.h"
 
-#include <array>
-
 #include "runtime/memory/scratch.h"
 #include "targets/cpu/tiles/matrix_unit.h"
 
 namespace weft::cpu {
 namespace {
 
-/// What a run in a margin reads. It is as long as the deepest block, and the widest.
-alignas(64) constexpr std::array<std::byte, 2048 * sizeof(double)> kZeros{};
 constexpr int64_t kWordsInPiece = MatrixUnit::kSide;
 
 /// A layout whose offsets are the coordinates along one dimension.
@@ -155,8 +151,10 @@ LeftBlock& LeftFactor::Reader::read(const DepthBlock& block) {
       [first, bytes, rows = row_offsets_.data(), runs = offsets_.data()](int64_t row, int64_t run) {
         return first + (rows[row] * bytes) + (runs[run] * bytes);
       });
-  for (int64_t row = 0; row < std::ssize(missing_taps_); ++row) {
-    const uint64_t missing = missing_taps_[row];
+  // A last tile repeats the last row.
+  const int64_t rows = std::ssize(missing_taps_);
+  for (int64_t row = 0; row < roundUp(rows, kTileRows); ++row) {
+    const uint64_t missing = missing_taps_[std::min(row, rows - 1)];
     if (missing == 0) continue;
     for (int64_t run = 0; run < block.runs.count; ++run) {
       if ((missing & taps_[run]) != 0) block_.starts[block_.placeOf(row, run)] = kZeros.data();

@@ -5,6 +5,9 @@
 
 namespace weft::cpu {
 
+/// What a run in a margin reads. It is as long as the deepest block, and the widest.
+alignas(kCacheLine) inline constexpr std::array<std::byte, 2048 * sizeof(double)> kZeros{};
+
 /// A part of the depth: whole runs, or a piece of one.
 struct DepthBlock {
   Interval runs;

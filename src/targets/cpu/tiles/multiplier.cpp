@@ -74,6 +74,9 @@ Multiplier::Multiplier(KernelCache& cache, Tile tile, int64_t rows, int64_t colu
   if (rows <= kDecodingRows && dot_.group == 2) block_depth_ *= 4;
   if (uses_unit_) block_depth_ = dot_.group * kUnitSteps;
 
+  if (uses_unit_ || tile_.decoding || tile_.spread || dot_.biases_right || columns % width_ != 0)
+    tile_.epilogue = nullptr;
+
   if (!tile_.decoding) {
     if (uses_unit_) return;
     plain_ = requestCode(cache, tile_);
@@ -139,8 +142,8 @@ void Multiplier::addToRowStarts(const LeftBlock& left, int32_t* row_starts) {
 }
 
 void Multiplier::multiply(const LeftBlock& left, const RightBlock& right, Interval columns,
-                          const MatrixView& result, bool accumulates,
-                          const Lookahead& ahead) const {
+                          const MatrixView& result, bool accumulates, const Lookahead& ahead,
+                          const Finish& finish) const {
   const Panels& panels = right.panels;
   const MachineCode* decoder = decoders_[panels.element_bits == 4 ? 1 : 0].get();
   const Memory widened = decoder != nullptr && (plain_ || uses_unit_)
@@ -166,7 +169,11 @@ void Multiplier::multiply(const LeftBlock& left, const RightBlock& right, Interv
                 .accumulates = accumulates ? 1 : 0,
                 .prefetch_step = decoder_fetches ? 0 : ceilDiv(step_bytes, tiles),
                 .row_starts = left.row_starts,
-                .least_code = right.least_code};
+                .least_code = right.least_code,
+                .epilogue = finish.arguments,
+                .first_row = finish.row,
+                .stores_sums = !finish.is_last || finish.keeps_sums ? 1 : 0,
+                .finishes = finish.is_last ? 1 : 0};
   for (int64_t first = 0, number = columns.first / width_; first < columns.count;
        first += width_, ++number) {
     work.panel = panels.data + (number * panels.panelBytes());
@@ -178,6 +185,7 @@ void Multiplier::multiply(const LeftBlock& left, const RightBlock& right, Interv
           other_bytes > 0 ? ahead.other.data() + (first / width_ * other_bytes) : work.panel;
     }
     work.result = result.from(0, first).data;
+    work.first_column = finish.column + first;
     for (size_t i = 0; i < work.parameters.size(); ++i)
       work.parameters[i] = right.parameters[i].data + (number * right.parameters[i].panelBytes());
     if (const std::optional<Spread>& spread = tile_.spread)

@@ -76,10 +76,21 @@ struct Lookahead {
   std::span<const std::byte> other;
 };
 
+/// What a tile with an epilogue is told. It runs that in the last block of the depth.
+struct Finish {
+  /// Bound for the whole result, in which the block starts at this row and column.
+  const int64_t* arguments = nullptr;
+  int64_t row = 0;
+  int64_t column = 0;
+  bool is_last = false;
+  bool keeps_sums = true;
+};
+
 /// Multiplies blocks on one thread, with the tile that suits the host's registers.
 class Multiplier {
  public:
-  /// It chooses the tile's width, by the `rows` and `columns` of the whole product.
+  /// It chooses the tile's width, by the `rows` and `columns` of the whole product, and whether the
+  /// tile keeps its epilogue.
   Multiplier(KernelCache& cache, Tile tile, int64_t rows, int64_t columns, bool is_batched = true);
 
   const Tile& tile() const { return tile_; }
@@ -101,7 +112,8 @@ class Multiplier {
 
   /// `result` is for the `columns` of `right`, and has them contiguous.
   void multiply(const LeftBlock& left, const RightBlock& right, Interval columns,
-                const MatrixView& result, bool accumulates, const Lookahead& ahead = {}) const;
+                const MatrixView& result, bool accumulates, const Lookahead& ahead = {},
+                const Finish& finish = {}) const;
 
  private:
   void multiplyLastPanel(TileFunction function, TileWork work, int64_t columns) const;

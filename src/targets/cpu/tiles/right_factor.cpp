@@ -31,13 +31,13 @@ void flipSigns(std::byte* data, int64_t bytes) {
 }  // namespace
 
 RightFactor::RightFactor(const Graph& graph, NodeId call, const Contraction& shape,
-                         const Multiplier& multiplier)
+                         const Tile& tile, const Panels& panels)
     : batch_(shape.batch()),
       columns_(shape.columns()),
       depth_(shape.depth()),
-      panels_(multiplier.panelsAt(nullptr, depth_)),
-      vectors_(multiplier.tile().vectors),
-      is_biased_(multiplier.dot().biases_right),
+      panels_(panels),
+      vectors_(tile.vectors),
+      is_biased_(tile.dot().biases_right),
       value_bytes_(graph.byteCount(graph.operands(call)[1])),
       is_lossless_(coversAll(shape.right, graph.elementCount(graph.operands(call)[1]))) {
   const NodeSpan operands = graph.operands(call).subspan(1);
@@ -56,7 +56,7 @@ RightFactor::RightFactor(const Graph& graph, NodeId call, const Contraction& sha
   if (shape.coding) {
     codes_ = shape.coding->codes;
     groups_ = shape.right.sizes[2];
-    exact_scale_ = multiplier.tile().decoding->exactScale();
+    exact_scale_ = tile.decoding->exactScale();
     for (const Coding::Adjustment& adjustment : shape.coding->adjustments)
       add(adjustment.layout, 1);
   }

@@ -10,8 +10,8 @@ namespace weft::cpu {
 /// It refers to nothing of the plan's, since a weight may have to be unpacked after that has gone.
 class RightFactor {
  public:
-  RightFactor(const Graph& graph, NodeId call, const Contraction& shape,
-              const Multiplier& multiplier);
+  RightFactor(const Graph& graph, NodeId call, const Contraction& shape, const Tile& tile,
+              const Panels& panels);
 
   /// Equal for two only if they pack the same operands alike.
   const std::string& key() const { return key_; }

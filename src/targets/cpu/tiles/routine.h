@@ -38,6 +38,10 @@ class Routine : public Plan::Step {
   /// run.
   virtual bool claimPackedOperands(Run& /*run*/) const { return false; }
 
+ protected:
+  /// Whether nothing reads the result after the epilogue. Its buffer, if any, is another value's.
+  bool arePassingSums() const { return std::ranges::count(memory.releases, call + 1) > 0; }
+
  private:
   virtual void compute(Team& team, const Bindings& bindings) const = 0;
 };
@@ -56,6 +60,9 @@ inline void inTasks(Team& team, int64_t count, int64_t products, TaskRef job) {
 
 std::unique_ptr<Routine> planContraction(KernelCache& cache, const Graph& graph,
                                          const ScheduledStep& step);
+/// Null unless the contraction is a depthwise convolution that a tile can slide along.
+std::unique_ptr<Routine> planDepthwise(KernelCache& cache, const Graph& graph,
+                                       const ScheduledStep& step);
 std::unique_ptr<Routine> planSparseProduct(KernelCache& cache, const Graph& graph,
                                            const ScheduledStep& step);
 std::unique_ptr<Routine> planAttention(KernelCache& cache, const Graph& graph, NodeId id);

@@ -22,7 +22,11 @@ std::string toString(const Tile& tile) {
   out << nameOf(tile.left_type) << " times " << nameOf(tile.right_type) << ", " << tile.vectors
       << " vectors wide";
   if (tile.skipped_vectors > 0) out << " of " << tile.vectors + tile.skipped_vectors;
-  if (tile.spread) {
+  if (tile.epilogue) out << ", with this epilogue";
+  if (tile.sliding) {
+    out << ", sliding " << tile.sliding->taps << " taps by " << tile.sliding->step << " over "
+        << tile.sliding->lanes << " channels";
+  } else if (tile.spread) {
     out << ", in groups of " << tile.spread->stride << " to " << tile.spread->columns;
   }
   if (!tile.decoding) return out.str();

@@ -5,6 +5,7 @@
 #include <string>
 
 #include "targets/cpu/tiles/dots.h"
+#include "targets/cpu/tiles/tile_epilogue.h"
 
 namespace weft::cpu {
 
@@ -44,6 +45,22 @@ struct Spread {
   int64_t stride = 1;
 };
 
+/// A depthwise convolution's tile: one vector of channels, at neighbouring positions along a line
+/// of the image. Their windows share most of what they load.
+struct Sliding {
+  /// Enough sums to hide a multiply-add's latency, and few enough for 16 registers.
+  static constexpr int64_t kPositions = 7;
+  static constexpr int64_t kMaxTaps = 11;
+  static constexpr int64_t kMaxStep = 2;
+  static constexpr int64_t kMaxRuns = 64;
+
+  /// Along the line.
+  int64_t taps = 1;
+  int64_t step = 1;
+  /// They divide the channels.
+  int64_t lanes = 1;
+};
+
 /// The microkernel of a matrix product. It keeps `kTileRows` rows of `vectors` vectors in
 /// registers while it goes along the depth. Sizes and strides are not part of it.
 struct Tile {
@@ -55,13 +72,16 @@ struct Tile {
   std::optional<Spread> spread;
   /// Each step of a panel has this many more, which it passes over.
   int32_t skipped_vectors = 0;
+  /// With this, it takes a `SlidingWork`.
+  std::optional<Sliding> sliding;
+  std::shared_ptr<const TileEpilogue> epilogue;
 
   const Dot& dot(const Processor& processor = Processor::host()) const {
     return dotFor(spread ? mathType(left_type) : left_type, right_type, processor);
   }
 };
 
-/// It says all that the code depends on.
+/// It says all that the code depends on, but for what the epilogue does.
 std::string toString(const Tile& tile);
 
 /// One call of a Tile: any number of rows times one panel. Generated code reads it by field offset.
@@ -90,8 +110,42 @@ struct TileWork {
   /// For codes, whose groups are the runs: each adjustment's parameters, a row for each run.
   std::array<const std::byte*, Coding::kMaxAdjustments> parameters{};
   int64_t least_code = 0;
+  /// For a tile with an epilogue: its arguments, and where this call's sums are in the whole
+  /// result.
+  const int64_t* epilogue = nullptr;
+  int64_t first_row = 0;
+  int64_t first_column = 0;
+  /// Such a tile may store its sums, run the epilogue, or do both.
+  int64_t stores_sums = 1;
+  int64_t finishes = 0;
 };
 
 using TileFunction = void (*)(const TileWork* work);
+
+/// One call of a sliding Tile: some positions of one line, and some of their channels.
+struct SlidingWork {
+  /// For each run: the first channel under the first window's first tap, or null for zeros.
+  const std::byte* const* lines = nullptr;
+  int64_t runs = 1;
+  int64_t element_stride = 0;
+  /// The elements outside these are read from `zeros`.
+  int64_t first_element = 0;
+  int64_t end_element = 0;
+  const std::byte* zeros = nullptr;
+  int64_t first_position = 0;
+  int64_t end_position = 0;
+  /// The row of the result that the line starts with.
+  int64_t line_row = 0;
+  int64_t first_channel = 0;
+  int64_t channels = 0;
+  /// One for each vector, from the first channel on.
+  const std::byte* panels = nullptr;
+  /// The whole of it. It is null if only the tile's epilogue needs the sums.
+  std::byte* result = nullptr;
+  int64_t result_stride = 0;
+  const int64_t* epilogue = nullptr;
+};
+
+using SlidingFunction = void (*)(const SlidingWork* work);
 
 }  // namespace weft::cpu
