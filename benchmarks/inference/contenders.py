@@ -92,7 +92,7 @@ def kinds_of(name: str) -> dict[str, list[str]]:
     return {
         "eager": floats,
         "weft": floats + quantised,
-        "weft-replay": floats,
+        "weft-replay": floats + quantised,
         "weft-compile": floats,
         "onnxruntime": ["f32", *quantised],
         "openvino": floats,

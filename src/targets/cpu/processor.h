@@ -22,6 +22,8 @@ struct Processor {
   }
   int vectorBytes() const { return has("avx512f") ? 64 : has("avx") ? 32 : 16; }
   int vectorRegisters() const { return has("avx512f") || triple.starts_with("aarch64") ? 32 : 16; }
+  /// Elsewhere a masked store is missing, or takes dozens of cycles.
+  bool masksCheaply() const { return has("avx512f"); }
   /// Intel's cores keep only so many reads under way in one page, and stream half as fast again
   /// from several. Only AMD's have SSE4a.
   bool fetchesByPage() const { return has("sse2") && !has("sse4a"); }

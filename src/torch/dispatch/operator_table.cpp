@@ -114,6 +114,7 @@ class PlainKernel final : public c10::OperatorKernel {
     const OnDeviceOfCall on_device(op.schema(), *stack);
     Results results;
     if (family_.record(arguments, results)) {
+      if (family_.entry.postlude != nullptr) family_.entry.postlude(arguments);
       replaceArguments(*stack, count_, results);
       waiter().afterOperator();
     } else if (family_.is_composite && !family_.entry.shape_rule) {

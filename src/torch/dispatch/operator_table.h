@@ -60,6 +60,7 @@ class OperatorTable {
     Handler lowering;
     bool (*is_lowered)(Arguments) = nullptr;
     void (*prelude)(Arguments) = nullptr;
+    void (*postlude)(Arguments) = nullptr;
     Handler shape_rule;
     bool checks_data = false;
     bool fallible = true;
@@ -101,6 +102,10 @@ class OperatorTable {
 
   /// `function` runs before the operator is recorded, and so may flush.
   void prelude(const char* name, void (*function)(Arguments)) { entries_[name].prelude = function; }
+  /// The same afterwards, for one whose lowering looks at how its operands were made.
+  void postlude(const char* name, void (*function)(Arguments)) {
+    entries_[name].postlude = function;
+  }
 
   /// `function` returns new tensors like the operator's results, or declines. The operator then
   /// becomes a library call inside the graph.

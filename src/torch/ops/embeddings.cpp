@@ -170,8 +170,9 @@ Tensor bagBackward(const Tensor& grad, const Tensor& indices, const Tensor& offs
   return sumOfRows(rows, positions, terms, padding_index);
 }
 
-void beforeBags(Arguments arguments) {
-  // Bounded, since nothing has checked the sizes yet.
+/// A head start that came first would leave the offsets in memory, and hide that they are even.
+void afterBags(Arguments arguments) {
+  // Bounded, since the indices may be a broadcast.
   constexpr int64_t kMost = int64_t{1} << 24;
   const Tensor& weight = arguments[0].toTensor();
   if (weight.layout() != at::kStrided || weight.dim() != 2 || weight.numel() == 0) return;
@@ -187,8 +188,8 @@ void addEmbeddings(OperatorTable& table) {
   table.shapeRule("_embedding_bag_forward_only", bagShapes<true>);
   table.lowerChecked({"_embedding_bag"}, evenBags<false>);
   table.lowerChecked({"_embedding_bag_forward_only"}, evenBags<true>);
-  table.prelude("_embedding_bag", beforeBags);
-  table.prelude("_embedding_bag_forward_only", beforeBags);
+  table.postlude("_embedding_bag", afterBags);
+  table.postlude("_embedding_bag_forward_only", afterBags);
   table.shapeRule("_embedding_bag_backward", bagBackwardShape);
   table.lowerChecked({"_embedding_bag_backward"}, bagBackward);
 }

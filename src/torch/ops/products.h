@@ -38,7 +38,8 @@ Strided castInPlace(Expr value, DType type);
 /// The product of two matrices, or of two batches of them, as a contraction.
 Expr tiledProduct(Expr left, Expr right);
 
-/// A prelude for an operator that reads `bytes` of a strided `weight`. See `Tracer::beforeProduct`.
+/// A prelude or postlude for an operator that reads `bytes` of a strided `weight`. See
+/// `Tracer::beforeProduct`.
 void noteWork(const Tensor& weight, int64_t bytes, int64_t products);
 /// The same, for one that multiplies `rows` vectors by all of it.
 void noteProduct(int64_t rows, const Tensor& weight);

@@ -221,4 +221,5 @@ def test_large_embedding_bags_get_a_head_start():
     with counting() as counts, torch.no_grad():
         actual = [torch.nn.functional.embedding_bag(each, table) for each in indices]
     assert counts.flushes == 2
+    assert not counts.library_calls
     assert_same(actual, expected)

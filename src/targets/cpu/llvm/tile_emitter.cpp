@@ -18,6 +18,12 @@ class TileEmitter {
         prefetch_(b_.variable(b_.pointer(offsetof(TileWork, prefetch)))),
         row_starts_(b_.variable(b_.pointer(offsetof(TileWork, row_starts)))) {
     if (tile.decoding) decoder_.emplace(b_);
+    for (int64_t v = 0; v < tile.vectors && target.masksCheaply() && !tile.epilogue; ++v) {
+      Value* rest = b_.CreateSub(b_.number(offsetof(TileWork, columns)), b_.index(v * b_.lanes));
+      masks_.push_back(
+          b_.CreateICmpSLT(b_.CreateStepVector(b_.vectorOf(DType::I32, b_.lanes)),
+                           b_.CreateVectorSplat(b_.lanes, b_.CreateTrunc(rest, b_.getInt32Ty()))));
+    }
     if (tile.epilogue) epilogue_.emplace(b_, b_.pointer(offsetof(TileWork, epilogue)));
   }
 
@@ -233,10 +239,19 @@ class TileEmitter {
                            : nullptr;
         for (int64_t v = 0; v < tile_.vectors; ++v) {
           Value* sum = b_.read(sums[(row * tile_.vectors) + v]);
-          if (accumulates) start = b_.load(target, type, v * b_.lanes, b_.lanes);
+          Value* address = b_.after(target, v * b_.lanes * byteSize(type));
+          if (accumulates) {
+            start = masks_.empty()
+                        ? b_.load(address, type, 0, b_.lanes)
+                        : b_.CreateMaskedLoad(sum->getType(), address, llvm::Align(1), masks_[v],
+                                              llvm::Constant::getNullValue(sum->getType()));
+          }
           if (start != nullptr) sum = emitPointwise(b_, Op::Add, type, {sum, start});
-          b_.CreateAlignedStore(sum, b_.after(target, v * b_.lanes * byteSize(type)),
-                                llvm::Align(1));
+          if (masks_.empty()) {
+            b_.CreateAlignedStore(sum, address, llvm::Align(1));
+          } else {
+            b_.CreateMaskedStore(sum, address, llvm::Align(1), masks_[v]);
+          }
         }
       }
     };
@@ -249,6 +264,8 @@ class TileEmitter {
   const Tile& tile_ = b_.tile;
   const Dot& dot_ = b_.dot;
   bool fetches_by_page_;
+  /// The columns of each vector that exist, if stores are masked.
+  llvm::SmallVector<Value*> masks_;
   std::optional<Decoder> decoder_;
   std::optional<EpilogueEmitter> epilogue_;
   llvm::AllocaInst* table_;

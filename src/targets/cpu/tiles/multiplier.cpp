@@ -206,7 +206,9 @@ void Multiplier::multiply(const LeftBlock& left, const RightBlock& right, Interv
     }
     const bool is_last = count <= last_width_;
     const auto tile = (is_last ? *last_ : plain_ ? *plain_ : *decoder).as<TileFunction>();
-    if (count == (is_last ? last_width_ : width_)) {
+    static const bool is_masked = Processor::host().masksCheaply();
+    work.columns = count;
+    if (is_masked || count == (is_last ? last_width_ : width_)) {
       tile(&work);
     } else {
       multiplyLastPanel(tile, work, count);
@@ -214,7 +216,7 @@ void Multiplier::multiply(const LeftBlock& left, const RightBlock& right, Interv
   }
 }
 
-/// A tile stores whole vectors, so the columns that fill none go through the stack.
+/// Where a tile stores whole vectors, the columns that fill none go through the stack.
 void Multiplier::multiplyLastPanel(TileFunction function, TileWork work, int64_t columns) const {
   constexpr int64_t kRowsAtOnce = 8 * kTileRows;
   alignas(kCacheLine) std::array<std::byte, kRowsAtOnce * kMaxTileBytes> staged;

@@ -100,6 +100,8 @@ struct TileWork {
   const std::byte* panel = nullptr;
   std::byte* result = nullptr;
   int64_t result_stride = 0;
+  /// Where a processor `masksCheaply`, a tile without an epilogue stores only so many.
+  int64_t columns = 0;
   /// Whether to add to the result rather than replace it.
   int64_t accumulates = 0;
   /// Brought into the second cache meanwhile, `prefetch_step` for each step of each tile.
