@@ -8,20 +8,6 @@
 namespace weft {
 namespace {
 
-/// From the largest stride to the smallest. A dimension that does not move stays behind the one
-/// before it, so that layouts which differ only in those get the same order.
-Ints orderOf(const Layout& layout) {
-  Ints keys(layout.rank());
-  int64_t key = std::numeric_limits<int64_t>::max();
-  for (size_t d = 0; d < layout.rank(); ++d) {
-    if (layout.sizes[d] > 1 && layout.strides[d] != 0) key = std::abs(layout.strides[d]);
-    keys[d] = key;
-  }
-  Ints order = identityOrder(layout.rank());
-  std::ranges::stable_sort(order, std::greater(), [&](int64_t d) { return keys[d]; });
-  return order;
-}
-
 /// What has become of a recorded node.
 struct Permuted {
   /// The node with its dimensions permuted by `order`.
@@ -228,6 +214,18 @@ class LayoutChooser {
 };
 
 }  // namespace
+
+Ints orderOf(const Layout& layout) {
+  Ints keys(layout.rank());
+  int64_t key = std::numeric_limits<int64_t>::max();
+  for (size_t d = 0; d < layout.rank(); ++d) {
+    if (layout.sizes[d] > 1 && layout.strides[d] != 0) key = std::abs(layout.strides[d]);
+    keys[d] = key;
+  }
+  Ints order = identityOrder(layout.rank());
+  std::ranges::stable_sort(order, std::greater(), [&](int64_t d) { return keys[d]; });
+  return order;
+}
 
 Rewritten chooseLayouts(const Graph& graph, NodeSpan outputs, const Orders& orders) {
   bool has_anchor = !orders.inputs.empty();

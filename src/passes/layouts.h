@@ -34,4 +34,8 @@ struct Orders {
 ///   %1 = Tanh f32[2, 3] %0
 Rewritten chooseLayouts(const Graph& graph, NodeSpan outputs, const Orders& orders = {});
 
+/// From the largest stride to the smallest. A dimension that does not move stays behind the one
+/// before it, so that layouts which differ only in those get the same order.
+Ints orderOf(const Layout& layout);
+
 }  // namespace weft

@@ -137,6 +137,15 @@ InlineCost inlineCostOf(const Graph& graph, NodeId id, const std::vector<Usage>&
   return inlined;
 }
 
+/// Whether it would be a contraction's epilogue, which is stored for nothing.
+bool followsContraction(const Graph& graph, NodeId id, const InlineCost& inlined) {
+  NodeId source = inlined.full_size_load;
+  if (source >= kSeveral || !isPointwise(graph[id].op)) return false;
+  while (graph[source].op == Op::View) source = graph.operands(source)[0];
+  return graph[source].op == Op::Result && isContraction(graph[graph.operands(source)[0]].op) &&
+         graph.elementCount(source) == graph.elementCount(id);
+}
+
 bool isWorthAStage(const Graph& graph, NodeId id, const std::vector<Usage>& usages,
                    const InlineCost& inlined) {
   const Usage& usage = usages[id];
@@ -155,7 +164,7 @@ bool isWorthAStage(const Graph& graph, NodeId id, const std::vector<Usage>& usag
   if (graph[id].op == Op::View) return false;
   const bool costly = inlined.cost > kMaxRecomputedCost;
   return (usage.shared && (costly || inlined.full_size_load == kSeveral)) ||
-         (usage.broadcast && costly);
+         (usage.broadcast && (costly || followsContraction(graph, id, inlined)));
 }
 
 }  // namespace

@@ -35,8 +35,8 @@ struct Buffer {
   struct Reordered {
     Memory memory;
     DType type;
-    Ints sizes;
-    Ints order;
+    /// Where the value's elements are, in order.
+    Layout layout;
   };
 
   /// After that there are none only if the value was lost to a failure.

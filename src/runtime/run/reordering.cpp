@@ -24,12 +24,13 @@ std::byte* copyInOrder(std::byte* to, const std::byte* from, const Layout& layou
 void storeReordered(Buffer& buffer, Memory memory, const Graph& graph, NodeId node,
                     const Ints& order) {
   const DType type = graph[node].type;
-  const auto stored =
-      std::make_shared<const Buffer::Reordered>(std::move(memory), type, graph.sizes(node), order);
-  buffer.reordered = stored;
-  const Layout layout =
+  const Layout permuted =
       Layout::rowMajor(inOrder(graph.shape(node), order)).permuted(inverseOf(order));
-  buffer.forms.setUnpacking([stored, layout = layout.coalesced(), type] {
+  const auto stored =
+      std::make_shared<const Buffer::Reordered>(std::move(memory), type, permuted.coalesced());
+  buffer.reordered = stored;
+  buffer.forms.setUnpacking([stored, type] {
+    const Layout& layout = stored->layout;
     constexpr std::array kCopies{copyInOrder<1>, copyInOrder<2>, copyInOrder<4>, copyInOrder<8>};
     Memory plain = HostPool::instance().allocate(product(layout.sizes) * byteSize(type));
     kCopies[std::countr_zero(static_cast<uint64_t>(byteSize(type)))](
@@ -48,9 +49,14 @@ ReorderedInputs::ReorderedInputs(Trace& trace, const Capabilities& capabilities)
     if (graph[id].op != Op::Input) continue;
     const size_t slot = graph.slot(id);
     const auto stored = trace.inputs[slot]->reordered.lock();
-    if (stored == nullptr || stored->type != graph[id].type || stored->sizes != graph.sizes(id))
+    if (stored == nullptr || stored->type != graph[id].type ||
+        product(stored->layout.sizes) != graph.elementCount(id)) {
       continue;
-    orders_.inputs[slot] = stored->order;
+    }
+    // It may have been made with other sizes, as a pool's reduction is.
+    const std::optional<Layout> layout = compose(Layout::rowMajor(graph.sizes(id)), stored->layout);
+    if (!layout) continue;
+    orders_.inputs[slot] = orderOf(*layout);
     swaps_.push_back({slot, trace.inputs[slot], std::make_shared<Buffer>()});
     swaps_.back().stand_in->forms.setPlain(stored->memory);
   }

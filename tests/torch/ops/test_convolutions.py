@@ -204,6 +204,36 @@ def test_a_head_start_converts_nothing_and_leaves_every_value_whole(fails):
     assert_same([kept[2].flatten() + 1, *kept], [expected[2].flatten() + 1, *expected])
 
 
+@cpu_only
+def test_a_pool_is_one_kernel_and_stays_turned_across_a_head_start():
+    x, w = whole_numbers(1, 64, 30, 30), whole_numbers(64, 64, 3, 3)
+
+    def network(x, w):
+        for _ in range(20):
+            x = F.max_pool2d(F.conv2d(x, w, padding=1).sign(), 3, 1, 1)
+        return x
+
+    expected, x, w = network(x, w), x.to("weft"), w.to("weft")
+    with counting() as counts, torch.no_grad():
+        actual = network(x, w)
+    assert counts.flushes > 2
+    assert counts.kernels_launched <= 2 * 20 + 2
+    assert_same(actual, expected)
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_any_convolution_of_a_tiny_image(seed):
+    """Most taps lie in the margins, and some rows have no other."""
+    chooser = random.Random(seed)
+    pick = lambda *choices: [chooser.choice(choices) for _ in range(2)]  # noqa: E731
+    inputs, outputs = pick(70, 128, 200, 410)
+    x = whole_numbers(chooser.choice([1, 3, 17]), inputs, *pick(3, 4, 7))
+    w = whole_numbers(outputs, inputs, *pick(2, 3, 3))
+    options = {"stride": pick(1, 1, 2), "padding": pick(1, 1, 4)}
+    convolve = with_gradients(lambda x, w: F.conv2d(x, w, **options).relu())
+    check(convolve, x.requires_grad_(), w.requires_grad_(), **EXACT)
+
+
 BETWEEN = {
     "pool": lambda y: F.max_pool2d(y, 3, 2, 1) + F.avg_pool2d(y, 2),
     "batch norm": lambda y: F.batch_norm(y, None, None, training=True),

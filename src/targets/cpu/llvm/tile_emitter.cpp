@@ -68,11 +68,36 @@ class TileEmitter {
 
   void emitOneTile(int64_t height) {
     // The result's lines arrive while the sums are made.
-    Value* stride = b_.number(offsetof(TileWork, result_stride));
-    for (int64_t row = 0; row < height; ++row) {
-      b_.prefetch(b_.CreatePtrAdd(b_.read(result_), b_.CreateMul(stride, b_.index(row))), 3);
-    }
+    for (Value* target : targetsOf(height)) b_.prefetch(target, 3);
     emitStores(height, emitSums(height));
+    b_.CreateStore(b_.CreateAdd(b_.read(row_), b_.index(height)), row_);
+  }
+
+  /// Where the sums of the next rows go.
+  llvm::SmallVector<Value*> targetsOf(int64_t height) {
+    Value* places = b_.pointer(offsetof(TileWork, places));
+    Value* stride = b_.number(offsetof(TileWork, result_stride));
+    Value* is_plain = b_.CreateIsNull(places);
+    Value* first = b_.CreateSelect(is_plain, b_.read(row_), b_.index(0));
+    Value* table =
+        b_.CreateSelect(is_plain, counting(), b_.CreateGEP(b_.getInt64Ty(), places, b_.read(row_)));
+    llvm::SmallVector<Value*> targets;
+    for (int64_t row = 0; row < height; ++row) {
+      Value* place = b_.CreateLoad(b_.getInt64Ty(), b_.after(table, row * sizeof(int64_t)));
+      targets.push_back(b_.CreatePtrAdd(b_.pointer(offsetof(TileWork, result)),
+                                        b_.CreateMul(b_.CreateAdd(first, place), stride)));
+    }
+    return targets;
+  }
+
+  Value* counting() {
+    llvm::Module& module = *b_.GetInsertBlock()->getModule();
+    llvm::Constant* steps =
+        llvm::cast<llvm::Constant>(b_.CreateStepVector(b_.vectorOf(DType::I64, kTileRows)));
+    return module.getOrInsertGlobal("counting", steps->getType(), [&] {
+      return new llvm::GlobalVariable(module, steps->getType(), true,
+                                      llvm::GlobalValue::PrivateLinkage, steps, "counting");
+    });
   }
 
   /// The table of a last tile repeats its last row, and so do its stores.
@@ -230,10 +255,10 @@ class TileEmitter {
 
   void emitStores(int64_t height, const Sums& sums) {
     const DType type = dot_.sum();
+    const llvm::SmallVector<Value*> targets = targetsOf(height);
     const auto store = [&](bool accumulates) {
-      Value* stride = b_.number(offsetof(TileWork, result_stride));
       for (int64_t row = 0; row < height; ++row) {
-        Value* target = b_.advance(result_, stride);
+        Value* target = targets[row];
         Value* start = dot_.biases_right && !accumulates
                            ? broadcastLeft(b_.advance(row_starts_, b_.index(sizeof(int32_t))))
                            : nullptr;
@@ -272,6 +297,7 @@ class TileEmitter {
   llvm::AllocaInst* result_;
   llvm::AllocaInst* prefetch_;
   llvm::AllocaInst* row_starts_;
+  llvm::AllocaInst* row_ = b_.variable(b_.index(0));
 };
 
 }  // namespace

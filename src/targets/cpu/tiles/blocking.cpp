@@ -42,7 +42,7 @@ Blocking::Blocking(const Contraction& shape, const Multiplier& multiplier, const
                 shape.depth() * (multiplier.tile().spread ? 4 : 1)),
       is_left_scattered_(left.isScattered()),
       streams_(rows_ <= kMaxStreamingRows && batch_ == 1 && !is_left_scattered_ &&
-               !multiplier.tile().spread),
+               !left.skipsRows() && !multiplier.tile().spread),
       panel_bytes_(multiplier.panelsAt(nullptr, shape.depth()).panelBytes()),
       has_small_right_(batch_ == 1 && rows_ >= kEnoughBlocks * kMinFreeRows &&
                        right.packedBytes() <= Multiplier::blockBytes() * 3 / 4) {

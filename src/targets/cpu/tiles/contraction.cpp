@@ -2,6 +2,8 @@
 // runs the epilogue on it. The left factor is read in place where it can be. The right one is
 // packed: once and for all if it is a weight that stays, and otherwise by each task as it goes.
 
+#include <cstring>
+
 #include "targets/cpu/tiles/block_kernel.h"
 #include "targets/cpu/tiles/blocking.h"
 #include "targets/cpu/tiles/kept_factor.h"
@@ -229,6 +231,9 @@ class ContractionRoutine final : public Routine {
       return left;
     };
 
+    const bool skips_rows = left_.skipsRows();
+    for (int64_t row = 0; skips_rows && row < block.rows.count; ++row)
+      std::memset(sums.from(row).data, 0, columns * sum_bytes_);
     const bool keeps_sums = factors.arguments.empty() || !arePassingSums();
     const auto finishOf = [&](int64_t number) {
       return Finish{factors.arguments.data(), block.rows.first, block.columns.first,
@@ -241,7 +246,7 @@ class ContractionRoutine final : public Routine {
       for (int64_t number = numbers.first; number < numbers.end(); ++number) {
         const DepthBlock depth = left_.block(number);
         multiplier_.multiply(readLeft(depth), right.read(depth), {0, columns}, sums,
-                             number > numbers.first, {}, finishOf(number));
+                             skips_rows || number > numbers.first, {}, finishOf(number));
       }
       return;
     }
@@ -256,9 +261,9 @@ class ContractionRoutine final : public Routine {
       const Interval share = shareOf(std::ssize(wanted), number - numbers.first, numbers.count);
       const Lookahead ahead{wanted.empty() ? next.data : nullptr,
                             wanted.subspan(share.first, share.count)};
-      multiplier_.multiply(readLeft(depth),
-                           right.from(block.columns.first, depth.elements.first, depth.runs.first),
-                           {0, columns}, sums, number > numbers.first, ahead, finishOf(number));
+      multiplier_.multiply(
+          readLeft(depth), right.from(block.columns.first, depth.elements.first, depth.runs.first),
+          {0, columns}, sums, skips_rows || number > numbers.first, ahead, finishOf(number));
     }
   }
 

@@ -29,6 +29,9 @@ class LeftFactor {
   /// Whether it cannot be read in place at all, since its words do not lie together.
   bool needsPacking() const { return needs_packing_; }
 
+  /// Whether a block leaves out the rows that lie in a margin for all of its runs.
+  bool skipsRows() const { return skips_rows_; }
+
   /// Walks one task's rows along the depth.
   class Reader {
    public:
@@ -51,6 +54,8 @@ class LeftFactor {
     /// For each row, its taps that lie in the margins; for each run, the taps that it stands for.
     std::vector<uint64_t> missing_taps_;
     std::vector<uint64_t> taps_;
+    /// The rows of the block that has been read.
+    Ints places_;
     LeftBlock block_;
   };
 
@@ -71,6 +76,7 @@ class LeftFactor {
   bool keeps_runs_;
   bool is_spread_;
   bool needs_packing_ = false;
+  bool skips_rows_ = false;
   Layout rows_;
   Layout depth_;
   Layout runs_;

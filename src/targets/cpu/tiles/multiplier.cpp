@@ -144,6 +144,7 @@ void Multiplier::addToRowStarts(const LeftBlock& left, int32_t* row_starts) {
 void Multiplier::multiply(const LeftBlock& left, const RightBlock& right, Interval columns,
                           const MatrixView& result, bool accumulates, const Lookahead& ahead,
                           const Finish& finish) const {
+  if (left.rows == 0) return;
   const Panels& panels = right.panels;
   const MachineCode* decoder = decoders_[panels.element_bits == 4 ? 1 : 0].get();
   const Memory widened = decoder != nullptr && (plain_ || uses_unit_)
@@ -166,6 +167,7 @@ void Multiplier::multiply(const LeftBlock& left, const RightBlock& right, Interv
                 .run_steps = left.run_steps,
                 .left_step = left.step,
                 .result_stride = result.row_stride,
+                .places = left.places,
                 .accumulates = accumulates ? 1 : 0,
                 .prefetch_step = decoder_fetches ? 0 : ceilDiv(step_bytes, tiles),
                 .row_starts = left.row_starts,
@@ -225,16 +227,20 @@ void Multiplier::multiplyLastPanel(TileFunction function, TileWork work, int64_t
   const int64_t used_bytes = columns * byteSize(dot_.sum());
   const MatrixView result{std::exchange(work.result, staged.data()),
                           std::exchange(work.result_stride, row_bytes)};
+  const int64_t* places = std::exchange(work.places, nullptr);
+  const auto rowAt = [&](int64_t row) {
+    return result.from(places != nullptr ? places[row] : row).data;
+  };
   for (int64_t first = 0; first < rows; first += kRowsAtOnce) {
     work.rows = std::min(kRowsAtOnce, rows - first);
     if (work.accumulates != 0) {
       std::memset(staged.data(), 0, work.rows * row_bytes);
       for (int64_t row = 0; row < work.rows; ++row)
-        std::memcpy(&staged[row * row_bytes], result.from(first + row).data, used_bytes);
+        std::memcpy(&staged[row * row_bytes], rowAt(first + row), used_bytes);
     }
     function(&work);
     for (int64_t row = 0; row < work.rows; ++row)
-      std::memcpy(result.from(first + row).data, &staged[row * row_bytes], used_bytes);
+      std::memcpy(rowAt(first + row), &staged[row * row_bytes], used_bytes);
     if (first + kRowsAtOnce >= rows) return;
     work.left += kRowsAtOnce * work.runs;
     work.prefetch += work.prefetch_step * work.runs * work.run_steps * (kRowsAtOnce / kTileRows);

@@ -25,6 +25,8 @@ struct LeftBlock {
   int64_t run_steps = 0;
   int64_t step = 0;
   const int32_t* row_starts = nullptr;
+  /// If some rows are left out, so that the sums have to be added to: which each of these is.
+  const int64_t* places = nullptr;
 
   /// `start(row, run)` says where a run begins.
   void assign(int64_t row_count, int64_t run_count, int64_t steps, int64_t step_bytes, auto start) {
@@ -96,6 +98,8 @@ class Multiplier {
   const Tile& tile() const { return tile_; }
   const Dot& dot() const { return dot_; }
   int64_t width() const { return width_; }
+  /// Whether a `LeftBlock` may have `places`.
+  bool canSkipRows() const { return !uses_unit_ && !tile_.epilogue && !tile_.spread; }
   /// Rows are best cut at multiples of this.
   int64_t tileRows() const;
   /// How many columns the tiles store for so many, if they are let.

@@ -100,6 +100,8 @@ struct TileWork {
   const std::byte* panel = nullptr;
   std::byte* result = nullptr;
   int64_t result_stride = 0;
+  /// If not null: for each row, which row of the result it is. A tile with an epilogue has none.
+  const int64_t* places = nullptr;
   /// Where a processor `masksCheaply`, a tile without an epilogue stores only so many.
   int64_t columns = 0;
   /// Whether to add to the result rather than replace it.
