@@ -95,9 +95,9 @@ std::unique_ptr<KnownIntegers> keptOnHost(const Tensor& target, const Tensor& so
 }
 
 /// Whether its elements are one short run of bytes in the host's memory, which mean what they say.
-/// Then a copy needs none of PyTorch's machinery, which would take far longer.
+/// Then a copy needs none of PyTorch's machinery, nor its threads, which take longer to wake.
 bool isShortRun(const Tensor& tensor) {
-  constexpr size_t kMaxBytes = size_t{32} << 10;
+  constexpr size_t kMaxBytes = size_t{1} << 20;
   return tensor.layout() == at::kStrided && !tensor.is_nested() && !tensor.is_quantized() &&
          (tensor.is_cpu() ? tensor.has_storage() && tensor.storage().nbytes() > 0
                           : isOnDevice(tensor) && isLibraryOnHost()) &&
