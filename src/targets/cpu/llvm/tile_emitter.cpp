@@ -1,7 +1,7 @@
 #include "targets/cpu/llvm/arithmetic.h"
 #include "targets/cpu/llvm/decoder.h"
 #include "targets/cpu/llvm/emitters.h"
-#include "targets/cpu/llvm/epilogue_emitter.h"
+#include "targets/cpu/llvm/sum_writer.h"
 
 namespace weft::cpu {
 namespace {
@@ -16,21 +16,14 @@ class TileEmitter {
         table_(b_.variable(b_.pointer(offsetof(TileWork, left)))),
         result_(b_.variable(b_.pointer(offsetof(TileWork, result)))),
         prefetch_(b_.variable(b_.pointer(offsetof(TileWork, prefetch)))),
-        row_starts_(b_.variable(b_.pointer(offsetof(TileWork, row_starts)))) {
+        writer_(b_, target) {
     if (tile.decoding) decoder_.emplace(b_);
-    for (int64_t v = 0; v < tile.vectors && target.masksCheaply() && !tile.epilogue; ++v) {
-      Value* rest = b_.CreateSub(b_.number(offsetof(TileWork, columns)), b_.index(v * b_.lanes));
-      masks_.push_back(
-          b_.CreateICmpSLT(b_.CreateStepVector(b_.vectorOf(DType::I32, b_.lanes)),
-                           b_.CreateVectorSplat(b_.lanes, b_.CreateTrunc(rest, b_.getInt32Ty()))));
-    }
-    if (tile.epilogue) epilogue_.emplace(b_, b_.pointer(offsetof(TileWork, epilogue)));
   }
 
   void run() {
     Value* rows = b_.number(offsetof(TileWork, rows));
-    if (epilogue_) {
-      b_.loop(b_.index(0), rows, kTileRows, [&](Value* first) { emitFinishingTile(first, rows); });
+    if (tile_.epilogue) {
+      b_.loop(b_.index(0), rows, kTileRows, [&](Value*) { writer_.finish(emitSums(kTileRows)); });
     } else if (!decoder_) {
       b_.loop(b_.index(kTileRows - 1), rows, kTileRows, [&](Value*) { emitOneTile(kTileRows); });
       emitLastTile(b_.CreateURem(rows, b_.index(kTileRows)), kTileRows - 1);
@@ -67,83 +60,8 @@ class TileEmitter {
   }
 
   void emitOneTile(int64_t height) {
-    // The result's lines arrive while the sums are made.
-    for (Value* target : targetsOf(height)) b_.prefetch(target, 3);
-    emitStores(height, emitSums(height));
-    b_.CreateStore(b_.CreateAdd(b_.read(row_), b_.index(height)), row_);
-  }
-
-  /// Where the sums of the next rows go.
-  llvm::SmallVector<Value*> targetsOf(int64_t height) {
-    Value* places = b_.pointer(offsetof(TileWork, places));
-    Value* stride = b_.number(offsetof(TileWork, result_stride));
-    Value* is_plain = b_.CreateIsNull(places);
-    Value* first = b_.CreateSelect(is_plain, b_.read(row_), b_.index(0));
-    Value* table =
-        b_.CreateSelect(is_plain, counting(), b_.CreateGEP(b_.getInt64Ty(), places, b_.read(row_)));
-    llvm::SmallVector<Value*> targets;
-    for (int64_t row = 0; row < height; ++row) {
-      Value* place = b_.CreateLoad(b_.getInt64Ty(), b_.after(table, row * sizeof(int64_t)));
-      targets.push_back(b_.CreatePtrAdd(b_.pointer(offsetof(TileWork, result)),
-                                        b_.CreateMul(b_.CreateAdd(first, place), stride)));
-    }
-    return targets;
-  }
-
-  Value* counting() {
-    llvm::Module& module = *b_.GetInsertBlock()->getModule();
-    llvm::Constant* steps =
-        llvm::cast<llvm::Constant>(b_.CreateStepVector(b_.vectorOf(DType::I64, kTileRows)));
-    return module.getOrInsertGlobal("counting", steps->getType(), [&] {
-      return new llvm::GlobalVariable(module, steps->getType(), true,
-                                      llvm::GlobalValue::PrivateLinkage, steps, "counting");
-    });
-  }
-
-  /// The table of a last tile repeats its last row, and so do its stores.
-  void emitFinishingTile(Value* first, Value* rows) {
-    const auto rowOf = [&](int64_t row) {
-      return b_.CreateBinaryIntrinsic(llvm::Intrinsic::smin, b_.CreateAdd(first, b_.index(row)),
-                                      b_.CreateSub(rows, b_.index(1)));
-    };
-    const auto when = [&](size_t flag, const Builder::Body& body) {
-      b_.branch(b_.CreateIsNotNull(b_.number(flag)), body, nullptr);
-    };
-    const Sums sums = emitSums(kTileRows);
-    const auto overResult = [&](const auto& body) {
-      for (int64_t row = 0; row < kTileRows; ++row) {
-        Value* start =
-            b_.CreatePtrAdd(b_.read(result_),
-                            b_.CreateMul(rowOf(row), b_.number(offsetof(TileWork, result_stride))));
-        for (int64_t v = 0; v < tile_.vectors; ++v)
-          body(sums[(row * tile_.vectors) + v],
-               b_.after(start, v * b_.lanes * byteSize(dot_.sum())));
-      }
-    };
-    when(offsetof(TileWork, accumulates), [&] {
-      overResult([&](llvm::AllocaInst* sum, Value* address) {
-        b_.CreateStore(emitPointwise(b_, Op::Add, dot_.sum(),
-                                     {b_.read(sum), b_.load(address, dot_.sum(), 0, b_.lanes)}),
-                       sum);
-      });
-    });
-    when(offsetof(TileWork, stores_sums), [&] {
-      overResult([&](llvm::AllocaInst* sum, Value* address) {
-        b_.CreateAlignedStore(b_.read(sum), address, llvm::Align(1));
-      });
-    });
-    when(offsetof(TileWork, finishes), [&] {
-      std::array<Value*, kTileRows> each{};
-      for (int64_t row = 0; row < kTileRows; ++row)
-        each[row] = b_.CreateAdd(b_.number(offsetof(TileWork, first_row)), rowOf(row));
-      epilogue_->setRows(each);
-      Value* column = b_.number(offsetof(TileWork, first_column));
-      for (int64_t v = 0; v < tile_.vectors; ++v) {
-        for (int64_t row = 0; row < kTileRows; ++row)
-          each[row] = b_.read(sums[(row * tile_.vectors) + v]);
-        epilogue_->emit(each, b_.CreateAdd(column, b_.index(v * b_.lanes)));
-      }
-    });
+    writer_.prefetch(height);
+    writer_.store(emitSums(height), height);
   }
 
   void emitRun(int64_t height, const Sums& sums, llvm::AllocaInst* panel) {
@@ -253,51 +171,16 @@ class TileEmitter {
     }
   }
 
-  void emitStores(int64_t height, const Sums& sums) {
-    const DType type = dot_.sum();
-    const llvm::SmallVector<Value*> targets = targetsOf(height);
-    const auto store = [&](bool accumulates) {
-      for (int64_t row = 0; row < height; ++row) {
-        Value* target = targets[row];
-        Value* start = dot_.biases_right && !accumulates
-                           ? broadcastLeft(b_.advance(row_starts_, b_.index(sizeof(int32_t))))
-                           : nullptr;
-        for (int64_t v = 0; v < tile_.vectors; ++v) {
-          Value* sum = b_.read(sums[(row * tile_.vectors) + v]);
-          Value* address = b_.after(target, v * b_.lanes * byteSize(type));
-          if (accumulates) {
-            start = masks_.empty()
-                        ? b_.load(address, type, 0, b_.lanes)
-                        : b_.CreateMaskedLoad(sum->getType(), address, llvm::Align(1), masks_[v],
-                                              llvm::Constant::getNullValue(sum->getType()));
-          }
-          if (start != nullptr) sum = emitPointwise(b_, Op::Add, type, {sum, start});
-          if (masks_.empty()) {
-            b_.CreateAlignedStore(sum, address, llvm::Align(1));
-          } else {
-            b_.CreateMaskedStore(sum, address, llvm::Align(1), masks_[v]);
-          }
-        }
-      }
-    };
-    b_.branch(
-        b_.CreateIsNotNull(b_.number(offsetof(TileWork, accumulates))), [&] { store(true); },
-        [&] { store(false); });
-  }
-
   TileBuilder b_;
   const Tile& tile_ = b_.tile;
   const Dot& dot_ = b_.dot;
   bool fetches_by_page_;
-  /// The columns of each vector that exist, if stores are masked.
-  llvm::SmallVector<Value*> masks_;
   std::optional<Decoder> decoder_;
-  std::optional<EpilogueEmitter> epilogue_;
   llvm::AllocaInst* table_;
+  /// For a tile that writes a panel.
   llvm::AllocaInst* result_;
   llvm::AllocaInst* prefetch_;
-  llvm::AllocaInst* row_starts_;
-  llvm::AllocaInst* row_ = b_.variable(b_.index(0));
+  SumWriter writer_;
 };
 
 }  // namespace

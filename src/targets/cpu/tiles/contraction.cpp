@@ -32,8 +32,8 @@ Tile tileOf(const Graph& graph, NodeId call, const std::optional<LoopNest>& epil
   const NodeSpan operands = graph.operands(call);
   Tile tile{graph[operands[0]].type, graph[operands[1]].type};
   if (shape.hasBatchInLanes()) tile.spread = {shape.columns(), shape.left.strides[0]};
-  if (epilogue && shape.batch() == 1 && shape.rows() >= kMinFinishingRows &&
-      shape.depth() <= kMaxFinishingSteps * tile.dot().group) {
+  if (epilogue && !shape.coding && !tile.spread && shape.batch() == 1 &&
+      shape.rows() >= kMinFinishingRows && shape.depth() <= kMaxFinishingSteps * tile.dot().group) {
     tile.epilogue = TileEpilogue::of(*epilogue, call + 1, 4 * kTileRows);
   }
   if (!shape.coding) return tile;

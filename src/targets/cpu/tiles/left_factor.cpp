@@ -6,7 +6,8 @@
 namespace weft::cpu {
 namespace {
 
-/// In an image of more windows than this, too few taps lie in the margins to be worth looking for.
+/// Along a side of more than so many windows, too few taps lie in the margins to be worth the
+/// search.
 constexpr int64_t kMaxSkippingSide = 16;
 constexpr int64_t kWordsInPiece = MatrixUnit::kSide;
 

@@ -74,8 +74,7 @@ Multiplier::Multiplier(KernelCache& cache, Tile tile, int64_t rows, int64_t colu
   if (rows <= kDecodingRows && dot_.group == 2) block_depth_ *= 4;
   if (uses_unit_) block_depth_ = dot_.group * kUnitSteps;
 
-  if (uses_unit_ || tile_.decoding || tile_.spread || dot_.biases_right || columns % width_ != 0)
-    tile_.epilogue = nullptr;
+  if (uses_unit_ || dot_.biases_right || columns % width_ != 0) tile_.epilogue = nullptr;
 
   if (!tile_.decoding) {
     if (uses_unit_) return;

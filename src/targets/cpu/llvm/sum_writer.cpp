@@ -1,0 +1,138 @@
+#include "targets/cpu/llvm/sum_writer.h"
+
+#include "targets/cpu/llvm/arithmetic.h"
+
+namespace weft::cpu {
+namespace {
+
+/// A table of the numbers below `kTileRows`.
+Value* countingTable(TileBuilder& b) {
+  llvm::Module& module = *b.GetInsertBlock()->getModule();
+  auto* steps = llvm::cast<llvm::Constant>(b.CreateStepVector(b.vectorOf(DType::I64, kTileRows)));
+  return module.getOrInsertGlobal("counting", steps->getType(), [&] {
+    return new llvm::GlobalVariable(module, steps->getType(), true,
+                                    llvm::GlobalValue::PrivateLinkage, steps, "counting");
+  });
+}
+
+}  // namespace
+
+SumWriter::SumWriter(TileBuilder& builder, const Processor& target) : b_(builder) {
+  if (b_.tile.epilogue) {
+    epilogue_.emplace(b_, b_.pointer(offsetof(TileWork, epilogue)));
+    return;
+  }
+  for (int64_t v = 0; v < vectors_ && target.masksCheaply(); ++v) {
+    Value* rest = b_.CreateSub(b_.number(offsetof(TileWork, columns)), b_.index(v * b_.lanes));
+    masks_.push_back(
+        b_.CreateICmpSLT(b_.CreateStepVector(b_.vectorOf(DType::I32, b_.lanes)),
+                         b_.CreateVectorSplat(b_.lanes, b_.CreateTrunc(rest, b_.getInt32Ty()))));
+  }
+}
+
+SumWriter::Values SumWriter::targetsOf(int64_t height) {
+  Value* places = b_.pointer(offsetof(TileWork, places));
+  Value* is_plain = b_.CreateIsNull(places);
+  Value* first = b_.CreateSelect(is_plain, b_.read(row_), b_.index(0));
+  Value* table = b_.CreateSelect(is_plain, countingTable(b_),
+                                 b_.CreateGEP(b_.getInt64Ty(), places, b_.read(row_)));
+  Value* result = b_.pointer(offsetof(TileWork, result));
+  Value* stride = b_.number(offsetof(TileWork, result_stride));
+  Values targets;
+  for (int64_t row = 0; row < height; ++row) {
+    Value* place = b_.CreateLoad(b_.getInt64Ty(), b_.after(table, row * sizeof(int64_t)));
+    targets.push_back(b_.CreatePtrAdd(result, b_.CreateMul(b_.CreateAdd(first, place), stride)));
+  }
+  return targets;
+}
+
+Value* SumWriter::vectorAt(Value* row, int64_t vector) {
+  return b_.after(row, vector * b_.lanes * byteSize(type_));
+}
+
+Value* SumWriter::load(Value* row, int64_t vector) {
+  if (masks_.empty()) return b_.load(vectorAt(row, vector), type_, 0, b_.lanes);
+  Type* type = b_.vectorOf(type_, b_.lanes);
+  return b_.CreateMaskedLoad(type, vectorAt(row, vector), llvm::Align(1), masks_[vector],
+                             llvm::Constant::getNullValue(type));
+}
+
+void SumWriter::store(Value* sum, Value* row, int64_t vector) {
+  if (masks_.empty()) {
+    b_.CreateAlignedStore(sum, vectorAt(row, vector), llvm::Align(1));
+  } else {
+    b_.CreateMaskedStore(sum, vectorAt(row, vector), llvm::Align(1), masks_[vector]);
+  }
+}
+
+void SumWriter::when(size_t flag, const Builder::Body& body) {
+  b_.branch(b_.CreateIsNotNull(b_.number(flag)), body, nullptr);
+}
+
+void SumWriter::prefetch(int64_t height) {
+  for (Value* target : targetsOf(height)) b_.prefetch(target, 3);
+}
+
+void SumWriter::store(Sums sums, int64_t height) {
+  const Values targets = targetsOf(height);
+  const auto storeAll = [&](bool accumulates) {
+    for (int64_t row = 0; row < height; ++row) {
+      Value* start = nullptr;
+      if (b_.dot.biases_right && !accumulates) {
+        Value* starts = b_.CreateGEP(b_.getInt32Ty(), b_.pointer(offsetof(TileWork, row_starts)),
+                                     b_.CreateAdd(b_.read(row_), b_.index(row)));
+        start = b_.CreateVectorSplat(b_.lanes, b_.CreateLoad(b_.getInt32Ty(), starts));
+      }
+      for (int64_t v = 0; v < vectors_; ++v) {
+        Value* sum = b_.read(sums[(row * vectors_) + v]);
+        if (accumulates) start = load(targets[row], v);
+        store(start != nullptr ? emitPointwise(b_, Op::Add, type_, {sum, start}) : sum,
+              targets[row], v);
+      }
+    }
+  };
+  b_.branch(
+      b_.CreateIsNotNull(b_.number(offsetof(TileWork, accumulates))), [&] { storeAll(true); },
+      [&] { storeAll(false); });
+  b_.CreateStore(b_.CreateAdd(b_.read(row_), b_.index(height)), row_);
+}
+
+void SumWriter::finish(Sums sums) {
+  Value* last = b_.CreateSub(b_.number(offsetof(TileWork, rows)), b_.index(1));
+  Values rows;
+  for (int64_t row = 0; row < kTileRows; ++row) {
+    rows.push_back(b_.CreateBinaryIntrinsic(llvm::Intrinsic::smin, last,
+                                            b_.CreateAdd(b_.read(row_), b_.index(row))));
+  }
+  const auto overResult = [&](const auto& body) {
+    Value* result = b_.pointer(offsetof(TileWork, result));
+    Value* stride = b_.number(offsetof(TileWork, result_stride));
+    for (int64_t row = 0; row < kTileRows; ++row) {
+      Value* target = b_.CreatePtrAdd(result, b_.CreateMul(rows[row], stride));
+      for (int64_t v = 0; v < vectors_; ++v) body(sums[(row * vectors_) + v], target, v);
+    }
+  };
+  when(offsetof(TileWork, accumulates), [&] {
+    overResult([&](llvm::AllocaInst* sum, Value* target, int64_t v) {
+      b_.CreateStore(emitPointwise(b_, Op::Add, type_, {b_.read(sum), load(target, v)}), sum);
+    });
+  });
+  when(offsetof(TileWork, stores_sums), [&] {
+    overResult(
+        [&](llvm::AllocaInst* sum, Value* target, int64_t v) { store(b_.read(sum), target, v); });
+  });
+  when(offsetof(TileWork, finishes), [&] {
+    Values each;
+    for (Value* row : rows)
+      each.push_back(b_.CreateAdd(b_.number(offsetof(TileWork, first_row)), row));
+    epilogue_->setRows(each);
+    Value* column = b_.number(offsetof(TileWork, first_column));
+    for (int64_t v = 0; v < vectors_; ++v) {
+      for (int64_t row = 0; row < kTileRows; ++row) each[row] = b_.read(sums[(row * vectors_) + v]);
+      epilogue_->emit(each, b_.CreateAdd(column, b_.index(v * b_.lanes)));
+    }
+  });
+  b_.CreateStore(b_.CreateAdd(b_.read(row_), b_.index(kTileRows)), row_);
+}
+
+}  // namespace weft::cpu
