@@ -3,19 +3,6 @@
 #include "targets/cpu/llvm/arithmetic.h"
 
 namespace weft::cpu {
-namespace {
-
-/// A table of the numbers below `kTileRows`.
-Value* countingTable(TileBuilder& b) {
-  llvm::Module& module = *b.GetInsertBlock()->getModule();
-  auto* steps = llvm::cast<llvm::Constant>(b.CreateStepVector(b.vectorOf(DType::I64, kTileRows)));
-  return module.getOrInsertGlobal("counting", steps->getType(), [&] {
-    return new llvm::GlobalVariable(module, steps->getType(), true,
-                                    llvm::GlobalValue::PrivateLinkage, steps, "counting");
-  });
-}
-
-}  // namespace
 
 SumWriter::SumWriter(TileBuilder& builder, const Processor& target) : b_(builder) {
   if (b_.tile.epilogue) {
@@ -31,18 +18,20 @@ SumWriter::SumWriter(TileBuilder& builder, const Processor& target) : b_(builder
 }
 
 SumWriter::Values SumWriter::targetsOf(int64_t height) {
-  Value* places = b_.pointer(offsetof(TileWork, places));
-  Value* is_plain = b_.CreateIsNull(places);
-  Value* first = b_.CreateSelect(is_plain, b_.read(row_), b_.index(0));
-  Value* table = b_.CreateSelect(is_plain, countingTable(b_),
-                                 b_.CreateGEP(b_.getInt64Ty(), places, b_.read(row_)));
   Value* result = b_.pointer(offsetof(TileWork, result));
   Value* stride = b_.number(offsetof(TileWork, result_stride));
+  const auto rowAt = [&](Value* row) { return b_.CreatePtrAdd(result, b_.CreateMul(row, stride)); };
   Values targets;
-  for (int64_t row = 0; row < height; ++row) {
-    Value* place = b_.CreateLoad(b_.getInt64Ty(), b_.after(table, row * sizeof(int64_t)));
-    targets.push_back(b_.CreatePtrAdd(result, b_.CreateMul(b_.CreateAdd(first, place), stride)));
+  if (!b_.tile.skips_rows) {
+    for (int64_t row = 0; row < height; ++row)
+      targets.push_back(row == 0 ? rowAt(b_.read(row_)) : b_.CreatePtrAdd(targets.back(), stride));
+    return targets;
   }
+  Value* places =
+      b_.CreateGEP(b_.getInt64Ty(), b_.pointer(offsetof(TileWork, places)), b_.read(row_));
+  for (int64_t row = 0; row < height; ++row)
+    targets.push_back(
+        rowAt(b_.CreateLoad(b_.getInt64Ty(), b_.after(places, row * sizeof(int64_t)))));
   return targets;
 }
 

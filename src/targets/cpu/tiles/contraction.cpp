@@ -19,6 +19,8 @@ constexpr int64_t kBytesAhead = 8192;
 /// rows are not.
 constexpr int64_t kMaxFinishingSteps = 256;
 constexpr int64_t kMinFinishingRows = 16 * kTileRows;
+/// With so many channels, a block of the depth has few taps, and the image is usually small.
+constexpr int64_t kMinSkippedRun = 128;
 
 /// Products that lie in the lanes become one, with all their columns.
 Contraction shapeOf(const Graph& graph, NodeId call) {
@@ -36,6 +38,9 @@ Tile tileOf(const Graph& graph, NodeId call, const std::optional<LoopNest>& epil
       shape.rows() >= kMinFinishingRows && shape.depth() <= kMaxFinishingSteps * tile.dot().group) {
     tile.epilogue = TileEpilogue::of(*epilogue, call + 1, 4 * kTileRows);
   }
+  // Eager multiplies the margins only in F64, which shows if a weight is infinite.
+  tile.skips_rows = !shape.margins.empty() && !tile.spread && graph[call].type == DType::F32 &&
+                    shape.left.sizes.back() >= kMinSkippedRun;
   if (!shape.coding) return tile;
   tile.right_type = shape.coding->weights;
   Decoding& decoding = tile.decoding.emplace(Decoding{shape.coding->codes});

@@ -6,9 +6,6 @@
 namespace weft::cpu {
 namespace {
 
-/// Along a side of more than so many windows, too few taps lie in the margins to be worth the
-/// search.
-constexpr int64_t kMaxSkippingSide = 16;
 constexpr int64_t kWordsInPiece = MatrixUnit::kSide;
 
 /// A layout whose offsets are the coordinates along one dimension.
@@ -25,6 +22,7 @@ LeftFactor::LeftFactor(const Contraction& contraction, const Multiplier& multipl
       group_(multiplier.dot().group),
       keeps_runs_(contraction.coding.has_value()),
       is_spread_(multiplier.tile().spread.has_value()),
+      skips_rows_(multiplier.tile().skips_rows),
       rows_(contraction.linesOf(contraction.left)),
       depth_(contraction.depthOf(contraction.left)) {
   const int64_t block_depth = multiplier.blockDepth();
@@ -57,12 +55,6 @@ LeftFactor::LeftFactor(const Contraction& contraction, const Multiplier& multipl
   deepest_ = pieces_per_run_ > 1
                  ? roundUp(ceilDiv(run_length_, pieces_per_run_), kWordsInPiece * group_)
                  : ceilDiv(runs, blocks_) * run_length_;
-  const auto is_short = [](const Edge& edge) {
-    return edge.margin.size <= kMaxSkippingSide * (edge.taps - 1) * edge.margin.dilation;
-  };
-  // Eager multiplies the margins only in F64, which shows if a weight is infinite.
-  skips_rows_ = multiplier.dot().sum() == DType::F32 && multiplier.canSkipRows() && blocks_ > 1 &&
-                std::ranges::any_of(edges_, is_short);
 }
 
 DepthBlock LeftFactor::block(int64_t number) const {
@@ -124,6 +116,18 @@ void LeftFactor::Reader::findTaps(Interval runs) {
   }
 }
 
+void LeftFactor::Reader::findPresentRows() {
+  places_.clear();
+  present_offsets_.clear();
+  for (int64_t row = 0; row < std::ssize(missing_taps_); ++row) {
+    const auto is_missing = [&](uint64_t taps) { return (missing_taps_[row] & taps) != 0; };
+    if (std::ranges::all_of(taps_, is_missing)) continue;
+    places_.push_back(row);
+    present_offsets_.push_back(row_offsets_[row]);
+  }
+  block_.places = places_.data();
+}
+
 void LeftFactor::Reader::keepWithin(std::span<const std::byte> value, int64_t reach) {
   reach += (block_.run_steps - 1) * block_.step;
   const std::byte* end = value.data() + value.size();
@@ -154,27 +158,19 @@ LeftBlock& LeftFactor::Reader::read(const DepthBlock& block) {
   const int64_t bytes = factor_.element_bytes_;
   const std::byte* first =
       data_ + (block.elements.first % factor_.run_length_ * factor_.step_ * bytes);
-  if (factor_.skips_rows_) {
-    places_.clear();
-    places_.reserve(missing_taps_.size());
-    for (int64_t row = 0; row < std::ssize(missing_taps_); ++row) {
-      const auto is_there = [&](uint64_t taps) { return (missing_taps_[row] & taps) == 0; };
-      if (std::ranges::any_of(taps_, is_there)) places_.push_back(row);
-    }
-    block_.places = places_.data();
-  }
-  const int64_t* places = block_.places;
-  const auto placeOf = [places](int64_t row) { return places != nullptr ? places[row] : row; };
-  block_.assign(std::ssize(places != nullptr ? places_ : row_offsets_), block.runs.count,
-                block.elements.count / block.runs.count / group, factor_.step_ * bytes * group,
-                [first, bytes, placeOf, rows = row_offsets_.data(), runs = offsets_.data()](
-                    int64_t row, int64_t run) {
-                  return first + (rows[placeOf(row)] * bytes) + (runs[run] * bytes);
-                });
+  if (factor_.skips_rows_) findPresentRows();
+  const Ints& row_offsets = factor_.skips_rows_ ? present_offsets_ : row_offsets_;
+  block_.assign(
+      std::ssize(row_offsets), block.runs.count, block.elements.count / block.runs.count / group,
+      factor_.step_ * bytes * group,
+      [first, bytes, rows = row_offsets.data(), runs = offsets_.data()](int64_t row, int64_t run) {
+        return first + (rows[row] * bytes) + (runs[run] * bytes);
+      });
   if (missing_taps_.empty()) return block_;
   // A last tile repeats the last row.
   for (int64_t row = 0; row < roundUp(block_.rows, kTileRows); ++row) {
-    const uint64_t missing = missing_taps_[placeOf(std::min(row, block_.rows - 1))];
+    const int64_t own = std::min(row, block_.rows - 1);
+    const uint64_t missing = missing_taps_[factor_.skips_rows_ ? places_[own] : own];
     if (missing == 0) continue;
     for (int64_t run = 0; run < block.runs.count; ++run) {
       if ((missing & taps_[run]) != 0) block_.starts[block_.placeOf(row, run)] = kZeros.data();

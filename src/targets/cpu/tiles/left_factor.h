@@ -43,6 +43,7 @@ class LeftFactor {
 
    private:
     void findTaps(Interval runs);
+    void findPresentRows();
 
     const LeftFactor& factor_;
     const std::byte* data_;
@@ -54,8 +55,9 @@ class LeftFactor {
     /// For each row, its taps that lie in the margins; for each run, the taps that it stands for.
     std::vector<uint64_t> missing_taps_;
     std::vector<uint64_t> taps_;
-    /// The rows of the block that has been read.
+    /// If it skips rows: those that the present block has, and their offsets.
     Ints places_;
+    Ints present_offsets_;
     LeftBlock block_;
   };
 
@@ -75,8 +77,8 @@ class LeftFactor {
   /// Whether a tile has to be told of each run even if they are packed.
   bool keeps_runs_;
   bool is_spread_;
+  bool skips_rows_;
   bool needs_packing_ = false;
-  bool skips_rows_ = false;
   Layout rows_;
   Layout depth_;
   Layout runs_;

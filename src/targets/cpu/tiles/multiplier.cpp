@@ -4,6 +4,7 @@
 
 #include <array>
 #include <cstring>
+#include <numeric>
 #include <utility>
 
 #include "runtime/memory/scratch.h"
@@ -75,6 +76,7 @@ Multiplier::Multiplier(KernelCache& cache, Tile tile, int64_t rows, int64_t colu
   if (uses_unit_) block_depth_ = dot_.group * kUnitSteps;
 
   if (uses_unit_ || dot_.biases_right || columns % width_ != 0) tile_.epilogue = nullptr;
+  tile_.skips_rows &= !uses_unit_ && !tile_.epilogue;
 
   if (!tile_.decoding) {
     if (uses_unit_) return;
@@ -226,7 +228,12 @@ void Multiplier::multiplyLastPanel(TileFunction function, TileWork work, int64_t
   const int64_t used_bytes = columns * byteSize(dot_.sum());
   const MatrixView result{std::exchange(work.result, staged.data()),
                           std::exchange(work.result_stride, row_bytes)};
-  const int64_t* places = std::exchange(work.places, nullptr);
+  static constexpr auto kInOrder = [] {
+    std::array<int64_t, kRowsAtOnce> numbers{};
+    std::iota(numbers.begin(), numbers.end(), 0);
+    return numbers;
+  }();
+  const int64_t* places = std::exchange(work.places, kInOrder.data());
   const auto rowAt = [&](int64_t row) {
     return result.from(places != nullptr ? places[row] : row).data;
   };

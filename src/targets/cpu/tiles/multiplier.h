@@ -92,14 +92,12 @@ struct Finish {
 class Multiplier {
  public:
   /// It chooses the tile's width, by the `rows` and `columns` of the whole product, and whether the
-  /// tile keeps its epilogue.
+  /// tile keeps its epilogue, or skips rows.
   Multiplier(KernelCache& cache, Tile tile, int64_t rows, int64_t columns, bool is_batched = true);
 
   const Tile& tile() const { return tile_; }
   const Dot& dot() const { return dot_; }
   int64_t width() const { return width_; }
-  /// Whether a `LeftBlock` may have `places`.
-  bool canSkipRows() const { return !uses_unit_ && !tile_.epilogue && !tile_.spread; }
   /// Rows are best cut at multiples of this.
   int64_t tileRows() const;
   /// How many columns the tiles store for so many, if they are let.

@@ -72,6 +72,8 @@ struct Tile {
   std::optional<Spread> spread;
   /// Each step of a panel has this many more, which it passes over.
   int32_t skipped_vectors = 0;
+  /// It is given only the rows that do not lie in a margin. Such a tile has no epilogue.
+  bool skips_rows = false;
   /// With this, it takes a `SlidingWork`.
   std::optional<Sliding> sliding;
   std::shared_ptr<const TileEpilogue> epilogue;
@@ -100,7 +102,7 @@ struct TileWork {
   const std::byte* panel = nullptr;
   std::byte* result = nullptr;
   int64_t result_stride = 0;
-  /// If not null: for each row, which row of the result it is. A tile with an epilogue has none.
+  /// If the tile skips rows: for each one that it has, which row of the result that is.
   const int64_t* places = nullptr;
   /// Where a processor `masksCheaply`, a tile without an epilogue stores only so many.
   int64_t columns = 0;
