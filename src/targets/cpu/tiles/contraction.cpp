@@ -38,7 +38,7 @@ Tile tileOf(const Graph& graph, NodeId call, const std::optional<LoopNest>& epil
       shape.rows() >= kMinFinishingRows && shape.depth() <= kMaxFinishingSteps * tile.dot().group) {
     tile.epilogue = TileEpilogue::of(*epilogue, call + 1, 4 * kTileRows);
   }
-  // Eager multiplies the margins only in F64, which shows if a weight is infinite.
+  // Eager never skips them in F64, which shows if a weight is infinite.
   tile.skips_rows = !shape.margins.empty() && !tile.spread && graph[call].type == DType::F32 &&
                     shape.left.sizes.back() >= kMinSkippedRun;
   if (!shape.coding) return tile;
