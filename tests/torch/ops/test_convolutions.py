@@ -234,6 +234,15 @@ def test_any_convolution_of_a_tiny_image(seed):
     check(convolve, x.requires_grad_(), w.requires_grad_(), **EXACT)
 
 
+@cpu_only
+@pytest.mark.parametrize("value", [torch.inf, torch.nan])
+@pytest.mark.parametrize("side", [1, 7])
+def test_a_weight_that_is_not_finite_meets_the_zeros_around_an_image(value, side):
+    x, w = whole_numbers(5, 256, side, side).abs() + 1, whole_numbers(200, 256, 3, 3)
+    w[0, 0, 0, 0] = w[77, 5, 2, 1] = w[199, 255, 2, 2] = value
+    check(lambda x, w: F.conv2d(F.pad(x, (1, 1, 1, 1)), w), x, w, **EXACT)
+
+
 BETWEEN = {
     "pool": lambda y: F.max_pool2d(y, 3, 2, 1) + F.avg_pool2d(y, 2),
     "batch norm": lambda y: F.batch_norm(y, None, None, training=True),

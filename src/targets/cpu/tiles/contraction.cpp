@@ -2,6 +2,7 @@
 // runs the epilogue on it. The left factor is read in place where it can be. The right one is
 // packed: once and for all if it is a weight that stays, and otherwise by each task as it goes.
 
+#include <cmath>
 #include <cstring>
 
 #include "targets/cpu/tiles/block_kernel.h"
@@ -38,7 +39,6 @@ Tile tileOf(const Graph& graph, NodeId call, const std::optional<LoopNest>& epil
       shape.rows() >= kMinFinishingRows && shape.depth() <= kMaxFinishingSteps * tile.dot().group) {
     tile.epilogue = TileEpilogue::of(*epilogue, call + 1, 4 * kTileRows);
   }
-  // Eager never skips them in F64, which shows if a weight is infinite.
   tile.skips_rows = !shape.margins.empty() && !tile.spread && graph[call].type == DType::F32 &&
                     shape.left.sizes.back() >= kMinSkippedRun;
   if (!shape.coding) return tile;
@@ -215,6 +215,16 @@ class ContractionRoutine final : public Routine {
   /// `columns` are the block's, or more if `sums` has room for them.
   void multiply(const Factors& factors, const Block& block, int64_t columns, int64_t part,
                 const MatrixView& sums) const {
+    goAlongDepth(factors, block, columns, part, sums, left_.skipsRows());
+    if (!left_.skipsRows()) return;
+    // A margin's zero times a weight that is not finite is NaN. The first row meets every weight.
+    const std::span first(reinterpret_cast<const float*>(sums.data), block.columns.count);
+    if (!std::ranges::all_of(first, [](float sum) { return std::isfinite(sum); }))
+      goAlongDepth(factors, block, columns, part, sums, /*skips_rows=*/false);
+  }
+
+  void goAlongDepth(const Factors& factors, const Block& block, int64_t columns, int64_t part,
+                    const MatrixView& sums, bool skips_rows) const {
     const Bindings& bindings = factors.bindings;
     const Interval numbers = shareOf(left_.blockCount(), part, blocking_.parts());
     if (!factors.pieces.empty()) {
@@ -224,7 +234,7 @@ class ContractionRoutine final : public Routine {
     }
     LeftFactor::Reader reader = leftOf(bindings, block);
     const auto readLeft = [&](const DepthBlock& depth) -> const LeftBlock& {
-      LeftBlock& left = reader.read(depth);
+      LeftBlock& left = reader.read(depth, skips_rows);
       if (!factors.row_starts.empty())
         left.row_starts = &factors.row_starts[(block.batch * rows_) + block.rows.first];
       if (multiplier_.tile().spread) {
@@ -236,7 +246,6 @@ class ContractionRoutine final : public Routine {
       return left;
     };
 
-    const bool skips_rows = left_.skipsRows();
     for (int64_t row = 0; skips_rows && row < block.rows.count; ++row)
       std::memset(sums.from(row).data, 0, columns * sum_bytes_);
     const bool keeps_sums = factors.arguments.empty() || !arePassingSums();

@@ -116,12 +116,12 @@ void LeftFactor::Reader::findTaps(Interval runs) {
   }
 }
 
-void LeftFactor::Reader::findPresentRows() {
+void LeftFactor::Reader::findPresentRows(bool skips_rows) {
   places_.clear();
   present_offsets_.clear();
   for (int64_t row = 0; row < std::ssize(missing_taps_); ++row) {
     const auto is_missing = [&](uint64_t taps) { return (missing_taps_[row] & taps) != 0; };
-    if (std::ranges::all_of(taps_, is_missing)) continue;
+    if (skips_rows && row > 0 && std::ranges::all_of(taps_, is_missing)) continue;
     places_.push_back(row);
     present_offsets_.push_back(row_offsets_[row]);
   }
@@ -143,7 +143,7 @@ void LeftFactor::Reader::keepWithin(std::span<const std::byte> value, int64_t re
   }
 }
 
-LeftBlock& LeftFactor::Reader::read(const DepthBlock& block) {
+LeftBlock& LeftFactor::Reader::read(const DepthBlock& block, bool skips_rows) {
   const int64_t group = factor_.group_;
   if (scratch_) {
     const Panels panels{scratch_.get(), kTileRows, roundUp(block.elements.count, group),
@@ -158,7 +158,7 @@ LeftBlock& LeftFactor::Reader::read(const DepthBlock& block) {
   const int64_t bytes = factor_.element_bytes_;
   const std::byte* first =
       data_ + (block.elements.first % factor_.run_length_ * factor_.step_ * bytes);
-  if (factor_.skips_rows_) findPresentRows();
+  if (factor_.skips_rows_) findPresentRows(skips_rows);
   const Ints& row_offsets = factor_.skips_rows_ ? present_offsets_ : row_offsets_;
   block_.assign(
       std::ssize(row_offsets), block.runs.count, block.elements.count / block.runs.count / group,

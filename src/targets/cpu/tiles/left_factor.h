@@ -29,21 +29,22 @@ class LeftFactor {
   /// Whether it cannot be read in place at all, since its words do not lie together.
   bool needsPacking() const { return needs_packing_; }
 
-  /// Whether a block leaves out the rows that lie in a margin for all of its runs.
+  /// Whether a block may leave out the rows that lie in a margin for all of its runs. It keeps the
+  /// first one.
   bool skipsRows() const { return skips_rows_; }
 
   /// Walks one task's rows along the depth.
   class Reader {
    public:
     Reader(const LeftFactor& factor, const std::byte* data, Interval rows, bool packs);
-    LeftBlock& read(const DepthBlock& block);
+    LeftBlock& read(const DepthBlock& block, bool skips_rows = false);
     /// For tiles that read up to `reach` bytes at each step, though not all are theirs. The runs of
     /// the last block that would then pass the end of `value` are read from a copy.
     void keepWithin(std::span<const std::byte> value, int64_t reach);
 
    private:
     void findTaps(Interval runs);
-    void findPresentRows();
+    void findPresentRows(bool skips_rows);
 
     const LeftFactor& factor_;
     const std::byte* data_;

@@ -145,7 +145,6 @@ void Multiplier::addToRowStarts(const LeftBlock& left, int32_t* row_starts) {
 void Multiplier::multiply(const LeftBlock& left, const RightBlock& right, Interval columns,
                           const MatrixView& result, bool accumulates, const Lookahead& ahead,
                           const Finish& finish) const {
-  if (left.rows == 0) return;
   const Panels& panels = right.panels;
   const MachineCode* decoder = decoders_[panels.element_bits == 4 ? 1 : 0].get();
   const Memory widened = decoder != nullptr && (plain_ || uses_unit_)
