@@ -85,6 +85,7 @@ class InstructionSets : public ::testing::TestWithParam<InstructionSet> {
     work.left_step = 4;
     work.result = reinterpret_cast<std::byte*>(result);
     work.result_stride = 4 * width;
+    work.columns = width;
     work.row_starts = machine.put<int32_t>(row_starts);
     machine.run(cpu::objectOf(tile, processor), machine.put<cpu::TileWork>({&work, 1}));
 

@@ -9,11 +9,15 @@ SumWriter::SumWriter(TileBuilder& builder, const Processor& target) : b_(builder
     epilogue_.emplace(b_, b_.pointer(offsetof(TileWork, epilogue)));
     return;
   }
-  for (int64_t v = 0; v < vectors_ && target.masksCheaply(); ++v) {
-    Value* rest = b_.CreateSub(b_.number(offsetof(TileWork, columns)), b_.index(v * b_.lanes));
-    masks_.push_back(
-        b_.CreateICmpSLT(b_.CreateStepVector(b_.vectorOf(DType::I32, b_.lanes)),
-                         b_.CreateVectorSplat(b_.lanes, b_.CreateTrunc(rest, b_.getInt32Ty()))));
+  if (!target.masksCheaply()) return;
+  // From the bits of a word: a comparison of vectors would hold registers that the sums need.
+  const int64_t width = vectors_ * b_.lanes;
+  ensure(width <= 64, "a tile is too wide for its mask");
+  Value* bits = b_.CreateLShr(b_.index(-1),
+                              b_.CreateSub(b_.index(64), b_.number(offsetof(TileWork, columns))));
+  for (int64_t first = 0; first < width; first += b_.lanes) {
+    Value* own = b_.CreateTrunc(b_.CreateLShr(bits, first), b_.getIntNTy(b_.lanes));
+    masks_.push_back(b_.CreateBitCast(own, llvm::FixedVectorType::get(b_.getInt1Ty(), b_.lanes)));
   }
 }
 
