@@ -80,6 +80,17 @@ def test_shallow_products_with_any_epilogue(seed):
     check_with_epilogue(list(EPILOGUES)[seed % 9], product, *factors)
 
 
+@pytest.mark.parametrize("depth", [40, 250])
+@pytest.mark.parametrize("name", EPILOGUES)
+def test_few_rows_with_any_epilogue(name, depth):
+    """A weight that stays is packed, and then streams past all the rows."""
+    w = whole_numbers(128, depth)
+    kept = {"cpu": w.double(), "weft": w.to("weft")}
+    for rows in [*range(5, 13), 31, 37]:
+        x = whole_numbers(rows, depth)
+        check_with_epilogue(name, lambda x: F.linear(x, kept[x.device.type]), x)
+
+
 @pytest.mark.parametrize("step", [1, 2])
 def test_a_sliding_tile_spreads_no_nan_and_has_gradients(step):
     x, w = whole_numbers(9, 32, 19, 17), whole_numbers(32, 1, 3, 3).abs() + 1

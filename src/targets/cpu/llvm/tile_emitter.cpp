@@ -23,7 +23,8 @@ class TileEmitter {
   void run() {
     Value* rows = b_.number(offsetof(TileWork, rows));
     if (tile_.epilogue) {
-      b_.loop(b_.index(0), rows, kTileRows, [&](Value*) { writer_.finish(emitSums(kTileRows)); });
+      b_.loop(b_.index(0), rows, kTileRows,
+              [&](Value* first) { emitFinishedTile(b_.CreateSub(rows, first)); });
     } else if (!decoder_) {
       b_.loop(b_.index(kTileRows - 1), rows, kTileRows, [&](Value*) { emitOneTile(kTileRows); });
       emitLastTile(b_.CreateURem(rows, b_.index(kTileRows)), kTileRows - 1);
@@ -62,6 +63,26 @@ class TileEmitter {
   void emitOneTile(int64_t height) {
     writer_.prefetch(height);
     writer_.store(emitSums(height), height);
+  }
+
+  /// A last tile multiplies fewer rows, but repeats its sums, so that the epilogue is there once.
+  void emitFinishedTile(Value* rows) {
+    Sums sums(kTileRows * tile_.vectors);
+    for (llvm::AllocaInst*& sum : sums) sum = b_.variable(b_.vectorOf(dot_.sum(), b_.lanes));
+    const std::function<void(int64_t)> emitUpTo = [&](int64_t height) {
+      const auto emitAll = [&] {
+        const Sums own = emitSums(height);
+        for (int64_t i = 0; i < std::ssize(sums); ++i) {
+          const int64_t row = std::min(i / tile_.vectors, height - 1);
+          b_.CreateStore(b_.read(own[(row * tile_.vectors) + (i % tile_.vectors)]), sums[i]);
+        }
+      };
+      if (height <= 2) return emitAll();
+      b_.branch(b_.CreateICmpSGT(rows, b_.index(height - 2)), emitAll,
+                [&] { emitUpTo(height - 2); });
+    };
+    emitUpTo(kTileRows);
+    writer_.finish(sums);
   }
 
   void emitRun(int64_t height, const Sums& sums, llvm::AllocaInst* panel) {

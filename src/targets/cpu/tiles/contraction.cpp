@@ -5,6 +5,7 @@
 #include <cmath>
 #include <cstring>
 
+#include "passes/placement.h"
 #include "targets/cpu/tiles/block_kernel.h"
 #include "targets/cpu/tiles/blocking.h"
 #include "targets/cpu/tiles/kept_factor.h"
@@ -16,10 +17,8 @@ namespace {
 constexpr int64_t kPanelsToRepayPacking = 3;
 /// What memory delivers while a request is under way, several times over.
 constexpr int64_t kBytesAhead = 8192;
-/// A tile takes in the epilogue only if that is a good part of the work, and a last tile's repeated
-/// rows are not.
+/// A tile takes in the epilogue only if that is a good part of the work.
 constexpr int64_t kMaxFinishingSteps = 256;
-constexpr int64_t kMinFinishingRows = 16 * kTileRows;
 /// With so many channels, a block of the depth has few taps, and the image is usually small.
 constexpr int64_t kMinSkippedRun = 128;
 
@@ -36,7 +35,7 @@ Tile tileOf(const Graph& graph, NodeId call, const std::optional<LoopNest>& epil
   Tile tile{graph[operands[0]].type, graph[operands[1]].type};
   if (shape.hasBatchInLanes()) tile.spread = {shape.columns(), shape.left.strides[0]};
   if (epilogue && !shape.coding && !tile.spread && shape.batch() == 1 &&
-      shape.rows() >= kMinFinishingRows && shape.depth() <= kMaxFinishingSteps * tile.dot().group) {
+      shape.rows() > kTinyExtent && shape.depth() <= kMaxFinishingSteps * tile.dot().group) {
     tile.epilogue = TileEpilogue::of(*epilogue, call + 1, 4 * kTileRows);
   }
   tile.skips_rows = !shape.margins.empty() && !tile.spread && graph[call].type == DType::F32 &&
@@ -228,7 +227,7 @@ class ContractionRoutine final : public Routine {
     const Bindings& bindings = factors.bindings;
     const Interval numbers = shareOf(left_.blockCount(), part, blocking_.parts());
     if (!factors.pieces.empty()) {
-      stream(std::span(factors.pieces).subspan(numbers.first, numbers.count),
+      stream(factors, std::span(factors.pieces).subspan(numbers.first, numbers.count),
              {block.columns.first, columns}, sums);
       return;
     }
@@ -248,10 +247,8 @@ class ContractionRoutine final : public Routine {
 
     for (int64_t row = 0; skips_rows && row < block.rows.count; ++row)
       std::memset(sums.from(row).data, 0, columns * sum_bytes_);
-    const bool keeps_sums = factors.arguments.empty() || !arePassingSums();
     const auto finishOf = [&](int64_t number) {
-      return Finish{factors.arguments.data(), block.rows.first, block.columns.first,
-                    number + 1 == numbers.end(), keeps_sums};
+      return finishAt(factors, block.rows.first, block.columns.first, number + 1 == numbers.end());
     };
 
     if (factors.packed == nullptr) {
@@ -279,6 +276,11 @@ class ContractionRoutine final : public Routine {
           readLeft(depth), right.from(block.columns.first, depth.elements.first, depth.runs.first),
           {0, columns}, sums, skips_rows || number > numbers.first, ahead, finishOf(number));
     }
+  }
+
+  Finish finishAt(const Factors& factors, int64_t row, int64_t column, bool is_last) const {
+    return {factors.arguments.data(), row, column, is_last,
+            factors.arguments.empty() || !arePassingSums()};
   }
 
   /// If the right factor is in the cache already: the more of what the epilogue will go through,
@@ -313,14 +315,16 @@ class ContractionRoutine final : public Routine {
   }
 
   /// Reads each panel from end to end, which is the order of memory.
-  void stream(std::span<const Piece> pieces, Interval columns, MatrixView sums) const {
+  void stream(const Factors& factors, std::span<const Piece> pieces, Interval columns,
+              MatrixView sums) const {
     const int64_t width = multiplier_.width();
     for (int64_t first = columns.first; first < columns.end();
          first += width, sums = sums.from(0, width)) {
       const int64_t offset = pieces[0].right.panels.bytesFor(first);
       for (const auto& [left, right, reach] : pieces) {
         multiplier_.multiply(left, right, {first, std::min(width, columns.end() - first)}, sums,
-                             &left != &pieces[0].left, {right.panels.data + offset + reach});
+                             &left != &pieces[0].left, {right.panels.data + offset + reach},
+                             finishAt(factors, 0, first, &left == &pieces.back().left));
       }
     }
   }
