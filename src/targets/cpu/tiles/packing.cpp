@@ -4,12 +4,16 @@
 #include <bit>
 #include <cstring>
 
+#include "targets/cpu/tiles/tile.h"
+
 namespace weft::cpu {
 namespace {
 
 /// Words that are done for all lines before the next: few enough for the first cache.
 constexpr int64_t kCopiedWords = 8;
 constexpr int64_t kGatheredWords = 128;
+/// The usual one with sixteen registers.
+constexpr int64_t kNarrowPanel = 16;
 constexpr size_t kStagedBytes = size_t{32} << 10;
 /// The source is often in main memory, and is read in pieces too short for the hardware to foresee.
 constexpr int64_t kCopiedWordsAhead = 16;
@@ -139,18 +143,27 @@ class Packer {
   }
 
   void copyPanels(int64_t first, int64_t end) const {
-    const int64_t width = panels_.width;
-    std::array<Move<1>, kCopiedWords> moves{};
+    if (panels_.width == kTileRows) return copyPanels<kTileRows>(first, end);
+    panels_.width == kNarrowPanel ? copyPanels<kNarrowPanel>(first, end)
+                                  : copyPanels<0>(first, end);
+  }
+
+  /// A line is a few instructions, so it pays to know the width, and to have no loop around them.
+  /// All that they need is local, or each store would have it read again.
+  template <int64_t KnownWidth>
+  [[gnu::noinline]] void copyPanels(int64_t first, int64_t end) const {
+    const int64_t width = KnownWidth > 0 ? KnownWidth : panels_.width;
+    const int64_t panel_words = panels_.depth / kGroup * width;
     for (int64_t start = 0; start < words_; start += kCopiedWords) {
-      const int64_t size = std::min(kCopiedWords, words_ - start);
-      for (int64_t i = 0; i < size; ++i) moves[i] = moveOf(start + i);
+      std::array<Move<1>, kCopiedWords> moves;
+      for (int64_t i = 0; i < kCopiedWords; ++i) moves[i] = moveOf(std::min(start + i, words_ - 1));
       const int64_t ahead =
           moveOf(std::min(start + kCopiedWordsAhead, words_ - 1)).from[0] - moves[0].from[0];
       Word* panel = panelOf(first);
-      for (int64_t line = first; line < end;
-           line += width, panel += panels_.depth / kGroup * width) {
+      for (int64_t line = first; line < end; line += width, panel += panel_words) {
         const T* source = source_ + lines_[line];
-        for (const Move<1>& move : std::span(moves).first(size)) {
+#pragma GCC unroll 8
+        for (const Move<1>& move : moves) {
           for (const int64_t from : move.from) __builtin_prefetch(source + from + ahead);
           copyLine(panel + move.to[0], source, move.from, width);
         }
@@ -163,10 +176,6 @@ class Packer {
     if (kGroup > 1) {
       for (int64_t at = 0; at + 4 < width; at += 4) copyFour<true>(to + at, line + at, from);
       copyFour<true>(to + width - 4, line + width - 4, from);
-    } else if (width == 16) {
-      std::memcpy(to, line + from[0], 16 * sizeof(T));
-    } else if (width == 6) {
-      std::memcpy(to, line + from[0], 6 * sizeof(T));
     } else {
       std::memcpy(to, line + from[0], width * sizeof(T));
     }
