@@ -74,13 +74,15 @@ void copyBase(Run& run, const Destination& destination) {
   });
 }
 
-int64_t costOfInstruction(const Kernel& kernel, const Instruction& code, int64_t lanes) {
+int64_t costOfInstruction(const Kernel& kernel, const Instruction& code,
+                          const std::vector<bool>& varying, int64_t lanes) {
   const int64_t cost = costOf(code.op);
   if (code.op != Op::Load && !code.writesMemory()) return cost;
   const Access& access = kernel.accesses[code.address];
   const int32_t stride = kernel.laneLoop() < 0 ? Access::kZero : access.strides[kernel.laneLoop()];
   const bool goes_by_lanes =
-      stride >= 0 || (code.isDisplaced() && stride == Access::kZero && code.writesMemory());
+      stride >= 0 || (code.isDisplaced() && (varying[code.operands[0]] ||
+                                             (stride == Access::kZero && code.writesMemory())));
   if (goes_by_lanes) return cost * lanes;
   return stride == Access::kZero || access.leader != kNoValue
              ? cost
@@ -99,9 +101,10 @@ Launch::Launch(KernelCache& cache, LoopNest nest)
   items_ = product(IntSpan(steps).first(kernel.outer_rank));
   const int64_t row_steps = product(IntSpan(steps).subspan(kernel.outer_rank));
 
+  const std::vector<bool> varying = kernel.varyingValues();
   int64_t item_cost = 0;
   for (const Instruction& instruction : kernel.code) {
-    item_cost += costOfInstruction(kernel, instruction, lanes) *
+    item_cost += costOfInstruction(kernel, instruction, varying, lanes) *
                  (instruction.isInInnerLoop() ? row_steps : 1);
   }
   work = kLaunchWork + (items_ * item_cost * 1000 / kInstructionsPerMicrosecond);

@@ -215,8 +215,10 @@ Expr spreadByPhases(Expr grad, size_t first, Slides slides, IntSpan sizes) {
       reverse.push_back({region.sizes[d], taps, (place / slide.step) - (taps - 1)});
     }
     if (product(region.sizes) == 0) continue;
-    const Expr terms = windows(grad, first, reverse, grad.constant(0));
-    result = update(result, region, reduceTaps(Op::Add, terms, slides.size()));
+    Expr terms = windows(grad, first, reverse, grad.constant(0));
+    // One dimension at a time, so that all are unrolled into the write.
+    for (size_t d = 0; d < slides.size(); ++d) terms = reduceTaps(Op::Add, terms, 1);
+    result = update(result, region, terms);
   }
   return result;
 }

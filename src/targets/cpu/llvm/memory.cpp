@@ -8,6 +8,8 @@
 namespace weft::cpu {
 namespace {
 
+constexpr unsigned kUnrolledLanes = 8;
+
 bool hasStride(const Location& location, uint64_t stride) {
   const auto* known = llvm::dyn_cast<llvm::ConstantInt>(location.stride);
   return known != nullptr && known->equalsInt(stride) && location.displacement == nullptr;
@@ -220,12 +222,17 @@ void MemoryEmitter::store(const Location& location, Value* value, Op combiner, b
   llvm::AllocaInst* values = b_.variable(value);
   llvm::AllocaInst* offsets =
       location.displacement == nullptr ? nullptr : b_.variable(location.displacement);
-  b_.loop(b_.index(0), full ? b_.index(lanes_) : remaining(), 1, [&](Value* lane) {
+  const auto storeLane = [&](Value* lane) {
     Value* pointer = element(location, lane);
     if (offsets != nullptr) {
       pointer = b_.CreateGEP(b_.memoryType(type), pointer, b_.readLane(offsets, lane));
     }
     storeScalar({type, pointer, nullptr}, b_.fromMemory(type, b_.readLane(values, lane)), combiner);
+  };
+  // A narrow float's lane is too long to repeat.
+  const int64_t at_once = full && !isNarrowFloat(type) ? std::min(lanes_, kUnrolledLanes) : 1;
+  b_.loop(b_.index(0), full ? b_.index(lanes_) : remaining(), at_once, [&](Value* first) {
+    for (int64_t i = 0; i < at_once; ++i) storeLane(b_.CreateAdd(first, b_.index(i)));
   });
 }
 
