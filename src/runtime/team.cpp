@@ -53,6 +53,17 @@ void wakeTwo(std::atomic<uint32_t>& calls) {
   calls.notify_one();
 }
 
+/// While the cores are busy, Linux wakes a thread where it last ran, and looks for no idle one. So
+/// a member that has once landed on the leader's core would stay there.
+void leave(int core) {
+  const Affinity own = Affinity::ofThisThread();
+  Affinity others = own;
+  CPU_CLR(core, &others.processors);
+  if (CPU_COUNT(&others.processors) == 0) return;
+  others.apply();
+  own.apply();
+}
+
 /// The tasks of one job, in a share for each thread.
 class Shares {
  public:
@@ -107,8 +118,11 @@ bool Team::isProgramOnACore() const {
   return has_head_start_ && fills_cores_ && host_.waiting_threads == 0;
 }
 
-void Team::noteProgramWaits() {
-  if (has_head_start_ && fills_cores_ && job_ != nullptr) announce(calls_for_last_);
+void Team::callLastIfFree() {
+  if (!awaits_last_ || isProgramOnACore()) return;
+  awaits_last_ = false;
+  leaders_core_ = sched_getcpu();
+  announce(calls_for_last_);
 }
 
 void Team::gather() {
@@ -151,8 +165,10 @@ void Team::run(int64_t most, const Worker& worker) {
   asked_ = job.size;
   ++calls_;
   wakeTwo(calls_);
-  if (job.size == size_ && !isProgramOnACore()) announce(calls_for_last_);
+  awaits_last_ = job.size == size_;
+  callLastIfFree();
   worker(0, job.size);
+  awaits_last_ = false;
   job_ = nullptr;
   // One that was asked for an earlier job may be looking at this one.
   for (const Seat& seat : std::span(seats_).first(std::min<size_t>(size_, seats_.size()))) {
@@ -177,6 +193,7 @@ void Team::serve(int member, int size) {
     if (calls != seen) continue;
     calls.wait(seen);
     wakeTwo(calls);
+    if (const int core = leaders_core_; is_last && core >= 0 && core == sched_getcpu()) leave(core);
   }
 }
 
@@ -197,7 +214,10 @@ void parallelFor(Team& team, int64_t count, TaskRef task) {
     const Overcommit overcommit(may_overcommit);
     const Solo solo;
     try {
-      shares.work(worker, task);
+      shares.work(worker, [&](int64_t number) {
+        if (worker == 0) team.callLastIfFree();
+        task(number);
+      });
     } catch (...) {
       if (!failed.test_and_set()) error = std::current_exception();
     }

@@ -42,8 +42,10 @@ class Team {
   /// Work that has a head start shares the cores with the program. If there is none to spare, one
   /// member then stands down until the program waits: all would wait for whoever had lost its core.
   void setHeadStart(bool has_head_start) { has_head_start_ = has_head_start; }
-  /// Calls that member to the job that is under way. It comes after `Host::waiting_threads` rises.
-  void noteProgramWaits();
+  /// Calls that member to the job that is under way, if the program has begun to wait. The leader
+  /// does so between its tasks. Woken by the program, whose core is not yet free, the member would
+  /// queue behind the leader and leave that core idle.
+  void callLastIfFree();
 
   /// How many threads the calling one's work is to be cut for.
   int threads() const;
@@ -96,6 +98,8 @@ class Team {
   int size_ = 0;
   uint64_t jobs_ = 0;
   bool has_guest_ = false;
+  /// Whether the job under way has yet to call the member that may stand down.
+  bool awaits_last_ = false;
   Worker serve_ = [this](int member, int size) { serve(member, size); };
   std::atomic<bool> fills_cores_ = false;
   std::atomic<bool> has_head_start_ = false;
@@ -105,6 +109,8 @@ class Team {
   std::atomic<const Job*> job_ = nullptr;
   /// The size of the latest job.
   std::atomic<int> asked_ = 0;
+  /// Where the leader was when it last called the member that may stand down.
+  std::atomic<int> leaders_core_ = -1;
   std::atomic<bool> is_dismissed_ = false;
   std::array<Seat, 64> seats_;
 };

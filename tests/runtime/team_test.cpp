@@ -66,7 +66,7 @@ TEST(Team, TheMemberThatStoodDownJoinsOnceTheProgramWaits) {
     if (member == CrowdHost::kSize - 1) has_joined = true;
     if (member != 0) return;
     ++host.waiting_threads;
-    host.team.noteProgramWaits();
+    host.team.callLastIfFree();
     for (int i = 0; i < 5000 && !has_joined; ++i)
       std::this_thread::sleep_for(std::chrono::milliseconds(1));
   });

@@ -184,7 +184,6 @@ int64_t Executor::wait(uint64_t ticket, bool interruptible) {
     const Stopwatch stopwatch(metrics_, Counter::WaitNanoseconds);
     ++host_.waiting_threads;
     const ScopeExit resume([&] { --host_.waiting_threads; });
-    host_.team.noteProgramWaits();
     awaited_ = ticket;
     host_.block([&] {
       while (!poll(ticket)) {
