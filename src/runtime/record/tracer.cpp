@@ -13,7 +13,7 @@ constexpr size_t kHardTraceLength = 49152;
 constexpr int64_t kMaxRetainedBytes = int64_t{128} << 20;
 /// Enough work to be worth a cut, and enough recording to run it during.
 constexpr int64_t kHeadStartBytes = int64_t{4} << 20;
-constexpr size_t kHeadStartLength = 256;
+constexpr size_t kHeadStartLength = 128;
 /// Until the first cut, the executor has nothing to do.
 constexpr size_t kFirstHeadStartLength = 48;
 /// A core makes this many multiplications in the time that it reads a byte from memory.
