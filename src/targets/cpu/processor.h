@@ -27,6 +27,9 @@ struct Processor {
   /// Intel's cores keep only so many reads under way in one page, and stream half as fast again
   /// from several. Only AMD's have SSE4a.
   bool fetchesByPage() const { return has("sse2") && !has("sse4a"); }
+  /// Up to Zen 3, AMD's cores do so from two streams that they follow by themselves. A prefetch
+  /// would only take up one of the reads that they can have under way.
+  bool streamsInPairs() const { return has("sse4a") && !has("avx512f"); }
 
   bool operator==(const Processor&) const = default;
 };

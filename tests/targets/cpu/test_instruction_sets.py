@@ -19,7 +19,7 @@ OPS = pathlib.Path(__file__).parents[2] / "torch" / "ops"
 #: Those whose results or counts depend on the tiles.
 CHOSEN = (
     "16_bit or eagers_bits or integer or narrower or comes_back or odd_depth or four_bits"
-    " or infinities"
+    " or infinities or number_of_panels"
 )
 
 

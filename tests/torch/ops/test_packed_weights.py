@@ -47,6 +47,19 @@ def test_the_packed_form_replaces_the_plain_one(dtype):
     assert allocated() == before - original.nbytes
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.float16, torch.bfloat16])
+@pytest.mark.parametrize(("columns", "depth"), [(64, 2100), (80, 700), (203, 333), (1040, 70)])
+def test_few_rows_pass_any_number_of_panels(columns, depth, dtype):
+    """Some processors take two at a time."""
+    w = whole_numbers(columns, depth, dtype=dtype)
+    kept = w.to("weft")
+    for rows in (1, 2, 3):
+        x = whole_numbers(rows, depth, dtype=dtype)
+        with counting() as counts:
+            use(x.to("weft"), kept, F.linear(x.double(), w.double()).to(dtype))
+        assert not counts.library_calls
+
+
 def test_a_weight_that_is_also_looked_up_keeps_both_forms():
     x, w, original, expected = layer()
     before = allocated()

@@ -155,12 +155,12 @@ def test_readers_that_are_no_plain_epilogue(after):
 @cpu_only
 def test_new_sizes_compile_nothing():
     w = sample(80, 64).to("weft")
-    for columns in (80, 65):  # whole vectors are a class of their own
+    for columns in (64, 65):  # whole vectors are a class of their own
         F.linear(sample(50, 64).to("weft"), w[:columns]).relu().cpu()
     with counting() as counts:
         for rows in range(7, 20):
             F.linear(sample(rows, 64).to("weft"), w[: 60 + rows]).relu().cpu()
-            F.linear(sample(rows * (rows - 6), 64).to("weft"), w).relu().cpu()
+            F.linear(sample(rows * (rows - 6), 64).to("weft"), w[:64]).relu().cpu()
     assert counts.kernels_compiled == 0
     assert not counts.library_calls
 

@@ -25,10 +25,10 @@ class TileEmitter {
     if (tile_.epilogue) {
       b_.loop(b_.index(0), rows, kTileRows,
               [&](Value* first) { emitFinishedTile(b_.CreateSub(rows, first)); });
-    } else if (!decoder_) {
+    } else if (!decoder_ && !tile_.pairs_panels) {
       b_.loop(b_.index(kTileRows - 1), rows, kTileRows, [&](Value*) { emitOneTile(kTileRows); });
       emitLastTile(b_.CreateURem(rows, b_.index(kTileRows)), kTileRows - 1);
-    } else if (tile_.decoding->writes_panel) {
+    } else if (decoder_ && tile_.decoding->writes_panel) {
       emitOneTile(0);
     } else {
       emitLastTile(rows, kDecodingRows);
@@ -39,9 +39,11 @@ class TileEmitter {
  private:
   using Sums = std::vector<llvm::AllocaInst*>;
 
+  int64_t vectorsInPanel() const { return tile_.vectors / (tile_.pairs_panels ? 2 : 1); }
+
   int64_t stepBytes() const {
     return decoder_ ? decoder_->stepBytes()
-                    : (tile_.vectors + tile_.skipped_vectors) * b_.lanes * dot_.group *
+                    : (vectorsInPanel() + tile_.skipped_vectors) * b_.lanes * dot_.group *
                           byteSize(tile_.right_type);
   }
 
@@ -113,8 +115,8 @@ class TileEmitter {
       });
     };
     Value* length = b_.number(offsetof(TileWork, run_steps));
-    // Runs are short here, and the right factor is small.
-    if (tile_.spread) return emitSteps(length, 1, 0);
+    // In the lanes, runs are short and the right factor is small. The processor fetches a pair.
+    if (tile_.spread || tile_.pairs_panels) return emitSteps(length, 1, 0);
     const int64_t lines = ceilDiv(stepBytes(), kCacheLine);
     if (height < kTileRows) return emitSteps(length, 1, lines);
 
@@ -138,8 +140,9 @@ class TileEmitter {
   Value* rightVector(Value* step, int64_t vector) {
     if (decoder_) return decoder_->weights(step, vector);
     const int64_t count = b_.lanes * dot_.group;
-    return emitCast(b_, b_.load(step, tile_.right_type, vector * count, count), tile_.right_type,
-                    dot_.right);
+    if (vector >= vectorsInPanel()) step = b_.CreatePtrAdd(step, panel_stride_);
+    return emitCast(b_, b_.load(step, tile_.right_type, vector % vectorsInPanel() * count, count),
+                    tile_.right_type, dot_.right);
   }
 
   /// One group of elements, in every lane.
@@ -196,6 +199,7 @@ class TileEmitter {
   const Tile& tile_ = b_.tile;
   const Dot& dot_ = b_.dot;
   bool fetches_by_page_;
+  Value* panel_stride_ = b_.number(offsetof(TileWork, panel_stride));
   std::optional<Decoder> decoder_;
   llvm::AllocaInst* table_;
   /// For a tile that writes a panel.

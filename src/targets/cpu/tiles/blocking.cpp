@@ -35,7 +35,7 @@ Blocking::Blocking(const Contraction& shape, const Multiplier& multiplier, const
       rows_(shape.rows()),
       columns_(shape.columns()),
       tile_rows_(multiplier.tileRows()),
-      panel_width_(multiplier.width()),
+      panel_width_(multiplier.tileColumns()),
       sum_bytes_(byteSize(multiplier.dot().sum())),
       // Few rows cost as much as many, since the time then goes to reading the right factor.
       products_(batch_ * std::max(rows_, 2 * kTileRows) * roundUp(columns_, panel_width_) *
@@ -43,7 +43,7 @@ Blocking::Blocking(const Contraction& shape, const Multiplier& multiplier, const
       is_left_scattered_(left.isScattered()),
       streams_(rows_ <= kMaxStreamingRows && batch_ == 1 && !is_left_scattered_ &&
                !left.skipsRows() && !multiplier.tile().spread),
-      panel_bytes_(multiplier.panelsAt(nullptr, shape.depth()).panelBytes()),
+      panel_bytes_(multiplier.panelsAt(nullptr, shape.depth()).bytesFor(panel_width_)),
       has_small_right_(batch_ == 1 && rows_ >= kEnoughBlocks * kMinFreeRows &&
                        right.packedBytes() <= Multiplier::blockBytes() * 3 / 4) {
   const int64_t depth = std::max(left.deepestBlock(), multiplier.blockDepth() / 2);

@@ -40,6 +40,8 @@ Tile tileOf(const Graph& graph, NodeId call, const std::optional<LoopNest>& epil
   }
   tile.skips_rows = !shape.margins.empty() && !tile.spread && graph[call].type == DType::F32 &&
                     shape.left.sizes.back() >= kMinSkippedRun;
+  tile.pairs_panels = Processor::host().streamsInPairs() && shape.rows() <= kDecodingRows &&
+                      shape.batch() == 1 && !shape.coding && shape.margins.empty();
   if (!shape.coding) return tile;
   tile.right_type = shape.coding->weights;
   Decoding& decoding = tile.decoding.emplace(Decoding{shape.coding->codes});
@@ -317,7 +319,7 @@ class ContractionRoutine final : public Routine {
   /// Reads each panel from end to end, which is the order of memory.
   void stream(const Factors& factors, std::span<const Piece> pieces, Interval columns,
               MatrixView sums) const {
-    const int64_t width = multiplier_.width();
+    const int64_t width = multiplier_.tileColumns();
     for (int64_t first = columns.first; first < columns.end();
          first += width, sums = sums.from(0, width)) {
       const int64_t offset = pieces[0].right.panels.bytesFor(first);

@@ -24,6 +24,7 @@ constexpr int64_t kMaxIdleParts = 20;
 constexpr int64_t kMinRowsForLastTile = 96;
 /// The columns of a batch are often a sequence, and a new length should not cost a compile.
 constexpr int64_t kMinBatchedRowsForLastTile = 512;
+constexpr int64_t kMinPairedPanels = 4;
 
 int64_t cacheBytes(int name, int64_t usual) {
   const int64_t reported = sysconf(name);
@@ -77,6 +78,13 @@ Multiplier::Multiplier(KernelCache& cache, Tile tile, int64_t rows, int64_t colu
 
   if (uses_unit_ || dot_.biases_right || columns % width_ != 0) tile_.epilogue = nullptr;
   tile_.skips_rows &= !uses_unit_ && !tile_.epilogue;
+
+  if (std::exchange(tile_.pairs_panels, false) && columns >= kMinPairedPanels * width_) {
+    Tile pair = tile_;
+    pair.pairs_panels = true;
+    pair.vectors *= 2;
+    paired_ = requestCode(cache, pair);
+  }
 
   if (!tile_.decoding) {
     if (uses_unit_) return;
@@ -166,6 +174,7 @@ void Multiplier::multiply(const LeftBlock& left, const RightBlock& right, Interv
                 .runs = left.runs,
                 .run_steps = left.run_steps,
                 .left_step = left.step,
+                .panel_stride = panels.panelBytes(),
                 .result_stride = result.row_stride,
                 .places = left.places,
                 .accumulates = accumulates ? 1 : 0,
@@ -199,6 +208,12 @@ void Multiplier::multiply(const LeftBlock& left, const RightBlock& right, Interv
       decoding.prefetch_step = decoder_fetches ? step_bytes : 0;
       decoder->as<TileFunction>()(&decoding);
       work.panel = widened.get();
+    }
+    if (paired_ && columns.count - first >= 2 * width_) {
+      paired_->as<TileFunction>()(&work);
+      first += width_;
+      ++number;
+      continue;
     }
     const int64_t count = std::min(columns.count - first, width_);
     if (unit) {

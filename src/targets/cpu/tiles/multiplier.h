@@ -92,12 +92,14 @@ struct Finish {
 class Multiplier {
  public:
   /// It chooses the tile's width, by the `rows` and `columns` of the whole product, and whether the
-  /// tile keeps its epilogue, or skips rows.
+  /// tile keeps its epilogue, skips rows, or pairs panels.
   Multiplier(KernelCache& cache, Tile tile, int64_t rows, int64_t columns, bool is_batched = true);
 
   const Tile& tile() const { return tile_; }
   const Dot& dot() const { return dot_; }
   int64_t width() const { return width_; }
+  /// Columns are best cut at multiples of this.
+  int64_t tileColumns() const { return paired_ ? 2 * width_ : width_; }
   /// Rows are best cut at multiples of this.
   int64_t tileRows() const;
   /// How many columns the tiles store for so many, if they are let.
@@ -131,6 +133,8 @@ class Multiplier {
   /// A narrower one for the last panel, if it has a width.
   KernelCache::Code last_;
   int64_t last_width_ = 0;
+  /// A wider one for two whole panels, if there is one.
+  KernelCache::Code paired_;
   /// For bytes and for nibbles. Beside a plain tile, they write its panel.
   std::array<KernelCache::Code, 2> decoders_;
 };

@@ -22,6 +22,7 @@ std::string toString(const Tile& tile) {
   out << nameOf(tile.left_type) << " times " << nameOf(tile.right_type) << ", " << tile.vectors
       << " vectors wide";
   if (tile.skipped_vectors > 0) out << " of " << tile.vectors + tile.skipped_vectors;
+  if (tile.pairs_panels) out << ", over two panels";
   if (tile.skips_rows) out << ", skipping the margins";
   if (tile.epilogue) out << ", with this epilogue";
   if (tile.sliding) {

@@ -72,6 +72,8 @@ struct Tile {
   std::optional<Spread> spread;
   /// Each step of a panel has this many more, which it passes over.
   int32_t skipped_vectors = 0;
+  /// Its vectors come from two panels, half from each. It has at most `kDecodingRows`.
+  bool pairs_panels = false;
   /// It is given only the rows that do not lie in a margin. Such a tile has no epilogue.
   bool skips_rows = false;
   /// With this, it takes a `SlidingWork`.
@@ -100,6 +102,8 @@ struct TileWork {
   int64_t left_step = 0;
   /// For each step, one row of the tile's width.
   const std::byte* panel = nullptr;
+  /// From there to the second of a pair.
+  int64_t panel_stride = 0;
   std::byte* result = nullptr;
   int64_t result_stride = 0;
   /// If the tile skips rows: for each one that it has, which row of the result that is.
