@@ -210,6 +210,7 @@ void Multiplier::multiply(const LeftBlock& left, const RightBlock& right, Interv
       work.panel = widened.get();
     }
     if (paired_ && columns.count - first >= 2 * width_) {
+      work.columns = 2 * width_;
       paired_->as<TileFunction>()(&work);
       first += width_;
       ++number;

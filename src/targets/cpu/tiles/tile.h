@@ -88,8 +88,9 @@ struct Tile {
 /// It says all that the code depends on, but for what the epilogue does.
 std::string toString(const Tile& tile);
 
-/// One call of a Tile: any number of rows times one panel. Generated code reads it by field offset.
-/// Steps and strides are in bytes. A *step* along the depth takes a whole group of the tile's Dot.
+/// One call of a Tile: any number of rows times one panel, or a pair. Generated code reads it by
+/// field offset. Steps and strides are in bytes. A *step* along the depth takes a whole group of
+/// the tile's Dot.
 struct TileWork {
   /// The depth is cut into runs, so that the left factor is read where it lies, windows included.
   /// For each tile, each run and each of `kTileRows` rows: where that row's run starts.
