@@ -1,7 +1,8 @@
 """Times single operators beside eager, on operands that are in the cache.
 
-With nothing to fuse, these are the cases that suit weft least. A round calls an operator ten times
-and then waits, in turns with eager. The speedup is the median over the rounds.
+With nothing to fuse, these are the cases that suit weft least. A round calls an operator ten times,
+in turns with eager. Weft starts each call at once, and waits either after the last or after each.
+A speedup is the median over the rounds.
 
     python operators.py
     python operators.py sum cat      # those whose names have one of these words
@@ -121,14 +122,16 @@ def cases() -> dict[str, Case]:
     }
 
 
-def seconds(function: Callable[..., Any], operands: list[torch.Tensor]) -> float:
+def seconds(
+    function: Callable[..., Any], operands: list[torch.Tensor], waits: bool = False
+) -> float:
     """Of one call. Each result is made, and is dropped after the next."""
     is_lazy = operands[0].device.type == "weft"
     start = time.perf_counter()
     for _ in range(CALLS):
         result = function(*operands)
         if is_lazy:
-            torch_weft.sync()
+            torch_weft.sync(wait=waits)
     if is_lazy:
         torch_weft.sync(wait=True)
     del result
@@ -141,7 +144,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=7)
     args = parser.parse_args()
 
-    print(f"{'':44}eager us   weft us  speedup")
+    print(f"{'':44}eager us   weft us  speedup  waiting for each")
     for name, (function, operands) in cases().items():
         if args.words and not any(word in name for word in args.words):
             continue
@@ -151,15 +154,19 @@ def main() -> None:
         )
         eager: list[float] = []
         ours: list[float] = []
+        awaited: list[float] = []
         for _ in range(args.rounds):
-            for times, own in ((eager, operands), (ours, moved)):
+            for times, own in ((eager, operands), (ours, moved), (awaited, moved)):
                 time.sleep(0.015)  # the other's threads stop spinning
-                seconds(function, own)
-                times.append(seconds(function, own))
-        speedup = statistics.median(e / w for e, w in zip(eager, ours, strict=True))
+                seconds(function, own, times is awaited)
+                times.append(seconds(function, own, times is awaited))
+        speedup, with_waits = (
+            statistics.median(e / w for e, w in zip(eager, times, strict=True))
+            for times in (ours, awaited)
+        )
         print(
             f"{name:44}{statistics.median(eager) * 1e6:8.0f}{statistics.median(ours) * 1e6:10.0f}"
-            f"{speedup:9.2f}",
+            f"{speedup:9.2f}{with_waits:18.2f}",
             flush=True,
         )
 

@@ -18,8 +18,13 @@ namespace {
 constexpr std::chrono::microseconds kPatience{150};
 /// The bounds on a task's work. Claiming a shorter one would take a good part of its time.
 constexpr int64_t kFewestTasks = 8;
-constexpr int64_t kLongestTask = kBriefWork / kFewestTasks;
+constexpr int64_t kLongestTask = 10'000;
 constexpr int64_t kShortestTask = 1250;
+/// A guest cannot be interrupted, and nobody else records meanwhile. Beside more work than this on
+/// each thread, two changes of thread hardly show.
+constexpr int64_t kMostForGuest = 1'000'000;
+/// Doing this much alone is no slower than having the executor gather the members.
+constexpr int64_t kMostForLoneGuest = 80'000;
 
 thread_local bool is_solo = false;
 
@@ -125,8 +130,13 @@ void Team::callLastIfFree() {
   announce(calls_for_last_);
 }
 
+bool Team::suitsGuest(int64_t work) const {
+  const int count = threads();
+  return work < kMostForLoneGuest || ((size_ > 0 || count == 1) && work < count * kMostForGuest);
+}
+
 void Team::gather() {
-  if (size_ > 0) return;
+  if (size_ > 0 || has_guest_) return;
   is_dismissed_ = false;
   size_ = host_.forkTeam(serve_);
   const Affinity affinity = Affinity::ofThisThread();

@@ -12,7 +12,7 @@ namespace weft {
 class Host;
 
 /// Work is estimated in nanoseconds on one thread. Waking the team for less than this does not pay.
-inline constexpr int64_t kBriefWork = 80'000;
+inline constexpr int64_t kBriefWork = 30'000;
 
 /// While one exists, the calling thread does all of its tasks itself, and leaves the team alone.
 class Solo : Immovable {
@@ -59,8 +59,10 @@ class Team {
   /// Runs `worker` once on each member. It must not throw.
   void runOnEach(const Worker& worker);
 
-  /// While one exists, another thread runs a brief plan in place of the executor's. The members
-  /// stay as they are, since only the executor's can part with them.
+  /// Whether `work` would be done soon enough if a guest led the members that are gathered.
+  bool suitsGuest(int64_t work) const;
+  /// While one exists, another thread leads in place of the executor's. The members stay as they
+  /// are, since only the executor's can gather them or part with them.
   class Guest : Immovable {
    public:
     explicit Guest(Team& team) : team_(team) { team.has_guest_ = true; }

@@ -2,6 +2,8 @@
 
 #include <pthread.h>
 
+#include <algorithm>
+
 namespace weft {
 
 TaskQueue::~TaskQueue() {
@@ -35,7 +37,11 @@ uint64_t TaskQueue::countAsDone() {
 
 bool TaskQueue::wait(uint64_t ticket, std::chrono::milliseconds patience) {
   std::unique_lock lock(mutex_);
-  return progressed_.wait_for(lock, patience, [&] { return isDone(ticket); });
+  return progressed_.wait_for(lock, patience, [&] {
+    if (isDone(ticket)) return true;
+    awaited_ = std::min(awaited_, ticket);
+    return false;
+  });
 }
 
 void TaskQueue::forgetThread() {
@@ -59,7 +65,8 @@ void TaskQueue::serve() {
     // Before anyone wakes, so that they find its buffers unshared.
     task = nullptr;
     lock.lock();
-    done_.fetch_add(1, std::memory_order_release);
+    if (++done_ < awaited_) continue;
+    awaited_ = kNone;
     lock.unlock();
     progressed_.notify_all();
     lock.lock();

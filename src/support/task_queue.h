@@ -35,6 +35,8 @@ class TaskQueue : Immovable {
   void forgetThread();
 
  private:
+  static constexpr uint64_t kNone = ~uint64_t{0};
+
   void serve();
 
   bool is_inline_;
@@ -44,6 +46,8 @@ class TaskQueue : Immovable {
   std::deque<std::function<void()>> queue_;
   std::atomic<uint64_t> submitted_ = 0;
   std::atomic<uint64_t> done_ = 0;
+  /// The first task that someone sleeps for. Woken sooner, they would take a core from the work.
+  uint64_t awaited_ = kNone;
   bool stopping_ = false;
   /// Started by the first task, so that a program which only imports Weft has no extra thread.
   std::thread thread_;

@@ -75,7 +75,7 @@ TEST(Team, TheMemberThatStoodDownJoinsOnceTheProgramWaits) {
 
 TEST(Team, ASoloThreadLeavesItAlone) {
   CrowdHost host;
-  EXPECT_GT(host.team.tasksFor(kBriefWork), CrowdHost::kSize / 2);
+  EXPECT_GT(host.team.tasksFor(3 * kBriefWork), CrowdHost::kSize / 2);
   const Solo solo;
   int runs = 0;
   parallelFor(host.team, 100, [&](int64_t /*task*/) { ++runs; });
@@ -84,13 +84,30 @@ TEST(Team, ASoloThreadLeavesItAlone) {
   EXPECT_FALSE(host.has_forked);
 }
 
+TEST(Team, AGuestLeadsOnlyThoseThatAreGathered) {
+  CrowdHost host;
+  constexpr int64_t kWork = 100 * kBriefWork;
+  EXPECT_FALSE(host.team.suitsGuest(kWork));
+  {
+    const Team::Guest guest(host.team);
+    int runs = 0;
+    parallelFor(host.team, 100, [&](int64_t /*task*/) { ++runs; });
+    EXPECT_EQ(runs, 100);
+    EXPECT_FALSE(host.has_forked);
+  }
+  host.team.gather();
+  EXPECT_TRUE(host.team.suitsGuest(kWork));
+  EXPECT_FALSE(host.team.suitsGuest(100 * kWork));
+}
+
 TEST_F(RuntimeTest, OnlyAPlanWithLittleWorkIsBrief) {
   const auto isBrief = [&](int64_t count) {
     Trace trace;
     const Expr x(trace.graph, trace.graph.add(Op::Input, DType::F32, Ints{count}, {}, Ints{0}));
     const std::array outputs{exp(x).id()};
     KernelCache kernels(*host, runtime.metrics, {}, "");
-    return target->plan({trace, outputs, kernels, runtime.metrics, {}})->is_brief;
+    return target->plan({trace, outputs, kernels, runtime.metrics, {}})->work.value_or(kBriefWork) <
+           kBriefWork;
   };
   EXPECT_TRUE(isBrief(1000));
   EXPECT_FALSE(isBrief(10'000'000));

@@ -54,6 +54,20 @@ TEST_F(ThreadsTest, ATeamSharesKernelsAndCompiles) {
   EXPECT_EQ(values(rows), std::vector(kSide * kSide, 1.0F / kSide));
 }
 
+TEST_F(ThreadsTest, ThreadsThatWaitTakeTurnsToLeadTheTeam) {
+  constexpr int64_t kCount = 200'000;
+  onThreads(3, [&](int /*number*/) {
+    Storage& x = counting(kCount);
+    for (int round = 1; round < 30; ++round) {
+      increment(x);
+      const std::vector<float> seen = values(x);
+      ASSERT_EQ(seen.front(), round);
+      ASSERT_EQ(seen.back(), kCount - 1 + round);
+    }
+  });
+  EXPECT_GT(host->team.jobs(), 0);
+}
+
 TEST_F(ThreadsTest, ReadersSeeWholeValuesWhileOthersUpdateInPlace) {
   Storage& shared = counting(64);
   onThreads(4, [&](int number) {

@@ -30,6 +30,19 @@ constexpr int64_t kMaxTrainingProductsPerNode = int64_t{512} << 10;
 constexpr uint64_t kMaxHeadStarts = 32;
 /// One trace running and one ready keeps the executor busy; more would only hold memory.
 constexpr uint64_t kMaxRunAhead = 2;
+/// But a few operators may take less time than waking the program does, which costs them a core.
+constexpr size_t kShortTraceLength = 64;
+constexpr uint64_t kMaxShortTraces = 32;
+
+/// How many such traces may be waiting. Each may be all that keeps its inputs alive.
+uint64_t mostAheadLike(const Trace& trace) {
+  if (std::cmp_greater(trace.graph.size(), kShortTraceLength)) return kMaxRunAhead;
+  int64_t read = 0;
+  for (NodeId id = 0; id < trace.graph.size(); ++id)
+    read += trace.graph[id].op == Op::Input ? trace.graph.byteCount(id) : 0;
+  return std::clamp<uint64_t>(kMaxRetainedBytes / std::max<int64_t>(read, 1), kMaxRunAhead,
+                              kMaxShortTraces);
+}
 
 }  // namespace
 
@@ -242,6 +255,7 @@ void Tracer::flush(Sync& sync) {
                sync.tally.cause + placeOf(sync.site));
   }
   trace.site = sync.site;
+  most_ahead_ = sync.tally.blocks ? kMaxRunAhead : mostAheadLike(trace);
   trace.has_head_start = sync.cause == FlushCause::HeadStart || sync.cause == FlushCause::Replay;
   executor_.submit(settings_, std::move(trace), /*is_awaited=*/sync.tally.blocks);
   ++cuts_;
@@ -260,8 +274,12 @@ void Tracer::flush(FlushCause cause) {
   if (isCapturing() && !hasCaptureOnThread()) return;
   Sync sync(*this, cause, Sync::Kind::Starts);
   flush(sync);
-  limitRunAhead(sync, cause == FlushCause::HeadStart ? mostHeadStarts() : kMaxRunAhead,
-                /*interruptible=*/true);
+  if (cause == FlushCause::HeadStart) {
+    limitRunAhead(sync, mostHeadStarts(), /*interruptible=*/true);
+  } else if (executor_.lastSubmitted() > executor_.finished() + most_ahead_) {
+    // It waits for many at once, and so is woken seldom.
+    limitRunAhead(sync, kMaxRunAhead, /*interruptible=*/true);
+  }
 }
 
 /// An operator may be half recorded, so the wait that can be interrupted comes after it.

@@ -135,6 +135,8 @@ class Tracer : Immovable {
   ThreadSettings settings_;
   /// By the head starts since any other flush.
   std::atomic<int64_t> retained_ahead_ = 0;
+  /// How many traces may be waiting, to go by the last one.
+  std::atomic<uint64_t> most_ahead_ = 0;
   // The latest tasks that have such work.
   uint64_t last_fallible_ = 0;
   uint64_t last_with_calls_ = 0;

@@ -16,7 +16,7 @@ namespace {
 
 /// After each of them, the rest of a trace is planned again.
 constexpr int kMaxSparingFailures = 8;
-/// A longer trace is seldom brief, and looking for its plan twice would take a while.
+/// A longer trace is seldom quick, and looking for its plan twice would take a while.
 constexpr NodeId kMaxNodesOnCaller = 2048;
 
 bool readsTransfer(const Trace& trace) {
@@ -111,7 +111,7 @@ std::optional<Executor::Error> Executor::attempt(Trace& trace, Metrics* metrics,
     const ReorderedInputs reordered(trace, target_.capabilities);
     plan = is_on_caller ? plans_->find(trace, outputs, reordered.orders())
                         : plans_->planFor(trace, outputs, reordered.orders());
-    if (is_on_caller && !(plan && plan->is_brief)) return Error{};
+    if (is_on_caller && !(plan && plan->work && host_.team.suitsGuest(*plan->work))) return Error{};
     std::optional<Stopwatch> stopwatch;
     if (metrics != nullptr) stopwatch.emplace(*metrics, Counter::ExecuteNanoseconds);
     run.emplace(*plan, trace, host_, target_.memory(trace.device), metrics)();

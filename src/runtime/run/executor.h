@@ -77,10 +77,10 @@ class Executor {
   /// As in eager, the writes before a failing operator take effect and the later ones do not: the
   /// trace is cut back and run again. One that cannot be planned, or does not fit, runs in halves.
   void run(Trace& trace);
-  /// For a trace that its caller is about to wait for: if it is brief, the caller runs it and saves
+  /// For a trace that its caller is about to wait for: if it is quick, the caller runs it and saves
   /// two changes of thread. Returns false if that has had no effect.
   bool runOnCaller(const ThreadSettings& settings, Trace& trace);
-  /// On the caller, it makes no plan and runs only a brief one. Its Error is then empty.
+  /// On the caller, it makes no plan and runs only a quick one. Its Error is then empty.
   std::optional<Error> attempt(Trace& trace, Metrics* metrics, bool is_on_caller = false);
 
   Host& host_;

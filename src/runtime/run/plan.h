@@ -55,9 +55,8 @@ struct Plan {
   /// Whether its memory is the host's, and a step's work is done when it returns. Small writes to
   /// inputs can then be undone, and so are made in place even before that step.
   bool can_undo_writes = false;
-  /// Library calls aside, it has too little work to be worth a thread switch, and it leaves the
-  /// host's team alone.
-  bool is_brief = false;
+  /// That of its steps, library calls aside, if each has a guess and the host does the work.
+  std::optional<int64_t> work;
   /// Each that its steps use, once, in order of address.
   std::vector<const MachineCode*> kernels;
 };

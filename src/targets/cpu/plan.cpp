@@ -16,11 +16,12 @@ void counted(const Plan::Step& step, std::string_view note, const auto& work) {
 }  // namespace
 
 void CpuPlan::arrange() {
-  int64_t work = 0;
-  for (const std::unique_ptr<Step>& step : steps)
-    work += step->is_library_call ? 0 : step->work.value_or(kBriefWork);
-  is_brief = work < kBriefWork;
-  if (is_brief) return;
+  work = 0;
+  for (const std::unique_ptr<Step>& step : steps) {
+    if (step->is_library_call) continue;
+    work = work && step->work ? std::optional(*work + *step->work) : std::nullopt;
+  }
+  if (isBrief()) return;
   waves_ = formWaves(*this, [&](size_t number) { return served[number] != nullptr; });
   if (waves_.size() == steps.size()) waves_ = std::vector<Wave>();
 }
@@ -31,13 +32,13 @@ void CpuPlan::runStep(size_t number, Run& run, Run::Context& context) const {
   if (step.is_library_call) run.host().team.part();
   // A library call may run a plan of its own.
   std::optional<Solo> solo;
-  if (is_brief && !step.is_library_call) solo.emplace();
+  if (isBrief() && !step.is_library_call) solo.emplace();
   counted(step, step.is_library_call ? "library: " : "", [&] { run.perform(number, context); });
 }
 
 void CpuPlan::run(Run& run) const {
   Run::Context context;
-  if (is_brief) {
+  if (isBrief()) {
     for (size_t number = 0; number < steps.size(); ++number) runStep(number, run, context);
     return;
   }

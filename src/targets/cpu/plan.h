@@ -17,6 +17,8 @@ struct CpuPlan final : Plan {
   std::vector<const Routine*> served;
 
  private:
+  /// If so, it leaves the team alone.
+  bool isBrief() const { return work && *work < kBriefWork; }
   void runStep(size_t number, Run& run, Run::Context& context) const;
 
   /// If there are none, the steps run one by one.

@@ -1,4 +1,4 @@
-"""Brief work runs on the thread that waits for it."""
+"""Quick work runs on the thread that waits for it."""
 
 import contextlib
 import types
@@ -29,11 +29,21 @@ def test_a_small_step_changes_no_thread_once_it_has_a_plan():
     assert counts.runs >= 4
 
 
+def test_work_that_is_worth_sharing_runs_there_too():
+    x = torch.randn(600, 500)
+    ours = x.to("weft")
+    with on_caller() as counts:
+        for scale in range(5):
+            assert_same((ours * scale).tanh().amax(1), (x * scale).tanh().amax(1))
+    assert counts.runs >= 4
+
+
 def test_large_work_and_work_that_is_not_awaited_stay_with_the_executor():
     large, small = torch.randn(1 << 21).to("weft"), torch.randn(3).to("weft")
+    large = large.expand(8 * torch.get_num_threads(), -1)
     with on_caller() as counts:
         for _ in range(3):
-            large.exp().sum().item()
+            (large * torch.rand(len(large), 1).to("weft")).exp().sum().item()
             small.add_(1)
             weft.sync()
             weft.sync(wait=True)
