@@ -60,6 +60,20 @@ def test_few_rows_pass_any_number_of_panels(columns, depth, dtype):
         assert not counts.library_calls
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("largest", [7, 127], ids=["nibbles", "bytes"])
+@pytest.mark.parametrize(("columns", "depth"), [(64, 4500), (80, 700), (203, 333)])
+def test_few_rows_pass_any_number_of_panels_of_codes(columns, depth, largest, dtype):
+    codes = torch.randint(-largest, largest + 1, (columns, depth), dtype=torch.int8)
+    kept = codes.to("weft")
+    for rows in (1, 2, 3, 1):
+        x = whole_numbers(rows, depth, dtype=dtype)
+        with counting() as counts:
+            actual = (x.to("weft") @ kept.t().to(dtype)).cpu()
+        assert torch.equal(actual, F.linear(x.double(), codes.double()).to(dtype))
+        assert not counts.library_calls
+
+
 def test_a_weight_that_is_also_looked_up_keeps_both_forms():
     x, w, original, expected = layer()
     before = allocated()

@@ -19,7 +19,7 @@ class Decoder {
 
  private:
   /// A step is widened to this many vectors of floats.
-  int64_t floatVectors() const { return b_.tile.vectors * b_.dot.group; }
+  int64_t floatVectors() const { return b_.tile.vectorsInPanel() * b_.dot.group; }
   Value* nibbles(Value* step, int64_t number);
   Value* floats(Value* step, int64_t number);
 

@@ -7,6 +7,9 @@ namespace weft::cpu {
 namespace {
 
 constexpr int64_t kUnrolledSteps = 4;
+/// Two pairs of longer panels would not stay in the second cache, so those are fetched as they go.
+constexpr int64_t kMaxFetchedPanel = int64_t{64} << 10;
+constexpr int64_t kBytesAheadInPanel = 1024;
 
 class TileEmitter {
  public:
@@ -39,11 +42,9 @@ class TileEmitter {
  private:
   using Sums = std::vector<llvm::AllocaInst*>;
 
-  int64_t vectorsInPanel() const { return tile_.vectors / (tile_.pairs_panels ? 2 : 1); }
-
   int64_t stepBytes() const {
     return decoder_ ? decoder_->stepBytes()
-                    : (vectorsInPanel() + tile_.skipped_vectors) * b_.lanes * dot_.group *
+                    : (tile_.vectorsInPanel() + tile_.skipped_vectors) * b_.lanes * dot_.group *
                           byteSize(tile_.right_type);
   }
 
@@ -115,7 +116,7 @@ class TileEmitter {
       });
     };
     Value* length = b_.number(offsetof(TileWork, run_steps));
-    // In the lanes, runs are short and the right factor is small. The processor fetches a pair.
+    // In the lanes, runs are short and the right factor is small. A pair is fetched otherwise.
     if (tile_.spread || tile_.pairs_panels) return emitSteps(length, 1, 0);
     const int64_t lines = ceilDiv(stepBytes(), kCacheLine);
     if (height < kTileRows) return emitSteps(length, 1, lines);
@@ -137,12 +138,20 @@ class TileEmitter {
       b_.prefetch(b_.after(slowed, fetchOffset(page)), 2);
   }
 
+  /// Codes go by too slowly for the processor to look far enough ahead.
+  void fetchNextPair(Value* step) {
+    Value* ahead = b_.CreatePtrAdd(step, pair_distance_);
+    b_.prefetch(ahead, 2);
+    b_.prefetch(b_.CreatePtrAdd(ahead, panel_stride_), 2);
+  }
+
   Value* rightVector(Value* step, int64_t vector) {
+    if (vector >= tile_.vectorsInPanel()) step = b_.CreatePtrAdd(step, panel_stride_);
+    vector %= tile_.vectorsInPanel();
     if (decoder_) return decoder_->weights(step, vector);
     const int64_t count = b_.lanes * dot_.group;
-    if (vector >= vectorsInPanel()) step = b_.CreatePtrAdd(step, panel_stride_);
-    return emitCast(b_, b_.load(step, tile_.right_type, vector % vectorsInPanel() * count, count),
-                    tile_.right_type, dot_.right);
+    return emitCast(b_, b_.load(step, tile_.right_type, vector * count, count), tile_.right_type,
+                    dot_.right);
   }
 
   /// One group of elements, in every lane.
@@ -176,6 +185,7 @@ class TileEmitter {
   void emitStep(llvm::ArrayRef<Value*> rows, Value* offset, const Sums& sums,
                 llvm::AllocaInst* panel) {
     Value* step = b_.advance(panel, b_.index(stepBytes()));
+    if (tile_.pairs_panels && decoder_) fetchNextPair(step);
     llvm::SmallVector<Value*> columns;
     for (int64_t v = 0; v < tile_.vectors; ++v) {
       columns.push_back(rightVector(step, v));
@@ -200,6 +210,9 @@ class TileEmitter {
   const Dot& dot_ = b_.dot;
   bool fetches_by_page_;
   Value* panel_stride_ = b_.number(offsetof(TileWork, panel_stride));
+  Value* pair_distance_ =
+      b_.CreateSelect(b_.CreateICmpSLE(panel_stride_, b_.index(kMaxFetchedPanel)),
+                      b_.CreateShl(panel_stride_, 1), b_.index(kBytesAheadInPanel));
   std::optional<Decoder> decoder_;
   llvm::AllocaInst* table_;
   /// For a tile that writes a panel.

@@ -41,7 +41,8 @@ Tile tileOf(const Graph& graph, NodeId call, const std::optional<LoopNest>& epil
   tile.skips_rows = !shape.margins.empty() && !tile.spread && graph[call].type == DType::F32 &&
                     shape.left.sizes.back() >= kMinSkippedRun;
   tile.pairs_panels = Processor::host().streamsInPairs() && shape.rows() <= kDecodingRows &&
-                      shape.batch() == 1 && !shape.coding && shape.margins.empty();
+                      shape.batch() == 1 && shape.margins.empty() &&
+                      (!shape.coding || shape.coding->adjustments.empty());
   if (!shape.coding) return tile;
   tile.right_type = shape.coding->weights;
   Decoding& decoding = tile.decoding.emplace(Decoding{shape.coding->codes});

@@ -71,9 +71,10 @@ Multiplier::Multiplier(KernelCache& cache, Tile tile, int64_t rows, int64_t colu
   static const int64_t first_cache = cacheBytes(_SC_LEVEL1_DCACHE_SIZE, int64_t{32} << 10);
   block_depth_ =
       dot_.group * std::clamp<int64_t>(first_cache / (tile_.vectors * vector_bytes), 128, 512);
-  // One tile reads a panel once, and sums of BF16 are rounded far more than a long chain rounds
-  // them.
-  if (rows <= kDecodingRows && dot_.group == 2) block_depth_ *= 4;
+  // One tile reads a panel once, and sums of 16-bit floats are rounded far more than a long chain
+  // rounds them.
+  if (rows <= kDecodingRows && (dot_.group == 2 || isNarrowFloat(tile_.right_type)))
+    block_depth_ *= 4;
   if (uses_unit_) block_depth_ = dot_.group * kUnitSteps;
 
   if (uses_unit_ || dot_.biases_right || columns % width_ != 0) tile_.epilogue = nullptr;
@@ -209,7 +210,7 @@ void Multiplier::multiply(const LeftBlock& left, const RightBlock& right, Interv
       decoder->as<TileFunction>()(&decoding);
       work.panel = widened.get();
     }
-    if (paired_ && columns.count - first >= 2 * width_) {
+    if (paired_ && panels.element_bits != 4 && columns.count - first >= 2 * width_) {
       work.columns = 2 * width_;
       paired_->as<TileFunction>()(&work);
       first += width_;

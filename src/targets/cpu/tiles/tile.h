@@ -72,7 +72,8 @@ struct Tile {
   std::optional<Spread> spread;
   /// Each step of a panel has this many more, which it passes over.
   int32_t skipped_vectors = 0;
-  /// Its vectors come from two panels, half from each. It has at most `kDecodingRows`.
+  /// Its vectors come from two panels, half from each. It has at most `kDecodingRows`, and
+  /// its codes are bytes with no adjustments.
   bool pairs_panels = false;
   /// It is given only the rows that do not lie in a margin. Such a tile has no epilogue.
   bool skips_rows = false;
@@ -80,6 +81,7 @@ struct Tile {
   std::optional<Sliding> sliding;
   std::shared_ptr<const TileEpilogue> epilogue;
 
+  int64_t vectorsInPanel() const { return vectors / (pairs_panels ? 2 : 1); }
   const Dot& dot(const Processor& processor = Processor::host()) const {
     return dotFor(spread ? mathType(left_type) : left_type, right_type, processor);
   }
