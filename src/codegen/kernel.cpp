@@ -72,6 +72,14 @@ std::optional<Kernel::RowIndex> Kernel::rowIndex() const {
   return index;
 }
 
+bool Kernel::isTransposed(const Instruction& instruction) const {
+  if (instruction.op != Op::Load || !lanes_are_outer || inner_rank == 0) return false;
+  const Access& access = accesses[instruction.address];
+  return access.strides[laneLoop()] >= 0 && access.strides.back() == Access::kUnit &&
+         access.leader == kNoValue && !instruction.isDisplaced() &&
+         instruction.operands[1] == kNoValue;
+}
+
 std::vector<bool> Kernel::varyingValues() const {
   std::vector<bool> varying;
   for (const Instruction& own : code) {

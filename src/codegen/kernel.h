@@ -68,6 +68,8 @@ struct Kernel {
     return instruction.address >= 0 && loop >= 0 &&
            accesses[instruction.address].strides[loop] != Access::kZero;
   }
+  /// Whether it is a plain load that lies along the deepest loop, with the lanes going across it.
+  bool isTransposed(const Instruction& instruction) const;
   /// For each instruction, whether its value differs from lane to lane.
   std::vector<bool> varyingValues() const;
 

@@ -154,6 +154,7 @@ class Inliner {
       const ValueId zero = body_.add({.op = Op::Constant, .type = DType::I64});
       const ValueId floored = binary(Op::Max, DType::I64, valueOf(indices[i], site), zero);
       index_values_.push_back(binary(Op::Min, DType::I64, floored, last));
+      last_indices_.push_back(axis.extent - 1);
       ranges_.push_back({0, axis.extent - 1});
       result.strides.resize(ranges_.size());
       result.strides.back() = axis.stride;
@@ -291,8 +292,13 @@ class Inliner {
       if (stride == 0) continue;
       ValueId term = index_values_[i];
       if (stride != 1) {
-        term =
-            binary(Op::Mul, DType::I64, term, size(origin, -1 - static_cast<int32_t>(i), stride));
+        const bool are_narrow =
+            std::in_range<uint32_t>(stride) && std::in_range<uint32_t>(last_indices_[i]);
+        term = body_.add(
+            {.op = Op::Mul,
+             .type = DType::I64,
+             .operands = {term, size(origin, -1 - static_cast<int32_t>(i), stride), kNoValue},
+             .tag = are_narrow ? kNarrowFactors : 0});
       }
       total = total == kNoValue ? term : binary(Op::Add, DType::I64, total, term);
     }
@@ -325,6 +331,8 @@ class Inliner {
   Ints extents_;
   std::vector<Range> ranges_;
   std::vector<ValueId> index_values_;
+  /// What each is clamped to. Its range may be narrower, but only under a guard.
+  Ints last_indices_;
   std::vector<Affine> positions_;
   std::map<std::tuple<NodeId, size_t, ValueId>, ValueId> values_;
   BodyBuilder body_;

@@ -14,6 +14,8 @@ inline constexpr ValueId kNoValue = -1;
 
 /// The tag of a Reduce over the rows of a window, which is too short to need a wider sum.
 inline constexpr int32_t kShortSum = 1;
+/// The tag of a Mul of I64 whose factors both fit in a U32. Vectors multiply those far faster.
+inline constexpr int32_t kNarrowFactors = 1;
 
 /// The work for one element. Besides the pointwise primitives:
 ///

@@ -15,6 +15,7 @@ struct Fault {
 enum class RowPart : int64_t {
   Whole,    ///< The row is not split.
   Partial,  ///< Loop over a part of the row, and leave the running reductions in `partials`.
+  Further,  ///< The same for more of that part, adding to what is there.
   Combine,  ///< Combine the parts' reductions in order, and do what follows the loop.
 };
 

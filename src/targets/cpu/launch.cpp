@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <cstring>
+#include <numeric>
 #include <utility>
 
 #include "passes/inlining.h"
@@ -89,6 +90,19 @@ int64_t costOfInstruction(const Kernel& kernel, const Instruction& code,
              : cost + ceilDiv(lanes, kLanesPerTransfer);
 }
 
+/// Of one column. Rows that lie a large power of two apart compete for a few of its sets.
+int64_t rowsInFirstCache(const Kernel& kernel, const Arguments& arguments) {
+  constexpr int64_t kWays = 8;
+  int64_t alignment = kCacheLine;
+  for (const Instruction& code : kernel.code) {
+    const int32_t stride = code.op == Op::Load ? kernel.accesses[code.address].strides.back() : -1;
+    if (stride >= 0)
+      alignment =
+          std::max(alignment, std::gcd(arguments.values[stride] * byteSize(code.type), kPageBytes));
+  }
+  return kWays * kPageBytes / alignment;
+}
+
 }  // namespace
 
 Launch::Launch(KernelCache& cache, LoopNest nest)
@@ -127,6 +141,8 @@ Launch::Launch(KernelCache& cache, LoopNest nest)
                               kernel.count(Op::Reduce) + kernel.count(Op::Scan) == 0;
   band_extent_ = walks_in_order ? std::max(kOrderedBandRows, kOrderedBandVectors / along_lanes)
                                 : std::max<int64_t>(part_extent_, 1);
+  if (partial_bytes_ > 0 && kernel.lanes_are_outer && kernel.inner_rank == 1 && along_lanes > 1)
+    band_extent_ = std::min(band_extent_, rowsInFirstCache(kernel, arguments_));
   efficient_tasks_ = walks_in_order ? items_ / along_lanes * ceilDiv(along_lanes, kOrderedBandItems)
                                     : items_ * parts_;
 
@@ -167,12 +183,13 @@ int64_t Launch::tasksOf(int64_t wanted, const Team& team) const {
                    std::max(kMaxTasks, 4 * threads)});
 }
 
-void Launch::runBands(const int64_t* arguments, Slice& slice, Interval rows) const {
+void Launch::runBands(const int64_t* arguments, Slice slice, Interval rows) const {
   slice.row_end = rows.first;
   do {
     slice.row_begin = slice.row_end;
     slice.row_end = std::min(slice.row_begin + band_extent_, rows.end());
     code_->as<KernelFunction>()(arguments, &slice);
+    if (slice.row_part == RowPart::Partial) slice.row_part = RowPart::Further;
   } while (slice.row_end < rows.end());
 }
 

@@ -38,7 +38,7 @@ class Launch final : public Plan::Step {
 
   Call callFor(const Run& run, int64_t* arguments) const;
   int64_t tasksOf(int64_t wanted, const Team& team) const;
-  void runBands(const int64_t* arguments, Slice& slice, Interval rows) const;
+  void runBands(const int64_t* arguments, Slice slice, Interval rows) const;
   void runTask(const Call& call, int64_t task, int64_t tasks) const;
   void runSorted(Team& team, const Call& call, int64_t tasks) const;
   void combineParts(const Call& call, Interval items) const;

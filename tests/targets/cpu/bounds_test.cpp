@@ -44,6 +44,16 @@ TEST_P(BoundsTest, LoadsStayInside) {
   }
 }
 
+TEST_P(BoundsTest, TransposedLoadsStayInside) {
+  for (const int64_t rows : {5, 8, 16, 19}) {
+    for (int64_t columns = 5; columns < 20; ++columns) {
+      const auto transposed = [](Expr x) { return x.permute(Ints{1, 0}) * 2; };
+      EXPECT_EQ(values(apply(fenced(rows * columns), {rows, columns}, transposed)),
+                std::vector(rows * columns, 2.0F));
+    }
+  }
+}
+
 TEST_P(BoundsTest, WildIndicesAreClamped) {
   for (const int wild : {-1'000'000, -1, 21, 1'000'000}) {
     const auto lookup = [&](Expr x) {

@@ -3,7 +3,8 @@ import math
 import numpy as np
 import pytest
 import torch
-from harness import DTYPES, FLOATS, INTEGERS, check, sample
+import torch_weft as weft
+from harness import DTYPES, FLOATS, INTEGERS, check, sample, whole_numbers
 
 SPECIAL = [0.0, -0.0, 1.0, -1.0, 0.5, -0.5, 2.0, 3.0, -3.0, math.inf, -math.inf, math.nan]
 
@@ -137,6 +138,34 @@ def test_reductions_that_are_split_among_threads(shape):
         ours = x.to("weft").sum(dims).cpu()
         torch.testing.assert_close(ours, x.double().sum(dims).float(), rtol=2e-7, atol=0)
         check(lambda x, dims=dims: (x.argmax(dims), (x > 0.5).sum(dims)), x)
+
+
+@pytest.mark.parametrize("value", [0.1, 1000.1, -3e30])
+@pytest.mark.parametrize("length", [16, 33, 257, 4096, 100_003])
+def test_a_constant_has_no_variance(length, value):
+    """Its sum is rounded once, and a power of two divides that exactly."""
+    x = torch.full((length, 24), value).to("weft")
+    total = torch.tensor(value).double() * length
+    for rows, dim in ((x, 0), (x.t().contiguous(), 1)):
+        weft.sync()
+        assert (rows.sum(dim).cpu() == total.float()).all()
+        assert length % 16 or not rows.var(dim).any()
+
+
+@pytest.mark.parametrize("sizes", [(300, 1024), (1001, 512), (130, 2048), (515, 768)])
+def test_columns_whose_rows_share_cache_sets(sizes):
+    x = whole_numbers(*sizes)
+    check(lambda x: (x.sum(0), x.amax(0), (x * x).sum(0)), x, rtol=0, atol=0)
+    check(lambda x: x[:, 3:-2].long().sum(0), x)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_transposed_operands_of_any_size(dtype):
+    for sizes in [(5, 5), (8, 16), (16, 17), (35, 50), (3, 67, 131), (200, 9)]:
+        x = sample(*sizes, dtype=dtype)
+        y = sample(*x.mT.shape, dtype=dtype)
+        check(lambda x: x.mT.contiguous(), x, rtol=0, atol=0)
+        check(lambda x, y: y.mul_(x.mT), x, y, rtol=0, atol=0)
 
 
 def test_bits_do_not_depend_on_the_number_of_threads():

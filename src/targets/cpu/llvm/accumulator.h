@@ -12,9 +12,35 @@ class Accumulator {
  public:
   /// Starts them at the identity.
   Accumulator(Builder& builder, const Instruction& code, unsigned lanes)
-      : b_(&builder), code_(&code), lanes_(lanes), totals_(builder.variable(identity())) {}
+      : b_(&builder), code_(&code), lanes_(lanes), totals_(builder.variable(identity())) {
+    if (code.op != Op::Reduce || accumulatorType(code) == code.type) return;
+    held_ = builder.variable(llvm::Constant::getNullValue(
+        llvm::FixedVectorType::get(builder.registerType(code.type), lanes)));
+    holds_term_ = builder.variable(builder.getFalse());
+  }
 
   Value* totals() const { return b_->read(totals_); }
+
+  /// One term of a reduction, in its own type. Widening takes longer than reading, so terms are
+  /// first added in twos. Unlike a longer chain, that is exact for equal ones: the mean of a
+  /// constant is that constant.
+  void addTerm(Value* terms, Value* active) const {
+    if (held_ == nullptr) {
+      add(terms, active);
+      return;
+    }
+    if (active != nullptr)
+      terms = b_->CreateSelect(active, terms, llvm::Constant::getNullValue(terms->getType()));
+    Value* is_second = b_->read(holds_term_);
+    b_->branch(is_second, [&] { add(widened(b_->CreateFAdd(b_->read(held_), terms))); }, nullptr);
+    b_->CreateStore(terms, held_);
+    b_->CreateStore(b_->CreateNot(is_second), holds_term_);
+  }
+  /// Comes after the last.
+  void finishTerms() const {
+    if (held_ == nullptr) return;
+    b_->branch(b_->read(holds_term_), [&] { add(widened(b_->read(held_))); }, nullptr);
+  }
 
   /// A short row's time is this chain's. So NaN is sought beside it, not at each of its links.
   Value* totalOfLanes() const {
@@ -53,6 +79,10 @@ class Accumulator {
   }
 
  private:
+  Value* widened(Value* terms) const {
+    return emitCast(*b_, terms, code_->type, accumulatorType(*code_));
+  }
+
   Value* identity() const {
     const DType type = accumulatorType(*code_);
     return b_->CreateVectorSplat(
@@ -77,6 +107,9 @@ class Accumulator {
   const Instruction* code_;
   unsigned lanes_;
   llvm::AllocaInst* totals_;
+  /// If the totals are wider than the terms: the last term, and whether it has yet to be added.
+  llvm::AllocaInst* held_ = nullptr;
+  llvm::AllocaInst* holds_term_ = nullptr;
 };
 
 }  // namespace weft::cpu

@@ -74,10 +74,12 @@ unsigned lanesFor(const Kernel& kernel, const Processor& target) {
   constexpr unsigned kFloatsInCacheLine = 16;
   const unsigned native = target.vectorBytes() / sizeof(float);
   const int lane_loop = std::max(kernel.laneLoop(), 0);
-  const auto is_strided = [&](const Access& access) {
-    return access.strides[lane_loop] >= 0 || access.strides[lane_loop] == Access::kTwo;
+  const auto goes_by_lanes = [&](const Instruction& code) {
+    if (code.address < 0 || kernel.isTransposed(code)) return false;
+    const int32_t stride = kernel.accesses[code.address].strides[lane_loop];
+    return stride >= 0 || stride == Access::kTwo;
   };
-  if (std::ranges::any_of(kernel.accesses, is_strided)) return native;
+  if (std::ranges::any_of(kernel.code, goes_by_lanes)) return native;
   // A loop down the columns should use all of each cache line that it touches.
   const bool walks_columns = kernel.lanes_are_outer && kernel.inner_rank > 0;
   // A polynomial is one long chain of latencies, which a second vector fills.

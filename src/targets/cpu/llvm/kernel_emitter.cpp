@@ -226,6 +226,7 @@ class KernelEmitter {
     }
     row_position_ = b_.variable(b_.index(0));
     emitInnerLoop(kernel_.outer_rank, block);
+    for (const State* state : reductionsOf(block)) state->accumulator->finishTerms();
   }
 
   void emitInnerLoop(int loop, int block) {
@@ -234,6 +235,7 @@ class KernelEmitter {
     Value* end = is_first ? field(offsetof(Slice, row_end)) : argument(loop);
     b_.loop(begin, end, loop == lane_loop_ ? lanes_ : 1, [&](Value* position) {
       turn_ = position;
+      turns_ = {begin, end};
       advance(loop, takes_order_ ? ordered(0, position) : position, end, block);
       emitLevel(levelOfLoop(kernel_, loop), block);
       if (loop + 1 < kernel_.rank()) {
@@ -281,7 +283,11 @@ class KernelEmitter {
                 [&] { b_.loop(b_.index(0), field(offsetof(Slice, part_count)), 1, combine_part); });
       finishPass(1);
     };
-    b_.branch(is_not(RowPart::Partial), finish, [&] {
+    b_.branch(b_.CreateAnd(is_not(RowPart::Partial), is_not(RowPart::Further)), finish, [&] {
+      if (kernel_.lanes_are_outer) {
+        b_.branch(is_not(RowPart::Further), nullptr,
+                  [&] { combine_part(field(offsetof(Slice, part))); });
+      }
       for (size_t r = 0; r < reductions.size(); ++r) {
         memory_.store(slot(field(offsetof(Slice, part)), r), reductions[r]->accumulator->totals(),
                       kOverwrite, true);
@@ -414,17 +420,22 @@ class KernelEmitter {
     memory_.prefetch(location, walks_columns ? kBytesAcrossColumns : kBytesAlongRow);
   }
 
+  Value* loadPlainly(const State& state, bool full) {
+    const Location location = locateGuarded(state);
+    if (full) prefetch(state, location);
+    if (takes_order_ || !kernel_.isTransposed(*state.code)) return memory_.load(location, full);
+    const auto [begin, end] = turns_;
+    return memory_.loadAcross(location, full, b_.CreateSub(turn_, begin), b_.CreateSub(end, begin));
+  }
+
   void emitLoads(const States& loads) {
     if (loads.empty()) return;
     std::vector<llvm::AllocaInst*> loaded;
     for (const State* load : loads)
       loaded.push_back(b_.variable(memory_.vectorType(load->code->type)));
     const auto emit = [&](bool full) {
-      for (size_t i = 0; i < loads.size(); ++i) {
-        const Location location = locateGuarded(*loads[i]);
-        if (full) prefetch(*loads[i], location);
-        b_.CreateStore(memory_.load(location, full), loaded[i]);
-      }
+      for (size_t i = 0; i < loads.size(); ++i)
+        b_.CreateStore(loadPlainly(*loads[i], full), loaded[i]);
     };
     b_.branch(memory_.isFull(), [&] { emit(true); }, [&] { emit(false); });
     for (size_t i = 0; i < loads.size(); ++i) {
@@ -507,6 +518,10 @@ class KernelEmitter {
     for (size_t i = 0; i < code.operands.size() && code.operands[i] != kNoValue; ++i) {
       operands.push_back(operand(state, i));
     }
+    if (code.op == Op::Mul && code.tag == kNarrowFactors && state.varies) {
+      for (Value*& factor : operands)
+        factor = b_.CreateAnd(factor, std::numeric_limits<uint32_t>::max());
+    }
     return emitPointwise(b_, code.op, type, operands);
   }
 
@@ -517,10 +532,9 @@ class KernelEmitter {
     } else if (code.op == Op::Spill) {
       memory_.store(locateInRow(code), operand(state, 0), kOverwrite, true);
     } else if (code.op == Op::Reduce) {
-      Value* term = emitCast(b_, operand(state, 0), code.type, accumulatorType(code));
       // With outer lanes, the idle ones are simply never stored.
-      state.accumulator->add(term,
-                             full || kernel_.lanes_are_outer ? nullptr : memory_.activeLanes());
+      state.accumulator->addTerm(operand(state, 0),
+                                 full || kernel_.lanes_are_outer ? nullptr : memory_.activeLanes());
     } else if (state.varies) {
       const Location location = locate(state);
       if (full && kernel_.lanes_are_outer) prefetch(state, location);
@@ -561,6 +575,8 @@ class KernelEmitter {
   std::vector<Value*> positions_;
   /// The count of the deepest inner loop.
   Value* turn_ = nullptr;
+  /// Where that begins and ends.
+  std::pair<Value*, Value*> turns_;
   /// How many vectors of the current row have been done.
   llvm::AllocaInst* row_position_ = nullptr;
 };

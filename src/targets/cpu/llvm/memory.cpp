@@ -113,6 +113,60 @@ Value* MemoryEmitter::load(const Location& location, bool full) const {
   return b_.read(staged);
 }
 
+llvm::SmallVector<Value*> MemoryEmitter::loadTransposed(const Location& location, bool full) const {
+  const unsigned count = stepsAcross(location.type);
+  Type* piece = llvm::FixedVectorType::get(b_.memoryType(location.type), count);
+  // Each run of `count` lanes is a square of its own.
+  llvm::SmallVector<Value*> vectors;
+  for (unsigned row = 0; row < count; ++row) {
+    llvm::SmallVector<Value*> pieces;
+    for (unsigned lane = row; lane < lanes_; lane += count) {
+      Value* source = b_.index(lane);
+      // Idle lanes repeat the first.
+      if (!full)
+        source = b_.CreateSelect(b_.CreateICmpSLT(source, remaining()), source, b_.index(0));
+      pieces.push_back(
+          b_.CreateAlignedLoad(piece, element(location, source), alignmentOf(location)));
+    }
+    vectors.push_back(pieces.size() == 1 ? pieces[0] : llvm::concatenateVectors(b_, pieces));
+  }
+  for (unsigned round = 1; round < count; round *= 2) {
+    llvm::SmallVector<Value*> zipped;
+    for (unsigned row = 0; row < count; ++row) {
+      llvm::SmallVector<int> picks;
+      for (unsigned lane = 0; lane < lanes_; ++lane) {
+        const unsigned within = (lane % count / 2) + (row % 2 * count / 2);
+        picks.push_back(static_cast<int>((lane % 2 * lanes_) + (lane / count * count) + within));
+      }
+      zipped.push_back(b_.CreateShuffleVector(vectors[row / 2], vectors[(row + count) / 2], picks));
+    }
+    vectors = std::move(zipped);
+  }
+  return vectors;
+}
+
+Value* MemoryEmitter::loadAcross(const Location& location, bool full, Value* step,
+                                 Value* steps) const {
+  const unsigned count = stepsAcross(location.type);
+  if (count > lanes_) return load(location, full);
+  Type* type = vectorType(location.type);
+  llvm::AllocaInst* staged = b_.variable(llvm::ArrayType::get(type, count));
+  llvm::AllocaInst* result = b_.variable(type);
+  const auto stage = [&] {
+    for (int64_t row = 0; Value * vector : loadTransposed(location, full))
+      b_.CreateStore(vector, b_.CreateGEP(type, staged, b_.index(row++)));
+  };
+  b_.branch(
+      b_.CreateICmpSLT(step, b_.CreateAnd(steps, b_.index(-int64_t{count}))),
+      [&] {
+        Value* phase = b_.CreateAnd(step, count - 1);
+        b_.branch(b_.CreateIsNull(phase), stage, nullptr);
+        b_.CreateStore(b_.CreateLoad(type, b_.CreateGEP(type, staged, phase)), result);
+      },
+      [&] { b_.CreateStore(load(location, full), result); });
+  return b_.read(result);
+}
+
 void MemoryEmitter::prefetch(const Location& location, int64_t bytes_ahead) const {
   if (!hasStride(location, 1) && !hasStride(location, 2)) return;
   b_.prefetch(b_.CreateConstGEP1_64(b_.getInt8Ty(), location.pointer, bytes_ahead), 3);

@@ -44,6 +44,9 @@ class MemoryEmitter {
   Value* loadScalar(const Location& location) const;
   /// For a location with no displacement. The result is in its memory type.
   Value* load(const Location& location, bool full) const;
+  /// A load at `step` of `steps` in a loop along which each lane's elements are neighbours.
+  /// It reads those of several steps at once, and transposes them.
+  Value* loadAcross(const Location& location, bool full, Value* step, Value* steps) const;
   /// Asks for what a loop over a contiguous location will read a little later.
   void prefetch(const Location& location, int64_t bytes_ahead) const;
   /// The same from several pages at once, unless the stream `has_gaps`. See `fetchOffset`.
@@ -61,6 +64,9 @@ class MemoryEmitter {
   }
 
  private:
+  /// As many as fill 16 bytes, within which shuffles are cheap on any processor.
+  static unsigned stepsAcross(DType type) { return 16 / byteSize(type); }
+  llvm::SmallVector<Value*> loadTransposed(const Location& location, bool full) const;
   Value* remaining() const { return b_.CreateSub(end_, position_); }
   Value* element(const Location& location, Value* lane) const;
   Value* gather(const Location& location, Value* mask) const;
