@@ -10,9 +10,9 @@ namespace weft::cpu {
 /// The running totals of a reduction or a scan, one in each lane.
 class Accumulator {
  public:
-  /// Starts them at the identity.
-  Accumulator(Builder& builder, const Instruction& code, unsigned lanes)
-      : b_(&builder), code_(&code), lanes_(lanes), totals_(builder.variable(identity())) {
+  /// Starts them at the identity. If the lanes are steps of one row, they make one total.
+  Accumulator(Builder& builder, const Instruction& code, unsigned lanes, bool is_one_total)
+      : b_(&builder), code_(&code), lanes_(lanes), is_one_total_(is_one_total), totals_(builder.variable(identity())) {
     if (code.op != Op::Reduce || accumulatorType(code) == code.type) return;
     held_ = builder.variable(llvm::Constant::getNullValue(
         llvm::FixedVectorType::get(builder.registerType(code.type), lanes)));
@@ -22,15 +22,13 @@ class Accumulator {
   Value* totals() const { return b_->read(totals_); }
 
   /// One term of a reduction, in its own type. Widening takes longer than reading, so terms are
-  /// first added in twos. Unlike a longer chain, that is exact for equal ones: the mean of a
+  /// first added in twos, and then so are the halves of one total. Unlike a longer chain, that is exact for equal ones: the mean of a
   /// constant is that constant.
   void addTerm(Value* terms, Value* active) const {
-    if (held_ == nullptr) {
-      add(terms, active);
+    if (held_ == nullptr || active != nullptr) {
+      add(emitCast(*b_, terms, code_->type, accumulatorType(*code_)), active);
       return;
     }
-    if (active != nullptr)
-      terms = b_->CreateSelect(active, terms, llvm::Constant::getNullValue(terms->getType()));
     Value* is_second = b_->read(holds_term_);
     b_->branch(is_second, [&] { add(widened(b_->CreateFAdd(b_->read(held_), terms))); }, nullptr);
     b_->CreateStore(terms, held_);
@@ -80,7 +78,16 @@ class Accumulator {
 
  private:
   Value* widened(Value* terms) const {
-    return emitCast(*b_, terms, code_->type, accumulatorType(*code_));
+    if (!is_one_total_) return emitCast(*b_, terms, code_->type, accumulatorType(*code_));
+    Value* half = emitCast(*b_, b_->CreateFAdd(halfOf(terms, 0), halfOf(terms, 1)), code_->type, accumulatorType(*code_));
+    // Adding these takes no instruction.
+    Value* nothing = llvm::ConstantFP::getNegativeZero(half->getType());
+    return llvm::concatenateVectors(*b_, {half, nothing});
+  }
+
+  Value* halfOf(Value* vector, unsigned number) const {
+    const unsigned count = llvm::cast<llvm::FixedVectorType>(vector->getType())->getNumElements() / 2;
+    return b_->CreateShuffleVector(vector, llvm::createSequentialMask(number * count, count, 0));
   }
 
   Value* identity() const {
@@ -94,18 +101,14 @@ class Accumulator {
   }
 
   Value* foldLanes(Value* vector, llvm::function_ref<Value*(Value*, Value*)> fold) const {
-    for (unsigned half = lanes_ / 2; half > 0; half /= 2) {
-      const auto part = [&](unsigned start) {
-        return b_->CreateShuffleVector(vector, llvm::createSequentialMask(start, half, 0));
-      };
-      vector = fold(part(0), part(half));
-    }
+    for (unsigned count = lanes_; count > 1; count /= 2) vector = fold(halfOf(vector, 0), halfOf(vector, 1));
     return b_->CreateExtractElement(vector, uint64_t{0});
   }
 
   Builder* b_;
   const Instruction* code_;
   unsigned lanes_;
+  bool is_one_total_;
   llvm::AllocaInst* totals_;
   /// If the totals are wider than the terms: the last term, and whether it has yet to be added.
   llvm::AllocaInst* held_ = nullptr;
