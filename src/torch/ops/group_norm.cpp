@@ -28,6 +28,7 @@ class GroupedChannels {
            channels % groups == 0 && seemsChannelsLast(read(input));
   }
 
+  Expr centre() const { return centreOf(centreOf(norm.x(), kArea).reshape(sizes_), kArea); }
   /// From each channel's sum.
   Expr groupMean(Expr sums) const {
     return mean(sums.reshape(sizes_), kArea) / reducedCount(norm.x(), kArea);
@@ -51,7 +52,7 @@ Results groupNormByChannel(const Tensor& input, const Tensor& weight, const Tens
                            int64_t groups, double epsilon) {
   const GroupedChannels grouped(input, groups, {weight, bias});
   const Norm& norm = grouped.norm;
-  const Expr centre = grouped.groupMean(sum(norm.x(), GroupedChannels::kArea));
+  const Expr centre = grouped.centre();
   const Expr centres = grouped.forChannels(centre);
   const Expr variance = grouped.groupMean(sum(square(norm.x() - centres), GroupedChannels::kArea));
   const Expr scale = norm.inverseDeviation(variance, epsilon);

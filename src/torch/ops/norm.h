@@ -7,6 +7,15 @@ namespace weft::aten {
 /// The gradients of the input, the weight and the bias.
 using Wanted = std::array<bool, 3>;
 
+/// A mean that is exact for a constant, as eager's is in layer and group norm. Where there is no
+/// variance, an error in the last place would be multiplied by hundreds.
+inline Expr centreOf(Expr x, DimMask dims) {
+  if (!capabilities().compiles_whole_graphs) return mean(x.to(DType::F64), dims).to(x.type());
+  // Many accelerators have no doubles.
+  const Expr rough = mean(x, dims);
+  return rough + mean(x - rough, dims);
+}
+
 /// What layer, batch and group norm share. They differ in which dimensions the statistics and the
 /// parameters have.
 class Norm {
@@ -58,7 +67,7 @@ class Norm {
   /// With the input's own statistics, which follow the output and have `statistic_sizes`.
   Results forward(const Tensor& weight, const Tensor& bias, double epsilon,
                   std::optional<Ints> statistic_sizes = {}) const {
-    const Expr centre = mean(x_, reduced_);
+    const Expr centre = centreOf(x_, reduced_);
     const Expr scale = inverseDeviation(mean(square(x_ - centre), reduced_), epsilon);
     if (!statistic_sizes) statistic_sizes = centre.sizes();
     return {normalized(centre, scale, weight, bias), small(centre, *statistic_sizes),

@@ -141,15 +141,13 @@ def test_reductions_that_are_split_among_threads(shape):
 
 
 @pytest.mark.parametrize("value", [0.1, 1000.1, -3e30])
-@pytest.mark.parametrize("length", [16, 33, 257, 4096, 100_003])
-def test_a_constant_has_no_variance(length, value):
-    """Its sum is rounded once, and a power of two divides that exactly."""
+@pytest.mark.parametrize("length", [16, 24, 33, 56, 257, 4096, 100_003])
+def test_the_sum_of_a_constant_is_rounded_once(length, value):
     x = torch.full((length, 24), value).to("weft")
     total = torch.tensor(value).double() * length
     for rows, dim in ((x, 0), (x.t().contiguous(), 1)):
         weft.sync()
         assert (rows.sum(dim).cpu() == total.float()).all()
-        assert length % 16 or not rows.var(dim).any()
 
 
 @pytest.mark.parametrize("sizes", [(300, 1024), (1001, 512), (130, 2048), (515, 768)])

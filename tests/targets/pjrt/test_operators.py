@@ -24,6 +24,11 @@ def learned(*sizes):
     return whole_numbers(*sizes).requires_grad_()
 
 
+def test_a_constant_is_normalised_to_zero():
+    x = (1000 * torch.rand(50, 1)).expand(50, 777).contiguous()
+    check(lambda x: F.layer_norm(x, [777]), x)
+
+
 def test_views():
     def views(x):
         flat = x.flatten()

@@ -99,6 +99,15 @@ def test_layer_norm_of_single_elements(dtype):
     assert_same(actual, layer_norm_and_gradients(*inputs), **EXACT)
 
 
+@pytest.mark.parametrize("length", [100, 768, 777])
+def test_a_constant_is_normalised_to_zero(length):
+    x = (1000 * torch.rand(50, 1, 1, 1)).expand(50, 6, length, 2).contiguous()
+    check(lambda x: F.layer_norm(x, x.shape[2:]), x, **EXACT)
+    check(lambda x: F.group_norm(x, 2), x, **EXACT)
+    image = x.contiguous(memory_format=torch.channels_last).to("weft")
+    assert not F.group_norm(image, 2).any()
+
+
 def test_a_short_sum_adds_in_eagers_order_with_one_kernel_for_all_lengths():
     compiled = 0
     for length in range(3, 16):

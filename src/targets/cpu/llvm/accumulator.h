@@ -12,7 +12,11 @@ class Accumulator {
  public:
   /// Starts them at the identity. If the lanes are steps of one row, they make one total.
   Accumulator(Builder& builder, const Instruction& code, unsigned lanes, bool is_one_total)
-      : b_(&builder), code_(&code), lanes_(lanes), is_one_total_(is_one_total), totals_(builder.variable(identity())) {
+      : b_(&builder),
+        code_(&code),
+        lanes_(lanes),
+        is_one_total_(is_one_total),
+        totals_(builder.variable(identity())) {
     if (code.op != Op::Reduce || accumulatorType(code) == code.type) return;
     held_ = builder.variable(llvm::Constant::getNullValue(
         llvm::FixedVectorType::get(builder.registerType(code.type), lanes)));
@@ -22,8 +26,8 @@ class Accumulator {
   Value* totals() const { return b_->read(totals_); }
 
   /// One term of a reduction, in its own type. Widening takes longer than reading, so terms are
-  /// first added in twos, and then so are the halves of one total. Unlike a longer chain, that is exact for equal ones: the mean of a
-  /// constant is that constant.
+  /// first added in twos, and then so are the halves of one total. Unlike a longer chain, that is
+  /// exact for equal terms, whose errors would otherwise add up.
   void addTerm(Value* terms, Value* active) const {
     if (held_ == nullptr || active != nullptr) {
       add(emitCast(*b_, terms, code_->type, accumulatorType(*code_)), active);
@@ -79,14 +83,16 @@ class Accumulator {
  private:
   Value* widened(Value* terms) const {
     if (!is_one_total_) return emitCast(*b_, terms, code_->type, accumulatorType(*code_));
-    Value* half = emitCast(*b_, b_->CreateFAdd(halfOf(terms, 0), halfOf(terms, 1)), code_->type, accumulatorType(*code_));
+    Value* half = emitCast(*b_, b_->CreateFAdd(halfOf(terms, 0), halfOf(terms, 1)), code_->type,
+                           accumulatorType(*code_));
     // Adding these takes no instruction.
     Value* nothing = llvm::ConstantFP::getNegativeZero(half->getType());
     return llvm::concatenateVectors(*b_, {half, nothing});
   }
 
   Value* halfOf(Value* vector, unsigned number) const {
-    const unsigned count = llvm::cast<llvm::FixedVectorType>(vector->getType())->getNumElements() / 2;
+    const unsigned count =
+        llvm::cast<llvm::FixedVectorType>(vector->getType())->getNumElements() / 2;
     return b_->CreateShuffleVector(vector, llvm::createSequentialMask(number * count, count, 0));
   }
 
@@ -101,7 +107,8 @@ class Accumulator {
   }
 
   Value* foldLanes(Value* vector, llvm::function_ref<Value*(Value*, Value*)> fold) const {
-    for (unsigned count = lanes_; count > 1; count /= 2) vector = fold(halfOf(vector, 0), halfOf(vector, 1));
+    for (unsigned count = lanes_; count > 1; count /= 2)
+      vector = fold(halfOf(vector, 0), halfOf(vector, 1));
     return b_->CreateExtractElement(vector, uint64_t{0});
   }
 
