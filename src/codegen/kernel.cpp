@@ -77,7 +77,7 @@ bool Kernel::isTransposed(const Instruction& instruction) const {
   const Access& access = accesses[instruction.address];
   return access.strides[laneLoop()] >= 0 && access.strides.back() == Access::kUnit &&
          access.leader == kNoValue && !instruction.isDisplaced() &&
-         instruction.operands[1] == kNoValue;
+         instruction.operands[1] == kNoValue && !rowIndex();
 }
 
 std::vector<bool> Kernel::varyingValues() const {

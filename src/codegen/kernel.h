@@ -68,7 +68,8 @@ struct Kernel {
     return instruction.address >= 0 && loop >= 0 &&
            accesses[instruction.address].strides[loop] != Access::kZero;
   }
-  /// Whether it is a plain load that lies along the deepest loop, with the lanes going across it.
+  /// Whether it is a plain load that goes in order along the deepest loop, with the lanes across
+  /// it.
   bool isTransposed(const Instruction& instruction) const;
   /// For each instruction, whether its value differs from lane to lane.
   std::vector<bool> varyingValues() const;
@@ -105,8 +106,8 @@ std::string toString(const Kernel& kernel);
 
 // What every target has to agree on about a kernel's instructions.
 
-/// Float sums run in doubles. That keeps any length accurate, and costs little, since one chain of
-/// additions is bound by latency anyway.
+/// The running totals of float sums are doubles, which keeps any length accurate. A target may add
+/// a few terms as floats first.
 inline DType accumulatorType(const Instruction& reduce) {
   const bool rounds =
       (reduce.combiner() == Op::Add && reduce.tag != kShortSum) || reduce.op == Op::Scan;

@@ -41,6 +41,7 @@ struct Instruction {
   std::array<ValueId, 3> operands{kNoValue, kNoValue, kNoValue};
   int32_t address = -1;
   /// Tells apart instructions of one node that must not merge when their sizes happen to be equal.
+  /// A write, a Reduce and a Mul have it say more about what they do.
   int32_t tag = 0;
   int64_t immediate = 0;
 

@@ -55,8 +55,8 @@ TEST_F(ThreadsTest, ATeamSharesKernelsAndCompiles) {
 }
 
 TEST_F(ThreadsTest, ThreadsThatWaitTakeTurnsToLeadTheTeam) {
-  constexpr int64_t kCount = 200'000;
-  onThreads(3, [&](int /*number*/) {
+  constexpr int64_t kCount = 400'000;
+  const auto work = [&](int /*number*/) {
     Storage& x = counting(kCount);
     for (int round = 1; round < 30; ++round) {
       increment(x);
@@ -64,8 +64,12 @@ TEST_F(ThreadsTest, ThreadsThatWaitTakeTurnsToLeadTheTeam) {
       ASSERT_EQ(seen.front(), round);
       ASSERT_EQ(seen.back(), kCount - 1 + round);
     }
-  });
-  EXPECT_GT(host->team.jobs(), 0);
+  };
+  // Alone, a thread leads each run but the first, which makes the plan and gathers the team.
+  work(0);
+  EXPECT_EQ(runtime.metrics[Counter::RunsOnCaller], 28);
+  EXPECT_GE(host->team.jobs(), 29);
+  onThreads(3, work);
 }
 
 TEST_F(ThreadsTest, ReadersSeeWholeValuesWhileOthersUpdateInPlace) {

@@ -30,7 +30,8 @@ constexpr int64_t kMaxTrainingProductsPerNode = int64_t{512} << 10;
 constexpr uint64_t kMaxHeadStarts = 32;
 /// One trace running and one ready keeps the executor busy; more would only hold memory.
 constexpr uint64_t kMaxRunAhead = 2;
-/// But a few operators may take less time than waking the program does, which costs them a core.
+/// But the program takes a core from the team each time that it wakes, which is too dear for a
+/// trace of a few operators.
 constexpr size_t kShortTraceLength = 64;
 constexpr uint64_t kMaxShortTraces = 32;
 

@@ -84,13 +84,14 @@ int64_t costOfInstruction(const Kernel& kernel, const Instruction& code,
   const bool goes_by_lanes =
       stride >= 0 || (code.isDisplaced() && (varying[code.operands[0]] ||
                                              (stride == Access::kZero && code.writesMemory())));
-  if (goes_by_lanes) return cost * lanes;
+  if (goes_by_lanes) return cost * lanes / (kernel.isTransposed(code) ? 2 : 1);
   return stride == Access::kZero || access.leader != kNoValue
              ? cost
              : cost + ceilDiv(lanes, kLanesPerTransfer);
 }
 
-/// Of one column. Rows that lie a large power of two apart compete for a few of its sets.
+/// How many rows of one column that cache holds. Rows that lie a large power of two apart fall in
+/// few of its sets.
 int64_t rowsInFirstCache(const Kernel& kernel, const Arguments& arguments) {
   constexpr int64_t kWays = 8;
   int64_t alignment = kCacheLine;

@@ -7,8 +7,8 @@ namespace weft::aten {
 /// The gradients of the input, the weight and the bias.
 using Wanted = std::array<bool, 3>;
 
-/// A mean that is exact for a constant, as eager's is in layer and group norm. Where there is no
-/// variance, an error in the last place would be multiplied by hundreds.
+/// A mean that is exact for a constant, as eager's is in layer and group norm of contiguous floats.
+/// Where there is no variance, an error in the last place would be multiplied by hundreds.
 inline Expr centreOf(Expr x, DimMask dims) {
   if (!capabilities().compiles_whole_graphs) return mean(x.to(DType::F64), dims).to(x.type());
   // Many accelerators have no doubles.

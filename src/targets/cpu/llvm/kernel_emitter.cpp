@@ -423,7 +423,7 @@ class KernelEmitter {
   Value* loadPlainly(const State& state, bool full) {
     const Location location = locateGuarded(state);
     if (full) prefetch(state, location);
-    if (takes_order_ || !kernel_.isTransposed(*state.code)) return memory_.load(location, full);
+    if (!kernel_.isTransposed(*state.code)) return memory_.load(location, full);
     const auto [begin, end] = turns_;
     return memory_.loadAcross(location, full, b_.CreateSub(turn_, begin), b_.CreateSub(end, begin));
   }

@@ -116,7 +116,8 @@ class TileEmitter {
       });
     };
     Value* length = b_.number(offsetof(TileWork, run_steps));
-    // In the lanes, runs are short and the right factor is small. A pair is fetched otherwise.
+    // In the lanes, runs are short and the right factor is small. A pair of panels is left to the
+    // processor, or to `fetchNextPair`.
     if (tile_.spread || tile_.pairs_panels) return emitSteps(length, 1, 0);
     const int64_t lines = ceilDiv(stepBytes(), kCacheLine);
     if (height < kTileRows) return emitSteps(length, 1, lines);
