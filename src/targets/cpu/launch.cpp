@@ -137,6 +137,7 @@ Launch::Launch(KernelCache& cache, LoopNest nest)
     if (parts_ > 1)
       partial_bytes_ = items_ * parts_ * kernel.count(Op::Reduce) * lanes * kLaneBytes;
   }
+  run_items_ = parts_ > 1 && kernel.lanes_are_outer && along_lanes > 1 ? along_lanes : items_;
   const bool walks_in_order = kernel.lanes_are_outer && kernel.passCount() == 1 &&
                               !kernel.canSplitRows() &&
                               kernel.count(Op::Reduce) + kernel.count(Op::Scan) == 0;
@@ -194,16 +195,17 @@ void Launch::runBands(const int64_t* arguments, Slice slice, Interval rows) cons
   } while (slice.row_end < rows.end());
 }
 
-/// A task is a range of (part, item) pairs, with the items running fastest.
+/// A task is a range of (run, part, item in the run), with the items running fastest.
 void Launch::runTask(const Call& call, int64_t task, int64_t tasks) const {
   const Memory rows = spilled_rows_ > 0 ? allocateScratch(spilled_rows_ * row_bytes_) : nullptr;
   Slice slice = call.slice;
   slice.rows = rows.get();
   const Interval pairs = shareOf(items_ * parts_, task, tasks);
   for (int64_t at = pairs.first; at < pairs.end(); at += slice.end_item - slice.first_item) {
-    slice.part = at / items_;
-    slice.first_item = at % items_;
-    slice.end_item = std::min(items_, slice.first_item + pairs.end() - at);
+    const int64_t start = at / (run_items_ * parts_) * run_items_;
+    slice.part = at / run_items_ % parts_;
+    slice.first_item = start + (at % run_items_);
+    slice.end_item = std::min(start + run_items_, slice.first_item + pairs.end() - at);
     const int64_t first = slice.part * part_extent_;
     runBands(call.arguments, slice, {first, std::min(part_extent_, row_extent_ - first)});
   }

@@ -46,6 +46,9 @@ class Launch final : public Plan::Step {
   KernelCache::Code code_;
   Arguments arguments_;
   int64_t items_ = 1;
+  /// So many go through all parts before the next do. A thread then keeps to one stretch of
+  /// memory, such as its images of a batch, as it does in the kernels before and after.
+  int64_t run_items_ = 1;
   /// It has no more tasks than this unless threads would be idle.
   int64_t efficient_tasks_ = 1;
   int64_t row_extent_ = 0;
