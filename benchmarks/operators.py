@@ -78,6 +78,7 @@ def cases() -> dict[str, Case]:
         "pad": (lambda x: F.pad(x, (3, 5)), [rand(1024, 1000)]),
         "batch norm, channels last": batch_norm(image(8, 64, 56, 56)),
         "batch norm, many channels last": batch_norm(image(16, 256, 14, 14)),
+        "group norm, channels last": (lambda x: F.group_norm(x, 4), [image(4, 64, 56, 56)]),
         "index_add": (
             lambda x, i, v: x.index_add(0, i, v),
             [rand(5000, 64), indices(5000, 20_000), rand(20_000, 64)],
