@@ -50,6 +50,12 @@ bool Kernel::canSplitRows() const {
   return passCount() == 1 && count(Op::Scan) == 0 && std::ranges::none_of(code, may_collide);
 }
 
+bool Kernel::hasPolynomial() const {
+  return std::ranges::any_of(code, [](const Instruction& each) {
+    return has(each.op, trait::kTranscendental) && each.type == DType::F32;
+  });
+}
+
 std::optional<Kernel::RowIndex> Kernel::rowIndex() const {
   const auto write = std::ranges::find_if(code, &Instruction::writesMemory);
   if (inner_rank != 1 || !lanes_are_outer || write == code.end() || !write->isDisplaced() ||

@@ -52,6 +52,8 @@ struct Kernel {
   }
   int count(Op op) const;
   int passCount() const;
+  /// Whether it takes a transcendental function of floats.
+  bool hasPolynomial() const;
   /// Whether threads may share one row, by each taking a part of the first inner loop.
   bool canSplitRows() const;
   /// For a scatter of whole rows, which the steps of its one inner loop send where an index in

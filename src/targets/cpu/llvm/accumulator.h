@@ -10,14 +10,16 @@ namespace weft::cpu {
 /// The running totals of a reduction or a scan, one in each lane.
 class Accumulator {
  public:
-  /// Starts them at the identity. If the lanes are steps of one row, they make one total.
-  Accumulator(Builder& builder, const Instruction& code, unsigned lanes, bool is_one_total)
+  /// Starts them at the identity.
+  Accumulator(Builder& builder, const Kernel& kernel, const Instruction& code, unsigned lanes)
       : b_(&builder),
         code_(&code),
         lanes_(lanes),
-        is_one_total_(is_one_total),
+        is_one_total_(!kernel.lanes_are_outer),
         totals_(builder.variable(identity())) {
-    if (code.op != Op::Reduce || accumulatorType(code) == code.type) return;
+    // Beside a polynomial, widening costs little and registers are short.
+    if (code.op != Op::Reduce || accumulatorType(code) == code.type || kernel.hasPolynomial())
+      return;
     held_ = builder.variable(llvm::Constant::getNullValue(
         llvm::FixedVectorType::get(builder.registerType(code.type), lanes)));
     holds_term_ = builder.variable(builder.getFalse());
@@ -115,6 +117,7 @@ class Accumulator {
   Builder* b_;
   const Instruction* code_;
   unsigned lanes_;
+  /// Whether the lanes are steps of one row.
   bool is_one_total_;
   llvm::AllocaInst* totals_;
   /// If the totals are wider than the terms: the last term, and whether it has yet to be added.

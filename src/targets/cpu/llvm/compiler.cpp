@@ -83,9 +83,7 @@ unsigned lanesFor(const Kernel& kernel, const Processor& target) {
   // A loop down the columns should use all of each cache line that it touches.
   const bool walks_columns = kernel.lanes_are_outer && kernel.inner_rank > 0;
   // A polynomial is one long chain of latencies, which a second vector fills.
-  const bool has_polynomial = std::ranges::any_of(kernel.code, [](const Instruction& code) {
-    return has(code.op, trait::kTranscendental) && code.type == DType::F32;
-  });
+  const bool has_polynomial = kernel.hasPolynomial();
   // Along short rows, most of a wider pair would be idle.
   if (has_polynomial && kernel.rank() == 1 && kernel.lanes_are_outer) return 2 * native;
   // So is a plain total. If it is of a whole value, its one row is long where its time matters.

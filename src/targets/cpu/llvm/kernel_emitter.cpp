@@ -222,7 +222,7 @@ class KernelEmitter {
     emitLevel(kItem, block);
     for (State& state : states_) {
       if (isReduction(state.code->op) && state.code->block == block)
-        state.accumulator.emplace(b_, *state.code, lanes_, !kernel_.lanes_are_outer);
+        state.accumulator.emplace(b_, kernel_, *state.code, lanes_);
     }
     row_position_ = b_.variable(b_.index(0));
     emitInnerLoop(kernel_.outer_rank, block);
