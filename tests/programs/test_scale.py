@@ -64,7 +64,9 @@ def test_the_number_of_threads_is_obeyed_whenever_it_is_set():
                 before = None
                 while before != (before := run_times()):
                     time.sleep(0.1)
-                work().item()
+                result = work()
+                torch_weft.sync()  # or this thread might stand in for the executor
+                result.item()
                 time.sleep(0.1)
                 print(sum(before.get(task) != now for task, now in run_times().items()))
     """)

@@ -104,7 +104,8 @@ def test_a_whole_training_step(kind):
     model = nn.Sequential(nn.Linear(16, 32), nn.BatchNorm1d(32), nn.ReLU(), nn.Linear(32, 4))
     model[0].bias.requires_grad_(False)
     ours = copy.deepcopy(model).to("weft")
-    options = {"momentum": 0.9} if kind is torch.optim.SGD else {"capturable": True}
+    # With the usual epsilon, a gradient near zero puts eager itself 2e-5 from the exact result.
+    options = {"momentum": 0.9} if kind is torch.optim.SGD else {"capturable": True, "eps": 1e-4}
     our_optimizer = kind(ours.parameters(), lr=0.01, **options)
     options.pop("capturable", None)
     optimizer = kind(model.parameters(), lr=0.01, **options)
