@@ -75,7 +75,7 @@ TEST(Team, TheMemberThatStoodDownJoinsOnceTheProgramWaits) {
 
 TEST(Team, ASoloThreadLeavesItAlone) {
   CrowdHost host;
-  EXPECT_GT(host.team.tasksFor(3 * kBriefWork), CrowdHost::kSize / 2);
+  EXPECT_GT(host.team.tasksFor(80'000), CrowdHost::kSize / 2);
   const Solo solo;
   int runs = 0;
   parallelFor(host.team, 100, [&](int64_t /*task*/) { ++runs; });

@@ -20,21 +20,15 @@ def on_caller():
         counts.runs = weft._C.runs_on_caller()
 
 
-def test_a_small_step_changes_no_thread_once_it_has_a_plan():
-    x = torch.randn(7, 11)
+@pytest.mark.parametrize(
+    ("sizes", "reduce"), [((7, 11), torch.sum), ((600, 500), torch.amax)], ids=["alone", "shared"]
+)
+def test_a_small_step_changes_no_thread_once_it_has_a_plan(sizes, reduce):
+    x = torch.randn(sizes)
     ours = x.to("weft")
     with on_caller() as counts:
         for scale in range(5):
-            assert_same((ours * scale).tanh().sum(1), (x * scale).tanh().sum(1))
-    assert counts.runs >= 4
-
-
-def test_work_that_is_worth_sharing_runs_there_too():
-    x = torch.randn(600, 500)
-    ours = x.to("weft")
-    with on_caller() as counts:
-        for scale in range(5):
-            assert_same((ours * scale).tanh().amax(1), (x * scale).tanh().amax(1))
+            assert_same(reduce((ours * scale).tanh(), 1), reduce((x * scale).tanh(), 1))
     assert counts.runs >= 4
 
 
